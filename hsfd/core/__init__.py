@@ -1,0 +1,1 @@
+"""The array core: kernels, bases, the linear system and selection. No xarray."""
