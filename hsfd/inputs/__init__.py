@@ -1,0 +1,1 @@
+"""Reading predictors and matching them to the samples of a response."""

@@ -1,0 +1,228 @@
+"""Times as numbers of days, for datetime64 of any unit and for cftime in any calendar."""
+
+from __future__ import annotations
+
+import datetime
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from hsfd.core.arrays import BoolArray, FloatArray, IntArray
+
+MICROSECONDS_PER_DAY = 86_400_000_000
+
+# These count the same days from 1970, so they convert without the fraction of the year.
+_GREGORIAN = frozenset({"standard", "gregorian", "proleptic_gregorian"})
+
+
+def is_cftime(value: object) -> bool:
+    """Whether one object is a cftime date. Asking does not import cftime."""
+    return any(base.__module__.partition(".")[0] == "cftime" for base in type(value).__mro__)
+
+
+def is_time(values: ArrayLike) -> bool:
+    """Whether an array holds datetime64 or cftime dates."""
+    values = np.asarray(values)
+    return values.dtype.kind == "M" or is_cftime(_first_object(values))
+
+
+def calendar_of(values: ArrayLike) -> str:
+    """The CF calendar of an array of times; ``"standard"`` for datetime64."""
+    first = _first_object(np.asarray(values))
+    return str(first.calendar) if is_cftime(first) else "standard"
+
+
+def same_day_count(calendar: str, other: str) -> bool:
+    """Whether a number of days since 1970 is the same instant in both calendars."""
+    return calendar == other or {calendar, other} <= _GREGORIAN
+
+
+def to_days(values: ArrayLike, calendar: str) -> FloatArray:
+    """Days since 1970-01-01 of `calendar`, NaN where a time is missing.
+
+    A time in another calendar keeps its year and its fraction of the year.
+
+    Examples
+    --------
+    >>> to_days(np.array(["1970-01-02T12"], dtype="datetime64[h]"), "standard")
+    array([1.5])
+    """
+    present, times = _present(values)
+    if same_day_count(calendar_of(times), calendar):
+        return _scatter(_own_days(times), present)
+    years, fraction = _year_and_fraction(times)
+    start, length = _year_spans(years, calendar, cftime=calendar not in _GREGORIAN)
+    return _scatter(start + fraction * length, present)
+
+
+def from_days(days: ArrayLike, calendar: str, *, cftime: bool) -> np.ndarray:
+    """The inverse of `to_days`: datetime64[us], or cftime objects with None for NaN."""
+    days = np.asarray(days, dtype=np.float64)
+    present = np.isfinite(days)
+    whole, part = np.divmod(days[present], 1.0)
+    # Float days are only good to a few microseconds; snapping keeps whole seconds whole.
+    ticks = part * MICROSECONDS_PER_DAY
+    seconds = np.round(ticks, -6)
+    noise = np.spacing(np.abs(days[present])) * MICROSECONDS_PER_DAY
+    ticks = np.where(np.abs(ticks - seconds) <= noise, seconds, np.round(ticks))
+    offsets = whole.astype(np.int64) * MICROSECONDS_PER_DAY + ticks.astype(np.int64)
+    if not cftime:
+        times = np.full(days.shape, "NaT", dtype="datetime64[us]")
+        times[present] = offsets.astype("datetime64[us]")
+        return times
+    from cftime import num2date
+
+    dates = np.full(days.shape, None, dtype=object)
+    if offsets.size:
+        dates[present] = num2date(offsets, "microseconds since 1970-01-01", calendar)
+    return dates
+
+
+def year_fraction(values: ArrayLike) -> FloatArray:
+    """How much of its own year has passed at each time, in [0, 1); NaN where missing."""
+    present, times = _present(values)
+    return _scatter(_year_and_fraction(times)[1], present)
+
+
+def date_parts(times: np.ndarray) -> tuple[IntArray, IntArray, IntArray]:
+    """Year, month and day of the month of times, none of them missing."""
+    if times.dtype.kind != "M":
+        return _field(times, "year"), _field(times, "month"), _field(times, "day")
+    months = times.astype("datetime64[M]")
+    years, month = np.divmod(months.astype(np.int64), 12)
+    return years + 1970, month + 1, (times.astype("datetime64[D]") - months).astype(np.int64) + 1
+
+
+def day_and_clock(times: np.ndarray) -> tuple[IntArray, IntArray]:
+    """Whole days since 1970-01-01 of the times' own calendar, and microseconds since midnight.
+
+    None of the times may be missing. Unlike `to_days`, this is exact.
+    """
+    if times.dtype.kind == "M":
+        return np.divmod(times.astype("datetime64[us]").view(np.int64), MICROSECONDS_PER_DAY)
+    days = np.fromiter(map(methodcaller("toordinal"), times), np.int64, times.size)
+    minutes = _field(times, "hour") * 60 + _field(times, "minute")
+    clock = (minutes * 60 + _field(times, "second")) * 1_000_000 + _field(times, "microsecond")
+    return days - _new_year_ordinal(1970, calendar_of(times)), clock
+
+
+def as_times(value: Any, calendar: str) -> np.ndarray:
+    """A user's date, or list of dates, as a 1-D time array.
+
+    Strings are read as dates of `calendar`, so ``"2001-02-30"`` is valid in ``"360_day"``.
+    Other dates keep their own calendar. Those with a time zone become UTC instants.
+    """
+    items = np.asarray(value).ravel()
+    if is_time(items):
+        return items
+    if items.dtype.kind not in "OUS" or any(isinstance(item, int | float) for item in items):
+        raise TypeError(f"Expected a date such as '2001-06-30', not {value!r}.")
+    try:
+        if calendar not in _GREGORIAN and all(isinstance(item, str) for item in items):
+            import xarray as xr
+
+            ranges = (
+                xr.date_range(str(item), periods=1, calendar=calendar, use_cftime=True)
+                for item in items
+            )
+            return np.array([dates[0] for dates in ranges], dtype=object)
+        return pd.to_datetime(items, utc=True, format="ISO8601").tz_localize(None).to_numpy()
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot read {value!r} as a date of the {calendar} calendar. "
+            "Write it like '2001-06-30' or '2001-06-30T12:00'."
+        ) from error
+
+
+def duration_in_days(value: Any) -> float:
+    """The length in days of a Timedelta, timedelta, timedelta64 or a string such as ``"7D"``."""
+    remedy = "Give a fixed length of time, such as '30D', '12h' or pd.Timedelta(days=30)."
+    if not isinstance(value, str | datetime.timedelta | np.timedelta64):
+        raise TypeError(f"{value!r} is not a duration. {remedy}")
+    # pandas would read a bare number as nanoseconds.
+    if isinstance(value, str) and value.strip().replace(".", "").isdigit():
+        raise ValueError(f"The duration {value!r} has no unit. {remedy}")
+    try:
+        days = pd.Timedelta(value) / pd.Timedelta(days=1)
+    except ValueError as error:
+        raise ValueError(f"Cannot read {value!r} as a duration. {remedy}") from error
+    if np.isnan(days):
+        raise ValueError(f"The duration {value!r} is missing. {remedy}")
+    return float(days)
+
+
+def local_clock(values: ArrayLike, timezone: str | datetime.tzinfo) -> np.ndarray:
+    """Naive UTC instants (datetime64) as the naive wall-clock times of a time zone."""
+    instants = np.asarray(values)
+    index = pd.DatetimeIndex(instants.ravel()).tz_localize("UTC")
+    try:
+        local = index.tz_convert(timezone)
+    except (KeyError, ValueError) as error:
+        raise ValueError(
+            f"Unknown time zone {timezone!r}. Give an IANA name such as 'Australia/Melbourne'."
+        ) from error
+    return local.tz_localize(None).to_numpy().reshape(instants.shape)
+
+
+def _first_object(values: np.ndarray) -> Any:
+    """The first entry of an object array that is not missing, else None."""
+    if values.dtype != object:
+        return None
+    return next((item for item in values.flat if pd.isna(item) is not True), None)
+
+
+def _present(values: ArrayLike) -> tuple[BoolArray, np.ndarray]:
+    """Which times are not missing, and those times as a flat array."""
+    values = np.asarray(values)
+    present = ~np.asarray(pd.isna(values))
+    if not present.any():
+        return present, np.empty(0, dtype="datetime64[us]")
+    if not is_time(values):
+        raise TypeError(f"Expected datetime64 or cftime dates, not values of type {values.dtype}.")
+    return present, values[present]
+
+
+def _scatter(numbers: FloatArray, present: BoolArray) -> FloatArray:
+    result = np.full(present.shape, np.nan)
+    result[present] = numbers
+    return result
+
+
+def _field(dates: np.ndarray, name: str) -> IntArray:
+    return np.fromiter(map(attrgetter(name), dates), np.int64, dates.size)
+
+
+def _own_days(times: np.ndarray) -> FloatArray:
+    days, clock = day_and_clock(times)
+    return days + clock / MICROSECONDS_PER_DAY
+
+
+def _year_and_fraction(times: np.ndarray) -> tuple[IntArray, FloatArray]:
+    cftime = times.dtype.kind != "M"
+    years = _field(times, "year") if cftime else times.astype("M8[Y]").astype(np.int64) + 1970
+    start, length = _year_spans(years, calendar_of(times), cftime=cftime)
+    days, clock = day_and_clock(times)
+    return years, (days - start + clock / MICROSECONDS_PER_DAY) / length
+
+
+def _year_spans(years: IntArray, calendar: str, *, cftime: bool) -> tuple[IntArray, IntArray]:
+    """The first day of each year, counted from 1970-01-01, and its number of days."""
+    distinct_years = np.arange(years.min(initial=1970), years.max(initial=1970) + 2)
+    if cftime:
+        ordinals = np.array([_new_year_ordinal(year, calendar) for year in distinct_years.tolist()])
+        starts = ordinals - _new_year_ordinal(1970, calendar)
+    else:
+        starts = (distinct_years - 1970).astype("M8[Y]").astype("M8[D]").astype(np.int64)
+    position = years - distinct_years[0]
+    return starts[position], np.diff(starts)[position]
+
+
+def _new_year_ordinal(year: int, calendar: str) -> int:
+    import cftime
+
+    has_year_zero = True if year < 1 else None
+    date = cftime.datetime(year, 1, 1, calendar=calendar, has_year_zero=has_year_zero)
+    return int(date.toordinal())
