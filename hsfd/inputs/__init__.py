@@ -1,1 +1,15 @@
 """Reading predictors and matching them to the samples of a response."""
+
+from hsfd.inputs.alignment import Samples, match_samples, match_values, read_samples
+from hsfd.inputs.labels import Align
+from hsfd.inputs.predictors import Predictor, read_predictor
+
+__all__ = [
+    "Align",
+    "Predictor",
+    "Samples",
+    "match_samples",
+    "match_values",
+    "read_predictor",
+    "read_samples",
+]

@@ -1,0 +1,265 @@
+"""Predictors as a table with one row per sample."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.core.arrays import IntArray
+from hsfd.inputs.labels import check_align, describe_label, is_finer_than, match_labels
+from hsfd.inputs.members import Member, as_member, index_of, split_members
+from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.inputs.sample_dim import check_dim, dim_named_by, find_sample_dim
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The predictors of `size` samples along `dim`.
+
+    Attributes
+    ----------
+    coords
+        The coordinates along `dim`, for labelling results.
+    predictors
+        The members of ``X`` that have one value per sample, in its order.
+    curves
+        Its functional members, each with dimensions ``(dim, *its own)``.
+    """
+
+    dim: Hashable
+    size: int
+    coords: xr.Coordinates
+    predictors: dict[str, Predictor]
+    curves: dict[str, xr.DataArray]
+
+
+def match_samples(
+    da: xr.DataArray,
+    X: Any,
+    *,
+    dim: Hashable | None = None,
+    align: str = "exact",
+    names: Collection[str] | None = None,
+    functional: Collection[str] = (),
+) -> Samples:
+    """Match each member of `X` to the samples of `da`.
+
+    Parameters
+    ----------
+    da
+        The response. Its values are not read.
+    X
+        A Dataset, a DataFrame, a mapping, a named 1-D DataArray or Series, or a 2-D DataArray.
+    dim
+        The sample dimension, by default the one that `X` points to.
+    align
+        ``"exact"``, or the resolution at which times match: ``"day"``, ``"month"``, ``"year"``.
+    names
+        The members needed, which may be scalars. By default all, and none may be a scalar.
+    functional
+        The members whose rows are curves or fields.
+
+    Examples
+    --------
+    >>> da = xr.DataArray([1.0, 2.0], coords={"site": ["b", "a"]})
+    >>> height = pd.Series({"a": 10, "b": 20, "c": 30}, name="height")
+    >>> match_samples(da, height).predictors["height"].values
+    array([20., 10.])
+    """
+    check_align(align)
+    if dim is not None:
+        check_dim(da, dim)
+    sample_dims = da.dims if dim is None else (dim,)
+    members = split_members(X, sample_dims=sample_dims, names=names, functional=functional)
+    for member in members:
+        if member.size is None and names is None:
+            raise ValueError(
+                f"{member.name!r} is a single value, not one per sample. Drop it from X."
+            )
+    if dim is None:
+        dim = find_sample_dim(da, members, align)
+    for member in members:
+        _check_lies_along(da, member, dim)
+    rows = _Rows.of(da, dim, align)
+    if dim not in rows.coords and (labelled := [m for m in members if _is_labelled(m, rows)]):
+        # Without labels of its own the response goes by position, but its predictors must
+        # still agree with each other.
+        first = labelled[0]
+        if first.dim not in rows.coords and first.size == rows.size:
+            rows = _Rows(dim, rows.size, rows.coords, first.index, align)
+    return _assemble(members, rows)
+
+
+def read_samples(
+    X: Any,
+    *,
+    dim: Hashable,
+    align: str = "exact",
+    names: Collection[str] | None = None,
+    functional: Collection[str] = (),
+) -> Samples:
+    """Read `X` on its own, as `predict` does.
+
+    One member sets the rows, the others are matched to it, and scalars are repeated. `dim` names
+    the rows unless that member does. The other parameters are those of `match_samples`.
+
+    Examples
+    --------
+    >>> samples = read_samples({"x": [1, 2], "day": "Mon"}, dim="time")
+    >>> samples.dim, samples.size, samples.predictors["day"].values
+    ('time', 2, array(['Mon', 'Mon'], dtype=object))
+    """
+    check_align(align)
+    members = split_members(X, sample_dims=(dim,), names=names, functional=functional)
+    leader = _leading_member(members, dim, align)
+    dim = dim if leader.dim is None else leader.dim
+    size = 1 if leader.size is None else leader.size
+    if isinstance(leader.data, xr.DataArray):
+        coords = _coords_along(leader.data, dim)
+    elif isinstance(leader.index, pd.MultiIndex):
+        coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
+    elif leader.index is None or (leader.counts_rows and leader.dim is None):
+        coords = xr.Coordinates()
+    else:
+        coords = xr.Coordinates({dim: (dim, leader.index)})
+    index = leader.index if dim in coords else None
+    return _assemble(members, _Rows(dim, size, coords, index, align))
+
+
+def match_values(
+    da: xr.DataArray, values: Any, *, dim: Hashable, align: str, what: str
+) -> Predictor:
+    """Match weights or fold labels, called `what` in messages, to the samples of `da`."""
+    if getattr(values, "ndim", 1) > 1:
+        raise ValueError(
+            f"{what} has dimensions {getattr(values, 'dims', values.shape)}. "
+            f"Give one value per sample along {dim!r}."
+        )
+    member = as_member(what, values)
+    if member.size is None:
+        raise ValueError(f"{what} is a single value. Give one per sample along {dim!r}.")
+    _check_lies_along(da, member, dim)
+    return _Rows.of(da, dim, align).read(member)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """The rows that members are matched to."""
+
+    dim: Hashable
+    size: int
+    coords: xr.Coordinates
+    index: pd.Index | None
+    align: str
+
+    @classmethod
+    def of(cls, da: xr.DataArray, dim: Hashable, align: str) -> _Rows:
+        return cls(dim, da.sizes[dim], _coords_along(da, dim), index_of(da, dim), align)
+
+    def locate(self, member: Member) -> IntArray | None:
+        """The member's row for each sample; None if its rows are the samples already."""
+        if member.size is None:
+            return np.zeros(self.size, dtype=np.intp)
+        index = self.index
+        if member.dim != self.dim and member.dim in self.coords:
+            # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
+            index = self.coords.variables[member.dim].to_index()
+        if index is not None and member.index is not None and _is_labelled(member, self):
+            return match_labels(index, member.index, align=self.align, name=member.name)
+        if member.size != self.size:
+            raise ValueError(
+                f"{member.name!r} has length {member.size}, but there are {self.size} samples "
+                f"along {self.dim!r}. Without labels on both they match by position: give one "
+                "value per sample, or label both."
+            )
+        return None
+
+    def read(self, member: Member) -> Predictor:
+        predictor = read_predictor(member.name, member.data)
+        if (rows := self.locate(member)) is not None:
+            predictor = predictor.take(rows)
+        if predictor.kind == "number" and (infinite := np.isinf(predictor.values)).any():
+            first = int(infinite.argmax())
+            label = f"position {first}" if self.index is None else describe_label(self.index, first)
+            raise ValueError(
+                f"{member.name!r} is infinite at {label} along {self.dim!r}. "
+                "Replace that value with a finite one, or drop the sample."
+            )
+        return predictor
+
+    def read_curves(self, member: Member) -> xr.DataArray:
+        curves = member.data
+        if member.size is None:
+            curves = curves.drop_vars(self.dim, errors="ignore").expand_dims([self.dim])
+        else:
+            own = [name for name, coord in curves.coords.items() if member.dim in coord.dims]
+            curves = curves.drop_vars(own)
+            if member.dim != self.dim:
+                curves = curves.drop_vars(self.dim, errors="ignore").rename({member.dim: self.dim})
+        if (rows := self.locate(member)) is not None:
+            curves = curves.isel({self.dim: rows})
+        return curves.transpose(self.dim, ...).assign_coords(self.coords)
+
+
+def _assemble(members: Sequence[Member], rows: _Rows) -> Samples:
+    predictors = {member.name: rows.read(member) for member in members if not member.functional}
+    curves = {member.name: rows.read_curves(member) for member in members if member.functional}
+    return Samples(rows.dim, rows.size, rows.coords, predictors, curves)
+
+
+def _is_labelled(member: Member, rows: _Rows) -> bool:
+    """Whether the member's index means more than its order.
+
+    pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One that is named after a
+    numeric coordinate of the samples is taken for such.
+    """
+    if not member.counts_rows:
+        return member.index is not None
+    coordinate = rows.coords.variables.get(member.dim)
+    return coordinate is not None and coordinate.dtype.kind in "iuf"
+
+
+def _check_lies_along(da: xr.DataArray, member: Member, dim: Hashable) -> None:
+    if (other := dim_named_by(da, member)) not in (None, dim):
+        raise ValueError(
+            f"{member.name!r} lies along {other!r}, but the samples lie along {dim!r}. "
+            f"Give one value per sample, or pass dim={other!r}."
+        )
+
+
+def _leading_member(members: Sequence[Member], dim: Hashable, align: str) -> Member:
+    """The member whose rows a prediction should have; the first among equals."""
+    positional_sizes = {m.size for m in members if m.index is None or m.counts_rows}
+
+    def claim(member: Member) -> tuple[bool, ...]:
+        labelled = member.index is not None and not member.counts_rows
+        return (
+            member.size is not None,
+            labelled,
+            member.index is not None and is_finer_than(member.index, align),
+            member.size in positional_sizes,
+            # A coordinate such as `da.time` is there to say which rows are wanted.
+            isinstance(member.data, xr.DataArray) and member.data.name == member.dim,
+            member.dim == dim,
+            member.dim is not None,
+        )
+
+    return max(members, key=claim)
+
+
+def _coords_along(da: xr.DataArray, dim: Hashable) -> xr.Coordinates:
+    """The coordinates that have `dim` as their only dimension, without their file encoding."""
+    variables = {
+        name: variable.copy(deep=False)
+        for name, variable in da.coords.variables.items()
+        if variable.dims == (dim,)
+    }
+    for variable in variables.values():
+        variable.encoding = {}
+    indexes = da.xindexes
+    return xr.Coordinates(variables, {name: indexes[name] for name in variables if name in indexes})

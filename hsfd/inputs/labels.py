@@ -1,0 +1,210 @@
+"""Finding each sample's row in a labelled predictor."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+import pandas as pd
+
+from hsfd.core.arrays import IntArray
+from hsfd.inputs import times
+from hsfd.inputs.predictors import Predictor, read_predictor
+
+Align: TypeAlias = Literal["exact", "day", "month", "year"]
+ALIGNMENTS: tuple[str, ...] = get_args(Align)
+
+_NO_ROW, _SEVERAL_ROWS = -1, -2
+_BY_POSITION = "pass its values alone (.to_numpy()) to match by position"
+
+
+def check_align(align: str) -> None:
+    """Refuse an unknown ``align=``."""
+    if align not in ALIGNMENTS:
+        raise ValueError(f"align must be one of {ALIGNMENTS}, not {align!r}.")
+
+
+def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) -> IntArray | None:
+    """The position in `labels` of each sample, or None if the two are identical.
+
+    Raises
+    ------
+    ValueError
+        If a sample has no row, or several, in the predictor called `name`.
+    """
+    if _identical(samples, labels):
+        return None
+    rows = _find_rows(samples, labels, align)
+    if (rows < 0).any():
+        raise ValueError(_explain(samples, labels, rows, align, name))
+    return rows
+
+
+def covers(labels: pd.Index, samples: pd.Index, align: str) -> bool:
+    """Whether every sample has exactly one row in `labels`."""
+    return _identical(samples, labels) or bool((_find_rows(samples, labels, align) >= 0).all())
+
+
+def holds_times(labels: pd.Index) -> bool:
+    """Whether the labels are dates of any kind."""
+    return _as_times(labels[:1]) is not None
+
+
+def is_finer_than(labels: pd.Index, align: str) -> bool:
+    """Whether several of the labels fall in one day, month or year."""
+    stamps = None if align == "exact" else _as_times(labels)
+    return stamps is not None and not _time_keys(stamps, align, stamps.timezone).is_unique
+
+
+def describe_label(labels: pd.Index, position: int) -> str:
+    """One label, as a message shows it."""
+    label = labels[position]
+    if isinstance(label, tuple):
+        return f"({', '.join(map(str, label))})"
+    return repr(str(label)) if isinstance(label, str) else str(label).removesuffix(" 00:00:00")
+
+
+def _identical(samples: pd.Index, labels: pd.Index) -> bool:
+    if samples.is_(labels):
+        return True
+    # pandas would parse strings as dates, and cftime refuses to compare across calendars.
+    return (
+        len(samples) == len(labels)
+        and samples.dtype == labels.dtype
+        and samples.nlevels == labels.nlevels
+        and (samples.nlevels == 1 or samples.names == labels.names)
+        and (samples.dtype != object or _calendar(samples) == _calendar(labels))
+        and samples.equals(labels)
+    )
+
+
+def _calendar(labels: pd.Index) -> str:
+    return times.calendar_of(labels[:1].to_numpy())
+
+
+def _find_rows(samples: pd.Index, labels: pd.Index, align: str) -> IntArray:
+    """Each sample's position in `labels`, or _NO_ROW or _SEVERAL_ROWS."""
+    keys = _comparable_keys(samples, labels, align)
+    if keys is None or labels.empty:
+        return np.full(len(samples), _NO_ROW)
+    wanted, offered = keys
+    if wanted.equals(offered) and (align == "exact" or offered.is_unique):
+        return np.arange(len(samples))
+    if offered.is_unique:
+        return offered.get_indexer(wanted)
+    first = np.flatnonzero(~offered.duplicated())
+    answers = np.where(offered.duplicated(keep=False)[first], _SEVERAL_ROWS, first)
+    rows = np.append(answers, _NO_ROW)[offered[first].get_indexer(wanted)]
+    if align != "exact" and (rows == _SEVERAL_ROWS).any():
+        # Within the periods that hold samples the two indexes may be the same, as when a daily
+        # predictor stands beside a monthly one and the samples are some of its years.
+        exact = _find_rows(samples, labels, "exact")
+        if (exact >= 0).all() and len(pd.unique(exact)) == offered.isin(wanted).sum():
+            return exact
+    return rows
+
+
+def _comparable_keys(
+    samples: pd.Index, labels: pd.Index, align: str
+) -> tuple[pd.Index, pd.Index] | None:
+    """Both indexes in a form in which equal means matched; None if nothing could match."""
+    if samples.nlevels != labels.nlevels:
+        return None
+    if samples.nlevels > 1:
+        return _level_keys(samples, labels, align)
+    sample_times, label_times = _as_times(samples), _as_times(labels)
+    if sample_times is None and label_times is None:
+        dtypes = samples.dtype, labels.dtype
+        if np.dtype("float32") in dtypes and all(dtype.kind == "f" for dtype in dtypes):
+            return samples.astype(np.float32), labels.astype(np.float32)
+        return samples, labels
+    if sample_times is None or label_times is None:
+        return None
+    if align == "exact" and not times.same_day_count(_calendar(samples), _calendar(labels)):
+        return None
+    # The predictor's clock says where its days begin. Naive times are on that clock already.
+    sample_zone = sample_times.timezone and (label_times.timezone or sample_times.timezone)
+    return (
+        _time_keys(sample_times, align, sample_zone),
+        _time_keys(label_times, align, label_times.timezone),
+    )
+
+
+def _level_keys(
+    samples: pd.Index, labels: pd.Index, align: str
+) -> tuple[pd.Index, pd.Index] | None:
+    """Keys for two MultiIndexes, whose levels pair up by name if they can, else in order."""
+    by_name = None not in samples.names and set(samples.names) == set(labels.names)
+    wanted, offered = [], []
+    for level, name in enumerate(samples.names):
+        partner = list(labels.names).index(name) if by_name else level
+        keys = _comparable_keys(
+            samples.get_level_values(level), labels.get_level_values(partner), align
+        )
+        if keys is None:
+            return None
+        wanted.append(keys[0])
+        offered.append(keys[1])
+    return pd.MultiIndex.from_arrays(wanted), pd.MultiIndex.from_arrays(offered)
+
+
+def _as_times(labels: pd.Index) -> Predictor | None:
+    """The labels as times, or None if they are something else."""
+    dates = ("datetime64", "datetime", "date", "period")
+    if labels.nlevels == 1 and (
+        labels.inferred_type in dates or times.is_time(labels[:1].to_numpy())
+    ):
+        return read_predictor(str(labels.name), labels)
+    return None
+
+
+def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
+    """One integer per instant, or per day, month or year on the clock of `zone`."""
+    keys = np.full(stamps.values.shape, np.iinfo(np.int64).min)
+    present = stamps.values[~stamps.missing]
+    if align == "exact":
+        days, clock = times.day_and_clock(present)
+        keys[~stamps.missing] = days * times.MICROSECONDS_PER_DAY + clock
+    else:
+        year, month, day = times.date_parts(times.local_clock(present, zone) if zone else present)
+        keys[~stamps.missing] = (
+            year * 10_000 + month * 100 * (align != "year") + day * (align == "day")
+        )
+    return pd.Index(keys)
+
+
+def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, name: str) -> str:
+    """Say which sample failed first, and what would match it."""
+    first = int(np.argmax(rows < 0))
+    sample = describe_label(samples, first)
+    count = f"{np.count_nonzero(rows == rows[first])} of {len(samples)} samples"
+    several = rows[first] == _SEVERAL_ROWS
+    problem = f"{name!r} has {'several rows' if several else 'no row'} for the sample {sample}"
+    problem += f" ({count})." if align == "exact" else f" at align={align!r} ({count})."
+    for other in ALIGNMENTS:
+        if other != align and _would_help(samples, labels, other, several=several):
+            return f"{problem} Pass align={other!r}, under which every sample has one row."
+    if several:
+        unit = "label" if align == "exact" else align
+        return f"{problem} Reduce it to one row per {unit}, by averaging or dropping duplicates."
+    if labels.empty:
+        return f"{problem} It is empty; give it a row for each sample."
+    problem += f" Its labels run from {describe_label(labels, 0)} to {describe_label(labels, -1)}."
+    if holds_times(samples) and labels.inferred_type == "string":
+        return f"{problem} They are strings, not times: convert them with pd.to_datetime."
+    if holds_times(labels) and samples.inferred_type == "string":
+        return f"{problem} The samples are strings, not times: convert them with pd.to_datetime."
+    if _comparable_keys(samples, labels, "year") is None:
+        return f"{problem} Label it like the samples, or {_BY_POSITION}."
+    if not times.same_day_count(_calendar(samples), _calendar(labels)):
+        problem += f" Its calendar is {_calendar(labels)}, the samples' {_calendar(samples)}."
+    if align == "exact" and holds_times(samples):
+        problem += " To match times by period, pass align='day', 'month' or 'year'."
+    return f"{problem} Select the samples that it covers, extend it, or {_BY_POSITION}."
+
+
+def _would_help(samples: pd.Index, labels: pd.Index, align: str, *, several: bool) -> bool:
+    """Whether another `align` matches all samples without hiding that rows are absent."""
+    if align == "exact" and several:
+        return False  # it would take each period's first instant for the whole period
+    return covers(labels, samples, align)

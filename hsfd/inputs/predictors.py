@@ -1,0 +1,172 @@
+"""One column of any NumPy, pandas or xarray dtype, read as numbers, times or labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.core.arrays import BoolArray, IntArray
+from hsfd.inputs.times import is_cftime
+
+_KEPT_ATTRS = ("units", "long_name")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """One predictor, in memory and in a plain NumPy dtype.
+
+    Attributes
+    ----------
+    name
+        Its name in ``X``.
+    values : (n,) ndarray
+        float64 for numbers, durations in days included; naive datetime64 or cftime objects for
+        times; bool or objects for labels.
+    missing : (n,) ndarray of bool
+        Where the input was NaN, NaT, None, ``pd.NA`` or masked.
+    kind
+        Booleans, strings and categoricals are labels.
+    levels
+        The categories of a pandas categorical, in their order.
+    attrs
+        ``units`` and ``long_name``, where the input had them.
+    timezone
+        The zone of a zone-aware column, whose `values` are then UTC instants.
+    """
+
+    name: str
+    values: np.ndarray
+    missing: BoolArray
+    kind: Literal["number", "time", "label"]
+    levels: tuple[Any, ...] | None = None
+    attrs: Mapping[str, str] = field(default_factory=dict)
+    timezone: str | None = None
+
+    def take(self, rows: IntArray | BoolArray | slice) -> Predictor:
+        """The same predictor at some of its rows."""
+        return replace(self, values=self.values[rows], missing=self.missing[rows])
+
+
+def read_predictor(name: str, column: Any) -> Predictor:
+    """Read a 1-D array, list, Series, Index or DataArray; a scalar gives one row.
+
+    Examples
+    --------
+    >>> load = read_predictor("load", pd.array([3, None], dtype="Int64"))
+    >>> load.kind, load.values, load.missing
+    ('number', array([ 3., nan]), array([False,  True]))
+    """
+    predictor = _read(name, _unwrap(column))
+    source = getattr(column, "attrs", {})
+    attrs = {key: str(source[key]) for key in _KEPT_ATTRS if key in source}
+    return replace(predictor, attrs={**attrs, **predictor.attrs}) if attrs else predictor
+
+
+def _unwrap(column: Any) -> np.ndarray | pd.Index:
+    """The values as a flat ndarray, or as an Index where they have a pandas dtype."""
+    if isinstance(getattr(column, "dtype", None), pd.api.extensions.ExtensionDtype):
+        if isinstance(column, xr.DataArray | xr.Variable):
+            column = column.to_index() if column.ndim else [column.values.item()]
+        return pd.Index(column)
+    if isinstance(column, list | tuple):
+        # NumPy would turn the NaN in ["a", nan] into the string "nan".
+        return np.array(column, dtype=object)
+    return np.asanyarray(column).ravel()
+
+
+def _read(name: str, values: np.ndarray | pd.Index) -> Predictor:
+    if isinstance(values, pd.Index):
+        return _read_pandas(name, values)
+    if isinstance(values, np.ma.MaskedArray):
+        return _read_present(name, values.compressed(), np.ma.getmaskarray(values))
+    match values.dtype.kind:
+        case "f" | "i" | "u":
+            numbers = values.astype(np.float64)
+            return Predictor(name, numbers, np.isnan(numbers), "number")
+        case "m":
+            days = values / np.timedelta64(1, "D")
+            return Predictor(name, days, np.isnan(days), "number", attrs={"units": "days"})
+        case "M":
+            return Predictor(name, values.copy(), np.isnat(values), "time")
+        case "b":
+            return Predictor(name, values.copy(), np.zeros(values.shape, dtype=bool), "label")
+        case "S":
+            return _read(name, np.char.decode(values, "utf-8", "replace"))
+        case "U":
+            return Predictor(name, values.astype(object), np.zeros(values.shape, bool), "label")
+        case "O" | "T":
+            objects = values.astype(object)
+            missing = pd.isna(objects)
+            if missing.any():
+                return _read_present(name, objects[~missing], missing)
+            return _read_objects(name, objects)
+    raise TypeError(
+        f"{name!r} has dtype {values.dtype}. Give real numbers, times, booleans or strings."
+    )
+
+
+def _read_present(name: str, present: np.ndarray, missing: BoolArray) -> Predictor:
+    """Read the values that are not missing, and put them back among the gaps."""
+    part = _read(name, present)
+    blank = {"f": np.nan, "M": "NaT", "b": False, "O": None}[part.values.dtype.kind]
+    values = np.full(missing.shape, blank, dtype=part.values.dtype)
+    values[~missing] = part.values
+    gaps = missing.copy()
+    gaps[~missing] = part.missing
+    return replace(part, values=values, missing=gaps)
+
+
+def _read_pandas(name: str, column: pd.Index) -> Predictor:
+    if isinstance(column, pd.CategoricalIndex):
+        categories = column.categories
+        if isinstance(categories, pd.IntervalIndex | pd.PeriodIndex):
+            categories = categories.astype(str)  # neither can be written to netCDF
+        # The code of a missing value is -1, which picks the None at the end.
+        choices = np.append(categories.to_numpy(dtype=object), np.array([None]))
+        codes = np.asarray(column.codes)
+        return Predictor(name, choices[codes], codes < 0, "label", levels=tuple(categories))
+    if isinstance(column, pd.IntervalIndex):
+        return _read_pandas(name, pd.CategoricalIndex(column))
+    if isinstance(column, pd.PeriodIndex):
+        return _read(name, column.to_timestamp().to_numpy())
+    if isinstance(column, pd.DatetimeIndex) and column.tz is not None:
+        instants = _read(name, column.tz_convert(None).to_numpy())
+        return replace(instants, timezone=str(column.tz))
+    missing = column.isna()
+    return _read_present(name, column[~missing].to_numpy(), missing)
+
+
+def _read_objects(name: str, objects: np.ndarray) -> Predictor:
+    """Read Python objects, none of them missing, by what they turn out to be."""
+    nothing_missing = np.zeros(objects.shape, dtype=bool)
+    match pd.api.types.infer_dtype(objects):
+        case "string":
+            return Predictor(name, objects, nothing_missing, "label")
+        case "bytes":
+            return _read(name, objects.astype(bytes))
+        case "boolean":
+            return _read(name, objects.astype(bool))
+        case "integer" | "floating" | "mixed-integer-float" | "decimal" | "empty":
+            return _read(name, objects.astype(np.float64))
+        case "timedelta" | "timedelta64":
+            return _read(name, pd.to_timedelta(objects).to_numpy())
+        case "period" | "interval":
+            return _read(name, pd.Index(objects.tolist()))
+        case "date" | "datetime" | "datetime64":
+            zone = getattr(objects[0], "tzinfo", None)
+            return _read(name, pd.to_datetime(objects, utc=True).tz_convert(zone))
+    types = set(map(type, objects))
+    if len(types) == 1 and is_cftime(objects[0]):
+        return Predictor(name, objects, nothing_missing, "time")
+    if types == {xr.DataArray}:  # such as [da.time[0], da.time[-1]]
+        return _read(name, np.array([item.values for item in objects]))
+    found = " and ".join(sorted(kind.__name__ for kind in types))
+    raise TypeError(
+        f"{name!r} holds values of type {found}. Convert it to one of numbers, times or strings, "
+        "for example with pd.to_numeric(..., errors='coerce') or .astype(str)."
+    )
