@@ -1,0 +1,181 @@
+"""A reduction as a Dask graph of pure tasks.
+
+Each task reduces one tile of one slab. Its sums then join a running total for the tile, and its
+per-sample results a running total for the slab. Running totals keep memory flat as the record
+grows, where a tree would hold a full set of sums at each of its levels.
+"""
+
+import math
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+from dask.delayed import Delayed
+from dask.graph_manipulation import clone
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+
+from hsfd.core.geometry import Geometry
+from hsfd.passes.blocks import Reduction, Span, Totals, reduce_array
+from hsfd.passes.progress import compute_with_progress
+from hsfd.passes.responses import Responses
+from hsfd.passes.threads import single_threaded_blas
+from hsfd.passes.tiling import Tile, cut_tiles, group_slabs
+
+# The most sums that a lazy result keeps in flight for the sake of reading a chunk only once.
+SWEEP_BYTES = 512 * 2**20
+
+
+class PassGraph:
+    """The tasks of one pass over chunked responses."""
+
+    def __init__(
+        self,
+        responses: Responses,
+        reduction: Reduction,
+        samples: Span,
+        elements: Span,
+        finish: Callable[[Totals, Any], Totals] | None,
+    ) -> None:
+        self.responses, self.reduction, self.finish = responses, reduction, finish
+        self.elements = elements
+        self.token = uuid.uuid4().hex
+        self.tasks: dict[Any, Any] = {}
+
+        data = responses.data
+        if not responses.chunked:
+            name = f"responses-{self.token}"
+            whole = {(name, *[0] * data.ndim): data}
+            data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
+        outer_ndim = len(responses.outer_shape)
+        data = data.rechunk(dict.fromkeys(range(1 + outer_ndim, data.ndim), -1))
+        self.data = data
+        size = responses.geometry.size
+        self.tiles = cut_tiles(data.chunks[1 : 1 + outer_ndim], size=size, rows=reduction.rows)
+        sample_bytes = math.prod(data.chunksize[1:]) * data.dtype.itemsize
+        self.slabs = [
+            (chunks, rows, self._add_data("samples", samples[rows]))
+            for chunks, rows in group_slabs(data.chunks[0], sample_bytes)
+            if samples.inputs["weights"][rows].any()
+        ]
+
+    def compute(self, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
+        """Run the pass, and yield the totals of each tile and of each slab."""
+        tile_totals = []
+        slab_totals: list[TaskRef | None] = [None] * len(self.slabs)
+        for tile in self.tiles:
+            total, parts = self._add_tile(tile, self.data)
+            tile_totals.append(total)
+            slab_totals = [
+                self._add("add-tiles", _add_tiles, earlier, part)
+                for earlier, part in zip(slab_totals, parts, strict=True)
+            ]
+        graph = self._graph(f"pass-{self.token}", [self.data])
+        outputs = [
+            Delayed(total.key, graph, layer=f"pass-{self.token}")
+            for total in [*tile_totals, *slab_totals]
+            if total
+        ]
+        results = list(compute_with_progress(outputs, progress))
+        for place in reversed([*self.tiles, *(rows for _, rows, _ in self.slabs)]):
+            yield place, results.pop()
+
+    def lazy(self, result: str, rows: int) -> dask.array.Array:
+        """Give ``by_element[result]`` as a Dask array of shape (rows, *domain)."""
+        name = f"{result}-{self.token}"
+        element_shape = self.data.shape[1 + len(self.responses.outer_shape) :]
+        sources = [self.data]
+        sides: dict[int, dict[int, int]] = defaultdict(dict)
+        in_flight: dict[tuple[int, ...], int] = defaultdict(int)
+        for tile in self.tiles:
+            # Tiles that share a chunk advance together. When their sums would not fit in memory,
+            # later ones read from a copy of the source's tasks, which can run afterwards.
+            sweep = in_flight[tile.chunk] // SWEEP_BYTES if self.responses.chunked else 0
+            in_flight[tile.chunk] += 8 * self.reduction.rows * math.prod(tile.shape + element_shape)
+            if sweep >= len(sources):
+                sources.append(clone(self.data))
+            total, _ = self._add_tile(tile, sources[min(sweep, len(sources) - 1)])
+            key = (name, 0, *tile.index, *[0] * len(element_shape))
+            self.tasks[key] = Task(key, _take, total, result, (rows, *tile.shape, *element_shape))
+            for axis, (index, side) in enumerate(zip(tile.index, tile.shape, strict=True)):
+                sides[axis][index] = side
+        outer_chunks = [tuple(lengths.values()) for lengths in sides.values()]
+        chunks = ((rows,), *outer_chunks, *[(size,) for size in element_shape])
+        meta = np.empty((0,) * len(chunks))
+        return dask.array.Array(self._graph(name, sources), name, chunks, meta=meta)
+
+    def _add_tile(self, tile: Tile, source: Any) -> tuple[TaskRef, list[TaskRef]]:
+        """Add the tasks of one tile; give its finished total and its part of every slab."""
+        responses = self.responses
+        across = self._add_data("elements", self.elements[tile.elements(responses.outer_shape)])
+        column = (*tile.chunk, *[0] * responses.element_ndim)
+        parts, total = [], None
+        for chunks, _, down in self.slabs:
+            pieces = [TaskRef((source.name, chunk, *column)) for chunk in chunks]
+            settings = (self.reduction, responses.geometry, tile)
+            parts.append(self._add("reduce", _reduce_pieces, *settings, down, across, *pieces))
+            total = self._add("merge-slabs", _merge_slabs, self.reduction, total, parts[-1])
+        return self._add("finish", _finish_tile, self.finish, total, across), parts
+
+    def _add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = (f"{label}-{self.token}", len(self.tasks))
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def _add_data(self, label: str, span: Span) -> TaskRef:
+        key = (f"{label}-{self.token}", len(self.tasks))
+        self.tasks[key] = DataNode(key, span)
+        return TaskRef(key)
+
+    def _graph(self, name: str, sources: Sequence[Any]) -> HighLevelGraph:
+        return HighLevelGraph.from_collections(name, self.tasks, dask.optimize(*sources))
+
+
+def _reduce_pieces(
+    reduction: Reduction,
+    geometry: Geometry,
+    tile: Tile,
+    samples: Span,
+    elements: Span,
+    *pieces: np.ndarray,
+) -> Totals:
+    cuts = [_unmask(piece[(slice(None), *tile.within)]) for piece in pieces]
+    values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
+    with single_threaded_blas():
+        return reduce_array(reduction, geometry, values, samples, elements)
+
+
+def _unmask(values: np.ndarray) -> np.ndarray:
+    return np.where(values.mask, np.nan, values) if np.ma.isMaskedArray(values) else values
+
+
+def _merge_slabs(reduction: Reduction, earlier: Totals | None, later: Totals) -> Totals:
+    if earlier is None:
+        return replace(later, by_sample={})
+    merged = {
+        name: reduction.merge(name, sums, later.by_element[name])
+        for name, sums in earlier.by_element.items()
+    }
+    return Totals(by_element=merged, notes=earlier.notes + later.notes)
+
+
+def _add_tiles(earlier: Totals | None, later: Totals) -> Totals:
+    if earlier is None:
+        return Totals(by_sample=later.by_sample)
+    return Totals(by_sample={k: sums + later.by_sample[k] for k, sums in earlier.by_sample.items()})
+
+
+def _finish_tile(
+    finish: Callable[[Totals, Any], Totals] | None, total: Totals, elements: Span
+) -> Totals:
+    with single_threaded_blas():
+        return finish(total, elements.positions) if finish else total
+
+
+def _take(total: Totals, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    return total.by_element[name].reshape(shape)

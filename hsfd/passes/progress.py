@@ -1,0 +1,47 @@
+"""Progress bars for passes, in memory and on each of Dask's schedulers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+QUIET_SECONDS = 3.0
+
+
+def progress_bar(progress: bool | None, total: int | None = None) -> Any:
+    """Make a tqdm bar: always, never, or (None) after a while in a terminal or notebook."""
+    from tqdm.auto import tqdm
+
+    automatic = progress is None
+    return tqdm(
+        total=total,
+        desc="Reading responses",
+        bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+        disable=None if automatic else not progress,
+        delay=QUIET_SECONDS if automatic else 0,
+        leave=not automatic,
+    )
+
+
+def compute_with_progress(collections: Sequence[Any], progress: bool | None) -> Sequence[Any]:
+    """Compute Dask collections together on the user's scheduler, under a bar."""
+    import dask
+    from dask.base import get_scheduler
+
+    with progress_bar(progress, len(collections)) as bar:
+        if bar.disable:
+            return dask.compute(*collections)
+
+        client = getattr(get_scheduler(), "__self__", None)
+        if client is not None:
+            from distributed import as_completed
+
+            futures = client.compute(list(collections))
+            for _ in as_completed(futures, loop=client.loop):
+                bar.update()
+            return client.gather(futures)
+
+        def count_tasks(graph: Any, state: dict[str, Any]) -> None:
+            bar.total = len(state["ready"]) + len(state["waiting"])
+
+        # Dask's callback context managers are global, and would mix up two fits in two threads.
+        hooks = (None, count_tasks, None, lambda *_: bar.update(), None)
+        return dask.compute(*collections, callbacks=[hooks])
