@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.faults import MESSAGES, storage_faults
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +15,9 @@ class Geometry:
 
     Every method takes arrays of shape ``(..., size)`` whose last axis is one whole element.
     A wholly missing element is NaN throughout and stays so.
+
+    A *vector* is any member of the space, such as a residual. A *response* is an observation,
+    which may be more constrained: shares are not negative, but a difference of shares can be.
     """
 
     log_ratio: ClassVar[bool] = False
@@ -25,7 +29,11 @@ class Geometry:
 
     def encode(self, values: FloatArray) -> FloatArray:
         """Map responses to flat coordinates, where the Hilbert operations are + and *."""
-        return values
+        return self.flatten(values)
+
+    def flatten(self, vectors: FloatArray) -> FloatArray:
+        """Map vectors to flat coordinates: the inverse of `decode`."""
+        return vectors
 
     def decode(self, coordinates: FloatArray) -> FloatArray:
         """Map flat coordinates to a vector of the space, such as a component or a residual."""
@@ -39,10 +47,30 @@ class Geometry:
         """Map flat coordinates linearly to ``(..., width)``, where the inner product is a dot."""
         return coordinates
 
+    def dot(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Take the inner product of flat coordinates, as ``(..., 1)`` in float64."""
+        return np.multiply(f, g, dtype=np.float64)
+
+    def add(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
+        """Write the sum of two vectors to `out`."""
+        np.add(f, g, out=out)
+
+    def subtract(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
+        """Write the difference of two vectors to `out`."""
+        np.subtract(f, g, out=out)
+
+    def scale(self, f: FloatArray, factor: FloatArray, *, out: FloatArray) -> None:
+        """Write a vector times `factor`, of shape ``(..., 1)``, to `out`."""
+        np.multiply(f, factor, out=out)
+
+    def vector_faults(self, vectors: FloatArray) -> IntArray:
+        """Give each value a code: 0 if it is valid in a vector."""
+        return storage_faults(vectors)
+
     def faults(self, values: FloatArray) -> IntArray:
-        """Give each value a code: 0 if it is valid, else one that `explain` understands."""
-        return np.isinf(values).astype(np.int8)
+        """Give each value of a response a code: 0 if it is valid, else one for `explain`."""
+        return self.vector_faults(values)
 
     def explain(self, code: int, name: str, place: str) -> str:
         """Word the error for a fault of variable `name` at `place`, with its remedy."""
-        return f"{name} is infinite at {place}. Replace the value, or set it to NaN to leave it out."
+        return MESSAGES[code].format(name=name, place=place)

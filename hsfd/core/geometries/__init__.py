@@ -1,0 +1,1 @@
+"""The geometries whose elements span several values, one a file."""

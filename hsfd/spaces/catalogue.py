@@ -1,0 +1,54 @@
+"""Spaces by name: the shorthands of `fit`, and the descriptions kept in files."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import xarray as xr
+
+from hsfd.spaces.density import Density
+from hsfd.spaces.l2 import L2
+from hsfd.spaces.quantiles import Quantiles
+from hsfd.spaces.simplex import Simplex
+from hsfd.spaces.sobolev import Sobolev
+from hsfd.spaces.space import Space
+
+_KINDS: dict[str, Callable[..., Space]] = {
+    space.kind: space for space in (L2, Sobolev, Density, Simplex, Quantiles)
+}
+
+
+def resolve_space(space: Space | str, dims: Sequence[Hashable]) -> Space:
+    """Turn a space or its name into a space with explicit dimensions, on a domain of `dims`."""
+    if isinstance(space, Space):
+        return space.resolve(dims)
+    if not isinstance(space, str):
+        raise TypeError(f'space must be a name or a space such as Simplex("fuel"), not {space!r}.')
+    build = _builder(space)
+    if build is L2:
+        return L2(tuple(dims))
+    if len(dims) != 1:
+        raise ValueError(
+            f"space={space!r} is ambiguous: it needs one dimension besides the samples, but the "
+            f"response has {tuple(dims)}. Name it, as in hsfd.{space.capitalize()}(dim)."
+        )
+    return build(dims[0])
+
+
+def rebuild_space(
+    kind: str, options: Mapping[str, Any], weights: xr.DataArray | None = None
+) -> Space:
+    """Make a space from its `kind`, its `options()` and, for L2, its `weights`.
+
+    Examples
+    --------
+    >>> space = Simplex("fuel", total=100)
+    >>> rebuild_space(space.kind, space.options())
+    Simplex('fuel', total=100.0)
+    """
+    return _builder(kind)(**options, **({} if weights is None else {"weights": weights}))
+
+
+def _builder(kind: str) -> Callable[..., Space]:
+    if kind not in _KINDS:
+        raise ValueError(f"There is no space called {kind!r}. Choose from {list(_KINDS)}.")
+    return _KINDS[kind]

@@ -1,0 +1,185 @@
+"""The grid that a response lives on: how to flatten it, measure it and label it again."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.core.arrays import FloatArray
+from hsfd.core.geometry import Geometry
+from hsfd.passes.elements import Array
+from hsfd.spaces.catalogue import resolve_space
+from hsfd.spaces.labels import carry_coords, name_position, require_same_labels
+from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
+from hsfd.spaces.operands import require_real
+from hsfd.spaces.space import Space
+
+_DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """Everything about a response but its samples.
+
+    Attributes
+    ----------
+    space : Space
+        With explicit dimensions.
+    dims, shape : tuple
+        The flat order: the outer dimensions sorted by name, then the element's own.
+    order : tuple
+        The same dimensions as the user's array had them, which results follow.
+    coords : xarray.Coordinates
+        Those that do not involve the sample dimension, in memory.
+    geometry : Geometry
+        The maps for one element.
+    measure : ndarray
+        One weight per element, over the outer dimensions in C order.
+    name, attrs
+        The response's name, and its units, long_name and standard_name.
+    """
+
+    space: Space
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    order: tuple[Hashable, ...]
+    coords: xr.Coordinates
+    geometry: Geometry
+    measure: FloatArray
+    name: Hashable | None
+    attrs: Mapping[str, str]
+
+    @classmethod
+    def of(cls, da: xr.DataArray, sample_dim: Hashable, space: Space | str) -> Self:
+        """Describe the domain of `da` without reading its values."""
+        require_real("The response", da)
+        order = tuple(dim for dim in da.dims if dim != sample_dim)
+        space = resolve_space(space, order)
+        if sample_dim in space.own_dims():
+            raise ValueError(
+                f"{space!r} names the sample dimension {sample_dim!r}. Choose from {order}."
+            )
+        space.require_dims("the response", da)
+        if empty := [dim for dim in order if not da.sizes[dim]]:
+            raise ValueError(f"The response is empty along {empty[0]!r}. Check the selection.")
+        outer = sorted((dim for dim in order if dim not in space.element_dims), key=str)
+        dims = (*outer, *space.element_dims)
+        shape = tuple(da.sizes[dim] for dim in dims)
+        coords = carry_coords([da], order, load=True)
+        like = _template(dims, shape, coords, {})
+        factors = [f for f in _factors(space, like) if set(f.weights.dims) <= set(outer)]
+        return cls(
+            space=space,
+            dims=dims,
+            shape=shape,
+            order=order,
+            coords=coords,
+            geometry=space.geometry(like),
+            measure=flat_weights(factors, like, outer),
+            name=da.name,
+            attrs={key: str(da.attrs[key]) for key in _DESCRIPTIVE_ATTRS if key in da.attrs},
+        )
+
+    @property
+    def element_ndim(self) -> int:
+        """How many of the last `dims` form one element: 0 for L2."""
+        return len(self.space.element_dims)
+
+    @property
+    def units(self) -> str | None:
+        """The units of a prediction, which are not the response's if the space normalises."""
+        return self.space.response_units(_template(self.dims, self.shape, self.coords, self.attrs))
+
+    def arrange(self, da: xr.DataArray, sample_dim: Hashable) -> xr.Variable:
+        """Check that `da` lies on this domain, and order it as ``(sample_dim, *dims)``."""
+        require_real("The response", da)
+        if set(da.dims) != {sample_dim, *self.dims}:
+            raise ValueError(
+                f"The response has the dimensions {da.dims}, but the fit needs "
+                f"{(sample_dim, *self.order)}. Rename, select or expand dimensions to match."
+            )
+        own, theirs = self.coords.indexes, da.indexes
+        for dim, size in zip(self.dims, self.shape, strict=True):
+            indexes = own.get(dim), theirs.get(dim)
+            require_same_labels(dim, (size, da.sizes[dim]), indexes, ("the fit", "the response"))
+        self._require_same_grid(da)
+        return da.variable.to_base_variable().transpose(sample_dim, *self.dims)
+
+    def label(
+        self,
+        values: Array,
+        leading: Mapping[Hashable, xr.Variable | pd.Index | None],
+        *,
+        name: Hashable | None,
+        attrs: Mapping[str, Any],
+        coords: Mapping[Any, Any] | None = None,
+    ) -> xr.DataArray:
+        """Turn values of shape ``(*leading, *shape)`` into an array of ``(*leading, *order)``."""
+        added: dict[Hashable, Any] = {
+            dim: (dim, labels) if isinstance(labels, pd.Index) else labels
+            for dim, labels in leading.items()
+            if labels is not None
+        }
+        # A scalar coordinate left by a selection gives way to a dimension of the same name.
+        clashes = [dim for dim in leading if dim in self.coords]
+        own = self.coords.to_dataset().drop_vars(clashes).coords if clashes else self.coords
+        dims = (*leading, *self.order)
+        data = xr.Variable((*leading, *self.dims), values).transpose(*dims).data
+        labelled = xr.DataArray(data, own, dims, attrs=dict(attrs))
+        labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
+        for more in (added, coords):
+            if more:
+                labelled.coords.update(more)
+        return labelled
+
+    def embed(self, coordinates: FloatArray) -> FloatArray:
+        """Map ``(k, *shape)`` to ``(k, width)``, where dots are inner products and NaN gives 0."""
+        count = len(coordinates)
+        elements = coordinates.reshape(count, self.measure.size, self.geometry.size)
+        embedded = self.geometry.embed(elements) * np.sqrt(self.measure)[:, None]
+        embedded[np.isnan(embedded)] = 0
+        return embedded.reshape(count, self.measure.size * embedded.shape[-1])
+
+    def locate(self, flat_index: int) -> str:
+        """Name a cell by its labels, such as ``lat=10.0, fuel='solar'``."""
+        position = dict(zip(self.dims, np.unravel_index(flat_index, self.shape), strict=True))
+        return name_position({dim: int(position[dim]) for dim in self.order}, self.coords.indexes)
+
+    def describe_measure(self) -> dict[str, str]:
+        """Name the rule that weights each dimension."""
+        factors = _factors(self.space, _template(self.dims, self.shape, self.coords, {}))
+        rules = {dim: factor.rule for factor in factors for dim in factor.weights.dims}
+        return {str(dim): rules.get(dim, "counting") for dim in self.order}
+
+    def _require_same_grid(self, da: xr.DataArray) -> None:
+        """Compare the 2-D coordinates that place a curvilinear grid, unless they are lazy."""
+        for name, own in self.coords.variables.items():
+            theirs = da.coords.variables.get(name)
+            if own.ndim < 2 or own.dtype.kind != "f" or theirs is None or theirs.chunks:
+                continue
+            if set(own.dims) == set(theirs.dims) and not np.allclose(
+                own, theirs.transpose(*own.dims), rtol=1e-6, equal_nan=True
+            ):
+                raise ValueError(
+                    f"The coordinate {name!r} of the response differs from the fit's. "
+                    "Put the response on the grid that was fitted."
+                )
+
+
+def _template(
+    dims: tuple[Hashable, ...],
+    shape: tuple[int, ...],
+    coords: xr.Coordinates,
+    attrs: Mapping[str, str],
+) -> xr.DataArray:
+    return xr.DataArray(np.broadcast_to(0.0, shape), coords, dims, attrs=attrs)
+
+
+def _factors(space: Space, like: xr.DataArray) -> list[Factor]:
+    """Measure a whole domain: what the space does not cover follows the coordinates."""
+    own = space.factors(like)
+    covered = {*space.own_dims(), *(dim for factor in own for dim in factor.weights.dims)}
+    return own + factors_from_coords(like, [dim for dim in like.dims if dim not in covered])

@@ -1,0 +1,102 @@
+"""Square-integrable curves, fields, vectors and scalars."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.geometry import Geometry
+from hsfd.spaces import units
+from hsfd.spaces.labels import carry_coords, require_aligned
+from hsfd.spaces.measure import Factor
+from hsfd.spaces.operands import require_real, valid_weights
+from hsfd.spaces.space import Dims, Space, as_dims
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class L2(Space):
+    """Functions under ordinary arithmetic, whose inner product is the integral of the product.
+
+    Parameters
+    ----------
+    dims : str or sequence of str, optional
+        The dimensions of one element. By default all of them.
+    weights : DataArray, optional
+        Quadrature weights to use instead of those from the coordinates. They are not
+        normalised, and NaN counts as 0. A plain array needs `dims`, in the order of its axes.
+
+    Examples
+    --------
+    >>> f = xr.DataArray([2.0, 2.0, 2.0], coords={"hour": [0, 1, 4]})
+    >>> float(L2("hour").norm(f))
+    4.0
+    """
+
+    kind: ClassVar[str] = "l2"
+
+    dims: Dims | None = None
+    _: KW_ONLY
+    weights: xr.DataArray | None = None
+
+    def __post_init__(self) -> None:
+        if self.dims is not None:
+            object.__setattr__(self, "dims", as_dims(self.dims))
+        if self.weights is not None:
+            object.__setattr__(self, "weights", _private_copy(self.weights, self.own_dims()))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, L2):
+            return NotImplemented
+        if self.weights is None or other.weights is None:
+            return self.dims == other.dims and self.weights is other.weights
+        return self.dims == other.dims and self.weights.equals(other.weights)
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.dims, self.weights is None))
+
+    @property
+    def element_dims(self) -> tuple[Hashable, ...]:
+        """None: every cell can be handled, and be missing, on its own."""
+        return ()
+
+    def geometry(self, like: xr.DataArray) -> Geometry:
+        """Give the real line."""
+        return Geometry()
+
+    def resolve(self, dims: Sequence[Hashable]) -> Self:
+        """Take all of `dims` if the space names none."""
+        return replace(self, dims=tuple(dims)) if self.dims is None else self
+
+    def own_dims(self) -> tuple[Hashable, ...]:
+        """List the dimensions that the space names."""
+        return tuple(self.dims or ())
+
+    def factors(self, like: xr.DataArray) -> list[Factor]:
+        """Give the user's weights if there are any, else those from the coordinates."""
+        if self.weights is None:
+            return super().factors(like)
+        if extra := [dim for dim in self.weights.dims if dim not in like.dims]:
+            raise ValueError(
+                f"The weights of L2 have the dimension {extra[0]!r}, which is not among "
+                f"{like.dims}. Select one position of it, or rename it."
+            )
+        require_aligned({"the data": like, "the weights": self.weights})
+        given = xr.Variable(self.weights.dims, self.weights.data)
+        return [Factor(given, "given weights", units.of(self.weights))]
+
+
+def _private_copy(weights: xr.DataArray, dims: tuple[Hashable, ...]) -> xr.DataArray:
+    """Check weights and copy them, so that the space cannot change after it is made."""
+    if not isinstance(weights, xr.DataArray) and dims and np.ndim(weights) == len(dims):
+        weights = xr.DataArray(weights, dims=dims)
+    require_real("weights", weights)
+    given = weights.to_numpy()
+    values = np.array(valid_weights(np.where(np.isnan(given), 0, given)))
+    if not values.any():
+        raise ValueError("The weights of L2 are all zero. Give at least one a positive value.")
+    values.flags.writeable = False
+    coords = carry_coords([weights.reset_coords(drop=True)], weights.dims)
+    attrs = {"units": unit} if (unit := units.of(weights)) else {}
+    return xr.DataArray(values, coords, weights.dims, "weights", attrs)

@@ -1,0 +1,107 @@
+"""Comparing, quoting and carrying over the labels of arrays."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+# These describe how the source was stored, or variables that a result does not have.
+_STORAGE_ATTRS = {"bounds", "valid_range", "valid_min", "valid_max", "actual_range"}
+
+
+def quote(label: Any) -> str:
+    """Write a label as a user would type it."""
+    return repr(str(label)) if isinstance(label, str) else str(label)
+
+
+def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:
+    """Name a position by its labels, such as ``lat=10.0, fuel='solar'``."""
+    return ", ".join(
+        f"{dim}={quote(indexes[dim][i]) if dim in indexes else i}" for dim, i in position.items()
+    )
+
+
+def require_same_labels(
+    dim: Hashable,
+    sizes: tuple[int, int],
+    indexes: tuple[pd.Index | None, pd.Index | None],
+    names: tuple[str, str],
+) -> None:
+    """Refuse two axes that differ. A float32 copy of a coordinate counts as the same."""
+    remedy = "Select or reindex one of them so that both have the same labels in the same order."
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"Cannot align dimension {dim!r}: its length is {sizes[0]} in {names[0]} and "
+            f"{sizes[1]} in {names[1]}. {remedy}"
+        )
+    first, second = indexes
+    if first is None or second is None or first is second:
+        return
+    if {str(first.dtype), str(second.dtype)} == {"float32", "float64"}:
+        first, second = first.astype("float32"), second.astype("float32")
+    try:
+        if first.equals(second):
+            return
+        differs = np.asarray(first, dtype=object) != np.asarray(second, dtype=object)
+    except TypeError:  # dates of two calendars
+        differs = np.ones(sizes[0], bool)
+    if differs.any():
+        i = int(differs.argmax())
+        raise ValueError(
+            f"Cannot align dimension {dim!r}: label {i} is {quote(first[i])} in {names[0]} and "
+            f"{quote(second[i])} in {names[1]}, or of another type or calendar. {remedy}"
+        )
+
+
+def require_aligned(arrays: Mapping[str, xr.DataArray]) -> None:
+    """Refuse named arrays that differ along any dimension that two of them share."""
+    items = [(name, array.sizes, array.indexes) for name, array in arrays.items()]
+    for i, (name, sizes, indexes) in enumerate(items):
+        for other, other_sizes, other_indexes in items[:i]:
+            for dim in (dim for dim in sizes if dim in other_sizes):
+                require_same_labels(
+                    dim,
+                    (other_sizes[dim], sizes[dim]),
+                    (other_indexes.get(dim), indexes.get(dim)),
+                    (other, name),
+                )
+
+
+def carry_coords(
+    arrays: Sequence[xr.DataArray], dims: Collection[Hashable], *, load: bool = False
+) -> xr.Coordinates:
+    """Collect the coordinates that lie within `dims` from aligned arrays, without their encoding.
+
+    The first array to have a coordinate supplies it; a scalar one on which they differ is dropped.
+    """
+    variables: dict[Hashable, xr.Variable] = {}
+    indexes = {}
+    disputed = set()
+    for array in arrays:
+        own_indexes = array.xindexes
+        for name, variable in array.coords.variables.items():
+            if not set(variable.dims) <= set(dims) or (name in dims and not variable.dims):
+                continue
+            if name not in variables:
+                variables[name] = _without_storage(variable.compute() if load else variable)
+                if name in own_indexes:
+                    indexes[name] = own_indexes[name]
+            elif name not in indexes and _differ(variables[name], variable):
+                disputed.add(name)
+    kept = {name: variable for name, variable in variables.items() if name not in disputed}
+    return xr.Coordinates(kept, indexes)
+
+
+def _differ(first: xr.Variable, second: xr.Variable) -> bool:
+    if first.ndim or second.ndim or first.chunks is not None or second.chunks is not None:
+        return False
+    return not first.equals(second)
+
+
+def _without_storage(variable: xr.Variable) -> xr.Variable:
+    bare = variable.copy(deep=False)
+    bare.encoding = {}
+    bare.attrs = {key: value for key, value in bare.attrs.items() if key not in _STORAGE_ATTRS}
+    return bare

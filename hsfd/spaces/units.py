@@ -1,0 +1,35 @@
+"""Products and powers of unit strings. ``"1"`` is dimensionless and None is unknown."""
+
+import xarray as xr
+
+
+def of(array: xr.DataArray | xr.Variable) -> str | None:
+    """Read an array's units."""
+    units = array.attrs.get("units")
+    return str(units) if units is not None and str(units) else None
+
+
+def shared(first: str | None, second: str | None) -> str | None:
+    """Give the units of a sum: unknown if the terms disagree."""
+    return (first or second) if None in (first, second) or first == second else None
+
+
+def power(units: str | None, exponent: int) -> str | None:
+    """Raise units to a whole power."""
+    if units is None or units == "1" or exponent == 1:
+        return units
+    return f"{units}^{exponent}" if units.isalpha() else f"({units})^{exponent}"
+
+
+def product(*factors: str | None) -> str | None:
+    """Multiply units.
+
+    Examples
+    --------
+    >>> product("m s-1", "m s-1", "day")
+    '(m s-1)^2 day'
+    """
+    if None in factors:
+        return None
+    named = [units for units in factors if units != "1"]
+    return " ".join(str(power(units, named.count(units))) for units in dict.fromkeys(named)) or "1"
