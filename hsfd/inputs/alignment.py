@@ -83,6 +83,8 @@ def match_samples(
             )
     if dim is None:
         dim = find_sample_dim(da, members, align)
+        if functional:  # curves may share other dimensions with the response too
+            members = split_members(X, sample_dims=(dim,), names=names, functional=functional)
     for member in members:
         _check_lies_along(da, member, dim)
     rows = _Rows.of(da, dim, align)

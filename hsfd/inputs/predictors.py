@@ -137,7 +137,7 @@ def _read_pandas(name: str, column: pd.Index) -> Predictor:
     if isinstance(column, pd.DatetimeIndex) and column.tz is not None:
         instants = _read(name, column.tz_convert(None).to_numpy())
         return replace(instants, timezone=str(column.tz))
-    missing = column.isna()
+    missing = np.asarray(column.isna())
     return _read_present(name, column[~missing].to_numpy(), missing)
 
 

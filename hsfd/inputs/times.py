@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import datetime
+import datetime as dt
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -140,7 +140,7 @@ def as_times(value: Any, calendar: str) -> np.ndarray:
 def duration_in_days(value: Any) -> float:
     """The length in days of a Timedelta, timedelta, timedelta64 or a string such as ``"7D"``."""
     remedy = "Give a fixed length of time, such as '30D', '12h' or pd.Timedelta(days=30)."
-    if not isinstance(value, str | datetime.timedelta | np.timedelta64):
+    if not isinstance(value, str | dt.timedelta | np.timedelta64):
         raise TypeError(f"{value!r} is not a duration. {remedy}")
     # pandas would read a bare number as nanoseconds.
     if isinstance(value, str) and value.strip().replace(".", "").isdigit():
@@ -154,7 +154,7 @@ def duration_in_days(value: Any) -> float:
     return float(days)
 
 
-def local_clock(values: ArrayLike, timezone: str | datetime.tzinfo) -> np.ndarray:
+def local_clock(values: ArrayLike, timezone: str | dt.tzinfo) -> np.ndarray:
     """Naive UTC instants (datetime64) as the naive wall-clock times of a time zone."""
     instants = np.asarray(values)
     index = pd.DatetimeIndex(instants.ravel()).tz_localize("UTC")

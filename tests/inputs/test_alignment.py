@@ -209,7 +209,7 @@ def test_a_time_axis_sets_the_rows_of_a_prediction(stamps):
     assert samples.predictors["enso"].values.tolist() == stamps.month.tolist()
 
 
-def test_predictions_are_labelled_like_X_and_never_inner_joined():
+def test_predictions_are_labelled_like_the_input_and_never_inner_joined():
     assert list(read_samples(FRAME.rename_axis("date"), dim="time").coords) == ["date"]
     with pytest.raises(ValueError, match="'y' has no row for the sample 2001-01-30"):
         read_samples({"x": FRAME.x, "y": FRAME.x[1:]}, dim="time")

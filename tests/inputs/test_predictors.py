@@ -1,4 +1,4 @@
-import datetime
+import datetime as dt
 from decimal import Decimal
 
 import cftime
@@ -22,7 +22,7 @@ DAYS = pd.to_datetime(["2020-01-01", None, "2020-01-03"])
         pd.Series([1, None, 3], dtype="Float32").to_xarray(),
         pd.Series([Decimal(1), pd.NA, Decimal(3)]),
         pd.to_timedelta(["24h", None, "72h"]),
-        [datetime.timedelta(1), None, datetime.timedelta(3)],
+        [dt.timedelta(1), None, dt.timedelta(3)],
         xr.DataArray([1, np.nan, 3]).chunk(1),
     ],
 )

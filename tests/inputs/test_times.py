@@ -1,4 +1,4 @@
-import datetime
+import datetime as dt
 
 import cftime
 import numpy as np
@@ -46,7 +46,7 @@ def test_strings_are_dates_of_the_calendar():
 
 
 @pytest.mark.parametrize(
-    "value", ["36h", pd.Timedelta(hours=36), datetime.timedelta(1.5), np.timedelta64(36, "h")]
+    "value", ["36h", pd.Timedelta(hours=36), dt.timedelta(1.5), np.timedelta64(36, "h")]
 )
 def test_durations(value):
     assert times.duration_in_days(value) == 1.5
