@@ -1,0 +1,7 @@
+"""Turning raw records into responses: curves from a series, densities from samples."""
+
+from hsfd.prepare.curves import to_curves
+from hsfd.prepare.densities import to_density
+from hsfd.prepare.smoothing import smooth
+
+__all__ = ["smooth", "to_curves", "to_density"]

@@ -1,0 +1,207 @@
+"""Folding a time series into daily, weekly or yearly curves."""
+
+from __future__ import annotations
+
+import datetime as dt
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.arrays import IntArray
+from hsfd.core.slots import SECONDS_PER_DAY, sampling_offset, sampling_step
+from hsfd.inputs import read_predictor, times
+from hsfd.inputs.labels import holds_times
+from hsfd.inputs.members import index_of
+from hsfd.passes.records import fold_series
+from hsfd.prepare.raw import describe, descriptive_attrs, real_variable, relabel
+
+_DAYS_IN_LONGEST_YEAR = {"360_day": 360, "noleap": 365}
+
+# Curves may hold this many slots, or this many for each stamp, whichever is more.
+_MAX_SLOTS, _MAX_SLOTS_PER_STAMP = 10_000_000, 100
+
+
+def to_curves(
+    da: xr.DataArray,
+    period: Literal["day", "week", "year"] = "day",
+    *,
+    tz: str | dt.tzinfo | None = None,
+    dim: Hashable | None = None,
+    step: str | dt.timedelta | np.timedelta64 | None = None,
+) -> xr.DataArray:
+    """Fold a time series into one curve per day, week or year of the local clock.
+
+    Values that share a slot are averaged, and a slot without a value is NaN.
+
+    Parameters
+    ----------
+    da
+        The series, in any order, with any other dimensions. Chunked data stay lazy.
+    period
+        ``"day"`` gives dimensions ``(day, hour)``, ``"week"`` gives ``(week, hour)`` from Monday
+        midnight, and ``"year"`` gives daily means on ``(year, dayofyear)``.
+    tz
+        The time zone of the clock. Naive stamps are then UTC. By default the stamps' own clock.
+    dim
+        The time dimension, if there are several.
+    step
+        The length of a slot of a day or week, such as ``"30min"``. By default the series' own.
+
+    Returns
+    -------
+    DataArray
+        With the two new dimensions in place of the time dimension.
+
+    Examples
+    --------
+    >>> time = xr.date_range("2024-05-01", periods=5, freq="8h")
+    >>> curves = to_curves(xr.DataArray([1, 2, 3, 4, 5], coords={"time": time}))
+    >>> curves.hour.values, curves.values
+    (array([ 0.,  8., 16.]), array([[ 1.,  2.,  3.], [ 4.,  5., nan]]))
+    """
+    if period not in ("day", "week", "year"):
+        raise ValueError(f"period must be 'day', 'week' or 'year', not {period!r}.")
+    if period == "year" and step is not None:
+        raise ValueError("Yearly curves have one slot a day. Leave out step=.")
+    dim = _time_dim(da, dim)
+    series = real_variable(da, [dim]).transpose(dim, ...)
+    clock = _Clock.of(da, dim, tz)
+    slots, coords = _year_slots(clock) if period == "year" else _clock_slots(clock, period, step)
+    curves, width = (labels.size for labels in coords.values())
+    folded = relabel(
+        da,
+        fold_series(series.data, slots, (curves, width)),
+        (*coords, *series.dims[1:]),
+        consumed=[dim],
+        coords=coords,
+        attrs=descriptive_attrs(da),
+    )
+    axis = da.dims.index(dim)
+    return folded.transpose(*da.dims[:axis], *coords, *da.dims[axis + 1 :])
+
+
+@dataclass(frozen=True, eq=False)
+class _Clock:
+    """Stamps as whole seconds since 1970-01-01 of their calendar."""
+
+    instants: IntArray
+    local: IntArray
+    calendar: str
+    cftime: bool
+
+    @classmethod
+    def of(cls, da: xr.DataArray, dim: Hashable, tz: str | dt.tzinfo | None) -> _Clock:
+        index = da.get_index(dim)
+        stamps = read_predictor(str(dim), index)
+        if stamps.missing.any():
+            raise ValueError(
+                f"{dim!r} has no time at position {stamps.missing.argmax()}. Drop such values, "
+                f"as in da.isel({dim}=da[{dim!r}].notnull())."
+            )
+        days, microseconds = times.day_and_clock(stamps.values)
+        # Stamps decoded from floats can fall a hair before midnight.
+        local = instants = days * SECONDS_PER_DAY + (microseconds + 500_000) // 1_000_000
+        calendar = times.calendar_of(stamps.values)
+        if zone := tz or getattr(index, "tz", None):
+            real = instants
+            if not times.same_day_count(calendar, "standard"):
+                # A model calendar takes the zone's offset at the same point of the real year.
+                real = (times.to_days(stamps.values, "standard") * SECONDS_PER_DAY).astype(np.int64)
+            utc = real.astype("datetime64[s]")
+            local = instants + (times.local_clock(utc, zone) - utc) // np.timedelta64(1, "s")
+        return cls(instants, local, calendar, stamps.values.dtype == object)
+
+    def dates(self, days: IntArray) -> np.ndarray:
+        return times.from_days(days, self.calendar, cftime=self.cftime)
+
+
+def _time_dim(da: xr.DataArray, dim: Hashable | None) -> Hashable:
+    indexes = {name: index_of(da, name) for name in da.dims if dim in (None, name)}
+    found = [name for name, index in indexes.items() if index is not None and holds_times(index)]
+    if len(found) > 1:
+        raise ValueError(f"{describe(da)} has the time dimensions {found}. Choose one with dim=.")
+    if not found:
+        raise ValueError(
+            f"{describe(da)} has no dimension {'' if dim is None else f'{dim!r} '}labelled with "
+            f"times among {da.dims}. Assign one, as in "
+            "da.assign_coords(time=pd.to_datetime(da.time))."
+        )
+    return found[0]
+
+
+def _year_slots(clock: _Clock) -> tuple[IntArray, dict[Hashable, xr.Variable]]:
+    """Each stamp's flat position in (year, dayofyear), and those two coordinates."""
+    days, which = np.unique(clock.local // SECONDS_PER_DAY, return_inverse=True)
+    dates = xr.DataArray(clock.dates(days)).dt
+    years = dates.year.values
+    width = _DAYS_IN_LONGEST_YEAR.get(clock.calendar, 366)
+    slots = (years - years[0]) * width + dates.dayofyear.values - 1
+    return slots[which], {
+        "year": xr.Variable("year", np.arange(years[0], years[-1] + 1)),
+        "dayofyear": xr.Variable(
+            "dayofyear", np.arange(1, width + 1), {"long_name": "day of year"}
+        ),
+    }
+
+
+def _clock_slots(
+    clock: _Clock, period: str, duration: Any
+) -> tuple[IntArray, dict[Hashable, xr.Variable]]:
+    """Each stamp's flat position in (day or week, hour), and those two coordinates."""
+    if duration is None:
+        step, offset = _own_slots(clock, period)
+        slots = (clock.local - offset + step // 2) // step
+    else:
+        step, offset = _seconds(duration), 0
+        slots = clock.local // step
+    per_day, length = SECONDS_PER_DAY // step, 7 if period == "week" else 1
+    first_day = slots.min() // per_day
+    if period == "week":
+        first_day -= xr.DataArray(clock.dates(np.array([first_day]))).dt.dayofweek.item()
+    slots -= first_day * per_day
+    if slots.max() > (limit := max(_MAX_SLOTS, _MAX_SLOTS_PER_STAMP * slots.size)):
+        raise ValueError(
+            f"{slots.size:,} stamps would spread over {slots.max():,} slots of {step} s; the limit "
+            f"is {limit:,}. Drop stray stamps, or pass a longer step=."
+        )
+    days = first_day + length * np.arange(slots.max() // (length * per_day) + 1)
+    hours = (offset + step * np.arange(length * per_day)) / 3600
+    # With units of "hours", older versions of xarray would reopen the coordinate as timedeltas.
+    attrs = {"long_name": f"hour of {period}"}
+    return slots, {
+        period: xr.Variable(period, clock.dates(days)),
+        "hour": xr.Variable("hour", hours, attrs),
+    }
+
+
+def _own_slots(clock: _Clock, period: str) -> tuple[int, int]:
+    """The step of the series and the time of its first slot of the day, in seconds."""
+    step = sampling_step(clock.instants)
+    if step == SECONDS_PER_DAY and period == "day":
+        raise ValueError(
+            "The series has at most one value a day, which makes no daily curve. "
+            "Use period='week' or 'year'."
+        )
+    offset = sampling_offset(clock.local, step)
+    moves = np.abs((clock.local - offset + step // 2) % step - step // 2)
+    if moved := np.count_nonzero(moves > step / 10):
+        warnings.warn(
+            f"{moved} of {moves.size} stamps lie between the slots, {step / 60:g} minutes "
+            f"apart, and were moved to the nearest by up to {moves.max() / 60:g} minutes. "
+            "Pass step= to choose the slots.",
+            stacklevel=4,
+        )
+    return step, offset
+
+
+def _seconds(duration: Any) -> int:
+    seconds = round(times.duration_in_days(duration) * SECONDS_PER_DAY, 6)
+    if seconds < 1 or seconds % 1 or SECONDS_PER_DAY % seconds:
+        raise ValueError(
+            f"step must be whole seconds that divide a day, such as '30min', not {duration!r}."
+        )
+    return int(seconds)

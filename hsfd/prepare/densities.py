@@ -1,0 +1,128 @@
+"""Estimating densities on a common grid from raw samples."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.arrays import FloatArray
+from hsfd.core.binned_density import bin_samples, bins_for, densities_from_counts
+from hsfd.passes.records import reduce_rows, value_range
+from hsfd.prepare.raw import (
+    check_finite,
+    describe,
+    descriptive_attrs,
+    grid_count,
+    real_variable,
+    relabel,
+)
+
+DEFAULT_GRID_POINTS = 101
+
+
+def to_density(
+    da: xr.DataArray, dim: Hashable, *, grid: Any = None, bandwidth: float | None = None
+) -> xr.DataArray:
+    """Turn the samples along `dim` into strictly positive densities on a common grid ``u``.
+
+    Each is a Gaussian kernel estimate, corrected at the ends of the grid, with 1% of its mass
+    spread evenly so that empty tails stay moderate on the log scale. It integrates to 1 by the
+    trapezoid rule. NaN samples are ignored, and a density without any sample is NaN.
+
+    Parameters
+    ----------
+    da
+        The samples, with any other dimensions. Chunked data stay lazy, but are read once for
+        their range unless `grid` lists its points.
+    dim
+        The dimension along which each density's samples lie.
+    grid
+        A count of points over the range of all samples, by default 101, or ascending points.
+        Samples outside given points are left out, with a warning.
+    bandwidth
+        The kernel's standard deviation in the units of `da`. By default Silverman's rule for each
+        density, and at least the step of the grid.
+
+    Returns
+    -------
+    DataArray
+        With the other dimensions of `da`, then ``u``.
+
+    Examples
+    --------
+    >>> samples = xr.DataArray(np.random.default_rng(0).random((3, 500)), dims=("day", "draw"))
+    >>> densities = to_density(samples, "draw")
+    >>> densities.dims, densities.integrate("u").values.round(9)
+    (('day', 'u'), array([1., 1., 1.]))
+    """
+    samples = real_variable(da, [dim]).transpose(..., dim)
+    data, what = samples.data, describe(da)
+    points = _support(data, DEFAULT_GRID_POINTS if grid is None else grid, what)
+    if bandwidth is not None:
+        _check_bandwidth(bandwidth, points)
+    bins = bins_for(points)
+    densities = reduce_rows(
+        partial(_count, bins=bins, what=what),
+        partial(densities_from_counts, bins=bins, grid=points, bandwidth=bandwidth),
+        data,
+        summary_width=bins.size,
+        width=points.size,
+    )
+    attrs = {"long_name": "probability density"}
+    if units := da.attrs.get("units"):
+        attrs["units"] = f"1/({units})"
+    return relabel(
+        da,
+        densities,
+        (*samples.dims[:-1], "u"),
+        consumed=[dim],
+        coords={"u": ("u", points, descriptive_attrs(da))},
+        attrs=attrs,
+    )
+
+
+def _support(data: Any, grid: Any, what: str) -> FloatArray:
+    """The points of the grid."""
+    count = grid_count(grid)
+    if count is None:
+        points = np.array(grid, dtype=np.float64)
+        if points.size < 2 or not np.isfinite(points).all() or (np.diff(points) <= 0).any():
+            raise ValueError("grid must list two or more finite points in ascending order.")
+        return points
+    low, high = value_range(data)
+    check_finite(np.array([low, high]), what)
+    if not low < high:
+        raise ValueError(
+            f"{what} has fewer than two distinct values, so it has no range for a grid. "
+            "Pass the points, as in grid=np.linspace(0, 1, 101)."
+        )
+    return np.linspace(low, high, count)
+
+
+def _check_bandwidth(bandwidth: Any, points: FloatArray) -> None:
+    if not isinstance(bandwidth, Real) or not 0 < float(bandwidth) < np.inf:
+        raise ValueError(f"bandwidth must be one positive number or None, not {bandwidth!r}.")
+    if float(bandwidth) < (step := np.diff(points).min()) / 4:
+        raise ValueError(
+            f"bandwidth={bandwidth} is under a quarter of the grid's step, {step:g}, so samples "
+            "would vanish between its points. Pass a wider bandwidth or a finer grid."
+        )
+
+
+def _count(samples: np.ndarray, *, bins: FloatArray, what: str) -> FloatArray:
+    low, high = value_range(samples)
+    check_finite(np.array([low, high]), what)
+    if low < bins[0] or high > bins[-1]:
+        # The text has no count, so that Python shows it once however many chunks raise it.
+        warnings.warn(
+            f"{what} has samples outside the grid, {bins[0]:g} to {bins[-1]:g}, which are left "
+            "out. Widen the grid to keep them.",
+            stacklevel=2,
+        )
+    return bin_samples(samples, bins=bins)

@@ -1,0 +1,81 @@
+"""Checking the raw array that a preparation starts from, and labelling what it becomes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hsfd.inputs.sample_dim import check_dim
+
+MAX_GRID_POINTS = 1_000_000
+
+
+def describe(da: xr.DataArray) -> str:
+    """What a message calls the array."""
+    return "The array" if da.name is None else repr(da.name)
+
+
+def real_variable(da: xr.DataArray, dims: Collection[Hashable]) -> xr.Variable:
+    """The values as float32 or float64, still lazy, after checking that `dims` hold some."""
+    for dim in dims:
+        check_dim(da, dim)
+    if not da.size:
+        raise ValueError(f"{describe(da)} is empty, with sizes {dict(da.sizes)}. Select some data.")
+    if da.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{describe(da)} has dtype {da.dtype}. Convert it to real numbers with .astype(float)."
+        )
+    variable = da.variable.to_base_variable()
+    if not isinstance(da.dtype, np.dtype):  # a nullable pandas array
+        return variable.copy(data=variable.data.to_numpy(dtype=np.float64, na_value=np.nan))
+    return variable if da.dtype in (np.float32, np.float64) else variable.astype(np.float64)
+
+
+def check_finite(values: np.ndarray, what: str) -> None:
+    """Refuse infinite values in the array that messages call `what`."""
+    if np.isinf(values).any():
+        raise ValueError(f"{what} has an infinite value. Mask it, as in da.where(np.isfinite(da)).")
+
+
+def grid_count(grid: Any) -> int | None:
+    """The number of points that ``grid=`` asks for, or None if it lists them."""
+    if np.ndim(grid) == 1 and len(grid):
+        return None
+    if not isinstance(grid, int | np.integer) or not 2 <= grid <= MAX_GRID_POINTS:
+        raise ValueError(
+            f"grid must be a count from 2 to {MAX_GRID_POINTS:,} or a 1-D array of points, "
+            f"not {grid!r}."
+        )
+    return int(grid)
+
+
+def descriptive_attrs(source: xr.DataArray) -> dict[str, Any]:
+    """The attributes that stay true when values are averaged or moved."""
+    keys = ("units", "long_name", "standard_name")
+    return {key: source.attrs[key] for key in keys if key in source.attrs}
+
+
+def relabel(
+    da: xr.DataArray,
+    values: Any,
+    dims: Sequence[Hashable],
+    *,
+    consumed: Collection[Hashable],
+    coords: Mapping[Hashable, Any],
+    attrs: Mapping[str, Any],
+) -> xr.DataArray:
+    """Label `values` with new `coords` and those of `da` that avoid the `consumed` dimensions."""
+    gone = [name for name, coord in da.coords.variables.items() if set(coord.dims) & set(consumed)]
+    kept = da.coords.to_dataset().drop_vars(gone).drop_encoding().coords
+    for name in coords:
+        if name in kept or dims.count(name) > 1:
+            raise ValueError(
+                f"The result needs the name {name!r}, which is taken. Rename that dimension or "
+                "coordinate first."
+            )
+    result = xr.DataArray(values, kept, dims, attrs=attrs).assign_coords(coords)
+    result.name = da.name  # given None, the constructor would adopt a Dask array's own name
+    return result

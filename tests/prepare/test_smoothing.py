@@ -1,0 +1,98 @@
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy.special import softmax
+
+from hsfd.prepare import smooth
+
+
+def brute_force(x, y, grid, candidates):
+    x, y = x[~np.isnan(y)], y[~np.isnan(y)]
+
+    def estimate(at, x, y, h):
+        return softmax(-0.5 * ((x - at) / (h / 2)) ** 2) @ y
+
+    def error(h):
+        rest = [(np.delete(x, i), np.delete(y, i)) for i in range(x.size)]
+        return sum((y[i] - estimate(x[i], *rest[i], h)) ** 2 for i in range(x.size))
+
+    best = min(candidates, key=error)
+    return [estimate(at, x, y, best) for at in grid]
+
+
+@pytest.fixture
+def curves():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 150)
+    values = np.sin(x) + np.array([[0], [0.1], [0.5], [3]]) * rng.normal(size=(4, 150))
+    return xr.DataArray(values, {"x": x}, ("curve", "x"), name="load", attrs={"units": "MW"})
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("candidates", [[0.01], [3, 0.01, 0.1, 0.3, 1]])
+def test_each_curve_equals_brute_force(curves, gaps, candidates):
+    if gaps:
+        curves = curves.where(abs(curves.x - 2 * curves.curve) > 1.5)
+    grid = np.linspace(-1, 11, 140)
+    expected = [brute_force(curves.x.values, y, grid, candidates) for y in curves.values]
+    np.testing.assert_allclose(
+        smooth(curves, "x", grid=grid, bandwidth=candidates), expected, atol=1e-9
+    )
+
+
+def test_default_candidates_remove_noise_and_spare_clean_curves(curves):
+    error = np.sqrt(((smooth(curves, "x") - np.sin(curves.x)) ** 2).mean("x"))
+    assert error[0] < 0.02
+    assert error[2] < 0.25
+
+
+def test_sparse_and_empty_curves():
+    da = xr.DataArray([[np.nan] * 3, [np.nan, 2, np.nan], [5, 5, 5]], dims=("curve", "x"))
+    np.testing.assert_array_equal(smooth(da, "x", grid=2), [[np.nan] * 2, [2, 2], [5, 5]])
+
+
+@pytest.mark.parametrize(
+    "axis",
+    [
+        pd.date_range("2001-02-25", periods=9),
+        pd.date_range("2001-02-25", periods=9, tz="Asia/Tokyo"),
+        xr.date_range("2001-02-25", periods=9, calendar="360_day"),
+        pd.to_timedelta(range(9), "D"),
+    ],
+)
+def test_times_are_measured_in_days(axis):
+    values = np.arange(9.0) ** 2
+    expected = brute_force(np.arange(9), values, [0, 4, 8], [2])
+    for grid in 3, axis[::4]:
+        result = smooth(xr.DataArray(values, {"t": axis}), "t", grid=grid, bandwidth="48h")
+        np.testing.assert_allclose(result, expected)
+        assert list(result.get_index("t")) == list(axis[::4])
+
+
+def test_chunked_equals_in_memory(curves):
+    with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed")):
+        lazy = smooth(curves.T.chunk(x=40, curve=3), "x", grid=20)
+    assert (lazy.dims, lazy.name, lazy.attrs) == (("x", "curve"), "load", {"units": "MW"})
+    xr.testing.assert_allclose(lazy.compute(), smooth(curves, "x", grid=20).T)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dim": "y"}, "'y' is not a dimension"),
+        ({"dim": "x", "bandwidth": [1, 0]}, "positive"),
+        ({"dim": "x", "bandwidth": "2D"}, "units of 'x'"),
+        ({"dim": "x", "grid": 10**9}, "1,000,000"),
+        ({"dim": "x", "grid": [0, np.nan]}, "'grid' has a missing"),
+    ],
+)
+def test_errors_name_the_cause(curves, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        smooth(curves, **options)
+
+
+def test_infinite_values_are_refused(curves):
+    with pytest.raises(ValueError, match="'load' has an infinite value"):
+        smooth(curves.where(curves.x < 9, np.inf), "x")
