@@ -33,6 +33,10 @@ class Geometry:
 
     def flatten(self, vectors: FloatArray) -> FloatArray:
         """Map vectors to flat coordinates: the inverse of `decode`."""
+        return self.lift(vectors)
+
+    def lift(self, vectors: FloatArray) -> FloatArray:
+        """Map vectors to flat coordinates up to what `decode` ignores, which can be cheaper."""
         return vectors
 
     def decode(self, coordinates: FloatArray) -> FloatArray:

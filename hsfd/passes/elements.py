@@ -1,199 +1,71 @@
 """Functions of whole elements, mapped or summed over NumPy and Dask arrays of any chunking.
 
-All arrays of one call have the same number of axes and broadcast against one another. The last
-`element_ndim` axes form an element, which functions see flattened: ``(..., size)``. Each block is
-worked through in slabs that fit the cache, so temporaries and checks cost no trips to memory.
+Arrays follow the conventions of `hsfd.core.slabs`, which does the work within a block.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hsfd.core.arrays import FloatArray
+from hsfd.core.slabs import ElementMap, ElementSum, flatten_elements
 
 Array: TypeAlias = Any  # NumPy or Dask
-Slab: TypeAlias = tuple[slice, ...]
-# Takes a slab (..., size) and the position of its first element in the whole array; may raise.
-Check: TypeAlias = Callable[[FloatArray, tuple[int, ...]], None]
 
-_SLAB_VALUES = 2**16
 _BLOCK_BYTES = 2**25
 
 
 def map_elements(function: Callable[..., FloatArray], *arrays: Array, element_ndim: int) -> Array:
     """Apply `function` to whole flattened elements, keeping the shape; lazy for Dask arrays."""
-    if all(isinstance(array, np.ndarray) for array in arrays):
-        # One call: the function may prefer its own blocking, and small fits skip the probe below.
+    if _in_memory(arrays):
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
-        return function(*(_flat(array, element_ndim) for array in arrays)).reshape(shape)
+        return function(*(flatten_elements(array, element_ndim) for array in arrays)).reshape(shape)
     probes = [
         np.ones((1, math.prod(array.shape[array.ndim - element_ndim :])), array.dtype)
         for array in arrays
     ]
-    kernel = partial(_assign, function)
-    return fill_elements(kernel, arrays, element_ndim=element_ndim, dtype=function(*probes).dtype)
+    kernel, dtype = partial(_assign, function), function(*probes).dtype
+    return fill_elements(ElementMap(kernel=kernel, dtype=dtype, element_ndim=element_ndim), arrays)
 
 
-def fill_elements(
-    kernel: Callable[..., None],
-    arrays: Sequence[Array],
-    *,
-    element_ndim: int,
-    dtype: DTypeLike,
-    checks: Sequence[Check] = (),
-) -> Array:
-    """Fill an array of the broadcast shape by ``kernel(*elements, out=)``, after each check."""
-    task = partial(_fill_block, kernel, checks, element_ndim, dtype)
-    if all(isinstance(array, np.ndarray) for array in arrays):
+def fill_elements(task: ElementMap, arrays: Sequence[Array]) -> Array:
+    """Run `task` over whole arrays, giving one of their broadcast shape."""
+    if _in_memory(arrays):
         return task(arrays, (0,) * arrays[0].ndim)
-    chunks = _common_chunks(arrays, element_ndim, merged=())
-    return _map_blocks(task, arrays, chunks, chunks, dtype)
+    chunks = _common_chunks(arrays, task.element_ndim, merged=())
+    return _map_blocks(task, arrays, chunks, chunks, task.dtype)
 
 
 def sum_elements(
-    kernel: Callable[..., FloatArray],
+    task: ElementSum,
     arrays: Sequence[Array],
-    weights: Sequence[Array],
-    *,
-    axes: tuple[int, ...],
-    element_ndim: int,
-    shape: tuple[int, ...],
     finish: Callable[[FloatArray, FloatArray], FloatArray],
-    skip_missing: bool = True,
-    checks: Sequence[Check] = (),
 ) -> Array:
-    """Sum ``kernel(*elements)`` times the product of `weights` over `axes`.
+    """Run `task` over whole arrays, giving ``(*remaining axes, *task.shape)`` in float64.
 
-    The kernel's elements have the given `shape`, which follows the remaining axes in the float64
-    result. That is ``finish(sums (..., size), weight of what was not NaN (..., 1))``.
+    The values are ``finish(sums (..., size), their weight (..., 1))``.
     """
-    operands = [*arrays, *(weights or [np.ones((1,) * arrays[0].ndim)])]
-    task = partial(
-        _sum_block, kernel, checks, len(arrays), axes, element_ndim, math.prod(shape), skip_missing
-    )
-    close = partial(_finish_block, finish, shape)
-    if all(isinstance(array, np.ndarray) for array in operands):
-        return close(task(operands, (0,) * arrays[0].ndim).squeeze(axes))
-    chunks = _common_chunks(operands, element_ndim, merged=axes)
-    leading = chunks[: len(chunks) - element_ndim]
-    parts = [(1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(leading)]
-    sums = _map_blocks(task, operands, chunks, (*parts, (math.prod(shape) + 1,)), np.float64)
-    sums = sums.sum(axis=axes) if axes else sums
-    return _blockwise(close, [sums], (*sums.chunks[:-1], *((n,) for n in shape)), np.float64)
+    close = partial(_finish_block, finish, task.shape)
+    if _in_memory(arrays):
+        return close(task(arrays, (0,) * arrays[0].ndim).squeeze(task.axes))
+    chunks = _common_chunks(arrays, task.element_ndim, merged=task.axes)
+    leading = chunks[: len(chunks) - task.element_ndim]
+    parts = [(1,) * len(sizes) if i in task.axes else sizes for i, sizes in enumerate(leading)]
+    sums = _map_blocks(task, arrays, chunks, (*parts, (math.prod(task.shape) + 1,)), np.float64)
+    sums = sums.sum(axis=task.axes) if task.axes else sums
+    return _blockwise(close, [sums], (*sums.chunks[:-1], *((n,) for n in task.shape)), np.float64)
+
+
+def _in_memory(arrays: Sequence[Array]) -> bool:
+    return all(isinstance(array, np.ndarray | np.generic) for array in arrays)
 
 
 def _assign(function: Callable[..., FloatArray], *elements: FloatArray, out: FloatArray) -> None:
     out[...] = function(*elements)
-
-
-def _flat(array: FloatArray, element_ndim: int) -> FloatArray:
-    split = array.ndim - element_ndim
-    return array.reshape(*array.shape[:split], math.prod(array.shape[split:]))
-
-
-def _slabs(shape: tuple[int, ...], element_ndim: int) -> Iterator[Slab]:
-    """Cut the leading axes into runs of about `_SLAB_VALUES` values, in C order."""
-    leading = shape[: len(shape) - element_ndim]
-    steps = [
-        max(1, _SLAB_VALUES // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(leading))
-    ]
-    return itertools.product(
-        *(
-            [slice(start, start + step) for start in range(0, length, step)]
-            for length, step in zip(leading, steps, strict=True)
-        )
-    )
-
-
-def _cut(array: FloatArray, slab: Slab) -> FloatArray:
-    """Take a view of a slab, leaving alone the axes along which the array broadcasts."""
-    return array[
-        (*[s if n > 1 else slice(1) for s, n in zip(slab, array.shape, strict=False)], ...)
-    ]
-
-
-def _read(
-    arrays: Sequence[FloatArray],
-    checks: Sequence[Check],
-    slab: Slab,
-    origin: tuple[int, ...],
-    element_ndim: int,
-) -> list[FloatArray]:
-    """Take the checked floating-point elements of one slab from each array."""
-    elements = [_flat(_cut(array, slab), element_ndim) for array in arrays]
-    elements = [part if part.dtype.char in "fd" else part.astype(np.float64) for part in elements]
-    start = tuple([first + part.start for first, part in zip(origin, slab, strict=False)])
-    for check, part in zip(checks, elements, strict=False):
-        check(part, start)
-    return elements
-
-
-def _fill_block(
-    kernel: Callable[..., None],
-    checks: Sequence[Check],
-    element_ndim: int,
-    dtype: DTypeLike,
-    arrays: Sequence[FloatArray],
-    origin: tuple[int, ...],
-) -> FloatArray:
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    # Follow the input's layout where the elements can be flattened without a copy.
-    result = np.empty_like(arrays[0], dtype, "K" if element_ndim < 2 else "C", shape=shape)
-    for slab in _slabs(shape, element_ndim):
-        out = _flat(_cut(result, slab), element_ndim)
-        kernel(*_read(arrays, checks, slab, origin, element_ndim), out=out)
-    return result
-
-
-def _sum_block(
-    kernel: Callable[..., FloatArray],
-    checks: Sequence[Check],
-    count: int,
-    axes: tuple[int, ...],
-    element_ndim: int,
-    size: int,
-    skip_missing: bool,
-    operands: Sequence[FloatArray],
-    origin: tuple[int, ...],
-) -> FloatArray:
-    """Give the sums, and as one more value their weight; summed axes keep length 1."""
-    arrays, factors = operands[:count], [_flat(w, element_ndim) for w in operands[count:]]
-    shape = np.broadcast_shapes(*(array.shape for array in operands))
-    kept = [1 if axis in axes else n for axis, n in enumerate(shape[: len(shape) - element_ndim])]
-    result = np.moveaxis(np.zeros((size + 1, *kept)), 0, -1)
-    for slab in _slabs(shape, element_ndim):
-        values = kernel(*_read(arrays, checks, slab, origin, element_ndim))
-        out = _cut(result, slab)
-        weights = reduce(np.multiply, [_cut(factor, slab) for factor in factors])
-        sums = _contract(values, weights, axes)
-        if skip_missing and np.isnan(sums).any():
-            missing = np.isnan(values)
-            sums = _contract(np.where(missing, 0, values), weights, axes)
-            out[..., -1:] += _contract(~missing[..., :1], weights, axes)
-        else:
-            repeats = math.prod(values.shape[axis] // weights.shape[axis] for axis in axes)
-            out[..., -1:] += weights.sum(axis=axes, keepdims=True) * repeats
-        out[..., :-1] += sums
-    return result
-
-
-def _contract(values: Array, weights: FloatArray, axes: tuple[int, ...]) -> FloatArray:
-    """Take the weighted sum over `axes`, which keep length 1."""
-    summed = [values.shape[axis] for axis in axes]
-    if not axes or weights.size != math.prod(weights.shape[axis] for axis in axes):
-        return (values * weights).sum(axis=axes, keepdims=True)
-    # The same weights apply to every other position, so this is a matrix product.
-    others = [axis for axis in range(values.ndim) if axis not in axes]
-    if weights.size != math.prod(summed):
-        weights = np.broadcast_to(weights.transpose(*others, *axes), [1] * len(others) + summed)
-    matrix = values.transpose(*axes, *others).reshape(weights.size, -1)
-    kept = [1 if axis in axes else n for axis, n in enumerate(values.shape)]
-    return (weights.ravel() @ matrix.astype(np.float64, copy=False)).reshape(kept)
 
 
 def _finish_block(

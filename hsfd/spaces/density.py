@@ -8,9 +8,10 @@ import xarray as xr
 
 from hsfd.core.geometry import Geometry
 from hsfd.spaces import units
+from hsfd.spaces.arguments import Dims, as_dims
 from hsfd.spaces.measure import flat_weights
 from hsfd.spaces.normalised import checked_zeros, normalised_geometry
-from hsfd.spaces.space import Dims, Space, as_dims
+from hsfd.spaces.space import Space
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,10 +11,10 @@ import xarray as xr
 from hsfd.core.arrays import FloatArray
 from hsfd.core.geometry import Geometry
 from hsfd.passes.elements import Array
+from hsfd.spaces.arguments import require_real
 from hsfd.spaces.catalogue import resolve_space
 from hsfd.spaces.labels import carry_coords, name_position, require_same_labels
 from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
-from hsfd.spaces.operands import require_real
 from hsfd.spaces.space import Space
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")

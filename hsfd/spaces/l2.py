@@ -9,10 +9,10 @@ import xarray as xr
 
 from hsfd.core.geometry import Geometry
 from hsfd.spaces import units
+from hsfd.spaces.arguments import Dims, as_dims, require_real, valid_weights
 from hsfd.spaces.labels import carry_coords, require_aligned
 from hsfd.spaces.measure import Factor
-from hsfd.spaces.operands import require_real, valid_weights
-from hsfd.spaces.space import Dims, Space, as_dims
+from hsfd.spaces.space import Space
 
 
 @dataclass(frozen=True, eq=False, repr=False)

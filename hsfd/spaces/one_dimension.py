@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from hsfd.spaces.space import Space, as_dims
+from hsfd.spaces.arguments import as_dims
+from hsfd.spaces.space import Space
 
 
 @dataclass(frozen=True, repr=False)

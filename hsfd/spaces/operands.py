@@ -9,31 +9,9 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.geometry import Geometry
-from hsfd.passes.elements import Array, Check, fill_elements, sum_elements
+from hsfd.core.slabs import Check, ElementMap, ElementSum
+from hsfd.passes.elements import Array, fill_elements, sum_elements
 from hsfd.spaces.labels import carry_coords, name_position, require_aligned
-
-
-def require_real(name: str, array: object) -> None:
-    """Refuse anything but a DataArray of real numbers."""
-    if not isinstance(array, xr.DataArray):
-        raise TypeError(
-            f"{name} must be an xarray.DataArray, not {type(array).__name__}. "
-            "Wrap values as xr.DataArray(values, dims=...), or pick one variable of a Dataset."
-        )
-    if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{name} has dtype {array.dtype}, but must hold real numbers. Convert it with astype."
-        )
-
-
-def valid_weights(weights: FloatArray) -> FloatArray:
-    """Return float64 weights, refusing those that are negative or not finite."""
-    if not ((weights >= 0) & (weights < np.inf)).all():
-        raise ValueError(
-            "weights must be finite and not negative. Use 0 to leave something out, "
-            "for example with weights.fillna(0)."
-        )
-    return weights.astype(np.float64)
 
 
 class Operands:
@@ -60,37 +38,48 @@ class Operands:
         spread = tuple(slice(None) if dim in variable.dims else None for dim in self.dims)
         return data.transpose(order)[(*spread, ...)]
 
-    def fill(self, kernel: Callable[..., None], geometry: Geometry, dtype: type) -> xr.Variable:
-        """Combine the arrays element by element with ``kernel(*elements, out=)``."""
+    def fill(
+        self, kernel: Callable[..., None], geometry: Geometry, dtype: type, *, faults_show: bool
+    ) -> xr.Variable:
+        """Combine the arrays element by element, as `ElementMap` describes."""
         data, checks = self._checked(list(self.arrays), geometry)
-        ndim = len(self.element_dims)
-        values = fill_elements(kernel, data, element_ndim=ndim, dtype=dtype, checks=checks)
-        return xr.Variable(self.dims, values)
+        task = ElementMap(
+            kernel=kernel,
+            dtype=dtype,
+            element_ndim=len(self.element_dims),
+            checks=checks,
+            faults_show=faults_show and not geometry.log_ratio,
+        )
+        return xr.Variable(self.dims, fill_elements(task, data))
 
     def sum(
         self,
-        kernel: Callable[..., FloatArray],
+        kernel: Callable[..., FloatArray] | None,
         geometry: Geometry,
         weights: Sequence[Array],
         *,
         over: Sequence[Hashable],
-        element_dims: Sequence[Hashable],
         finish: Callable[[FloatArray, FloatArray], FloatArray],
         skip_missing: bool = True,
+        faults_show: bool = True,
     ) -> xr.Variable:
-        """Sum the kernel's results, which span `element_dims`, with weights from `lay_out`."""
+        """Sum the number that `kernel` makes of each element or, without one, the elements.
+
+        `weights` come from `lay_out`. The other options are those of `ElementSum`.
+        """
         data, checks = self._checked([name for name in self.arrays if name != "weights"], geometry)
-        values = sum_elements(
-            kernel,
-            data,
-            weights,
-            axes=tuple(axis for axis, dim in enumerate(self.leading) if dim in over),
-            element_ndim=len(self.element_dims),
+        element_dims = () if kernel else self.element_dims
+        task = ElementSum(
+            kernel=kernel or (geometry.lift if geometry.log_ratio else None),
+            count=len(data),
             shape=tuple(self.sizes[dim] for dim in element_dims),
-            finish=finish,
+            axes=tuple(axis for axis, dim in enumerate(self.leading) if dim in over),
             skip_missing=skip_missing,
+            element_ndim=len(self.element_dims),
             checks=checks,
+            faults_show=faults_show and not geometry.log_ratio,
         )
+        values = sum_elements(task, [*data, *(weights or [np.ones((1,) * len(self.dims))])], finish)
         return xr.Variable((*(d for d in self.leading if d not in over), *element_dims), values)
 
     def label(self, result: xr.Variable, name: Hashable, units: str | None) -> xr.DataArray:

@@ -4,8 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from numbers import Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
@@ -16,21 +15,16 @@ from hsfd.core.arrays import FloatArray
 from hsfd.core.geometry import Geometry
 from hsfd.passes.elements import map_elements
 from hsfd.spaces import units
+from hsfd.spaces.arguments import Dims, as_dims, require_real, sample_weights, valid_weights
 from hsfd.spaces.labels import carry_coords
 from hsfd.spaces.measure import Factor, factors_from_coords, multiply_out
-from hsfd.spaces.operands import Operands, require_real, valid_weights
-
-Dims: TypeAlias = str | Sequence[Hashable]
+from hsfd.spaces.operands import Operands
 
 
-def as_dims(dims: Dims) -> tuple[Hashable, ...]:
-    """Read one dimension name or several as a tuple."""
-    names = tuple(dims) if isinstance(dims, list | tuple) else (dims,)
-    if not all(isinstance(name, Hashable) and name is not None for name in names):
-        raise TypeError(f'Give dimensions by name, such as "hour" or ["lat", "lon"], not {dims!r}.')
-    if len(set(names)) < len(names):
-        raise ValueError(f"The dimensions {names} repeat a name. Give each once.")
-    return names
+def _result_dtype(geometry: Geometry, *arrays: xr.DataArray) -> type:
+    """Keep float32 only for plain arithmetic: a small share would underflow in it."""
+    single = not geometry.log_ratio and all(array.dtype == np.float32 for array in arrays)
+    return np.float32 if single else np.float64
 
 
 class Space(ABC):
@@ -94,29 +88,29 @@ class Space(ABC):
 
     def add(self, f: xr.DataArray, g: xr.DataArray) -> xr.DataArray:
         """Add two elements: the normalised product under a log-ratio metric."""
-        return self._combine(f, g, lambda geometry: geometry.add)
+        return self._combine(f, g, subtract=False)
 
     def subtract(self, f: xr.DataArray, g: xr.DataArray) -> xr.DataArray:
         """Subtract `g` from `f`: the normalised ratio under a log-ratio metric."""
-        return self._combine(f, g, lambda geometry: geometry.subtract)
+        return self._combine(f, g, subtract=True)
 
     def scale(self, c: float | xr.DataArray, f: xr.DataArray) -> xr.DataArray:
         """Multiply `f` by a number, or by a DataArray of numbers along other dimensions."""
         self.require_dims("f", f)
-        dtype = np.float32 if f.dtype == np.float32 else np.float64
-        if isinstance(c, Real):
-            c = xr.DataArray(np.float64(c))
+        geometry = self.geometry(f)
+        if not isinstance(c, xr.DataArray):
+            if np.ndim(c) or np.asarray(c).dtype.kind not in "biuf":
+                raise TypeError("c must be a number, or a DataArray that names its dimensions.")
+            c = xr.DataArray(_result_dtype(geometry, f)(c))
         require_real("c", c)
-        if c.ndim and c.dtype != np.float32:
-            dtype = np.float64
         if varying := [dim for dim in c.dims if dim in self.own_dims()]:
             raise ValueError(
-                f"c varies along {varying[0]!r}, a dimension of {self!r}. Give one number an element."
+                f"c varies along {varying[0]!r}, a dimension of {self!r}. "
+                "Give one number for each element."
             )
-        operands, geometry = Operands({"f": f, "c": c}, self.element_dims), self.geometry(f)
-        result = operands.fill(
-            geometry.scale, geometry, np.float64 if geometry.log_ratio else dtype
-        )
+        operands = Operands({"f": f, "c": c}, self.element_dims)
+        dtype = _result_dtype(geometry, f, c)
+        result = operands.fill(geometry.scale, geometry, dtype, faults_show=True)
         scaled = units.product(units.of(c) or "1", units.of(f))
         return operands.label(result, f.name, self._units(geometry, f, scaled))
 
@@ -137,7 +131,7 @@ class Space(ABC):
         self.require_dims("like", like)
         geometry = self.geometry(like)
         value = geometry.decode(np.zeros(geometry.size))[0]
-        dtype = np.float32 if like.dtype == np.float32 and not geometry.log_ratio else np.float64
+        dtype = _result_dtype(geometry, like)
         filled = xr.full_like(like.variable.to_base_variable(), value, dtype)
         operands = Operands({"like": like}, self.element_dims)
         return operands.label(filled, like.name, self._units(geometry, like, units.of(like)))
@@ -152,7 +146,7 @@ class Space(ABC):
         dims = self._other_dims(f, dim)
         arrays = {"f": f}
         if weights is not None:
-            arrays["weights"] = self._sample_weights(weights, f, dims)
+            arrays["weights"] = sample_weights(weights, f, dims, self.element_dims)
         operands, geometry = Operands(arrays, self.element_dims), self.geometry(f)
         factors = []
         if weights is not None:
@@ -160,11 +154,10 @@ class Space(ABC):
             factors = [map_elements(valid_weights, laid_out, element_ndim=0)]
         finish = partial(reductions.average, geometry)
         result = operands.sum(
-            geometry.flatten,
+            None,
             geometry,
             factors,
             over=dims,
-            element_dims=self.element_dims,
             finish=finish,
         )
         return operands.label(result, f.name, self._units(geometry, f, units.of(f)))
@@ -178,11 +171,10 @@ class Space(ABC):
         operands, geometry = Operands({"f": f}, self.element_dims), self.geometry(f)
         factors = factors_from_coords(f, dims)
         result = operands.sum(
-            geometry.flatten,
+            None,
             geometry,
             [operands.lay_out(factor.weights) for factor in factors],
             over=dims,
-            element_dims=self.element_dims,
             finish=partial(reductions.integral, geometry),
             skip_missing=False,
         )
@@ -211,14 +203,14 @@ class Space(ABC):
         """Give a vector's units: `plain` arithmetic's, unless the result is normalised."""
         return self.response_units(like) if geometry.log_ratio else plain
 
-    def _combine(
-        self, f: xr.DataArray, g: xr.DataArray, pick: Callable[[Geometry], Callable[..., None]]
-    ) -> xr.DataArray:
+    def _combine(self, f: xr.DataArray, g: xr.DataArray, *, subtract: bool) -> xr.DataArray:
         operands = self._operands({"f": f, "g": g})
         like = operands.template()
         geometry = self.geometry(like)
-        single = f.dtype == g.dtype == np.float32 and not geometry.log_ratio
-        result = operands.fill(pick(geometry), geometry, np.float32 if single else np.float64)
+        dtype = _result_dtype(geometry, f, g)
+        kernel = geometry.subtract if subtract else geometry.add
+        # In a difference two fill values cancel.
+        result = operands.fill(kernel, geometry, dtype, faults_show=not subtract)
         unit = self._units(geometry, like, units.shared(units.of(f), units.of(g)))
         return operands.label(result, f.name if f.name == g.name else None, unit)
 
@@ -243,8 +235,8 @@ class Space(ABC):
             geometry,
             [operands.lay_out(factor.weights) for factor in outer],
             over=space.own_dims(),
-            element_dims=(),
             finish=reductions.root_of_total if root else reductions.total,
+            faults_show=kernel is not reductions.squared_difference,
         )
         given = ["1" if geometry.log_ratio else units.of(array) for array in arrays.values()]
         measure_units = units.product(*(factor.units for factor in factors))
@@ -263,21 +255,3 @@ class Space(ABC):
                 f"Cannot combine elements of {self!r} along {wrong[0]!r}. Choose from {others}."
             )
         return dims
-
-    def _sample_weights(
-        self, weights: xr.DataArray | ArrayLike, f: xr.DataArray, dims: tuple[Hashable, ...]
-    ) -> xr.DataArray:
-        if not isinstance(weights, xr.DataArray):
-            if np.ndim(weights) != len(dims):
-                raise ValueError(
-                    f"weights must have one axis for each of {dims}, or be a DataArray."
-                )
-            weights = xr.DataArray(weights, dims=dims)
-        require_real("weights", weights)
-        if wrong := [d for d in weights.dims if d in self.element_dims or d not in f.dims]:
-            raise ValueError(
-                f"weights vary along {wrong[0]!r}. Give one weight an element of f, along {dims}."
-            )
-        if weights.chunks is None and not weights.to_numpy().any():
-            raise ValueError("weights are all zero. Give at least one element a positive weight.")
-        return weights

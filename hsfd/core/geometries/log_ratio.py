@@ -27,9 +27,13 @@ class LogRatioGeometry(WeightedGeometry):
     total: float = 1.0
     zeros: float | None = None
 
+    def lift(self, vectors: FloatArray) -> FloatArray:
+        """Take logs."""
+        return np.log(self._without_zeros(vectors), dtype=np.float64)
+
     def flatten(self, vectors: FloatArray) -> FloatArray:
         """Take centred logs."""
-        logs = np.log(self._without_zeros(vectors), dtype=np.float64)
+        logs = self.lift(vectors)
         logs -= self.integral(logs) / self.weights.sum()
         return logs
 
@@ -52,7 +56,7 @@ class LogRatioGeometry(WeightedGeometry):
 
     def scale(self, f: FloatArray, factor: FloatArray, *, out: FloatArray) -> None:
         """Raise to a power and normalise."""
-        out[...] = self.decode(factor * np.log(self._without_zeros(f), dtype=np.float64))
+        out[...] = self.decode(factor * self.lift(f))
 
     def vector_faults(self, vectors: FloatArray) -> IntArray:
         """Refuse negative values, and zeros unless there is a value to replace them."""
