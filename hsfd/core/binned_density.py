@@ -11,7 +11,7 @@ from hsfd.core.arrays import FloatArray
 
 # The share of each density that is spread evenly. A Gaussian tail falls without limit on the log
 # scale, so that otherwise the places with no data would decide a log-ratio fit.
-FLOOR_SHARE = 0.01
+FLOOR_SHARE = 0.005
 
 _BINS_PER_STEP = 4
 _FEWEST_BINS, _MOST_BINS = 256, 2**16

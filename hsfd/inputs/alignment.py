@@ -93,7 +93,7 @@ def match_samples(
         # still agree with each other.
         first = labelled[0]
         if first.dim not in rows.coords and first.size == rows.size:
-            rows = _Rows(dim, rows.size, rows.coords, first.index, align)
+            rows = _Rows(dim, rows.size, rows.coords, first.index, align, first.name)
     return _assemble(members, rows)
 
 
@@ -130,7 +130,7 @@ def read_samples(
     else:
         coords = xr.Coordinates({dim: (dim, leader.index)})
     index = leader.index if dim in coords else None
-    return _assemble(members, _Rows(dim, size, coords, index, align))
+    return _assemble(members, _Rows(dim, size, coords, index, align, leader.name))
 
 
 def match_values(
@@ -158,6 +158,7 @@ class _Rows:
     coords: xr.Coordinates
     index: pd.Index | None
     align: str
+    leader: str | None = None  # the member that the labels come from, if not the response
 
     @classmethod
     def of(cls, da: xr.DataArray, dim: Hashable, align: str) -> _Rows:
@@ -172,7 +173,12 @@ class _Rows:
             # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
             index = self.coords.variables[member.dim].to_index()
         if index is not None and member.index is not None and _is_labelled(member, self):
-            return match_labels(index, member.index, align=self.align, name=member.name)
+            try:
+                return match_labels(index, member.index, align=self.align, name=member.name)
+            except ValueError as error:
+                if self.leader is not None:
+                    error.add_note(f"The samples here are the rows of {self.leader!r}.")
+                raise
         if member.size != self.size:
             raise ValueError(
                 f"{member.name!r} has length {member.size}, but there are {self.size} samples "

@@ -119,7 +119,8 @@ def _comparable_keys(
             return samples.astype(np.float32), labels.astype(np.float32)
         return samples, labels
     if sample_times is None or label_times is None:
-        return None
+        wanted, offered = _years(samples, sample_times), _years(labels, label_times)
+        return None if align != "year" or wanted is None or offered is None else (wanted, offered)
     if align == "exact" and not times.same_day_count(_calendar(samples), _calendar(labels)):
         return None
     # The predictor's clock says where its days begin. Naive times are on that clock already.
@@ -173,6 +174,13 @@ def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
     return pd.Index(keys)
 
 
+def _years(labels: pd.Index, stamps: Predictor | None) -> pd.Index | None:
+    """The years of times; integer labels are taken for years, as `groupby` leaves them."""
+    if stamps is not None:
+        return _time_keys(stamps, "year", stamps.timezone) // 10_000
+    return labels if labels.dtype.kind in "iu" else None
+
+
 def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, name: str) -> str:
     """Say which sample failed first, and what would match it."""
     first = int(np.argmax(rows < 0))
@@ -194,7 +202,7 @@ def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, na
         return f"{problem} They are strings, not times: convert them with pd.to_datetime."
     if holds_times(labels) and samples.inferred_type == "string":
         return f"{problem} The samples are strings, not times: convert them with pd.to_datetime."
-    if _comparable_keys(samples, labels, "year") is None:
+    if samples.nlevels != labels.nlevels or holds_times(samples) != holds_times(labels):
         return f"{problem} Label it like the samples, or {_BY_POSITION}."
     if not times.same_day_count(_calendar(samples), _calendar(labels)):
         problem += f" Its calendar is {_calendar(labels)}, the samples' {_calendar(samples)}."

@@ -31,7 +31,7 @@ def to_density(
 ) -> xr.DataArray:
     """Turn the samples along `dim` into strictly positive densities on a common grid ``u``.
 
-    Each is a Gaussian kernel estimate, corrected at the ends of the grid, with 1% of its mass
+    Each is a Gaussian kernel estimate, corrected at the ends of the grid, with 0.5% of its mass
     spread evenly so that empty tails stay moderate on the log scale. It integrates to 1 by the
     trapezoid rule. NaN samples are ignored, and a density without any sample is NaN.
 

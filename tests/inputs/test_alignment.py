@@ -94,6 +94,11 @@ def test_periods_match_across_calendars_and_zones():
     )
 
 
+def test_integer_labels_are_years_under_align_year():
+    assert matched(response(), pd.Series({2001: 5, 2000: 4}), align="year") == [5, 5, 5, 5]
+    assert matched(response([2000] * 2 + [2001] * 2), MONTHLY[:2], align="year") == [12, 12, 1, 1]
+
+
 def test_a_predictor_as_fine_as_the_samples_may_cover_more_periods():
     daily = pd.Series([*VALUES, 9.0], DAYS.append(pd.to_datetime(["2001-05-01"])))
     assert matched(response(), daily, align="month") == VALUES
@@ -211,5 +216,5 @@ def test_a_time_axis_sets_the_rows_of_a_prediction(stamps):
 
 def test_predictions_are_labelled_like_the_input_and_never_inner_joined():
     assert list(read_samples(FRAME.rename_axis("date"), dim="time").coords) == ["date"]
-    with pytest.raises(ValueError, match="'y' has no row for the sample 2001-01-30"):
+    with pytest.raises(ValueError, match="'y' has no row for the sample 2001-01-30.*\n.*of 'x'"):
         read_samples({"x": FRAME.x, "y": FRAME.x[1:]}, dim="time")

@@ -17,14 +17,14 @@ def test_the_interior_is_the_plain_kernel_estimate(bandwidth):
     spread = bandwidth or 0.9 * min(values.std(), stats.iqr(values) / 1.34) * 300**-0.2
     plain = stats.norm.pdf(grid[:, None], values, spread).mean(axis=1)
     density = to_density(draws(values), "draw", grid=grid, bandwidth=bandwidth)
-    np.testing.assert_allclose(density[0], 0.99 * plain + 0.01 / 16, atol=1e-3)
+    np.testing.assert_allclose(density[0], 0.995 * plain + 0.005 / 16, atol=1e-3)
 
 
 @pytest.mark.parametrize("truth", [stats.uniform(), stats.truncexpon(3, scale=1 / 3)])
 def test_the_boundaries_are_unbiased(truth):
     values = truth.ppf((np.arange(5000) + 0.5) / 5000)
     density = to_density(draws(values), "draw", grid=np.linspace(0, 1, 51), bandwidth=0.05)
-    np.testing.assert_allclose(density[0], 0.99 * truth.pdf(density.u) + 0.01, rtol=0.025)
+    np.testing.assert_allclose(density[0], 0.995 * truth.pdf(density.u) + 0.005, rtol=0.025)
 
 
 @pytest.mark.parametrize("grid", [None, 7, np.geomspace(1, 2000, 40) - 1])
@@ -33,7 +33,7 @@ def test_awkward_samples_give_positive_densities(grid):
     values[0], values[1, 1:], values[2, 0], values[3, :35], values[4] = 2, np.nan, 1000, 0, np.nan
     density = to_density(draws(values).astype("float32"), "draw", grid=grid)
     assert density[4].isnull().all()
-    assert (density[:4] >= 0.0099 / np.ptp(density.u.values)).all()
+    assert (density[:4] >= 0.0049 / np.ptp(density.u.values)).all()
     np.testing.assert_allclose(density[:4].integrate("u"), 1)
 
 

@@ -96,3 +96,16 @@ def test_errors_name_the_cause(curves, options, message):
 def test_infinite_values_are_refused(curves):
     with pytest.raises(ValueError, match="'load' has an infinite value"):
         smooth(curves.where(curves.x < 9, np.inf), "x")
+
+
+@pytest.mark.realdata
+def test_electricity_gives_the_published_error_of_the_linear_model(data_dir):
+    load, *weather = (
+        pd.read_excel(data_dir / "paper" / f"{name}.xlsx", index_col=0).to_numpy()
+        for name in ("electricity", "temperature", "cloudiness")
+    )
+    curves = smooth(xr.DataArray(load, {"u": np.linspace(0, 1, 24)}, ("u", "month")), "u", grid=277)
+    design = np.column_stack([np.ones(108), *weather])
+    hat = design @ np.linalg.pinv(design)
+    left_out = (curves - curves.values @ hat) / (1 - np.diag(hat))
+    assert float((left_out**2).integrate("u").mean()) == pytest.approx(704.90, abs=0.15)
