@@ -58,9 +58,10 @@ def _possible_dims(da: xr.DataArray, member: Member, align: str) -> set[Hashable
         return same_length
     indexes = {dim: index for dim in da.dims if (index := index_of(da, dim)) is not None}
     covered = {dim for dim, index in indexes.items() if covers(member.index, index, align)}
+    time_dims = {dim for dim, index in indexes.items() if holds_times(index)}
     if holds_times(member.index):
-        return covered or {dim for dim in indexes if holds_times(indexes[dim])} or same_length
-    if member.index.dtype.kind in "iuf":
+        return covered or time_dims or same_length
+    if member.index.dtype.kind in "iuf" and not covered & time_dims:
         # Row numbers cover hours or levels by accident, so length is the better evidence.
         return covered & same_length or same_length or covered & set(da.dims[:1])
     return covered or same_length
