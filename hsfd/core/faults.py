@@ -39,20 +39,27 @@ MESSAGES = {
 FILL_LOW, FILL_HIGH = 9.96e36, 9.98e36
 
 
+def magnitude(values: FloatArray) -> float:
+    """Bound the absolute values from above, by BLAS and without a copy; NaN if any is NaN."""
+    if values.flags.forc:
+        runs = values.ravel(order="K")
+    else:
+        runs = values.transpose(np.argsort(values.strides)[::-1]).squeeze()
+    with np.errstate(all="ignore"):
+        return float(np.sqrt(np.vecdot(runs, runs).sum()))
+
+
 def storage_faults(values: FloatArray) -> IntArray:
     """Code the values of ``(..., size)`` that no space accepts: infinite, unwritten, half there."""
     codes = np.zeros(values.shape, np.int8)
-    flat = values.ravel(order="K")
-    # Nearly all data are clean, which one BLAS call can show.
-    with np.errstate(all="ignore"):
-        squares = float(np.dot(flat, flat))
-    if squares < FILL_LOW**2:
+    bound = magnitude(values)
+    if bound < FILL_LOW:
         return codes
-    if np.isnan(squares) and values.shape[-1] > 1:
+    if np.isnan(bound) and values.shape[-1] > 1:
         missing = np.isnan(values)
         if (missing != missing[..., :1]).any():
             codes[missing & ~missing.all(axis=-1, keepdims=True)] = PARTLY_MISSING
-    if float(np.fmax.reduce(flat)) > FILL_LOW or np.fmin.reduce(flat) == -np.inf:
+    if float(np.fmax.reduce(values, None)) > FILL_LOW or np.fmin.reduce(values, None) == -np.inf:
         codes[(values > np.float64(FILL_LOW)) & (values < np.float64(FILL_HIGH))] = UNWRITTEN
         codes[np.isinf(values)] = INFINITE
     return codes

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hsfd.core.arrays import FloatArray
+from hsfd.core.faults import magnitude
 
 Slab: TypeAlias = tuple[slice, ...]
 Position: TypeAlias = tuple[int, ...]
@@ -44,17 +45,19 @@ class _ElementTask:
     checks: Sequence[Check] = ()
     faults_show: bool = False
 
-    def _slabs(self, shape: tuple[int, ...]) -> Iterator[Slab]:
-        """Cut the leading axes into runs of about `_SLAB_VALUES` values, in C order."""
+    def _slabs(self, shape: tuple[int, ...], like: FloatArray) -> Iterator[Slab]:
+        """Cut the leading axes into runs of about `_SLAB_VALUES` values, close in `like`."""
         if math.prod(shape) > _SLAB_VALUES:
             # glibc keeps freed memory only up to twice the largest array freed so far. Without
             # this one, each slab's temporaries are paged in afresh, at three times the cost.
             np.empty(8 * _SLAB_VALUES)
-        runs = []
-        for axis, length in enumerate(shape[: len(shape) - self.element_ndim]):
-            step = max(1, _SLAB_VALUES // max(1, math.prod(shape[axis + 1 :])))
-            runs.append([slice(start, start + step) for start in range(0, length, step)])
-        return itertools.product(*runs)
+        split = len(shape) - self.element_ndim
+        runs, values = {}, math.prod(shape[split:])
+        for axis in sorted(range(split), key=lambda axis: (abs(like.strides[axis]), -axis)):
+            step = max(1, _SLAB_VALUES // max(1, values))
+            runs[axis] = [slice(start, start + step) for start in range(0, shape[axis], step)]
+            values *= shape[axis]
+        return itertools.product(*(runs[axis] for axis in range(split)))
 
     def _read(self, arrays: Sequence[FloatArray], slab: Slab) -> list[FloatArray]:
         parts = [flatten_elements(_cut(array, slab), self.element_ndim) for array in arrays]
@@ -81,7 +84,7 @@ class ElementMap(_ElementTask):
             arrays[0], self.dtype, "K" if self.element_ndim < 2 else "C", shape=shape
         )
         with np.errstate(invalid="ignore", divide="ignore"):  # the checks say it better
-            for slab in self._slabs(shape):
+            for slab in self._slabs(shape, arrays[0]):
                 parts = self._read(arrays, slab)
                 out = flatten_elements(_cut(result, slab), self.element_ndim)
                 if not self.faults_show:
@@ -126,7 +129,7 @@ class ElementSum(_ElementTask):
                 if _is_modest(sums):
                     result[..., :-1], result[..., -1:] = sums, weight
                     return result
-            for slab in self._slabs(shape):
+            for slab in self._slabs(shape, arrays[0]):
                 parts, sums, weight = self._sum_slab(arrays, slab, skip_missing=False)
                 if not (self.faults_show and _is_modest(sums)):
                     self._check(parts, slab, origin)
@@ -161,8 +164,7 @@ def flatten_elements(array: FloatArray, element_ndim: int) -> FloatArray:
 
 
 def _is_modest(result: FloatArray) -> bool:
-    flat = result.ravel(order="K")
-    return bool(float(np.vdot(flat, flat)) < _SUSPICIOUS**2)
+    return magnitude(result) < _SUSPICIOUS
 
 
 def _cut(array: FloatArray, slab: Slab) -> FloatArray:
