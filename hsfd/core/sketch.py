@@ -28,21 +28,19 @@ class Sketch:
 
     def apply(self, values: FloatArray, positions: IntArray, scales: FloatArray) -> FloatArray:
         """Sketch the columns of ``values * scales``, (s, c), at `positions`, into (s, width)."""
-        return np.asarray(values @ self.matrix(positions, scales).astype(values.dtype))
-
-    def matrix(self, positions: IntArray, scales: FloatArray):
-        from scipy.sparse import csr_array
+        from scipy.sparse import csc_array
 
         positions = positions.astype(np.uint64)
         starts = self._hash(2 * (positions // self.width)) >> 1
         buckets = ((positions + starts) % self.width).astype(np.int32)
         signed = np.where(self._hash(2 * positions + 1) >> 63, scales, -scales)
         pointers = np.arange(len(positions) + 1, dtype=np.int32)
-        return csr_array((signed, buckets, pointers), shape=(len(positions), self.width))
+        entries = (signed.astype(values.dtype), buckets, pointers)
+        return (csc_array(entries, shape=(self.width, len(positions))) @ values.T).T
 
     def _hash(self, counters: np.ndarray) -> np.ndarray:
         """Give the SplitMix64 generator's outputs at `counters`, without those in between."""
-        state = (counters + np.uint64((self.seed * 2**40 + 1) % 2**64)) * 0x9E3779B97F4A7C15
+        state = (counters + np.uint64((int(self.seed) * 2**40 + 1) % 2**64)) * 0x9E3779B97F4A7C15
         state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
         state = (state ^ (state >> 27)) * 0x94D049BB133111EB
         return state ^ (state >> 31)

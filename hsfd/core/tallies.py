@@ -141,9 +141,11 @@ class MissingBits:
         return cls(samples, positions, deviations.present[kept], bits)
 
     def unpack(self) -> BoolArray:
-        """Give the mask, shape (samples, elements)."""
-        missing = np.ones((len(self.samples), len(self.elements)), dtype=bool)
-        if self.bits is not None:
-            count = int(np.count_nonzero(self.present))
-            missing[:, self.present] = np.unpackbits(self.bits, axis=1, count=count).view(bool)
-        return missing
+        """Give a mask that broadcasts to (samples, elements)."""
+        if self.bits is None:
+            return np.ones((len(self.samples), 1), dtype=bool)
+        count = int(np.count_nonzero(self.present))
+        gaps = np.unpackbits(self.bits, axis=1, count=count).view(bool)
+        if self.present.all():
+            return gaps
+        return gaps.take(np.cumsum(self.present) - 1, axis=1, mode="clip") | ~self.present

@@ -1,6 +1,7 @@
 """Passes over the responses: the only part of hsfd that knows about Dask."""
 
 from hsfd.passes.blocks import Block, Reduction, Totals
+from hsfd.passes.elements import map_elements
 from hsfd.passes.engine import reduce_blocks
 from hsfd.passes.expansion import expand
 from hsfd.passes.projection import project, read_elements
@@ -16,6 +17,7 @@ __all__ = [
     "Scan",
     "Totals",
     "expand",
+    "map_elements",
     "open_responses",
     "project",
     "read_elements",

@@ -36,8 +36,8 @@ def reduce_blocks(
     reduction : Reduction
     finish : callable, optional
         Maps a tile's ``by_element`` and ``notes``, complete over samples, and the positions of its
-        elements to what should be kept of them. It runs where the sums are, and may overwrite
-        nothing.
+        elements to what should be kept of them. It runs where the sums are, and must not change
+        its arguments.
     progress : bool, optional
 
     Returns

@@ -8,27 +8,21 @@ grows, where a tree would hold a full set of sums at each of its levels.
 import math
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
-from dask.delayed import Delayed
-from dask.graph_manipulation import clone
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from hsfd.core.geometry import Geometry
 from hsfd.passes.blocks import Reduction, Span, Totals, reduce_array
-from hsfd.passes.progress import compute_with_progress
+from hsfd.passes.progress import run_graph
 from hsfd.passes.responses import Responses
 from hsfd.passes.threads import single_threaded_blas
 from hsfd.passes.tiling import Tile, cut_tiles, group_slabs
-
-# The most sums that a lazy result keeps in flight for the sake of reading a chunk only once.
-SWEEP_BYTES = 512 * 2**20
 
 
 class PassGraph:
@@ -53,7 +47,8 @@ class PassGraph:
             whole = {(name, *[0] * data.ndim): data}
             data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
         outer_ndim = len(responses.outer_shape)
-        data = data.rechunk(dict.fromkeys(range(1 + outer_ndim, data.ndim), -1))
+        whole_elements = dict.fromkeys(range(1 + outer_ndim, data.ndim), -1)
+        (data,) = dask.optimize(data.rechunk(whole_elements))
         self.data = data
         size = responses.geometry.size
         self.tiles = cut_tiles(data.chunks[1 : 1 + outer_ndim], size=size, rows=reduction.rows)
@@ -69,19 +64,17 @@ class PassGraph:
         tile_totals = []
         slab_totals: list[TaskRef | None] = [None] * len(self.slabs)
         for tile in self.tiles:
-            total, parts = self._add_tile(tile, self.data)
-            tile_totals.append(total)
+            total, parts = self._add_tile(tile)
             slab_totals = [
                 self._add("add-tiles", _add_tiles, earlier, part)
                 for earlier, part in zip(slab_totals, parts, strict=True)
             ]
-        graph = self._graph(f"pass-{self.token}", [self.data])
-        outputs = [
-            Delayed(total.key, graph, layer=f"pass-{self.token}")
-            for total in [*tile_totals, *slab_totals]
-            if total
-        ]
-        results = list(compute_with_progress(outputs, progress))
+            # Likewise this dependency has Dask take the tiles in order.
+            tile_totals.append(self._add("tile", _first, total, slab_totals[-1]))
+        keys = [total.key for total in [*tile_totals, *slab_totals] if total]
+        graph = self._graph(f"pass-{self.token}").cull(set(keys))
+        with single_threaded_blas():
+            results = list(run_graph(graph, keys, self.data, progress))
         for place in reversed([*self.tiles, *(rows for _, rows, _ in self.slabs)]):
             yield place, results.pop()
 
@@ -89,17 +82,9 @@ class PassGraph:
         """Give ``by_element[result]`` as a Dask array of shape (rows, *domain)."""
         name = f"{result}-{self.token}"
         element_shape = self.data.shape[1 + len(self.responses.outer_shape) :]
-        sources = [self.data]
         sides: dict[int, dict[int, int]] = defaultdict(dict)
-        in_flight: dict[tuple[int, ...], int] = defaultdict(int)
         for tile in self.tiles:
-            # Tiles that share a chunk advance together. When their sums would not fit in memory,
-            # later ones read from a copy of the source's tasks, which can run afterwards.
-            sweep = in_flight[tile.chunk] // SWEEP_BYTES if self.responses.chunked else 0
-            in_flight[tile.chunk] += 8 * self.reduction.rows * math.prod(tile.shape + element_shape)
-            if sweep >= len(sources):
-                sources.append(clone(self.data))
-            total, _ = self._add_tile(tile, sources[min(sweep, len(sources) - 1)])
+            total, _ = self._add_tile(tile)
             key = (name, 0, *tile.index, *[0] * len(element_shape))
             self.tasks[key] = Task(key, _take, total, result, (rows, *tile.shape, *element_shape))
             for axis, (index, side) in enumerate(zip(tile.index, tile.shape, strict=True)):
@@ -107,19 +92,22 @@ class PassGraph:
         outer_chunks = [tuple(lengths.values()) for lengths in sides.values()]
         chunks = ((rows,), *outer_chunks, *[(size,) for size in element_shape])
         meta = np.empty((0,) * len(chunks))
-        return dask.array.Array(self._graph(name, sources), name, chunks, meta=meta)
+        return dask.array.Array(self._graph(name), name, chunks, meta=meta)
 
-    def _add_tile(self, tile: Tile, source: Any) -> tuple[TaskRef, list[TaskRef]]:
+    def _add_tile(self, tile: Tile) -> tuple[TaskRef, list[TaskRef]]:
         """Add the tasks of one tile; give its finished total and its part of every slab."""
         responses = self.responses
         across = self._add_data("elements", self.elements[tile.elements(responses.outer_shape)])
         column = (*tile.chunk, *[0] * responses.element_ndim)
         parts, total = [], None
         for chunks, _, down in self.slabs:
-            pieces = [TaskRef((source.name, chunk, *column)) for chunk in chunks]
+            pieces = [TaskRef((self.data.name, chunk, *column)) for chunk in chunks]
             settings = (self.reduction, responses.geometry, tile)
-            parts.append(self._add("reduce", _reduce_pieces, *settings, down, across, *pieces))
-            total = self._add("merge-slabs", _merge_slabs, self.reduction, total, parts[-1])
+            part = self._add("reduce", _reduce_pieces, *settings, down, across, *pieces)
+            total = self._add("merge-slabs", _merge_slabs, self.reduction, total, part)
+            # Taken from the running total, so that whichever result Dask works towards, it reads
+            # the slabs in order. Otherwise their sums pile up waiting for an earlier one.
+            parts.append(self._add("by-sample", _keep_by_sample, total))
         return self._add("finish", _finish_tile, self.finish, total, across), parts
 
     def _add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
@@ -132,8 +120,8 @@ class PassGraph:
         self.tasks[key] = DataNode(key, span)
         return TaskRef(key)
 
-    def _graph(self, name: str, sources: Sequence[Any]) -> HighLevelGraph:
-        return HighLevelGraph.from_collections(name, self.tasks, dask.optimize(*sources))
+    def _graph(self, name: str) -> HighLevelGraph:
+        return HighLevelGraph.from_collections(name, self.tasks, [self.data])
 
 
 def _reduce_pieces(
@@ -156,25 +144,34 @@ def _unmask(values: np.ndarray) -> np.ndarray:
 
 def _merge_slabs(reduction: Reduction, earlier: Totals | None, later: Totals) -> Totals:
     if earlier is None:
-        return replace(later, by_sample={})
+        return later
     merged = {
         name: reduction.merge(name, sums, later.by_element[name])
         for name, sums in earlier.by_element.items()
     }
-    return Totals(by_element=merged, notes=earlier.notes + later.notes)
+    return Totals(merged, later.by_sample, earlier.notes + later.notes)
+
+
+def _keep_by_sample(total: Totals) -> Totals:
+    return Totals(by_sample=total.by_sample)
 
 
 def _add_tiles(earlier: Totals | None, later: Totals) -> Totals:
     if earlier is None:
-        return Totals(by_sample=later.by_sample)
+        return later
     return Totals(by_sample={k: sums + later.by_sample[k] for k, sums in earlier.by_sample.items()})
 
 
 def _finish_tile(
     finish: Callable[[Totals, Any], Totals] | None, total: Totals, elements: Span
 ) -> Totals:
+    total = Totals(by_element=total.by_element, notes=total.notes)
     with single_threaded_blas():
         return finish(total, elements.positions) if finish else total
+
+
+def _first(total: Totals, *_: Totals) -> Totals:
+    return total
 
 
 def _take(total: Totals, name: str, shape: tuple[int, ...]) -> np.ndarray:

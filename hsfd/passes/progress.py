@@ -21,20 +21,21 @@ def progress_bar(progress: bool | None, total: int | None = None) -> Any:
     )
 
 
-def compute_with_progress(collections: Sequence[Any], progress: bool | None) -> Sequence[Any]:
-    """Compute Dask collections together on the user's scheduler, under a bar."""
-    import dask
+def run_graph(graph: Any, keys: list[Any], source: Any, progress: bool | None) -> Sequence[Any]:
+    """Compute `keys` under a bar, on the scheduler that would compute the Dask array `source`."""
     from dask.base import get_scheduler
 
-    with progress_bar(progress, len(collections)) as bar:
+    get: Any = get_scheduler(collections=[source])
+    with progress_bar(progress, len(keys)) as bar:
         if bar.disable:
-            return dask.compute(*collections)
+            return get(graph, keys)
 
-        client = getattr(get_scheduler(), "__self__", None)
+        # Under dask.distributed, the scheduler is a method of the client.
+        client = getattr(get, "__self__", None)
         if client is not None:
             from distributed import as_completed
 
-            futures = client.compute(list(collections))
+            futures = get(graph, keys, sync=False)
             for _ in as_completed(futures, loop=client.loop):
                 bar.update()
             return client.gather(futures)
@@ -43,5 +44,6 @@ def compute_with_progress(collections: Sequence[Any], progress: bool | None) -> 
             bar.total = len(state["ready"]) + len(state["waiting"])
 
         # Dask's callback context managers are global, and would mix up two fits in two threads.
-        hooks = (None, count_tasks, None, lambda *_: bar.update(), None)
-        return dask.compute(*collections, callbacks=[hooks])
+        return get(
+            graph, keys, callbacks=[(None, count_tasks, None, lambda *_: bar.update(), None)]
+        )

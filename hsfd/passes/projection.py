@@ -67,7 +67,10 @@ def project(
     finish_tile = partial(_finish_tile, finish, n) if finish else None
     if lazy:
         from hsfd.passes.graph import PassGraph
+        from hsfd.passes.rereading import in_sweeps
 
+        if responses.chunked:
+            responses = in_sweeps(responses, reduction.rows)
         inputs = split_inputs(responses, sample_weights, reduction)
         return PassGraph(responses, *inputs, finish_tile).lazy("products", rows)
     totals = reduce_blocks(
@@ -119,8 +122,9 @@ def _finish_tile(finish: Finish, n: int, totals: Totals, elements: IntArray) -> 
     missing = np.zeros((-(-n // 8), count), dtype=np.uint8)
     for note in totals.notes:
         first, last = note.samples[[0, -1]] // 8
-        mask = np.zeros((8 * (last + 1 - first), len(note.elements)), dtype=bool)
-        mask[note.samples - 8 * first] = note.unpack()
+        unpacked = note.unpack()
+        mask = np.zeros((8 * (last + 1 - first), unpacked.shape[1]), dtype=bool)
+        mask[note.samples - 8 * first] = unpacked
         places = np.searchsorted(elements, note.elements)
         missing[first : last + 1, places] |= np.packbits(mask, axis=0)
     products = totals.by_element["products"].reshape(k, count * size)

@@ -11,9 +11,15 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.geometry import Geometry
-from hsfd.passes.tiling import SLAB_BYTES, TILE_CELLS, fit_box
+from hsfd.passes.tiling import SLAB_BYTES, fit_box
 
+# Files up to this size are simply loaded.
 LOAD_BYTES = 32 * 2**20
+# Up to this size, the speed of float32 is not worth its rounding.
+PROMOTE_BYTES = 4 * 2**20
+OVERSIZED_CHUNK_BYTES = 192 * 2**20
+# Where the storage leaves a choice, read runs of this many cells, and so more samples at a time.
+RUN_CELLS = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +81,10 @@ def open_responses(
         chunks = _slabs_along_storage(variable, dims, element_ndim)
         variable = variable.chunk(chunks, name=f"responses-{uuid.uuid4().hex}")
     data = variable.to_numpy() if variable.chunks is None else variable.data
+    if variable.dtype == np.float32 and variable.nbytes <= PROMOTE_BYTES:
+        data = data.astype(np.float64)
+    elif variable.chunks is not None and variable.encoding.get("contiguous"):
+        data = _split_oversized(data)
     return Responses(data.transpose(variable.get_axis_num(dims)), geometry, measure, element_ndim)
 
 
@@ -82,6 +92,17 @@ def _is_loaded(variable: xr.Variable) -> bool:
     # xarray has no public flag for this, but two reads from a file never share memory.
     corner = (slice(1),) * variable.ndim
     return np.may_share_memory(variable[corner].data, variable[corner].data)
+
+
+def _split_oversized(data: Any) -> Any:
+    """Read in parts a file with no chunks on disk, which ``chunks={}`` opens as a single chunk."""
+    from hsfd.passes.rereading import read_in_parts
+
+    chunk_bytes = math.prod(data.chunksize) * data.dtype.itemsize
+    # Two layers are the file and the reads from it. After any other step, reads are not narrowed.
+    if chunk_bytes <= OVERSIZED_CHUNK_BYTES or len(data.dask.layers) > 2:
+        return data
+    return read_in_parts(data, 0, data.chunksize[0] * SLAB_BYTES // chunk_bytes)
 
 
 def _slabs_along_storage(
@@ -104,7 +125,7 @@ def _slabs_along_storage(
     slab_values = SLAB_BYTES // variable.dtype.itemsize
     domain = [dim for dim in variable.dims if dim != dims[0]]
     if variable.dims[-1] != dims[0]:
-        grow(domain, min(TILE_CELLS * units[dims[0]], slab_values))
+        grow(domain, min(RUN_CELLS * units[dims[0]], slab_values))
     grow(dims[:1], slab_values)
     grow(domain, slab_values // 4)
     return units

@@ -3,13 +3,11 @@
 import importlib
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-_lock = threading.Lock()
-_limit = ExitStack()
-_holders = 0
+_owner = threading.Lock()
 
 
 @cache
@@ -25,8 +23,8 @@ def _blas_libraries() -> Any:
 def single_threaded_blas() -> Iterator[None]:
     """Limit BLAS to one thread inside the block.
 
-    The limit is process-wide, so nested and concurrent uses share it and the last one to leave
-    restores the earlier setting.
+    The limit is process-wide, so nested and concurrent uses leave it to the first. That one also
+    lifts it, since threadpoolctl ignores a restore from any thread but the one that set the limit.
 
     Examples
     --------
@@ -35,15 +33,11 @@ def single_threaded_blas() -> Iterator[None]:
     ...     float(np.ones(3) @ np.ones(3))
     3.0
     """
-    global _holders
-    with _lock:
-        if _holders == 0:
-            _limit.enter_context(_blas_libraries().limit(limits=1))
-        _holders += 1
-    try:
+    if not _owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _blas_libraries().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limit.close()
+        _owner.release()

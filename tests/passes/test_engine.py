@@ -1,0 +1,158 @@
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import dask.array
+import numpy as np
+import pytest
+from dask.callbacks import Callback
+from distributed import Client, LocalCluster, get_worker
+from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from hsfd.core.geometry import Geometry
+from hsfd.passes import (
+    Reduction,
+    Responses,
+    Totals,
+    project,
+    reduce_blocks,
+    scan,
+    single_threaded_blas,
+)
+
+
+def plain(data):
+    return Responses(data, Geometry(), np.ones(108), 0)
+
+
+def test_a_reduction_gets_its_own_part_of_each_input(lay_out, rng, weights):
+    values, row, column = rng.normal(size=(50, 9, 12)), rng.normal(size=50), rng.normal(size=108)
+
+    def squared_errors(block):
+        errors = block.encoded()[..., 0] - np.outer(block.inputs["row"], block.inputs["column"])
+        squares = errors**2
+        return Totals({"sum": squares.sum(axis=0)[None, :, None]}, {"sum": squares.sum(axis=1)})
+
+    reduction = Reduction(squared_errors, {"row": row}, {"column": column})
+    totals = reduce_blocks(plain(lay_out(values)), weights, reduction)
+    expected = (values.reshape(50, 108) - np.outer(row, column)) ** 2 * (weights > 0)[:, None]
+    assert_allclose(totals.by_element["sum"].ravel(), expected.sum(axis=0))
+    assert_allclose(totals.by_sample["sum"], expected.sum(axis=1))
+
+
+@pytest.mark.parametrize("chunks", [(1, -1, -1), (13, -1, -1), (-1, 4, 5), (17, 5, 3)])
+@pytest.mark.usefixtures("small_pieces")
+def test_each_pass_reads_each_chunk_once(field, operator, chunks):
+    reads = []
+
+    def record(block, block_id=None):
+        reads.append(block_id)
+        return block
+
+    source = dask.array.from_array(field, chunks).map_blocks(record, meta=field[:0])
+    scan(plain(source), np.ones(50), operator=operator, factor_width=8)
+    project(plain(source), np.ones(50), operator)
+    lazy = project(plain(source), np.ones(50), operator, lazy=True)
+    assert Counter(reads) == dict.fromkeys(np.ndindex(source.numblocks), 2)
+    lazy.compute()
+    assert Counter(reads) == dict.fromkeys(np.ndindex(source.numblocks), 3)
+
+
+@pytest.mark.parametrize("chunks", [(20, -1, -1), (20, 5, -1)])
+@pytest.mark.usefixtures("small_pieces")
+def test_sums_held_at_once_do_not_grow_with_the_record(chunks):
+    def most_held(n):
+        counts = []
+
+        def count(key, result, graph, state, worker):
+            held = state["cache"].values()
+            chunks = sum(isinstance(item, np.ndarray) for item in held)
+            counts.append(chunks + sum(bool(getattr(item, "by_element", 0)) for item in held))
+
+        with dask.config.set(scheduler="synchronous"), Callback(posttask=count):
+            project(plain(dask.array.ones((n, 9, 12), chunks=chunks)), np.ones(n), np.ones((2, n)))
+        return max(counts)
+
+    assert most_held(1000) <= most_held(100) + 1
+
+
+def test_process_scheduler(field, operator):
+    with dask.config.set(scheduler="processes", num_workers=1):
+        found = project(plain(dask.array.from_array(field, (25, 5, -1))), np.ones(50), operator)
+    assert_allclose(found, np.tensordot(operator, field, 1))
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_cluster_survives_the_loss_of_a_worker(field, operator, tmp_path, capsys):
+    marker = tmp_path / "died"
+
+    def die_once(block, block_id=None):
+        import os
+
+        get_worker()  # Raises if the block is read on the client.
+        if block_id[0] == 3 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return block
+
+    source = dask.array.from_array(field, (10, -1, -1)).map_blocks(die_once, meta=field[:0])
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+        found = scan(plain(source), np.ones(50), operator=operator, progress=True)
+        from_persisted = project(plain(source.persist()), np.ones(50), operator)
+    assert marker.exists()
+    assert "100%" in capsys.readouterr().err
+    assert_allclose(found.products, np.tensordot(operator, field, 1))
+    assert_allclose(from_persisted, found.products)
+
+
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_bar_is_shown_only_on_request_when_work_is_short(lay_out, field, progress, capsys):
+    scan(plain(lay_out(field)), np.ones(50), progress=progress)
+    printed = capsys.readouterr().err
+    assert "100%" in printed if progress else printed == ""
+
+
+def test_two_passes_in_two_threads(field, operator):
+    def run(scale):
+        source = dask.array.from_array(scale * field, (5, 4, -1))
+        return project(plain(source), np.ones(50), operator, progress=True)
+
+    with ThreadPoolExecutor(2) as pool:
+        for scale, found in zip([1, 2], pool.map(run, [1, 2]), strict=True):
+            assert_allclose(found, scale * np.tensordot(operator, field, 1))
+
+
+def test_blas_threads_are_restored_after_overlapping_uses():
+    def threads():
+        return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
+
+    entered, released = threading.Event(), threading.Event()
+
+    def hold():
+        with single_threaded_blas():
+            entered.set()
+            released.wait(10)
+
+    with threadpool_limits(2, user_api="blas"):
+        other = threading.Thread(target=hold)
+        with single_threaded_blas():
+            other.start()
+            entered.wait(10)
+            during = threads()
+        released.set()
+        other.join()
+        assert (during, threads()) == ({1}, {2})
+
+
+def test_passes_in_memory_do_not_import_dask(pytestconfig):
+    script = (
+        "import sys, numpy as np; from hsfd import passes; from hsfd.core.geometry import Geometry\n"
+        "passes.scan(passes.Responses(np.eye(3), Geometry(), np.ones(3), 0), np.ones(3))\n"
+        "sys.exit('dask' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=pytestconfig.rootpath)
