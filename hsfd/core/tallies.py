@@ -35,9 +35,9 @@ class Deviations:
         """Take coordinates of shape (s, e, size), in which a missing element is NaN."""
         missing = np.isnan(coordinates[..., 0])
         if not missing.any():
-            present = np.ones(coordinates.shape[1], dtype=bool)
-            return cls(present, coordinates[0], coordinates - coordinates[0], None)
-        present = ~missing.all(axis=0)
+            everywhere = np.ones(coordinates.shape[1], dtype=bool)
+            return cls(everywhere, coordinates[0], coordinates - coordinates[0], None)
+        present = np.asarray(~missing.all(axis=0))
         values = coordinates.compress(present, axis=1)
         if np.count_nonzero(missing) == len(missing) * np.count_nonzero(~present):
             reference = values[0].copy()
@@ -69,26 +69,25 @@ class Deviations:
             varying = columns.astype(flat.dtype, copy=False).T @ flat
         else:
             varying = columns.T @ flat
-        varying = varying.reshape(rows, count, size)
-        totals = (np.ones(samples) @ columns)[:, None]
-        if fill_gaps and self.gaps is not None:
-            totals = totals - columns.T @ self.gaps.astype(np.float64)
-        products = totals[..., None] * self.reference.astype(np.float64)
-        products += varying
-        if not fill_gaps and self.gaps is not None:
-            products[:, self.gaps.any(axis=0)] = np.nan
-        return self.spread(products, fill=0.0 if fill_gaps else np.nan)
+        totals = (np.ones(samples) @ columns)[:, None, None]
+        reference = self.reference.astype(np.float64)[None]
+        if self.gaps is not None and fill_gaps:
+            lost = columns.T @ self.gaps.astype(np.float64)
+            totals = self.spread(totals - lost[..., None], fill=0.0)
+        elif self.gaps is not None:
+            reference[:, self.gaps.any(axis=0)] = np.nan
+        products = totals * self.spread(reference, fill=0.0 if fill_gaps else np.nan)
+        products += self.spread(varying.reshape(rows, count, size), fill=0.0)
+        return products
 
     def spread(self, values: FloatArray, *, fill: float) -> FloatArray:
         """Widen (rows, p, any) to (rows, e, any), with `fill` in the absent elements."""
         if self.present.all():
             return values
-        if not self.present.any():
-            return np.full((len(values), len(self.present), values.shape[2]), fill)
         # Gathering is several times faster than assigning through a mask.
-        wide = values.take(np.cumsum(self.present) - 1, axis=1, mode="clip")
-        np.copyto(wide, fill, where=~self.present[:, None])
-        return wide
+        filler = np.full((len(values), 1, values.shape[2]), fill, dtype=values.dtype)
+        sources = np.cumsum(self.present) * self.present
+        return np.concatenate([filler, values], axis=1).take(sources, axis=1, mode="clip")
 
 
 def moments(deviations: Deviations, weights: FloatArray) -> FloatArray:

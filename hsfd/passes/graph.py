@@ -48,14 +48,19 @@ class PassGraph:
             data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
         outer_ndim = len(responses.outer_shape)
         whole_elements = dict.fromkeys(range(1 + outer_ndim, data.ndim), -1)
-        (data,) = dask.optimize(data.rechunk(whole_elements))
+        (data,) = dask.optimize(data.rechunk(whole_elements, method="tasks"))
         self.data = data
         size = responses.geometry.size
         self.tiles = cut_tiles(data.chunks[1 : 1 + outer_ndim], size=size, rows=reduction.rows)
-        sample_bytes = math.prod(data.chunksize[1:]) * data.dtype.itemsize
+        cells = math.prod(data.chunksize[1:])
+        slabs = group_slabs(
+            data.chunks[0],
+            sample_bytes=cells * data.dtype.itemsize,
+            sum_bytes=8 * cells * reduction.rows,
+        )
         self.slabs = [
             (chunks, rows, self._add_data("samples", samples[rows]))
-            for chunks, rows in group_slabs(data.chunks[0], sample_bytes)
+            for chunks, rows in slabs
             if samples.inputs["weights"][rows].any()
         ]
 
@@ -75,7 +80,8 @@ class PassGraph:
         graph = self._graph(f"pass-{self.token}").cull(set(keys))
         with single_threaded_blas():
             results = list(run_graph(graph, keys, self.data, progress))
-        for place in reversed([*self.tiles, *(rows for _, rows, _ in self.slabs)]):
+        places: list[Tile | slice] = [*self.tiles, *(rows for _, rows, _ in self.slabs)]
+        for place in reversed(places):
             yield place, results.pop()
 
     def lazy(self, result: str, rows: int) -> dask.array.Array:

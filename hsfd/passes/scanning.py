@@ -102,14 +102,14 @@ def scan(
         rows=4 if operator is None else 4 + operator.shape[0],
         mergers={"moments": merge_moments},
     )
-    totals = reduce_blocks(responses, sample_weights, reduction, progress=progress)
+    totals = reduce_blocks(
+        responses, sample_weights, reduction, finish=_summarise_moments, progress=progress
+    )
 
-    counts, weights, means, squares = totals.by_element["moments"]
-    variances = squares.sum(axis=1) / np.where(weights[:, 0] > 0, weights[:, 0], 1)
     products = totals.by_element.get("products")
     factor = totals.by_sample.get("factor")
     if factor is not None:
-        scaled_means = means * np.sqrt(responses.measure)[:, None]
+        scaled_means = totals.by_element["means"][0] * np.sqrt(responses.measure)[:, None]
         if sketch:
             _fill_sketch(factor, sketch, scaled_means, totals.notes)
             factor -= sample_weights @ factor / np.sum(sample_weights)
@@ -120,8 +120,8 @@ def scan(
     return Scan(
         fault=min((note for note in totals.notes if isinstance(note, Fault)), default=None),
         observed_by_sample=totals.by_sample["observed"],
-        observed_by_element=counts[:, 0].astype(np.int64),
-        variance=float(responses.measure @ variances),
+        observed_by_element=totals.by_element["counts"].ravel(),
+        variance=float(responses.measure @ totals.by_element["variances"].ravel()),
         products=None if products is None else products.reshape(-1, *responses.data.shape[1:]),
         factor=factor,
         factor_is_exact=exact,
@@ -172,13 +172,24 @@ class _BlockScanner:
         return totals
 
 
+def _summarise_moments(totals: Totals, elements: IntArray) -> Totals:
+    kept = dict(totals.by_element)
+    counts, weights, means, squares = kept.pop("moments")
+    kept["counts"] = counts[None, :, :1].astype(np.int64)
+    kept["means"] = means[None].copy()
+    divisors = np.where(weights[:, :1] > 0, weights[:, :1], 1)
+    kept["variances"] = (squares.sum(axis=1, keepdims=True) / divisors)[None]
+    return Totals(by_element=kept, notes=totals.notes)
+
+
 def _looks_sound(deviations: Deviations, stack: FloatArray) -> bool:
     """Tell from a block's moments that it holds no huge value, and that its precision sufficed."""
     if not deviations.present.any():
         return True
     spread = stack[3].max() / stack[1].max()
     low, high = SINGLE_RANGE if deviations.values.dtype == np.float32 else (0, SUSPICIOUS)
-    return bool(low <= spread < high and np.abs(deviations.reference).max() < SUSPICIOUS)
+    precise = low <= spread < high or not deviations.values.any()
+    return bool(precise and np.abs(deviations.reference).max() < SUSPICIOUS)
 
 
 def _without_faults(block: Block) -> tuple[Block, list[Fault]]:
@@ -226,7 +237,7 @@ def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatA
 
 
 def _fill_sketch(factor: FloatArray, sketch: Sketch, means: FloatArray, notes: list[Any]) -> None:
-    """Put each element's mean, known only now, in its gaps; a block's own would vary by chunking."""
+    """Put each element's mean in its gaps. A block's own mean would vary with the chunking."""
     for note in notes:
         if isinstance(note, MissingBits) and means[note.elements].any():
             filling = note.unpack()[..., None] * means[note.elements]

@@ -8,8 +8,9 @@ import numpy as np
 
 from hsfd.core.arrays import IntArray
 
-# A slab is what one task reads. Every slab emits sums as wide as the domain, so short ones are slow.
+# A slab is the run of samples that one task reads.
 SLAB_BYTES = 48 * 2**20
+LARGEST_SLAB_BYTES = 512 * 2**20
 SLAB_SAMPLES = 2**16
 # A tile is the part of the domain that one task sums over.
 TILE_BYTES = 16 * 2**20
@@ -75,9 +76,13 @@ def cut_tiles(chunks: Sequence[Sequence[int]], *, size: int, rows: int) -> list[
     return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*axes)]
 
 
-def group_slabs(lengths: Sequence[int], sample_bytes: int) -> list[tuple[range, slice]]:
+def group_slabs(
+    lengths: Sequence[int], *, sample_bytes: int, sum_bytes: int
+) -> list[tuple[range, slice]]:
     """Merge neighbouring chunks along samples; give each slab's chunk numbers and samples."""
-    limit = min(SLAB_BYTES // sample_bytes, SLAB_SAMPLES)
+    # Every slab emits a full set of sums, so where those are large, short slabs would be slow.
+    budget = max(SLAB_BYTES, min(sum_bytes // 4, LARGEST_SLAB_BYTES))
+    limit = min(budget // sample_bytes, SLAB_SAMPLES)
     starts = [0, *itertools.accumulate(lengths)]
     edges = [0]
     for chunk in range(1, len(lengths)):

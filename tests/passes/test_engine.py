@@ -151,7 +151,8 @@ def test_blas_threads_are_restored_after_overlapping_uses():
 
 def test_passes_in_memory_do_not_import_dask(pytestconfig):
     script = (
-        "import sys, numpy as np; from hsfd import passes; from hsfd.core.geometry import Geometry\n"
+        "import sys, numpy as np; from hsfd import passes\n"
+        "from hsfd.core.geometry import Geometry\n"
         "passes.scan(passes.Responses(np.eye(3), Geometry(), np.ones(3), 0), np.ones(3))\n"
         "sys.exit('dask' in sys.modules)"
     )

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
+from scipy.spatial.distance import pdist
 
+from hsfd.core.geometries.log_ratio import LogRatioGeometry
+from hsfd.core.geometries.sobolev import SobolevGeometry
 from hsfd.core.geometry import Geometry
 from hsfd.passes import Responses, scan
 
@@ -142,3 +145,15 @@ def test_scalar_response():
 def test_weights_must_keep_a_sample(field):
     with pytest.raises(ValueError, match="at least one positive"):
         scan(plain(field), np.zeros(50))
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    [LogRatioGeometry(np.ones(12)), SobolevGeometry(np.ones(12), np.linspace(0, 1, 12), 1)],
+)
+def test_factor_has_the_distances_of_the_geometry(lay_out, rng, geometry):
+    parts = rng.uniform(1, 9, (50, 9, 12)).astype(np.float32)
+    parts[:, :4] = np.nan
+    found = scan(Responses(lay_out(parts), geometry, np.ones(9), 1), np.ones(50), factor_width=300)
+    embedded = geometry.embed(geometry.encode(parts[:, 4:].astype(np.float64))).reshape(50, -1)
+    assert_allclose(pdist(found.factor), pdist(embedded))
