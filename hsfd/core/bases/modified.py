@@ -1,0 +1,116 @@
+"""Terms that depend on a second predictor: a curve per level, or a varying coefficient."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.core.bases.basis import EMPTY, Basis
+from hsfd.core.grids import Grid, Levels, interpolation, row_products
+
+
+@dataclass(frozen=True, eq=False)
+class PerLevel(Basis):
+    """A copy of `inner` for each level of a factor, centred within that level."""
+
+    inner: Basis
+    factor: Levels
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The inner axis, then the levels."""
+        return (*self.inner.grids, self.factor)
+
+    @property
+    def levels(self) -> int:
+        """The number of leading coefficients that determine the component."""
+        return self.inner.levels * self.factor.size
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.inner.size * self.factor.size
+
+    def _spread(self, table: FloatArray, values: FloatArray) -> FloatArray:
+        return row_products(table, interpolation([self.factor], values[..., 1:]))
+
+    def _by_level(self, sums: FloatArray, unit: FloatArray) -> tuple[FloatArray, FloatArray]:
+        count = self.factor.size
+        split = sums.reshape(len(sums), -1, count).swapaxes(1, 2)
+        return split.reshape(len(sums) * count, -1), np.repeat(unit, count)
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the inner columns and features, each split by level."""
+        columns, features = self.inner.tabulate(values)
+        return self._spread(columns, values), self._spread(features, values)
+
+    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+        """Return the levels' inner blocks, interleaved."""
+        count, width = self.factor.size, self.inner.size
+        inner = self.inner.block(*self._by_level(sums, unit)).reshape(-1, count, width, width)
+        blocks = np.zeros((len(sums), width, count, width, count))
+        level = np.arange(count)
+        blocks[:, :, level, :, level] = inner.swapaxes(0, 1)
+        return blocks.reshape(-1, self.size, self.size)
+
+    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Check the windows of every level."""
+        return np.all(self.inner.supported(*self._by_level(sums, unit)).reshape(len(sums), -1), 1)
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return the inner evaluation, split by level."""
+        return self._spread(self.inner.evaluation(values), values)
+
+    def readout(self, levels: FloatArray) -> FloatArray:
+        """Read out each level's curve."""
+        return self.inner.readout(levels.reshape(self.inner.levels, -1)).reshape(self.points, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Varying(Basis):
+    """`inner` as the coefficient of a number z, whose typical size is `scale`."""
+
+    inner: Basis
+    scale: float
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The inner axis."""
+        return self.inner.grids
+
+    @property
+    def levels(self) -> int:
+        """The number of leading coefficients that determine the component."""
+        return self.inner.levels
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.inner.size
+
+    def _inner_sums(self, sums: FloatArray, unit: FloatArray) -> tuple[FloatArray, FloatArray]:
+        # A sample counts for z squared, and the penalty is in units of one sample.
+        mean_square = np.maximum(sums[:, -2], EMPTY) / np.maximum(sums[:, -1], EMPTY)
+        return sums[:, :-2], unit * mean_square
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the inner columns times z, and the inner features times z squared."""
+        columns, features = self.inner.tabulate(values)
+        z = values[..., 1:] / self.scale
+        return columns * z, np.concatenate([features * z**2, z**2, np.ones_like(z)], axis=-1)
+
+    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+        """Return the inner block of the reweighted samples."""
+        return self.inner.block(*self._inner_sums(sums, unit))
+
+    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Check the inner windows."""
+        return self.inner.supported(*self._inner_sums(sums, unit))
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return the inner evaluation times z."""
+        return self.inner.evaluation(values) * (values[..., 1:] / self.scale)
+
+    def readout(self, levels: FloatArray) -> FloatArray:
+        """Return the coefficient per unit of z."""
+        return self.inner.readout(levels) / self.scale

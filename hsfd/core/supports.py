@@ -1,0 +1,132 @@
+"""Default grids and candidate bandwidths, from where a predictor's values lie."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.core.grids import Circle, Continuum, Line
+from hsfd.core.stretch import Stretch
+
+RUNG = math.sqrt(2.0)
+"""The ratio between neighbouring default candidates."""
+
+_MOST_BANDWIDTHS_IN_SPAN = 100
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """How fine a default grid is."""
+
+    per_bandwidth: float
+    least_steps: int
+
+
+SHOWN = Resolution(3, 40)
+"""Of a final fit: fine enough to look smooth."""
+
+DRAFT = Resolution(2, 4)
+"""While the default rule compares candidates."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """Where a continuous predictor lives.
+
+    Attributes
+    ----------
+    outline
+        A grid of any size over the support.
+    lower, upper
+        The range of the bulk of the values, which scales the candidates.
+    spacing
+        The typical distance between distinct values.
+    """
+
+    outline: Continuum
+    lower: float
+    upper: float
+    spacing: float
+
+    @classmethod
+    def line(cls, x: FloatArray, bounds: tuple[float, float] | None, *, even: bool) -> Self:
+        """Describe values on an interval; unless `even`, far tails get a coarser grid."""
+        ordered = np.sort(x)
+        lower, upper = _bulk(ordered)
+        margin = (upper - lower) / 2
+        long_tailed = ordered[0] < lower - margin or ordered[-1] > upper + margin
+        stretch = Stretch(lower, upper) if long_tailed and not even else None
+        first, last = bounds or (float(ordered[0]), float(ordered[-1]))
+        return cls(Line(2, first, last, stretch), lower, upper, _spacing(ordered))
+
+    @classmethod
+    def cycle(cls, x: FloatArray, start: float, period: float) -> Self:
+        """Describe values within one turn of a cycle."""
+        end = start + period
+        return cls(Circle(2, start, end), start, end, _spacing(np.sort(x)))
+
+    @property
+    def width(self) -> float:
+        """The length of the bulk."""
+        return self.upper - self.lower
+
+    def remote(self, x: FloatArray) -> BoolArray:
+        """Flag the values far out in a long tail."""
+        margin = self.width / 2
+        return (x < self.lower - margin) | (x > self.upper + margin)
+
+    def grid(self, bandwidth: float, resolution: Resolution) -> Continuum:
+        """Return the default grid for `bandwidth`."""
+        steps = max(self.outline.span * resolution.per_bandwidth / bandwidth, 1)
+        # The tolerance keeps a whole number whole in any units.
+        steps = max(math.ceil(steps - 1e-6), resolution.least_steps)
+        return self.outline.resized(steps + self.outline.size - len(self.outline.steps))
+
+    def rungs(self, samples: int) -> list[float]:
+        """Return the default candidates as fractions of the width, widest first."""
+        narrowest = max(
+            self.outline.span / min(_MOST_BANDWIDTHS_IN_SPAN, samples / 3), 0.7 * self.spacing
+        )
+        widest = max(2.0 * RUNG, narrowest / self.width)
+        count = int(math.log(widest * self.width / narrowest, RUNG) + 1e-6) + 1
+        return [widest / RUNG**rung for rung in range(count)]
+
+
+def _bulk(ordered: FloatArray) -> tuple[float, float]:
+    """Return the 1-99% range, cut further where the tails dwarf the central 80%."""
+    count = len(ordered)
+    trim, tenth = (math.ceil(count / 100) if count >= 20 else 0), count // 10
+    lower, upper = float(ordered[trim]), float(ordered[-1 - trim])
+    central = float(ordered[-1 - tenth] - ordered[tenth])
+    if central > 0:
+        lower = max(lower, float(ordered[tenth]) - central)
+        upper = min(upper, float(ordered[-1 - tenth]) + central)
+    return (lower, upper) if upper > lower else (float(ordered[0]), float(ordered[-1]))
+
+
+def _spacing(ordered: FloatArray) -> float:
+    gaps = np.diff(ordered)
+    gaps = np.sort(gaps[gaps > 1e-9 * (ordered[-1] - ordered[0])])
+    return float(gaps[(len(gaps) - 1) // 2])
+
+
+def smallest_bandwidth(grid: Continuum, x: FloatArray, needed: int, *, anywhere: bool) -> float:
+    """Return the bandwidth above which every window holds `needed` distinct values.
+
+    That is Condition S of the paper: at the grid's points, or `anywhere` on its support.
+    """
+    distinct = np.unique(x)
+    if len(distinct) < needed:
+        return math.inf
+    if isinstance(grid, Circle):
+        distinct = np.r_[distinct - grid.span, distinct, distinct + grid.span]
+    centres = grid.points
+    if anywhere:
+        middles = (distinct[needed:] + distinct[:-needed]) / 2
+        centres = np.r_[grid.lower, grid.upper, np.clip(middles, grid.lower, grid.upper)]
+    near = np.searchsorted(distinct, centres)[:, None] + np.arange(2 * needed)
+    padded = np.pad(distinct, needed, constant_values=np.inf)
+    distances = np.sort(np.abs(padded[near] - centres[:, None]), axis=1)
+    return float(distances[:, needed - 1].max())

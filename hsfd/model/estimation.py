@@ -1,0 +1,104 @@
+"""The pass that turns a solved system and the responses into coefficients."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hsfd.core.arrays import FloatArray
+from hsfd.core.gaps import GapSolver
+from hsfd.core.system import System
+from hsfd.model.binding import Model
+from hsfd.model.problem import Problem
+from hsfd.passes import project
+
+# Past this many weights (2.8), it is cheaper to sum the responses first and solve afterwards.
+_MOST_WEIGHTS = 2**22
+_NARROW_CELLS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """The fit as a linear map of the responses: ``after @ (operator @ Y)``.
+
+    Attributes
+    ----------
+    operator
+        ``(k, n)`` over all samples, dense or sparse.
+    after
+        ``(rows, k)``, or None for the identity.
+    """
+
+    operator: Any
+    after: Any
+
+    @classmethod
+    def of(
+        cls, problem: Problem, model: Model, system: System, solution: FloatArray
+    ) -> "Estimator":
+        """Map responses to ``solution @ Phi' W Y``."""
+        count = problem.samples.size
+        narrow = np.prod(problem.domain.shape) <= _NARROW_CELLS
+        if narrow and len(solution) * count > _MOST_WEIGHTS:
+            from scipy.sparse import eye_array
+
+            outer, inner = system.pooled_columns
+            if len(model.rows) < count:
+                inner = inner @ eye_array(count, format="csr")[model.rows]
+            return cls(inner, solution @ outer)
+        weights = system.sample_weights(solution)
+        if len(model.rows) == count:
+            return cls(weights, None)
+        operator = np.zeros((len(weights), count))
+        operator[:, model.rows] = weights
+        return cls(operator, None)
+
+    def complete(self, products: FloatArray) -> FloatArray:
+        """Turn ``operator @ Y``, of any trailing shape, into the estimate."""
+        return products if self.after is None else np.tensordot(self.after, products, 1)
+
+
+def estimate(
+    problem: Problem,
+    model: Model,
+    system: System,
+    solution: FloatArray,
+    *,
+    gaps: bool,
+    lazy: bool,
+    progress: bool | None,
+) -> Any:
+    """Return the levels ``(levels, *shape)`` or, if `lazy`, the components ``(points, *shape)``."""
+    run = partial(project, problem.responses, problem.weights, lazy=lazy, progress=progress)
+    rows = solution[system.levels]
+    readout = system.readout(np.eye(len(rows))) if lazy else None
+    if gaps:
+        moments = Estimator.of(problem, model, system, np.eye(len(solution)))
+        finish = _GapFinish(moments.after, GapSolver(system, model.skeleton, model.rows), readout)
+        return run(moments.operator, finish=finish, rows=len(rows if readout is None else readout))
+    estimator = Estimator.of(problem, model, system, rows if readout is None else readout @ rows)
+    if lazy and estimator.after is not None:
+        return run(estimator.operator, finish=_Finish(estimator.after), rows=len(estimator.after))
+    return estimator.complete(run(estimator.operator))
+
+
+@dataclass(frozen=True, eq=False)
+class _Finish:
+    after: Any
+
+    def __call__(self, products: FloatArray, missing_bits: np.ndarray) -> FloatArray:
+        return np.where(missing_bits.any(axis=0), np.nan, self.after @ products)
+
+
+@dataclass(frozen=True, eq=False)
+class _GapFinish:
+    after: Any
+    solver: GapSolver
+    readout: FloatArray | None
+
+    def __call__(self, products: FloatArray, missing_bits: np.ndarray) -> FloatArray:
+        levels = self.solver(
+            products if self.after is None else self.after @ products, missing_bits
+        )
+        return levels if self.readout is None else self.readout @ levels

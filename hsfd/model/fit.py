@@ -1,0 +1,285 @@
+"""The fitted model."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.core.arrays import FloatArray
+from hsfd.core.system import spans
+from hsfd.inputs import Samples, match_samples, read_samples
+from hsfd.model import display, residuals
+from hsfd.model.effects import Axis, Effect, Extrapolation, design_matrix
+from hsfd.model.named import Named
+from hsfd.model.problem import Problem
+from hsfd.model.projection import Projection
+from hsfd.model.training import Training
+from hsfd.passes import expand, map_elements
+from hsfd.spaces import Domain, Space, units
+from hsfd.terms import Functional
+from hsfd.terms.term import Key, Term
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    """An additive model, as ``da.hsbf.fit`` returns it. It holds no training responses.
+
+    Attributes
+    ----------
+    domain
+        The grid and space of the response.
+    effects
+        Each term's axes, tuning and diagnostics.
+    coefficients
+        The intercept and then every component's values, in flat coordinates: ``(rows, *shape)``.
+    projections
+        The principal components of any functional predictors.
+    training
+        What the samples were, and how the bandwidths were chosen.
+    weights
+        The sample weights, if any were given.
+    trials, changes
+        The tables behind `selection` and `convergence`.
+    """
+
+    domain: Domain
+    effects: tuple[Effect, ...]
+    coefficients: Any
+    projections: tuple[Projection, ...]
+    training: Training
+    weights: xr.DataArray | None
+    trials: pd.DataFrame
+    changes: pd.DataFrame | None
+
+    def __post_init__(self) -> None:
+        """Protect the coefficients, of which results may be views."""
+        if isinstance(self.coefficients, np.ndarray):
+            self.coefficients.flags.writeable = False
+
+    def __repr__(self) -> str:
+        """Show the summary."""
+        return display.as_text(self.domain, self.effects, self.training)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.domain, self.effects, self.training)
+
+    @property
+    def space(self) -> Space:
+        """The space of the responses."""
+        return self.domain.space
+
+    @property
+    def intercept(self) -> xr.DataArray:
+        """The mean response, less the mean effect of any varying coefficient."""
+        return self._vectors(self.coefficients[:1], (), "intercept", f"mean of {self._subject}")
+
+    @property
+    def components(self) -> Mapping[str, xr.DataArray]:
+        """Each term's effect, over its grid and the domain."""
+        return Named([effect.name for effect in self.effects], self._component)
+
+    @property
+    def bandwidths(self) -> dict[str, Any]:
+        """The bandwidth of each kernel term, in its predictor's units; days for times."""
+        return {e.name: e.bandwidth for e in self.effects if e.bandwidth is not None}
+
+    @property
+    def terms(self) -> dict[Key, Term | Functional]:
+        """The terms with their chosen bandwidths and degrees, to pass to another fit."""
+        terms: dict[Key, Term | Functional] = {e.key: e.term for e in self.effects}
+        for curves in self.projections:
+            terms[curves.name] = Functional(len(curves.score_names), curves.domain.space)
+        return terms
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """A row for each combination of bandwidths and degrees tried, with its ``cv_error``."""
+        return self.trials.copy()
+
+    @property
+    def convergence(self) -> pd.DataFrame | None:
+        """Each component's mean squared change in each iteration, if the solver iterated."""
+        return None if self.changes is None else self.changes.copy()
+
+    def summary(self) -> pd.DataFrame:
+        """Return a row for each term.
+
+        ``edf`` is the trace of its hat matrix, ``share`` its mean squared norm over that of the
+        centred response, and ``concurvity`` the R-squared of its fitted values on the other terms.
+        """
+        return display.summary(self.effects)
+
+    def predict(
+        self, X: Any, *, extrapolate: Extrapolation = "hold", chunks: Any = None
+    ) -> xr.DataArray:
+        """Predict the response for each row of `X`; NaN where a predictor is missing.
+
+        Parameters
+        ----------
+        X
+            Predictors in any form that ``fit`` takes; scalars are repeated.
+        extrapolate
+            Outside a smooth component's support: ``"hold"`` its edge value and warn, continue
+            it ``"linear"``, give ``"nan"``, or ``"raise"``.
+        chunks
+            Dask chunks, as for ``DataArray.chunk``. The result is lazy if they are given or the
+            fit came from chunked data.
+        """
+        domain, training = self.domain, self.training
+        samples = self.read(X)
+        values = expand(
+            design_matrix(self.effects, samples.predictors, extrapolate),
+            self.coefficients,
+            finish=domain.geometry.project,
+            element_ndim=domain.element_ndim,
+            chunks=_by_axis(chunks, (samples.dim, *domain.dims), (samples.dim, *domain.order)),
+            lazy=training.chunked,
+        )
+        return self._by_sample(values, samples, domain.name, f"predicted {self._subject}")
+
+    def residuals(
+        self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold"
+    ) -> xr.DataArray:
+        """Return observed minus predicted, in the space; lazy for chunked data."""
+        problem = self.match(da, X)
+        design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
+        values = residuals.residuals(problem, design, self.coefficients)
+        long_name = f"residual of {self._subject}"
+        return self._by_sample(values, problem.samples, "residual", long_name).transpose(*da.dims)
+
+    def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold") -> float:
+        """Return the mean squared distance from observed to predicted, skipping what is missing."""
+        problem = self.match(da, X)
+        design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
+        return residuals.mean_squared_error(problem, design, self.coefficients)
+
+    def contrast(self, name: str, a: Any, b: Any) -> xr.DataArray:
+        """Return the component at `a` minus the component at `b`.
+
+        For a component with two axes, single values fix the first and tuples fix both.
+        """
+        effect = self.effect(name)
+        matrix, axes = effect.contrast(a, b)
+        long_name = f"change in {self._subject} from {effect.name} = {b} to {a}"
+        per = [effect.multiplier]
+        return self._vectors(self._combined(effect, matrix), axes, "contrast", long_name, per)
+
+    def derivative(self, name: str) -> xr.DataArray:
+        """Return the component's slope on its grid, per unit of its predictor (day, for times)."""
+        effect = self.effect(name)
+        matrix, axis = effect.derivative()
+        long_name = f"change in {self._subject} per unit of {axis.name}"
+        per = [effect.multiplier, axis.scale]
+        return self._vectors(
+            self._combined(effect, matrix), effect.axes, "derivative", long_name, per
+        )
+
+    def compute(self) -> "Fit":
+        """Return the fit with its components in memory, no longer tied to any file."""
+        return replace(self, coefficients=np.asarray(self.coefficients))
+
+    def effect(self, name: Key) -> Effect:
+        """Look up a fitted term by name."""
+        return Named([e.name for e in self.effects], {e.name: e for e in self.effects}.__getitem__)[
+            name
+        ]
+
+    def rows_of(self, effect: Effect) -> slice:
+        """Return where a term's values stand in `coefficients`."""
+        return spans([1, *(e.points for e in self.effects)])[1 + self.effects.index(effect)]
+
+    def match(self, da: xr.DataArray, X: Any) -> Problem:
+        """Match responses on the fit's domain to the predictors that the fit needs."""
+        others = [dim for dim in getattr(da, "dims", ()) if dim not in self.domain.dims]
+        dim = others[0] if len(others) == 1 else self.training.dim
+        self.domain.arrange(da, dim)
+        samples = self._scored(match_samples(da, X, dim=dim, **self._reading))
+        return Problem.on(self.domain, da, samples, None)
+
+    def read(self, X: Any) -> Samples:
+        """Read the predictors that the fit needs, a row for each row of `X`."""
+        samples = self._scored(read_samples(X, dim=self.training.dim, **self._reading))
+        if samples.dim in self.domain.dims:
+            raise ValueError(
+                f"X lies along {samples.dim!r}, a dimension of the response's domain. Rename it."
+            )
+        return samples
+
+    @cached_property
+    def _reading(self) -> dict[str, Any]:
+        """Say which members of X to read, and how."""
+        source = {score: p.name for p in self.projections for score in p.score_names}
+        names = [source.get(name, name) for effect in self.effects for name in effect.predictors]
+        functional = [projection.name for projection in self.projections]
+        return {
+            "align": self.training.align,
+            "names": list(dict.fromkeys(names)),
+            "functional": functional,
+        }
+
+    def _scored(self, samples: Samples) -> Samples:
+        for projection in self.projections:
+            scores = projection.scores(samples.curves[projection.name], samples.dim)
+            samples = replace(samples, predictors=samples.predictors | scores)
+        return samples
+
+    @property
+    def _subject(self) -> str:
+        return self.domain.attrs.get("long_name") or str(self.domain.name or "the response")
+
+    def _component(self, name: str) -> xr.DataArray:
+        effect = self.effect(name)
+        long_name = f"effect of {name} on {self._subject}"
+        if effect.multiplier is not None:
+            long_name = f"effect of one unit of {effect.multiplier.name} on {self._subject}"
+        values = self.coefficients[self.rows_of(effect)]
+        return self._vectors(values, effect.axes, "component", long_name, [effect.multiplier])
+
+    def _combined(self, effect: Effect, matrix: FloatArray) -> Any:
+        from scipy.sparse import csr_array
+
+        values = self.coefficients[self.rows_of(effect)]
+        return expand(csr_array(matrix), values, element_ndim=self.domain.element_ndim)
+
+    def _vectors(
+        self, flat: Any, axes: Sequence[Axis], name: str, long_name: str, per: Sequence[Any] = ()
+    ) -> xr.DataArray:
+        """Label flat coordinates ``(points, *shape)`` as vectors of the space along `axes`."""
+        domain, unit = self.domain, self.domain.units
+        if not domain.geometry.log_ratio:
+            for scale in filter(None, per):
+                unit = units.product(unit, units.power(scale.unit, -1))
+        values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)
+        values = values.reshape((*(axis.grid.size for axis in axes), *domain.shape))
+        if isinstance(values, np.ndarray) and not values.flags.writeable:
+            values = values.copy()
+        leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}
+        return domain.label(values, leading, name=name, attrs=_attrs(long_name, unit))
+
+    def _by_sample(
+        self, values: Any, samples: Samples, name: Hashable | None, long_name: str
+    ) -> xr.DataArray:
+        attrs = _attrs(long_name, self.domain.units)
+        leading = {samples.dim: None}
+        return self.domain.label(values, leading, name=name, attrs=attrs, coords=samples.coords)
+
+
+def _attrs(long_name: str, unit: str | None) -> dict[str, str]:
+    return {"long_name": long_name} | ({} if unit is None else {"units": unit})
+
+
+def _by_axis(chunks: Any, dims: Sequence[Hashable], shown: Sequence[Hashable]) -> Any:
+    """Translate chunks by name, or in the result's order `shown`, to the order `dims`."""
+    if isinstance(chunks, tuple | list):
+        chunks = dict(zip(shown, chunks, strict=False))
+    if not isinstance(chunks, Mapping):
+        return chunks
+    if unknown := [dim for dim in chunks if dim not in dims]:
+        raise ValueError(
+            f"chunks names {unknown[0]!r}, but a prediction has the dimensions {shown}."
+        )
+    return {dims.index(dim): size for dim, size in chunks.items()}

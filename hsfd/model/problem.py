@@ -1,0 +1,145 @@
+"""A response and its predictors, matched up and ready for passes."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.inputs import Samples, match_samples, match_values
+from hsfd.model.notices import counted, warn
+from hsfd.model.projection import Projection
+from hsfd.passes import Fault, Responses, Scan, open_responses, scan
+from hsfd.spaces import Domain, Space
+from hsfd.spaces.labels import name_position
+from hsfd.terms.defaults import functional_terms
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything that a fit starts from.
+
+    Attributes
+    ----------
+    given_weights
+        ``(n,)``, or None if all samples count equally.
+    no_predictor, no_response
+        ``(n,)``: why a sample is left out. The second is known only after a pass.
+    """
+
+    domain: Domain
+    responses: Responses
+    samples: Samples
+    given_weights: FloatArray | None
+    no_predictor: BoolArray
+    no_response: BoolArray
+    projections: tuple[Projection, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        da: xr.DataArray,
+        X: Any,
+        *,
+        dim: Any,
+        space: Space | str,
+        terms: Any,
+        weights: Any,
+        align: str,
+    ) -> Self:
+        """Match everything by label, without reading the responses."""
+        functional = functional_terms(terms)
+        samples = match_samples(da, X, dim=dim, align=align, functional=functional)
+        domain = Domain.of(da, samples.dim, space)
+        given = None if weights is None else _read_weights(da, weights, samples, align)
+        projections = []
+        for name, term in functional.items():
+            counted_as = np.ones(samples.size) if given is None else given
+            projection, scores = Projection.train(
+                name, term, samples.curves[name], samples.dim, counted_as
+            )
+            if taken := scores.keys() & samples.predictors.keys():
+                raise ValueError(
+                    f"X has {min(taken)!r}, the name of a score of {name!r}. Rename it."
+                )
+            samples = replace(samples, predictors=samples.predictors | scores)
+            projections.append(projection)
+        return replace(cls.on(domain, da, samples, given), projections=tuple(projections))
+
+    @classmethod
+    def on(
+        cls, domain: Domain, da: xr.DataArray, samples: Samples, weights: FloatArray | None
+    ) -> Self:
+        """Put a response on a known domain."""
+        responses = open_responses(
+            da.variable.to_base_variable(),
+            (samples.dim, *domain.dims),
+            domain.geometry,
+            domain.measure,
+            domain.element_ndim,
+        )
+        nothing = np.zeros(samples.size, bool)
+        gaps = [predictor.missing for predictor in samples.predictors.values()]
+        return cls(domain, responses, samples, weights, np.any([nothing, *gaps], axis=0), nothing)
+
+    @property
+    def weights(self) -> FloatArray:
+        """``(n,)``: 0 for a sample left out, and 1 on average over the rest."""
+        weights = ~(self.no_predictor | self.no_response) * 1.0
+        if self.given_weights is not None:
+            weights *= self.given_weights / self.given_weights.max()
+        if not weights.any():
+            raise ValueError(
+                f"There are too few samples: none of the {self.samples.size} along "
+                f"{self.samples.dim!r} has a response, every predictor and a positive weight. "
+                "Check the selection, and drop any predictor that is wholly missing."
+            )
+        return weights / weights[weights > 0].mean()
+
+    def scan(self, **options: Any) -> tuple[Self, Scan]:
+        """Read the responses once, refuse invalid ones, and leave out the empty samples."""
+        weights = self.weights
+        found = scan(self.responses, weights, **options)
+        if found.fault is not None:
+            raise invalid_response(self.domain, self.samples, found.fault)
+        empty = (found.observed_by_sample == 0) & (weights > 0)
+        return replace(self, no_response=self.no_response | empty), found
+
+    def warn_of_omissions(self) -> None:
+        """Mention, once, the samples left out for missing values."""
+        used = True if self.given_weights is None else self.given_weights > 0
+        reasons = []
+        if count := int(np.sum(self.no_predictor & used)):
+            names = [repr(p.name) for p in self.samples.predictors.values() if p.missing.any()]
+            reasons.append(f"{count:,} with a missing predictor ({', '.join(names)})")
+        if empty := int(self.no_response.sum()):
+            reasons.append(f"{empty:,} with no response")
+        if reasons:
+            total = counted(self.samples.size, "sample")
+            warn(f"Left out {count + empty:,} of {total}: {' and '.join(reasons)}.")
+
+
+def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueError:
+    """Return the error for an invalid value of the response."""
+    name = "The response" if domain.name is None else repr(domain.name)
+    sample = name_position({samples.dim: fault.sample}, samples.coords.indexes)
+    place = f"{sample}, {domain.locate(fault.cell)}" if domain.dims else sample
+    return ValueError(domain.geometry.explain(fault.code, name, place))
+
+
+def _read_weights(da: xr.DataArray, weights: Any, samples: Samples, align: str) -> FloatArray:
+    column = match_values(da, weights, dim=samples.dim, align=align, what="weights")
+    if column.kind != "number" and column.values.dtype != bool:
+        raise TypeError("weights must be numbers, one for each sample.")
+    values = np.where(column.missing, np.nan, column.values)
+    if (wrong := ~(values >= 0)).any():
+        first = int(wrong.argmax())
+        raise ValueError(
+            f"weights is {values[first]} at "
+            f"{name_position({samples.dim: first}, samples.coords.indexes)}. Give each sample a "
+            "non-negative weight; 0 leaves it out."
+        )
+    if not values.any():
+        raise ValueError("weights are all zero. Give some samples a positive weight.")
+    return values

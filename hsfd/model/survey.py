@@ -1,0 +1,67 @@
+"""The pass that comes before tuning: it finds the gaps and gives a Gram factor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hsfd.core.arrays import FloatArray
+from hsfd.core.gaps import fill_gaps
+from hsfd.model.binding import Model
+from hsfd.model.problem import Problem
+from hsfd.model.tuning import pilot_system
+from hsfd.passes import Scan, read_elements
+
+_SKETCH_WIDTH = 128
+_FACTOR_VALUES = 2**25
+_EXACT_VALUES = 2**22
+_GAPPY_CELLS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A problem whose empty samples are left out, and what its scan found."""
+
+    problem: Problem
+    scan: Scan
+
+    @classmethod
+    def of(cls, problem: Problem, *, exact: bool, seed: int, progress: bool | None) -> "Survey":
+        """Read the responses once. If `exact`, sketch them only where they are very large."""
+        count = problem.samples.size
+        width = int(np.clip(_FACTOR_VALUES // count, 32, _SKETCH_WIDTH))
+        if exact:
+            width = max(width, _EXACT_VALUES // count)
+        return cls(*problem.scan(factor_width=width, seed=seed, progress=progress))
+
+    @property
+    def gappy(self) -> np.ndarray:
+        """Which elements are observed in some of the samples in use, but not in all."""
+        observed = self.scan.observed_by_element
+        return (observed > 0) & (observed < np.count_nonzero(self.problem.weights))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `factor` has the responses' own Gram matrix."""
+        return self.scan.factor_is_exact and not self.gappy.any()
+
+    def factor(self, model: Model) -> FloatArray:
+        """Return a Gram factor of the model's samples; with gaps, this costs a pass."""
+        if self.gappy.any():
+            return self._filled_sample(model)
+        factor = np.asarray(self.scan.factor)
+        return factor if len(model.rows) == len(factor) else factor[model.rows]
+
+    def _filled_sample(self, model: Model) -> FloatArray:
+        """Stand in for the whole domain with some elements, filled from a provisional fit."""
+        domain, observed = self.problem.domain, self.scan.observed_by_element
+        # A mostly filled element would only echo the provisional fit.
+        eligible = np.flatnonzero((observed >= observed.max() / 2) & (domain.measure > 0))
+        cells = min(_GAPPY_CELLS, _FACTOR_VALUES // 4 // len(model.rows))
+        count = min(len(eligible), max(cells // domain.geometry.size, 1))
+        chosen = np.sort(np.random.default_rng(0).choice(eligible, count, replace=False))
+        values = read_elements(self.problem.responses, chosen)[model.rows]
+        measure = domain.measure[chosen]
+        measure = measure * domain.measure[observed > 0].sum() / measure.sum()
+        embedded = domain.geometry.embed(values) * np.sqrt(measure)[:, None]
+        embedded = embedded.reshape(len(values), -1)
+        return fill_gaps(pilot_system(model), embedded[:, ~np.isnan(embedded).all(axis=0)])

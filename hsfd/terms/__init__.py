@@ -1,0 +1,20 @@
+"""The kinds of term, and how each turns predictors into candidate bases."""
+
+from hsfd.terms.categorical import Categorical
+from hsfd.terms.functional import Functional
+from hsfd.terms.interaction import Interaction
+from hsfd.terms.linear import Linear
+from hsfd.terms.periodic import Periodic
+from hsfd.terms.smooth import Smooth
+from hsfd.terms.term import BoundTerm, Term
+
+__all__ = [
+    "BoundTerm",
+    "Categorical",
+    "Functional",
+    "Interaction",
+    "Linear",
+    "Periodic",
+    "Smooth",
+    "Term",
+]

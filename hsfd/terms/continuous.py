@@ -1,0 +1,79 @@
+"""What smooth, periodic and linear terms share: a continuous axis, and ``by=``."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hsfd.core.bases import Basis, PerLevel, Varying
+from hsfd.core.grids import Levels, Line
+from hsfd.core.search import Menu
+from hsfd.core.supports import Support
+from hsfd.inputs import Predictor
+from hsfd.terms.categorical import Categorical
+from hsfd.terms.scales import NumberScale
+from hsfd.terms.term import BoundTerm, Key, Margin, Term, varied
+
+
+@dataclass(frozen=True, repr=False)
+class ContinuousTerm(Term):
+    """A function of one continuous predictor, which another may modify."""
+
+    by: str | None = field(default=None, kw_only=True)
+
+    def needs(self, key: Key) -> tuple[str, ...]:
+        """Return the term's own predictor, and its ``by``."""
+        if self.by == key:
+            raise ValueError(f"The term for {key!r} has by={key!r}. Name another predictor.")
+        return super().needs(key) + (() if self.by is None else (self.by,))
+
+    @abstractmethod
+    def bind_alone(self, predictor: Predictor, *, centred: bool) -> BoundTerm:
+        """Meet the training samples, ignoring ``by``."""
+
+    def bind(
+        self, key: Key, predictors: Mapping[str, Predictor], model: Mapping[Key, Term]
+    ) -> BoundTerm:
+        """Meet the training samples."""
+        predictor = predictors[str(key)]
+        if self.by is None:
+            return self.bind_alone(predictor, centred=True)
+        by, its_term = predictors[self.by], model.get(self.by)
+        if isinstance(its_term, Categorical):
+            margin = its_term.margin(by)
+            factor = Levels(margin.ruler.size)
+            bound = self.bind_alone(predictor, centred=True)
+            return _modified(bound, margin, lambda basis: PerLevel(basis, factor))
+        # A term for z itself holds the coefficient's mean, which is otherwise the coefficient's.
+        holds_mean = isinstance(its_term, ContinuousTerm) and its_term.spans_lines
+        margin = _multiplier(by)
+        scale = float(np.sqrt(np.mean(np.square(margin.values))))
+        bound = self.bind_alone(predictor, centred=holds_mean)
+        bound = _modified(bound, margin, lambda basis: Varying(basis, scale))
+        return replace(bound, may_pool=False, multiplier=self.by)
+
+    @property
+    def spans_lines(self) -> bool:
+        """Whether the term can be a straight line in its predictor."""
+        return self.by is None
+
+
+def _multiplier(predictor: Predictor) -> Margin:
+    scale = NumberScale(predictor.name, attrs=predictor.attrs)
+    values = varied(scale.name, scale.encode(predictor))
+    lower, upper = float(values.min()), float(values.max())
+    return Margin(scale, values, Support(Line(2, lower, upper), lower, upper, 0.0))
+
+
+def _modified(bound: BoundTerm, by: Margin, wrap: Callable[[Basis], Basis]) -> BoundTerm:
+    def wrapped(menu: Menu) -> Menu:
+        return replace(menu, basis=lambda tuning: wrap(menu.basis(tuning)))
+
+    return replace(
+        bound,
+        margins=(*bound.margins, by),
+        menu=wrapped(bound.menu),
+        draft=wrapped(bound.draft),
+        skeleton=None if bound.skeleton is None else wrap(bound.skeleton),
+    )

@@ -1,0 +1,156 @@
+"""What smooth and periodic terms share: candidates, grids and Condition S."""
+
+import math
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, Self, cast
+
+from hsfd.core.arrays import BoolArray
+from hsfd.core.bases import Basis, Local
+from hsfd.core.grids import Continuum
+from hsfd.core.search import Menu, Tuning
+from hsfd.core.supports import DRAFT, SHOWN, Resolution, Support, smallest_bandwidth
+from hsfd.inputs import Predictor
+from hsfd.terms import options
+from hsfd.terms.continuous import ContinuousTerm
+from hsfd.terms.term import BoundTerm, Margin
+
+
+@dataclass(frozen=True, repr=False)
+class KernelTerm(ContinuousTerm):
+    """A component estimated by kernel smoothing. Subclasses declare ``bandwidth``."""
+
+    _: KW_ONLY
+    bandwidth: Any = None
+    degree: int | None = None
+    penalty: float | None = None
+    kernel: str = "epanechnikov"
+    grid: int | None = None
+
+    def __post_init__(self) -> None:
+        """Check the options, and freeze a sequence of candidates."""
+        object.__setattr__(self, "bandwidth", options.frozen(self.bandwidth))
+        if self.bandwidth is not None:
+            options.check_bandwidths(self._given)
+        if self.degree not in (None, 0, 1):
+            raise ValueError(f"degree must be 0, 1 or None (to choose), not {self.degree!r}.")
+        options.check_kernel(self.kernel, self.penalty)
+        if self.grid is not None:
+            options.check_grid(self.grid)
+
+    @property
+    def _given(self) -> tuple[Any, ...]:
+        return self.bandwidth if isinstance(self.bandwidth, tuple) else (self.bandwidth,)
+
+    @abstractmethod
+    def _skeleton(self, margin: Margin, *, centred: bool) -> Basis | None:
+        """Return the part of the term that the penalty leaves free."""
+
+    @abstractmethod
+    def _ladder(self, rungs: list[float], degree: int) -> tuple[list[float], float]:
+        """Return the default candidates for a degree, and the one to begin with."""
+
+    def tuned(self, tuning: Tuning) -> Self:
+        """Return the specification with the chosen bandwidth and degree."""
+        return replace(self, bandwidth=tuning.bandwidths[0], degree=tuning.degree)
+
+    def bind_alone(self, predictor: Predictor, *, centred: bool) -> BoundTerm:
+        """Meet the training samples."""
+        margin = self.margin(predictor)
+        menu = self._menu(margin, centred)
+        # Without a penalty, whether a window is empty depends on the very grid.
+        exact = self.penalty == 0 or (self.bandwidth is not None and len(self._given) > 1)
+        draft = menu if exact else replace(menu, basis=partial(self._basis, margin, centred, DRAFT))
+        return BoundTerm(
+            predictor.name,
+            self,
+            (margin,),
+            menu,
+            draft,
+            self._skeleton(margin, centred=centred),
+            may_pool=self.grid is None and self.penalty != 0,
+            empty_window=partial(self._empty_window, margin),
+        )
+
+    def _menu(self, margin: Margin, centred: bool) -> Menu:
+        support = cast(Support, margin.support)
+        degrees = (0, 1) if self.degree is None else (int(self.degree),)
+        basis = partial(self._basis, margin, centred, SHOWN)
+        if self.bandwidth is not None:
+            given = {options.read_bandwidth(margin.scale, value) for value in self._given}
+            tunings = [Tuning((h,), d) for d in degrees for h in sorted(given, reverse=True)]
+            self._grid(margin, min(given), SHOWN)
+            return Menu(tunings, basis)
+        rungs = support.rungs(len(margin.values))
+        if self.grid is not None:
+            step = support.outline.resized(self.grid).step
+            rungs = [rung for rung in rungs if rung * support.width > step] or [
+                2 * step / support.width
+            ]
+        ladders = {degree: self._ladder(rungs, degree) for degree in degrees}
+        pairs = [(degree, rung) for degree, (ladder, _) in ladders.items() for rung in ladder]
+        aim = math.inf if self.penalty == 0 else ladders[degrees[-1]][1]
+        return Menu(
+            [Tuning((rung * support.width,), degree) for degree, rung in pairs],
+            basis,
+            start=starting_place(pairs, degrees[0 if self.penalty == 0 else -1], aim),
+            rungs=[rung for _, rung in pairs],
+        )
+
+    def _grid(self, margin: Margin, bandwidth: float, resolution: Resolution) -> Continuum:
+        support = cast(Support, margin.support)
+        return kernel_grid(margin.scale.name, support, bandwidth, self.grid, resolution)
+
+    def _basis(
+        self, margin: Margin, centred: bool, resolution: Resolution, tuning: Tuning
+    ) -> Basis:
+        (bandwidth,) = tuning.bandwidths
+        penalty = options.DEFAULT_PENALTY if self.penalty is None else self.penalty
+        grid = self._grid(margin, bandwidth, resolution)
+        return Local(grid, bandwidth, tuning.degree or 0, penalty, self.kernel, centred)
+
+    def _empty_window(self, margin: Margin, tuning: Tuning, subsets: list[BoolArray]) -> str:
+        (bandwidth,), needed = tuning.bandwidths, (tuning.degree or 0) + 1
+        grid = self._grid(margin, bandwidth, SHOWN)
+        smallest = max(
+            smallest_bandwidth(grid, margin.values[rows], needed, anywhere=self.grid is None)
+            for rows in subsets
+        )
+        remedy = "a wider bandwidth"
+        if bandwidth * (1 - 1e-6) <= smallest < math.inf:
+            remedy = f"a bandwidth of at least {options.rounded_up(smallest)}"
+        return (
+            f"With bandwidth {bandwidth:.4g} and penalty=0, a kernel window of "
+            f"{margin.scale.name!r} is empty{' or holds one value' * (needed - 1)}"
+            f"{' in a training fold' * (len(subsets) > 1)}. Use {remedy}, or leave the penalty on."
+        )
+
+
+def starting_place(pairs: list[tuple[int, float]], degree: int, aim: float) -> int:
+    """Find the narrowest rung of `degree` that is at least `aim`, or else its widest."""
+    places = [place for place, pair in enumerate(pairs) if pair[0] == degree]
+    return max((place for place in places if pairs[place][1] >= aim * 0.99), default=places[0])
+
+
+def kernel_grid(
+    name: str, support: Support, bandwidth: float, points: int | None, resolution: Resolution
+) -> Continuum:
+    """Return the given or default grid, refusing one that does not suit the bandwidth."""
+    if points is None:
+        grid = support.grid(bandwidth, resolution)
+        if grid.size > options.MOST_GRID_POINTS:
+            raise ValueError(
+                f"The bandwidth {bandwidth:.4g} of {name!r} needs {grid.size:,} grid points over a "
+                f"range of {grid.span:.4g}, and the limit is {options.MOST_GRID_POINTS:,}. "
+                "Bandwidths are in the predictor's own units (days for times); use a wider one."
+            )
+        return grid
+    grid = support.outline.resized(points)
+    if bandwidth <= grid.step / 2 * (1 + 1e-9):
+        raise ValueError(
+            f"The bandwidth {bandwidth:.4g} of {name!r} is too narrow for {points} grid points: "
+            "the kernel window of a sample between two points would be empty. Use a bandwidth of "
+            f"at least {options.rounded_up(grid.step / 2)}, or a finer grid."
+        )
+    return grid

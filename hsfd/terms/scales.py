@@ -1,0 +1,230 @@
+"""Scales: how a predictor's own values become numbers, and grid points become coordinates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.core.arrays import FloatArray
+from hsfd.inputs import Predictor, read_predictor, times
+
+_KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels"}
+
+
+@dataclass(frozen=True)
+class Scale(ABC):
+    """Replays on new data the encoding that a predictor had in training."""
+
+    name: str
+    attrs: Mapping[str, str] = field(default_factory=dict, kw_only=True, compare=False)
+
+    @abstractmethod
+    def encode(self, predictor: Predictor) -> FloatArray:
+        """Return the predictor as numbers, NaN where it is missing."""
+
+    def locate(self, value: Any) -> float:
+        """Encode one value that the user typed."""
+        predictor = read_predictor(self.name, value)
+        if len(predictor.values) != 1 or predictor.missing[0]:
+            raise ValueError(f"Give one value of {self.name!r}, not {value!r}.")
+        return float(self.encode(predictor)[0])
+
+    def decode(self, points: FloatArray) -> np.ndarray:
+        """Return grid points in the predictor's own units."""
+        return points
+
+    def coordinate(self, points: FloatArray) -> xr.Variable:
+        """Return grid points as a coordinate."""
+        return xr.Variable(self.name, self.decode(points), dict(self.attrs))
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of the encoded numbers, and so of bandwidths."""
+        return self.attrs.get("units")
+
+    def length(self, value: Any) -> float:
+        """Encode a bandwidth or a period."""
+        if isinstance(value, Real) and not isinstance(value, np.timedelta64):
+            return float(value)
+        if self.unit not in ("days", "hours"):
+            raise TypeError(f"{self.name!r} is not a time, so give a number, not {value!r}.")
+        return times.duration_in_days(value) * (24 if self.unit == "hours" else 1)
+
+    def _require(self, predictor: Predictor, kind: str) -> None:
+        if predictor.kind != kind and not predictor.missing.all():
+            raise TypeError(
+                f"The term for {self.name!r} needs {_KIND_WORDS[kind]}, but it holds "
+                f"{_KIND_WORDS[predictor.kind]}. Convert it, or fit with another kind of term."
+            )
+
+
+@dataclass(frozen=True)
+class NumberScale(Scale):
+    """Numbers as they are."""
+
+    def encode(self, predictor: Predictor) -> FloatArray:
+        """Return the numbers; booleans count as 0 and 1."""
+        if predictor.values.dtype != bool:
+            self._require(predictor, "number")
+        numbers = np.full(len(predictor.missing), np.nan)
+        numbers[~predictor.missing] = predictor.values[~predictor.missing]
+        return numbers
+
+
+@dataclass(frozen=True)
+class TimeScale(Scale):
+    """Times as days since 1970 in the training calendar, whatever their own unit."""
+
+    calendar: str
+    cftime: bool
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> Self:
+        """Describe a time predictor."""
+        attrs = {key: value for key, value in predictor.attrs.items() if key != "units"}
+        calendar = times.calendar_of(predictor.values)
+        return cls(predictor.name, calendar, predictor.values.dtype.kind != "M", attrs=attrs)
+
+    @property
+    def unit(self) -> str:
+        """Days."""
+        return "days"
+
+    def encode(self, predictor: Predictor) -> FloatArray:
+        """Return days."""
+        self._require(predictor, "time")
+        return times.to_days(predictor.values, self.calendar)
+
+    def locate(self, value: Any) -> float:
+        """Encode one date, which may be a string."""
+        return super().locate(times.as_times(value, self.calendar))
+
+    def decode(self, points: FloatArray) -> np.ndarray:
+        """Return times of the training kind."""
+        return times.from_days(points, self.calendar, cftime=self.cftime)
+
+
+@dataclass(frozen=True)
+class PhaseScale(Scale):
+    """Times as their place in the year, the week or the day, on the local clock.
+
+    Without a `cycle` they are days since 1970, which a grid of any period wraps round.
+    """
+
+    cycle: str | None
+    calendar: str
+    timezone: str | None
+
+    CYCLES: ClassVar[Mapping[str | None, str]] = {
+        None: "days into the cycle",
+        "year": "day of year",
+        "week": "day of week (Monday 0)",
+        "day": "hour of day",
+    }
+
+    @classmethod
+    def of(cls, predictor: Predictor, cycle: str | None) -> Self:
+        """Describe a time predictor on one of the `CYCLES`."""
+        calendar, attrs = times.calendar_of(predictor.values), {"long_name": cls.CYCLES[cycle]}
+        return cls(predictor.name, cycle, calendar, predictor.timezone, attrs=attrs)
+
+    @property
+    def start(self) -> float:
+        """The phase at which a cycle begins."""
+        return 1.0 if self.cycle == "year" else 0.0
+
+    @property
+    def period(self) -> float:
+        """The length of a cycle. A leap year is squeezed onto the days of a common one."""
+        days_in_year = {"360_day": 360.0, "all_leap": 366.0}.get(self.calendar, 365.0)
+        return {"year": days_in_year, "week": 7.0, "day": 24.0}[str(self.cycle)]
+
+    @property
+    def unit(self) -> str:
+        """Hours for a daily cycle, else days."""
+        return "hours" if self.cycle == "day" else "days"
+
+    def encode(self, predictor: Predictor) -> FloatArray:
+        """Return the phase. Numbers, such as a component's grid, are phases already."""
+        if predictor.kind == "number":
+            return predictor.values
+        self._require(predictor, "time")
+        phase, present = np.full(len(predictor.missing), np.nan), ~predictor.missing
+        stamps = predictor.values[present]
+        if predictor.timezone is not None and self.cycle is not None:
+            stamps = times.local_clock(stamps, self.timezone or predictor.timezone)
+        if len(stamps):
+            phase[present] = self._phase(stamps)
+        return phase
+
+    def _phase(self, stamps: np.ndarray) -> FloatArray:
+        if self.cycle is None:
+            return times.to_days(stamps, self.calendar)
+        if self.cycle == "year":
+            return self.start + times.year_fraction(stamps) * self.period
+        days, clock = times.day_and_clock(stamps)
+        fraction = clock / times.MICROSECONDS_PER_DAY
+        if self.cycle == "day":
+            return fraction * self.period
+        first = pd.Timestamp(stamps[0]).weekday() if stamps.dtype.kind == "M" else stamps[0].dayofwk
+        return np.asarray((days - days[0] + first) % 7 + fraction)
+
+    def locate(self, value: Any) -> float:
+        """Encode one phase or date."""
+        is_text = isinstance(value, str)
+        return super().locate(times.as_times(value, self.calendar) if is_text else value)
+
+
+@dataclass(frozen=True)
+class LevelScale(Scale):
+    """The levels of a factor as the codes 0, 1, ..."""
+
+    levels: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> Self:
+        """Collect the levels that occur, in a categorical's own order or else sorted."""
+        found = _distinct(predictor)[1]
+        order = {level: place for place, level in enumerate(predictor.levels or ())}
+        found.sort(key=lambda level: (order.get(level, 0), isinstance(level, str), level))
+        return cls(predictor.name, tuple(found), attrs=predictor.attrs)
+
+    def encode(self, predictor: Predictor) -> FloatArray:
+        """Return the codes."""
+        index, found = _distinct(predictor)
+        codes = {level: code for code, level in enumerate(self.levels)}
+        if unseen := [level for level in found if level not in codes]:
+            known = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)
+            raise ValueError(
+                f"{self.name!r} has the level {unseen[0]!r}, which was not seen in training. "
+                f"Use one of {known}, or refit with samples of that level."
+            )
+        encoded = np.full(len(predictor.missing), np.nan)
+        encoded[~predictor.missing] = np.array([codes[level] for level in found], float)[index]
+        return encoded
+
+    def decode(self, points: FloatArray) -> np.ndarray:
+        """Return the levels."""
+        return np.array(self.levels)[points.astype(int)]
+
+
+def _distinct(predictor: Predictor) -> tuple[np.ndarray, list[Any]]:
+    """Return the distinct values present, as plain Python values, and which one each row has."""
+    index, distinct = pd.factorize(predictor.values[~predictor.missing])
+    if predictor.kind == "time":
+        return index, [str(pd.Timestamp(t) if distinct.dtype.kind == "M" else t) for t in distinct]
+    if predictor.kind == "number" and (np.abs(distinct) < 2**53).all() and not (distinct % 1).any():
+        distinct = distinct.astype(int)
+    return index, [item.item() if isinstance(item, np.generic) else item for item in distinct]
+
+
+def continuous_scale(predictor: Predictor) -> Scale:
+    """Return the scale of a number or a time."""
+    if predictor.kind == "time":
+        return TimeScale.of(predictor)
+    return NumberScale(predictor.name, attrs=predictor.attrs)

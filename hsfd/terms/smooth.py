@@ -1,0 +1,85 @@
+"""Smooth functions on an interval."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hsfd.core.bases import Basis, Slope
+from hsfd.core.grids import Line
+from hsfd.core.supports import Support
+from hsfd.inputs import Predictor
+from hsfd.terms import options
+from hsfd.terms.kernel_term import KernelTerm
+from hsfd.terms.scales import continuous_scale
+from hsfd.terms.term import Margin, varied
+
+
+@dataclass(frozen=True, repr=False)
+class Smooth(KernelTerm):
+    """A kernel-smoothed component, the default for numbers and times.
+
+    Parameters
+    ----------
+    bandwidth
+        The kernel's half-width in the predictor's units (days or a Timedelta for times), a
+        sequence of candidates, or None to search.
+    degree
+        0 for the paper's local constant, 1 for local linear, or None to choose.
+    penalty
+        The weight, in samples, of a roughness penalty that bridges gaps in the predictor. By
+        default 0.5. With 0 every kernel window must hold a sample, as in the paper.
+    kernel
+        ``"epanechnikov"``, ``"biweight"`` or ``"triangular"``.
+    grid
+        A number of evenly spaced points. By default at least 41, and three to a bandwidth; with
+        a penalty, that grid and the kernel both widen in a far tail.
+    bounds
+        The support, by default the observed range.
+    by
+        Another predictor. A factor gives a curve for each level; a number gives a varying
+        coefficient.
+
+    Examples
+    --------
+    The estimator of Jeon and Park (2020):
+
+    >>> Smooth(degree=0, penalty=0)
+    Smooth(degree=0, penalty=0)
+    """
+
+    bandwidth: Any = None
+    bounds: tuple[Any, Any] | None = field(default=None, kw_only=True)
+
+    kind = "smooth"
+
+    def __post_init__(self) -> None:
+        """Check the options."""
+        super().__post_init__()
+        object.__setattr__(self, "bounds", options.frozen(self.bounds))
+        if self.bounds is not None and not (
+            isinstance(self.bounds, tuple) and len(self.bounds) == 2
+        ):
+            raise ValueError(f"bounds must be a pair (lower, upper), not {self.bounds!r}.")
+
+    def margin(self, predictor: Predictor) -> Margin:
+        """Encode numbers or times."""
+        scale = continuous_scale(predictor)
+        values, bounds = varied(scale.name, scale.encode(predictor)), None
+        if self.bounds is not None:
+            bounds = lower, upper = scale.locate(self.bounds[0]), scale.locate(self.bounds[1])
+            # Bounds typed as float64 may miss float32 values by a rounding.
+            slack = 1e-6 * (upper - lower)
+            if not lower - slack <= values.min() < values.max() <= upper + slack < float("inf"):
+                first, last = predictor.values[[values.argmin(), values.argmax()]]
+                raise ValueError(
+                    f"{scale.name!r} runs from {first} to {last}, outside bounds={self.bounds!r}. "
+                    "Give finite bounds (lower, upper) that hold it, or drop the samples outside."
+                )
+            values = values.clip(lower, upper)
+        even = self.grid is not None or self.penalty == 0
+        return Margin(scale, values, Support.line(values, bounds, even=even))
+
+    def _skeleton(self, margin: Margin, *, centred: bool) -> Basis:
+        return Slope(Line(2, float(margin.values.min()), float(margin.values.max())), centred)
+
+    def _ladder(self, rungs: list[float], degree: int) -> tuple[list[float], float]:
+        return rungs, 0.35

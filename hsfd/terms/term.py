@@ -1,0 +1,141 @@
+"""What every kind of term provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.core.bases import Basis
+from hsfd.core.grids import Grid, Levels
+from hsfd.core.search import Menu, Tuning
+from hsfd.core.supports import Support
+from hsfd.core.tabulation import coarsen
+from hsfd.inputs import Predictor
+from hsfd.terms.scales import Scale
+
+Key = str | tuple[str, ...]
+"""A predictor's name, or a pair of them for an interaction."""
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """One predictor, encoded: its values ``(n,)`` and where they lie."""
+
+    scale: Scale
+    values: FloatArray
+    support: Support | Levels
+
+    @property
+    def ruler(self) -> Grid:
+        """A grid over the support."""
+        return self.support.outline if isinstance(self.support, Support) else self.support
+
+
+@dataclass(frozen=True, eq=False)
+class BoundTerm:
+    """A term together with its training samples.
+
+    Attributes
+    ----------
+    margins
+        One for each axis of the component, and then any numeric ``by``.
+    menu, draft
+        The candidates on their final grids, and on coarser ones for the default rule.
+    skeleton
+        The part that no kernel or penalty ties down, so that the samples alone must.
+    may_pool
+        Whether the grids are ours to choose, so that a very long record may be binned.
+    multiplier
+        The name of a numeric ``by``.
+    empty_window
+        Words the error for a candidate that fails Condition S on the given sets of samples.
+    """
+
+    name: str
+    spec: "Term"
+    margins: tuple[Margin, ...]
+    menu: Menu
+    draft: Menu
+    skeleton: Basis | None
+    may_pool: bool = False
+    multiplier: str | None = None
+    empty_window: Callable[[Tuning, list[BoolArray]], str] = field(
+        default_factory=lambda: lambda *_: "With penalty=0, a kernel window is empty."
+    )
+
+    @property
+    def remote(self) -> BoolArray:
+        """``(n,)``: which samples lie far out in a tail of a smoothed predictor."""
+        first = self.margins[0]
+        if isinstance(first.support, Support) and self.spec.holds_at_edge:
+            return first.support.remote(first.values)
+        return np.zeros(len(first.values), bool)
+
+    @cached_property
+    def values(self) -> FloatArray:
+        """``(n, k)``: the margins' values."""
+        return np.stack([margin.values for margin in self.margins], axis=-1)
+
+    def coarse_values(self, bins: int) -> FloatArray:
+        """Return `values` binned to about `bins` distinct rows for each level of a factor."""
+        continuous = sum(isinstance(margin.support, Support) for margin in self.margins)
+        each = bins if continuous < 2 else round(3 * bins**0.5)
+        return coarsen(self.values, [margin.ruler for margin in self.margins], each)
+
+
+@dataclass(frozen=True)
+class Term(ABC):
+    """A specification of how one predictor, or a pair, enters the model."""
+
+    kind: ClassVar[str]
+    holds_at_edge: ClassVar[bool] = True
+    """Whether ``extrapolate=`` applies; if not, the component always continues."""
+
+    def __repr__(self) -> str:
+        """Show the call, without the options left at their defaults."""
+        options = ((option, getattr(self, option.name)) for option in fields(self))
+        shown = [f"{o.name}={value!r}" for o, value in options if not _is(value, o.default)]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def needs(self, key: Key) -> tuple[str, ...]:
+        """Return the names of the predictors that the term reads."""
+        if not isinstance(key, str):
+            raise TypeError(f"The key {key!r} names several predictors; give it an Interaction().")
+        return (key,)
+
+    def margin(self, predictor: Predictor) -> Margin:
+        """Encode the term's own predictor."""
+        raise TypeError(f"{self!r} is not a term of one predictor such as {predictor.name!r}.")
+
+    @abstractmethod
+    def bind(
+        self, key: Key, predictors: Mapping[str, Predictor], model: Mapping[Key, "Term"]
+    ) -> BoundTerm:
+        """Meet the training samples, as the term under `key` in `model`."""
+
+    def tuned(self, tuning: Tuning) -> Self:
+        """Return the specification that has nothing left to choose."""
+        return self
+
+
+def _is(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
+def fixed_menu(basis: Basis) -> Menu:
+    """Return the menu of a term with nothing to choose."""
+    return Menu([Tuning()], lambda _: basis)
+
+
+def varied(name: str, values: FloatArray) -> FloatArray:
+    """Return an encoded training predictor, which must take more than one value."""
+    if np.ptp(values) <= 4 * np.spacing(np.abs(values[0])):
+        raise ValueError(
+            f"The predictor {name!r} is constant over the samples in use, so its effect "
+            "cannot be told from the intercept. Drop it from X."
+        )
+    return values
