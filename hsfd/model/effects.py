@@ -21,6 +21,8 @@ from hsfd.terms.term import Key
 
 Extrapolation = Literal["hold", "linear", "nan", "raise"]
 
+_RUG_MARKS = 200
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -57,6 +59,8 @@ class Effect:
         Its specification, with the chosen bandwidth and degree filled in.
     multiplier
         The scale of a numeric ``by``, of which the component is the coefficient.
+    rug
+        Evenly spaced order statistics of the first axis's training values, on its numeric scale.
     """
 
     name: str
@@ -65,6 +69,7 @@ class Effect:
     multiplier: Scale | None
     tuning: Tuning
     diagnostics: Diagnostics
+    rug: tuple[float, ...]
 
     @classmethod
     def of(cls, bound: BoundTerm, basis: Basis, tuning: Tuning, diagnostics: Diagnostics) -> Self:
@@ -72,7 +77,10 @@ class Effect:
         scales = [margin.scale for margin in bound.margins]
         axes = tuple(map(Axis, scales, basis.grids))
         multiplier = None if bound.multiplier is None else scales[-1]
-        return cls(bound.name, bound.spec.tuned(tuning), axes, multiplier, tuning, diagnostics)
+        ordered = np.sort(bound.margins[0].values)
+        picks = np.linspace(0, len(ordered) - 1, min(len(ordered), _RUG_MARKS)).astype(int)
+        term, rug = bound.spec.tuned(tuning), tuple(ordered[picks].tolist())
+        return cls(bound.name, term, axes, multiplier, tuning, diagnostics, rug)
 
     @property
     def shape(self) -> tuple[int, ...]:
