@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import dask
 import dask.array
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
@@ -21,6 +20,7 @@ from hsfd.core.geometry import Geometry
 from hsfd.passes.blocks import Reduction, Span, Totals, reduce_array
 from hsfd.passes.progress import run_graph
 from hsfd.passes.responses import Responses
+from hsfd.passes.source import Source
 from hsfd.passes.threads import single_threaded_blas
 from hsfd.passes.tiling import Tile, cut_tiles, group_slabs
 
@@ -48,8 +48,8 @@ class PassGraph:
             data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
         outer_ndim = len(responses.outer_shape)
         whole_elements = dict.fromkeys(range(1 + outer_ndim, data.ndim), -1)
-        (data,) = dask.optimize(data.rechunk(whole_elements, method="tasks"))
-        self.data = data
+        self.source = Source(data.rechunk(whole_elements, method="tasks"))
+        self.data = data = self.source.array
         size = responses.geometry.size
         self.tiles = cut_tiles(data.chunks[1 : 1 + outer_ndim], size=size, rows=reduction.rows)
         cells = math.prod(data.chunksize[1:])
@@ -104,17 +104,23 @@ class PassGraph:
         """Add the tasks of one tile; give its finished total and its part of every slab."""
         responses = self.responses
         across = self._add_data("elements", self.elements[tile.elements(responses.outer_shape)])
-        column = (*tile.chunk, *[0] * responses.element_ndim)
         parts, total = [], None
         for chunks, _, down in self.slabs:
-            pieces = [TaskRef((self.data.name, chunk, *column)) for chunk in chunks]
+            pieces = self._add_pieces(chunks, (*tile.chunk, *[0] * responses.element_ndim))
             settings = (self.reduction, responses.geometry, tile)
-            part = self._add("reduce", _reduce_pieces, *settings, down, across, *pieces)
+            part = self._add("reduce", _reduce_pieces, *settings, down, across, pieces)
             total = self._add("merge-slabs", _merge_slabs, self.reduction, total, part)
             # Taken from the running total, so that whichever result Dask works towards, it reads
             # the slabs in order. Otherwise their sums pile up waiting for an earlier one.
             parts.append(self._add("by-sample", _keep_by_sample, total))
         return self._add("finish", _finish_tile, self.finish, total, across), parts
+
+    def _add_pieces(self, chunks: range, column: tuple[int, ...]) -> TaskRef:
+        """Add the task that reads a slab of one column of chunks, unless another tile has."""
+        key: Any = (f"slab-{self.token}", chunks.start, *column)
+        if key not in self.tasks:
+            self.tasks[key] = self.source.gather(key, [(chunk, *column) for chunk in chunks])
+        return TaskRef(key)
 
     def _add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         key = (f"{label}-{self.token}", len(self.tasks))
@@ -136,7 +142,7 @@ def _reduce_pieces(
     tile: Tile,
     samples: Span,
     elements: Span,
-    *pieces: np.ndarray,
+    pieces: tuple[np.ndarray, ...],
 ) -> Totals:
     cuts = [_unmask(piece[(slice(None), *tile.within)]) for piece in pieces]
     values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)

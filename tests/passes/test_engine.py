@@ -8,6 +8,7 @@ import dask
 import dask.array
 import numpy as np
 import pytest
+import xarray as xr
 from dask.callbacks import Callback
 from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose
@@ -70,7 +71,7 @@ def test_sums_held_at_once_do_not_grow_with_the_record(chunks):
 
         def count(key, result, graph, state, worker):
             held = state["cache"].values()
-            chunks = sum(isinstance(item, np.ndarray) for item in held)
+            chunks = sum(isinstance(item, np.ndarray | tuple) for item in held)
             counts.append(chunks + sum(bool(getattr(item, "by_element", 0)) for item in held))
 
         with dask.config.set(scheduler="synchronous"), Callback(posttask=count):
@@ -101,7 +102,12 @@ def test_cluster_survives_the_loss_of_a_worker(field, operator, tmp_path, capsys
 
     source = dask.array.from_array(field, (10, -1, -1)).map_blocks(die_once, meta=field[:0])
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+    with (
+        # By default the survivor keeps calling the dead worker for 30 seconds.
+        dask.config.set({"distributed.comm.timeouts.connect": "3s"}),
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster),
+    ):
         found = scan(plain(source), np.ones(50), operator=operator, progress=True)
         from_persisted = project(plain(source.persist()), np.ones(50), operator)
     assert marker.exists()
@@ -157,3 +163,23 @@ def test_passes_in_memory_do_not_import_dask(pytestconfig):
         "sys.exit('dask' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=pytestconfig.rootpath)
+
+
+def test_one_step_per_chunk_does_not_mean_one_task_per_step(field, operator, tmp_path):
+    xr.DataArray(field, dims=("time", "y", "x")).to_netcdf(tmp_path / "y.nc")
+    tasks = []
+    with (
+        xr.open_dataarray(tmp_path / "y.nc", chunks={"time": 1}) as source,
+        Callback(pretask=lambda key, *_: tasks.append(key)),
+    ):
+        found = project(plain(source.data), np.ones(50), operator)
+    assert 0 < len(tasks) < 15
+    assert_allclose(found, np.tensordot(operator, field, 1))
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_chunks_that_depend_on_each_other(field, operator):
+    source = dask.array.from_array(field, (5, 4, -1))
+    derived = (source - source.mean(axis=0)).cumsum(axis=0)
+    expected = np.tensordot(operator, (field - field.mean(axis=0)).cumsum(axis=0), 1)
+    assert_allclose(project(plain(derived), np.ones(50), operator), expected, atol=1e-10)
