@@ -4,12 +4,18 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.inputs import Predictor
+from hsfd.model.decomposition import Curves, stack
+from hsfd.passes.covariance import Centred
 from hsfd.spaces import Domain
 from hsfd.terms import Functional
+
+_MOST_BY_DEFAULT = 6
+_DEFAULT_SHARE = 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +36,25 @@ class Projection:
     def train(
         cls, name: str, term: Functional, curves: xr.DataArray, dim: Hashable, weights: FloatArray
     ) -> tuple[Self, dict[str, Predictor]]:
-        """Find the modes of the curves of positive weight, and score all curves."""
-        raise NotImplementedError
+        """Find the modes of the whole curves of positive weight, and score all curves."""
+        domain = Domain.of(curves, dim, term.space)
+        opened = Curves.on(domain, curves, dim, repr(name))
+        found = opened.scan(weights)
+        whole = weights * (found.observed_by_sample == np.count_nonzero(found.observed_by_element))
+        if not whole.any():
+            raise ValueError(
+                f"The predictor {name!r} has a gap in every sample. Fill the gaps, or mask the "
+                f"cells that have them with .where(da.notnull().all({dim!r}))."
+            )
+        whole = whole * found.observed_by_element.any()
+        count = term.n_components
+        centred, modes = opened.decompose(whole, count or _MOST_BY_DEFAULT, exactly=bool(count))
+        if count is None:
+            same = np.array_equal(whole, weights)
+            variance = (found if same else opened.scan(whole)).variance
+            count = 1 + int(np.sum(np.cumsum(modes.variances) < _DEFAULT_SHARE * variance))
+        projection = cls(name, domain, stack(centred, modes.vectors[:count], domain))
+        return projection, projection._score(opened)
 
     @property
     def score_names(self) -> list[str]:
@@ -40,4 +63,27 @@ class Projection:
 
     def scores(self, curves: xr.DataArray, dim: Hashable) -> dict[str, Predictor]:
         """Score new curves; one with a gap gets missing scores."""
-        raise NotImplementedError
+        try:
+            self.domain.arrange(curves, dim)
+        except ValueError as error:
+            raise ValueError(
+                f"The predictor {self.name!r} must lie on its training grid, with the dimensions "
+                f"{(dim, *self.domain.order)} and the same labels. Select or interpolate it."
+            ) from error
+        opened = Curves.on(self.domain, curves, dim, repr(self.name))
+        opened.scan(np.ones(curves.sizes[dim]))
+        return self._score(opened)
+
+    def _score(self, curves: Curves) -> dict[str, Predictor]:
+        vectors = self.vectors.reshape(len(self.vectors), len(self.domain.measure), -1)
+        centred = Centred(curves.responses, np.ones(len(curves.responses.data)), vectors[0])
+        scores, missing = centred.scores(np.nan_to_num(vectors[1:]))
+        scores[missing] = np.nan
+        subject = self.domain.attrs.get("long_name", self.name)
+        columns = enumerate(zip(self.score_names, scores.T.copy(), strict=True), start=1)
+        return {
+            name: Predictor(
+                name, values, missing, "number", attrs={"long_name": f"score {number} of {subject}"}
+            )
+            for number, (name, values) in columns
+        }

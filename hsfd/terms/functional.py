@@ -11,7 +11,8 @@ class Functional:
     """A curve or field as a predictor: one smooth component per principal-component score.
 
     The components are named ``name_pc1``, ``name_pc2`` and so on, and ``terms=`` may set each
-    under that name. ``predict`` takes new curves.
+    under that name. ``predict`` takes new curves. A curve with a gap counts as a missing
+    predictor; cells that are missing in every training sample are ignored.
 
     Parameters
     ----------
@@ -30,8 +31,11 @@ class Functional:
 
     def __post_init__(self) -> None:
         """Check the number of components."""
-        count = self.n_components
-        if count is not None and not (isinstance(count, Integral) and count >= 1):
-            raise ValueError(
-                f"n_components must be a positive whole number or None, not {count!r}."
-            )
+        if self.n_components is not None:
+            check_components(self.n_components)
+
+
+def check_components(count: object) -> None:
+    """Refuse anything but a positive whole number of principal components."""
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+        raise ValueError(f"n_components must be a positive whole number, not {count!r}.")

@@ -1,0 +1,83 @@
+"""Labelled curves or fields, checked and ready to be decomposed into principal components."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.arrays import FloatArray
+from hsfd.model.notices import counted, warn
+from hsfd.passes import Responses, Scan, open_responses, scan, single_threaded_blas
+from hsfd.passes.covariance import Centred
+from hsfd.passes.principal import Modes, leading_modes
+from hsfd.spaces import Domain
+from hsfd.spaces.labels import name_position
+
+_FINEST_PRECISION = 1e-14
+_NOTICEABLE_ERROR = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """Samples of a space along `dim`, which messages call `subject`."""
+
+    subject: str
+    source: xr.DataArray
+    dim: Hashable
+    domain: Domain
+    responses: Responses
+
+    @classmethod
+    def on(cls, domain: Domain, source: xr.DataArray, dim: Hashable, subject: str) -> Self:
+        """Open an array that lies on `domain`, without reading it."""
+        variable, dims = source.variable.to_base_variable(), (dim, *domain.dims)
+        responses = open_responses(
+            variable, dims, domain.geometry, domain.measure, domain.element_ndim
+        )
+        return cls(subject, source, dim, domain, responses)
+
+    def scan(self, weights: FloatArray) -> Scan:
+        """Read the samples of positive weight, and refuse an invalid value."""
+        found = scan(self.responses, weights)
+        if fault := found.fault:
+            sample = name_position({self.dim: fault.sample}, self.source.indexes)
+            place = ", ".join(filter(None, [sample, self.domain.locate(fault.cell)]))
+            raise ValueError(self.domain.geometry.explain(fault.code, self.subject, place))
+        return found
+
+    def decompose(self, weights: FloatArray, count: int, *, exactly: bool) -> tuple[Centred, Modes]:
+        """Find the mean and `count` modes; unless `exactly`, fewer will do."""
+        if not weights.any():
+            raise ValueError(f"{self.subject} is missing in every sample. Check the selection.")
+        dtype = self.source.dtype
+        rounding = float(np.finfo(dtype).eps) / 4 if dtype == np.float32 else _FINEST_PRECISION
+        with single_threaded_blas():
+            centred = Centred.of(self.responses, weights)
+            modes = leading_modes(centred, count, precision=rounding)
+        rank, samples = len(modes.variances), counted(int(np.sum(weights > 0)), "sample")
+        if not rank:
+            raise ValueError(
+                f"{self.subject} does not vary over its {samples}, so its rank is 0 and it has no "
+                "principal components. Check the selection."
+            )
+        if exactly and rank < count:
+            raise ValueError(
+                f"n_components is {count}, but {self.subject} has rank {rank} once its {samples} "
+                f"are centred. Ask for at most {counted(rank, 'component')}."
+            )
+        if modes.error > _NOTICEABLE_ERROR:
+            warn(
+                f"The last modes of {self.subject} are approximate (relative residual "
+                f"{modes.error:.1g}), since the next ones have nearly the same variance. Ask for "
+                "fewer components."
+            )
+        return centred, modes
+
+
+def stack(centred: Centred, vectors: FloatArray, domain: Domain) -> FloatArray:
+    """Put the mean before the modes, as ``(1 + k, *shape)`` with NaN where never observed."""
+    stacked = np.concatenate([centred.mean[None], vectors])
+    stacked[:, np.isnan(centred.mean)] = np.nan
+    return stacked.reshape(len(stacked), *domain.shape)

@@ -1,0 +1,92 @@
+"""Functional principal components in any space."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.inputs.sample_dim import check_dim
+from hsfd.model.decomposition import Curves, stack
+from hsfd.model.notices import counted, warn
+from hsfd.prepare.raw import describe
+from hsfd.spaces import Domain, Space
+from hsfd.spaces.labels import carry_coords
+from hsfd.terms.functional import check_components
+
+_NEW_NAMES = ("mode", "mean", "modes", "scores", "variance")
+
+
+def fpca(
+    da: xr.DataArray, dim: Hashable, n_components: int, *, space: Space | str = "l2"
+) -> xr.Dataset:
+    """Find the principal components of curves, fields, densities or compositions.
+
+    Cells that are always missing stay NaN, and a sample with no values gets NaN scores. Any other
+    gap counts as its cell's mean, with a warning. Chunked data are read a few times, never whole.
+
+    Parameters
+    ----------
+    dim
+        The sample dimension. All others form the domain.
+    n_components
+        How many modes; at most the rank of the centred samples.
+    space
+        A space such as ``Sobolev("hour")``, or ``"l2"``, ``"density"`` or ``"simplex"``.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``mean`` over the domain; ``modes`` (mode, domain), orthonormal in the space and with their
+        largest value positive; ``scores`` (dim, mode); and ``variance`` (mode), the scores' mean
+        square. Its attribute ``total`` is the variance of all modes together.
+
+    Examples
+    --------
+    >>> da = xr.DataArray(np.outer([-1, 0, 1], [3, 4]), dims=("day", "slot"))
+    >>> da.hsbf.fpca("day", 1).modes.values.round(6)
+    array([[0.6, 0.8]])
+    """
+    check_components(n_components)
+    check_dim(da, dim)
+    if taken := [name for name in _NEW_NAMES if name in da.dims or name in da.coords]:
+        raise ValueError(f"{describe(da)} has {taken[0]!r}, a name that fpca adds. Rename it.")
+    if not da.sizes[dim]:
+        raise ValueError(f"{describe(da)} is empty along {dim!r}. Select some samples.")
+    domain = Domain.of(da, dim, space)
+    curves = Curves.on(domain, da, dim, describe(da))
+    found = curves.scan(np.ones(da.sizes[dim]))
+    used = found.observed_by_sample > 0
+    centred, modes = curves.decompose(used * 1.0, int(n_components), exactly=True)
+    scores, gappy = centred.scores(modes.vectors)
+    scores[~used] = np.nan
+    if gappy.any():
+        warn(
+            f"{describe(da)} has gaps in {counted(int(gappy.sum()), 'sample')}. Each counts as its "
+            "cell's mean, which shrinks those scores. Fill or drop them first to avoid that."
+        )
+
+    flat = stack(centred, modes.vectors, domain)
+    decoded = domain.geometry.decode(flat.reshape(len(flat), -1, domain.geometry.size))
+    vectors = decoded.reshape(flat.shape)
+    subject = domain.attrs.get("long_name") or str(da.name or "the samples")
+    numbers = pd.RangeIndex(1, len(vectors), name="mode")
+    mean_attrs = {"long_name": f"mean of {subject}"}
+    if domain.units is not None:
+        mean_attrs["units"] = domain.units
+    mode_attrs = {"long_name": f"principal mode of {subject}"}
+    score_attrs = {"long_name": f"principal-component score of {subject}"}
+    variance_attrs = {
+        "long_name": f"variance along each mode of {subject}",
+        "total": found.variance,
+    }
+    return xr.Dataset(
+        {
+            "mean": domain.label(vectors[0], {}, name=None, attrs=mean_attrs),
+            "modes": domain.label(vectors[1:], {"mode": numbers}, name=None, attrs=mode_attrs),
+            "scores": xr.DataArray(
+                scores, carry_coords([da], [dim], load=True), (dim, "mode"), attrs=score_attrs
+            ),
+            "variance": ("mode", modes.variances, variance_attrs),
+        }
+    )

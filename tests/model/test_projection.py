@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import hsfd
+
+HOUR = np.linspace(0, 1, 13)
+SHAPES = np.stack([np.ones(13), np.cos(np.pi * HOUR), np.cos(2 * np.pi * HOUR)])
+LINES = {"t_pc1": hsfd.Linear(), "t_pc2": hsfd.Linear(), "t_pc3": hsfd.Linear()}
+
+
+def days(n, seed):
+    amounts = np.random.default_rng(seed).normal(size=(n, 3)) * [3, 2, 0.2]
+    curves = xr.DataArray(amounts @ SHAPES, {"hour": HOUR}, ("day", "hour"))
+    return curves, xr.DataArray(amounts @ [[1.0, 2], [0, -1], [3, 1]], dims=("day", "slot"))
+
+
+def test_a_linear_functional_is_recovered_on_new_curves():
+    (curves, y), (new, truth) = days(50, 0), days(7, 1)
+    fit = y.hsbf.fit(
+        {"t": curves.chunk(day=20)}, dim="day", terms={"t": hsfd.Functional(3)} | LINES
+    )
+    np.testing.assert_allclose(fit.predict({"t": new.T}), truth, atol=1e-9)
+
+
+def test_the_default_keeps_most_of_the_variance():
+    curves, y = days(80, 0)
+    fit = y.hsbf.fit({"t": curves}, dim="day", terms={"t": hsfd.Functional()})
+    assert list(fit.components) == ["t_pc1", "t_pc2"]
+
+
+def test_a_curve_with_a_gap_or_no_weight_is_left_out():
+    curves, y = days(50, 0)
+    curves[:, 4] = np.nan
+    terms = {"t": hsfd.Functional(3)} | LINES
+    expected = y[2:].hsbf.fit({"t": curves[2:]}, dim="day", terms=terms)
+    curves[0, 7], curves[1, 2] = np.nan, np.inf
+    with pytest.warns(UserWarning, match="Left out 1 of 50"):
+        fit = y.hsbf.fit({"t": curves}, dim="day", terms=terms, weights=np.arange(50) != 1)
+    xr.testing.assert_allclose(fit.components["t_pc2"], expected.components["t_pc2"])
+    predicted = fit.predict({"t": curves[[0, 2]]})
+    assert predicted.isnull().all("slot").values.tolist() == [True, False]
+
+
+def test_unusable_curves_are_named():
+    curves, y = days(13, 0)
+    terms = {"t": hsfd.Functional(1)}
+    with pytest.raises(ValueError, match="'t' has a gap in every sample"):
+        y.hsbf.fit({"t": curves.where(np.eye(13) == 0)}, dim="day", terms=terms)
+    with pytest.raises(ValueError, match="'t' has rank 3"):
+        y.hsbf.fit({"t": curves}, dim="day", terms={"t": hsfd.Functional(4)})
+    fit = y.hsbf.fit({"t": curves}, dim="day", terms=terms)
+    with pytest.raises(ValueError, match="'t' must lie on its training grid"):
+        fit.predict({"t": curves[:, 1:]})

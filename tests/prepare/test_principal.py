@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import hsfd
+from hsfd.passes import covariance, principal
+
+SPACES = [
+    hsfd.L2(),
+    hsfd.Sobolev("u", 2),
+    hsfd.Density("u"),
+    hsfd.Density("u", metric="euclidean"),
+    hsfd.Simplex("u"),
+    hsfd.Quantiles("u"),
+]
+
+
+def field(n, *, seed=0):
+    rng = np.random.default_rng(seed)
+    steps = np.exp(rng.normal(size=(n, 4)) * [1, 0.6, 0.3, 0.1] @ rng.normal(size=(4, 21)) / 3)
+    values = (steps + 0.05 * rng.random((n, 21))).reshape(n, 3, 7).cumsum(axis=2)
+    coords = {
+        "time": xr.date_range("2000", periods=n, calendar="360_day", use_cftime=True),
+        "depth": [0.0, 1.0, 3.0],
+        "u": np.linspace(0.1, 0.9, 7) ** 2,
+    }
+    return xr.DataArray(values, coords, name="y")
+
+
+def inner(space, f, g):
+    products = space.inner(f, g) if space != hsfd.L2() else (f * g).integrate("u")
+    return products.integrate("depth")
+
+
+@pytest.mark.parametrize("n", [9, 60])
+@pytest.mark.parametrize("space", SPACES, ids=repr)
+def test_modes_solve_the_eigenproblem_of_the_space(space, n):
+    da = field(n)
+    if space == hsfd.Density("u", metric="euclidean"):
+        da = da / da.integrate("u")
+    found = da.hsbf.fpca("time", 3, space=space)
+    centred = space.subtract(da, space.mean(da, "time"))
+    gram = inner(space, centred, centred.rename(time="other")).transpose("time", "other").values
+    np.testing.assert_allclose(found.variance, np.linalg.eigvalsh(gram / n)[:-4:-1], rtol=1e-9)
+    products = inner(space, found.modes, found.modes.rename(mode="other"))
+    np.testing.assert_allclose(products, np.eye(3), atol=1e-10)
+    scores = inner(space, centred, found.modes).transpose("time", "mode")
+    np.testing.assert_allclose(found.scores, scores, atol=1e-9)
+    np.testing.assert_allclose((scores**2).mean("time"), found.variance, rtol=1e-9)
+    np.testing.assert_allclose(found["mean"], space.mean(da, "time"), rtol=1e-10)
+    assert found.variance.total == pytest.approx(np.trace(gram) / n)
+
+
+@pytest.mark.parametrize("n", [9, 60])
+@pytest.mark.parametrize("chunks", [{"time": 4}, {"depth": 2, "u": 3}])
+@pytest.mark.parametrize("iterate", [False, True])
+def test_layout_and_method_change_nothing(monkeypatch, n, chunks, iterate):
+    da = field(n)
+    da[:, 0, 2] = da[3] = np.nan
+    expected = da.hsbf.fpca("time", 3)
+    monkeypatch.setattr(covariance, "PIECE_VALUES", n * 8)
+    if iterate:
+        monkeypatch.setattr(principal, "EXACT_SIDE", 2)
+    found = da.transpose("u", "time", "depth").chunk(chunks).hsbf.fpca("time", 3)
+    xr.testing.assert_allclose(found, expected, atol=1e-9, check_dim_order=False)
+    assert found.modes.dims == ("mode", "u", "depth")
+    assert found.modes.isnull().sum() == 3
+    assert found.scores.isnull().all("mode").values.nonzero()[0].tolist() == [3]
+
+
+def test_a_gap_counts_as_the_mean_of_its_cell():
+    da = field(30)
+    da[2, 1, 1] = da[5, 2, 0] = np.nan
+    with pytest.warns(UserWarning, match="gaps in 2 samples"):
+        found = da.hsbf.fpca("time", 2)
+    xr.testing.assert_allclose(found, da.fillna(da.mean("time")).hsbf.fpca("time", 2))
+
+
+def test_the_sign_of_an_antisymmetric_mode_is_settled():
+    da = xr.DataArray(np.outer([1.0, -2, 0.3, 4], [-1, 0, 1]), dims=("day", "slot"))
+    for signed in (da, -da):
+        np.testing.assert_allclose(signed.hsbf.fpca("day", 1).modes, [[0.5**0.5, 0, -(0.5**0.5)]])
+
+
+def test_single_precision_pressures_keep_their_digits():
+    da = (field(40) + 101_325).astype(np.float32)
+    expected = (da.astype(float) - 101_325).hsbf.fpca("time", 2)
+    np.testing.assert_allclose(da.hsbf.fpca("time", 2).scores, expected.scores, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("da", "count", "message"),
+    [
+        (field(4), 4, "rank 3"),
+        (field(40), 10**9, "rank 21"),
+        (field(40) * 0 + 0.1, 1, "does not vary"),
+        (field(5) * np.nan, 1, "missing in every sample"),
+        (field(5) * np.inf, 1, "'y' is infinite at time="),
+        (field(5), 0, "positive whole number"),
+        (field(5).rename(u="mode"), 1, "Rename"),
+        (field(5).rename(time="day"), 1, "time"),
+    ],
+)
+def test_bad_input_is_refused(da, count, message):
+    with pytest.raises(ValueError, match=message):
+        da.hsbf.fpca("time", count)
