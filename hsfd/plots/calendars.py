@@ -1,0 +1,66 @@
+"""Words and ticks for dates and cycles. Matplotlib's own know only the standard calendar."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hsfd.inputs import times
+
+Marks = tuple[Callable[[float], str], dict[float, str]]
+"""How to word any position, and the tick labels by position."""
+
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_MOST_TICKS = 5
+_STRIDES = [digit * 10**power for power in range(6) for digit in (1, 2, 5)]
+
+# Frequency, its length in days, and the formats of a tick and of a date in a title.
+_UNITS = (
+    ("YS", 365, "%Y", "%b %Y"),
+    ("MS", 30, "%b\n%Y", "%d %b %Y"),
+    ("D", 1, "%d %b\n%Y", "%d %b %Y %H:%M"),
+    ("h", 1 / 24, "%H:%M\n%d %b", "%d %b %H:%M"),
+    ("min", 1 / 1440, "%H:%M", "%H:%M:%S"),
+    ("s", 1 / 86400, "%H:%M:%S", "%H:%M:%S.%f"),
+)
+
+
+def date_marks(first: float, last: float, calendar: str) -> Marks:
+    """Mark the range between two numbers of days since 1970."""
+    frequency, length, on_tick, in_title = next(
+        (unit for unit in _UNITS if last - first >= 2.5 * unit[1]), _UNITS[-1]
+    )
+    start, end = _date(first, calendar), _date(last, calendar)
+    start = start.replace(hour=0, minute=0, second=0, microsecond=0)
+    if length < 1:
+        start = _date(np.floor(first / length) * length, calendar)
+    dates = xr.date_range(start, end, freq=frequency, calendar=calendar, use_cftime=True).values
+    days = times.to_days(dates, calendar)
+    counts = times.date_parts(dates)[0] if frequency == "YS" else np.arange(len(dates))
+    strides = (1, 2, 3, 6, 12, 15, 30) if frequency not in ("YS", "D") else _STRIDES
+    stride = next(step for step in strides if (last - first) / length <= step * _MOST_TICKS + 1)
+    shown = (counts % stride == 0) & (days >= first)
+    ticks = {day: _date(day, calendar).strftime(on_tick) for day in days[shown]}
+    return lambda day: _date(day, calendar).strftime(in_title), ticks
+
+
+def cycle_marks(cycle: str, calendar: str) -> Marks:
+    """Mark a day in hours, a week in days from Monday, or a year in days from 1."""
+    if cycle == "day":
+        return _clock, {float(hour): f"{hour:02d}:00" for hour in range(0, 25, 6)}
+    if cycle == "week":
+        ticks = dict(zip(np.arange(7.0), _WEEKDAYS, strict=True))
+        return lambda day: f"{_WEEKDAYS[int(day) % 7]} {_clock(day % 1 * 24)}", ticks
+    months = xr.date_range("1970", periods=6, freq="2MS", calendar=calendar, use_cftime=True)
+    days = times.to_days(months.values, calendar) + 1
+    ticks = dict(zip(days, months.strftime("%b"), strict=True))
+    return lambda day: _date(day - 1, calendar).strftime("%d %b").lstrip("0"), ticks
+
+
+def _date(day: float, calendar: str) -> Any:
+    return times.from_days([day], calendar, cftime=True)[0]
+
+
+def _clock(hour: float) -> str:
+    return "{:02d}:{:02d}".format(*divmod(round(hour * 60), 60))

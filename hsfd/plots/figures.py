@@ -1,0 +1,203 @@
+"""The two entry points: plan the views, read their numbers, find axes and draw."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hsfd.core.grids import Levels
+from hsfd.model.effects import Axis, Effect
+from hsfd.plots import compositions, layout, lines, meshes, profiles, slices, style
+from hsfd.plots.frames import Frame
+from hsfd.plots.slices import Slice
+from hsfd.plots.views import KINDS, Planner, View
+from hsfd.terms.scales import LevelScale
+from hsfd.terms.term import Key
+
+if TYPE_CHECKING:
+    from hsfd.inference import Inference
+    from hsfd.model.fit import Fit
+
+_PAINTERS: Mapping[str, Callable[[Sequence[Axes], Slice], None]] = {
+    "line": lines.draw_lines,
+    "curves": lines.draw_lines,
+    "ridges": lines.draw_ridges,
+    "heatmap": meshes.draw_meshes,
+    "map": meshes.draw_meshes,
+    "shares": compositions.draw_shares,
+    "ternary": compositions.draw_ternary,
+}
+
+
+def plot_fit(
+    fit: "Fit",
+    name: Key | list[Key] | None = None,
+    *,
+    kind: str | None = None,
+    ax: Any = None,
+    at: Any = None,
+    sel: Mapping[Hashable, Any] | None = None,
+    with_mean: bool | None = None,
+) -> Figure:
+    """Draw a fit's components, and return the figure without showing it.
+
+    Parameters
+    ----------
+    name
+        A term, a list of terms, or None for all.
+    kind
+        ``"line"``, ``"heatmap"``, ``"curves"``, ``"map"``, ``"shares"``, ``"ternary"``,
+        ``"ridges"``, or ``"cv"`` for the search's profiles. By default it follows the space and
+        the domain.
+    ax
+        Axes to draw in, one for each panel. They may be cartopy's.
+    at
+        The predictor values that get a curve, a ridge or a panel: one, a list, or a mapping from
+        predictor names to these. By default they span the samples.
+    sel
+        A label, a list or a slice for any dimension of the domain. Numbers take the nearest.
+    with_mean
+        Whether to add the intercept and show a response instead of an effect.
+
+    Examples
+    --------
+    >>> import hsfd
+    >>> data = hsfd.datasets.load_curves(200)
+    >>> fit = data.demand.hsbf.fit(data[["temperature"]])
+    >>> figure = fit.plot("temperature", kind="curves", at=[5, 15, 25])
+    >>> [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+    ['5', '15', '25']
+    """
+    effects, axes = _effects(fit, name), layout.given_axes(ax)
+    if kind == "cv":
+        return _plot_profiles(fit, effects, axes)
+    frame = Frame.of(fit.domain, sel)
+    views = _plan(_planner(fit, effects, frame, kind, with_mean, at), effects, axes)
+    return _draw(slices.from_fit(fit, frame, views), axes)
+
+
+def plot_inference(
+    inference: "Inference",
+    name: Key | list[Key] | None = None,
+    *,
+    kind: str | None = None,
+    ax: Any = None,
+    at: Any = None,
+    sel: Mapping[Hashable, Any] | None = None,
+    level: float = 0.95,
+    simultaneous: bool = False,
+    contrast: tuple[Any, Any] | None = None,
+) -> Figure:
+    """Draw components with bands round lines, and dots on cells whose band excludes zero.
+
+    Parameters
+    ----------
+    name, kind, ax, at, sel
+        As for `plot_fit`. Compositions and densities are shown as signed effects.
+    level, simultaneous
+        As for ``Inference.band``.
+    contrast
+        Two values ``(a, b)`` of the named term's predictor. Draws the change from `b` to `a`,
+        with dots where it is significant under control of the false discovery rate.
+    """
+    fit = inference.fit
+    effects, axes = _effects(fit, name), layout.given_axes(ax)
+    if kind == "cv":
+        return _plot_profiles(fit, effects, axes)
+    band = f"{100 * level:g}% {'simultaneous' if simultaneous else 'pointwise'} confidence band"
+    if contrast is None:
+        bands = {e.name: inference.band(e.name, level, simultaneous=simultaneous) for e in effects}
+        dots = f"the {band} excludes zero"
+    else:
+        if len(effects) > 1 or not isinstance(contrast, tuple | list) or len(contrast) != 2:
+            raise ValueError("contrast needs one term and two values: plot('x', contrast=(2, 0)).")
+        if simultaneous:
+            raise ValueError("A contrast has no simultaneous band. Drop simultaneous=True.")
+        effect, (a, b) = effects[0], contrast
+        change = inference.contrast(effect.name, a, b, level)
+        axis = Axis(LevelScale(effect.name, (f"{a} vs {b}",)), Levels(1))
+        effects = [replace(effect, axes=(axis, *effect.contrast(a, b)[1]))]
+        bands = {effect.name: change.drop_vars(axis.name, errors="ignore").expand_dims(axis.name)}
+        dots = f"significant at a false discovery rate of {100 * (1 - level):g}%"
+
+    frame = Frame.of(fit.domain, sel)
+    views = _plan(_planner(fit, effects, frame, kind, False, at), effects, axes)
+    figure = _draw([slices.from_band(bands[v.effect.name], frame, v) for v in views], axes)
+    if axes is None:
+        painters = {_PAINTERS[view.kind] for view in views}
+        notes = {
+            lines.draw_lines: f"Shading and bars: {band}.",
+            meshes.draw_meshes: f"Dots: {dots}.",
+        }
+        caption = "\n".join(note for painter, note in notes.items() if painter in painters)
+        figure.supxlabel(caption, fontsize=style.SMALL)
+    return figure
+
+
+def _effects(fit: "Fit", name: Key | list[Key] | None) -> list[Effect]:
+    names = name if isinstance(name, list) else [] if name is None else [name]
+    return [fit.effect(one) for one in names] or list(fit.effects)
+
+
+def _planner(
+    fit: "Fit",
+    effects: Sequence[Effect],
+    frame: Frame,
+    kind: str | None,
+    with_mean: bool | None,
+    at: Any,
+) -> Planner:
+    if kind is not None and kind not in KINDS:
+        raise ValueError(f"There is no kind {kind!r}. Choose from {[*KINDS, 'cv']}.")
+    predictors = list(dict.fromkeys(axis.name for effect in effects for axis in effect.axes))
+    if at is not None and not isinstance(at, Mapping):
+        if len(effects) > 1:
+            raise ValueError(f"Name one term, or give at as a mapping from any of {predictors}.")
+        at = {predictors[0]: at}
+    if unknown := [key for key in at or {} if key not in predictors]:
+        raise ValueError(f"at names {unknown[0]!r}. Choose from {predictors}.")
+    rugs = {effect.axes[0].name: effect.rug for effect in fit.effects}
+    return Planner(frame, kind, with_mean, at or {}, rugs)
+
+
+def _plan(planner: Planner, effects: Sequence[Effect], axes: list[Axes] | None) -> list[View]:
+    """Plan the usual views, or else one a term that fits the axes given."""
+    views = [view for effect in effects for view in planner.views(effect)]
+    if axes is None or len(axes) == sum(view.panels for view in views):
+        return views
+    return [planner.views(effect, len(axes) // len(effects))[0] for effect in effects]
+
+
+def _draw(groups: Sequence[Slice], axes: list[Axes] | None) -> Figure:
+    counts = [len(group.panels) for group in groups]
+    homes = layout.new_axes(counts, *_grid(groups)) if axes is None else layout.deal(axes, counts)
+    for home, group in zip(homes, groups, strict=True):
+        _PAINTERS[group.kind](home, group)
+        for ax, panel in zip(home, group.panels, strict=True):
+            style.finish(ax, panel.title)
+        if axes is None:
+            layout.drop_inner_labels(home)
+    return layout.figure_of(homes[0][0])
+
+
+def _grid(groups: Sequence[Slice]) -> tuple[int, tuple[float, float]]:
+    """Choose the number of columns and the size of a panel."""
+    if groups[0].kind != "map":
+        bare = all(group.y is None for group in groups)
+        return (3 if len(groups) != 4 else 2, (2.8, 2.4)) if bare else (2, layout.PANEL)
+    shape = meshes.map_shape(groups[0]) or 0.9
+    columns, width = (2, 3.9) if shape < 0.6 else (4, 2.3)
+    if max(len(group.panels) for group in groups) == 1:
+        columns, width = 2, 4.3
+    return columns, (width, 0.85 * width * shape + 0.65)
+
+
+def _plot_profiles(fit: "Fit", effects: Sequence[Effect], axes: list[Axes] | None) -> Figure:
+    found = profiles.profiles_of(effects, fit.selection)
+    counts = [1] * len(found)
+    homes = layout.new_axes(counts, 2) if axes is None else layout.deal(axes, counts)
+    for (ax,), profile in zip(homes, found, strict=True):
+        profiles.draw_profile(ax, profile)
+    return layout.figure_of(homes[0][0])

@@ -1,0 +1,174 @@
+"""The part of the domain that a figure shows."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.core.arrays import IntArray
+from hsfd.inputs import times
+from hsfd.plots import geography, style
+from hsfd.plots.geography import Globe
+from hsfd.plots.rulers import Ruler
+from hsfd.spaces import Density, Domain, Simplex, units
+from hsfd.spaces.measure import positions
+
+FEW = len(style.PALETTE)
+"""As many labels as can each have a colour or a panel."""
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A selection from the domain, with a role for each dimension.
+
+    Attributes
+    ----------
+    cells
+        The indices taken along each dimension, in drawing order.
+    rulers
+        A ruler for each dimension, over those indices.
+    plane
+        The dimensions drawn within a panel: none, one, or a map's ``(y, x)``.
+    panelled
+        At most one dimension whose labels get a panel each. All others are held at one index.
+    globe
+        Where the plane lies, if it is geographic.
+    """
+
+    domain: Domain
+    cells: Mapping[Hashable, IntArray]
+    rulers: Mapping[Hashable, Ruler]
+    plane: tuple[Hashable, ...]
+    panelled: tuple[Hashable, ...]
+    globe: Globe | None
+
+    @classmethod
+    def of(cls, domain: Domain, sel: Mapping[Hashable, Any] | None) -> Self:
+        """Apply the user's selection, and hold any dimensions that are still too many."""
+        sel = {} if sel is None else sel
+        if not isinstance(sel, Mapping):
+            raise TypeError(f"sel must map dimensions of {domain.order} to labels, not {sel!r}.")
+        if unknown := [dim for dim in sel if dim not in domain.dims]:
+            raise ValueError(f"sel names {unknown[0]!r}. Choose from {list(domain.order)}.")
+        lat, lon = (geography.find(domain.coords, axis) for axis in ("latitude", "longitude"))
+        compass = {"latitude": lat, "longitude": lon}
+        cells, rulers = {}, {}
+        for dim in domain.order:
+            cells[dim], rulers[dim] = _along(domain, dim, compass, sel.get(dim, slice(None)))
+
+        free = [dim for dim in domain.order if len(cells[dim]) > 1]
+        mapped = () if lat is None or lon is None else tuple(dict.fromkeys(lat.dims + lon.dims))
+        is_map = len(mapped) == 2 and set(mapped) <= set(free)
+        plane = mapped if is_map else _plane(domain, free, rulers)
+        rest = [dim for dim in free if dim not in plane]
+        listed = [d for d in rest if d in sel or d == _parts(domain) or _is_few(rulers[d])]
+        panelled = tuple(sorted(listed, key=lambda dim: dim == _parts(domain))[-1:])
+        for dim in set(rest) - set(panelled):
+            # The first level is usually the surface, but the first quantile is only an extreme.
+            held = len(cells[dim]) // 2 if dim in domain.space.element_dims else cells[dim].argmin()
+            cells[dim], rulers[dim] = cells[dim][[held]], rulers[dim].at([held])
+
+        globe = None
+        if is_map and lat is not None and lon is not None:
+            sizes = {dim: domain.shape[domain.dims.index(dim)] for dim in plane}
+            x, y = (v.set_dims(sizes).isel({d: cells[d] for d in plane}).values for v in (lon, lat))
+            globe = Globe(geography.joined(x), y)
+        return cls(domain, cells, rulers, plane, panelled, globe)
+
+    @property
+    def held(self) -> list[str]:
+        """Word the dimensions that are cut down to one label."""
+        sizes = dict(zip(self.domain.dims, self.domain.shape, strict=True))
+        cut = [self.rulers[d] for d, cells in self.cells.items() if len(cells) == 1 < sizes[d]]
+        return [ruler.describe(ruler.positions[0]) for ruler in cut]
+
+    @property
+    def is_element(self) -> bool:
+        """Whether a panel shows one composition, density or quantile function."""
+        return bool(self.plane) and set(self.plane) == set(self.domain.space.element_dims)
+
+
+def _parts(domain: Domain) -> Hashable | None:
+    return domain.space.dim if isinstance(domain.space, Simplex) else None
+
+
+def _is_few(ruler: Ruler) -> bool:
+    return ruler.discrete and len(ruler.positions) <= FEW
+
+
+def _plane(
+    domain: Domain, free: list[Hashable], rulers: Mapping[Hashable, Ruler]
+) -> tuple[Hashable, ...]:
+    """Choose the dimensions to draw within a panel, where there is no map."""
+    own = [dim for dim in free if dim in domain.space.element_dims]
+    if own and isinstance(domain.space, Density):
+        return tuple(own[-2:][::-1])
+    others = [dim for dim in free if dim != _parts(domain)]
+    long = [dim for dim in others if not _is_few(rulers[dim])]
+    return tuple(long[-2:] or others[-1:] or free)
+
+
+def _along(
+    domain: Domain, dim: Hashable, compass: Mapping[str, xr.Variable | None], wanted: Any
+) -> tuple[IntArray, Ruler]:
+    """Return the indices wanted along one dimension, in drawing order, and their ruler."""
+    name, size = str(dim), domain.shape[domain.dims.index(dim)]
+    labelled = dim in domain.coords
+    coordinate = domain.coords[dim] if labelled else xr.DataArray(np.arange(size), dims=[dim])
+    index = coordinate.to_index()
+    label = coordinate.attrs.get("long_name", name)
+    located = positions(coordinate, dim) if labelled else (np.arange(float(size)), None)
+    counted = domain.describe_measure()[name] == "counting" and (labelled or size <= FEW)
+    axis = next((key for key, v in compass.items() if v is not None and v.dims == (dim,)), None)
+    lone_axis = axis is not None and all(
+        other is None or key == axis or other.dims != (dim,) for key, other in compass.items()
+    )
+
+    if axis is not None and lone_axis and (degrees := compass[axis]) is not None:
+        cells = _select(pd.Index(degrees.values), dim, wanted, turn=axis == "longitude")
+        points = degrees.values[cells]
+        points = geography.joined(points) if axis == "longitude" else points
+        return cells[points.argsort()], geography.ruler(name, axis, np.sort(points))
+    if located is None or counted or dim == _parts(domain):
+        cells = _select(index, dim, wanted, exact=True)
+        return cells, Ruler.of_labels(name, label, list(index[cells]))
+    cells = _select(index, dim, wanted)
+    cells = cells[located[0][cells].argsort()]
+    if times.is_time(stamps := coordinate.values[cells]):
+        calendar = times.calendar_of(stamps)
+        return cells, Ruler.of_times(name, label, times.to_days(stamps, calendar), calendar)
+    unit = located[1] or units.of(coordinate)
+    return cells, Ruler(name, style.with_unit(label, unit), located[0][cells], unit=unit)
+
+
+def _select(
+    index: pd.Index, dim: Hashable, wanted: Any, *, exact: bool = False, turn: bool = False
+) -> IntArray:
+    """Find a label, a list or a slice; the nearest unless `exact`, and modulo 360 if `turn`."""
+    places = xr.DataArray(np.arange(len(index)), {"label": index.to_flat_index().rename("label")})
+    is_range = isinstance(wanted, slice)
+    if is_range and wanted == slice(None):
+        return places.values
+    try:
+        if turn and not is_range:
+            gaps = (index.to_numpy() - np.reshape(wanted, (-1, 1)) + 180) % 360 - 180
+            found = np.abs(gaps).argmin(axis=1)
+        elif turn and None not in (wanted.start, wanted.stop):
+            width = (wanted.stop - wanted.start) % 360 or 360
+            found = np.flatnonzero((index.to_numpy() - wanted.start) % 360 <= width)
+        elif exact:
+            found = places.sel(label=wanted).values
+        else:
+            if is_range and None not in (wanted.start, wanted.stop):
+                wanted = slice(*sorted([wanted.start, wanted.stop]), wanted.step)
+            method = None if is_range else "nearest"
+            found = places.sortby("label").sel(label=wanted, method=method).values
+    except (KeyError, TypeError, ValueError):
+        found = np.empty(0, np.intp)
+    if not found.size:
+        known = ", ".join(map(str, index[:12])) + ", ..." * (len(index) > 12)
+        raise ValueError(f"sel finds no {wanted!r} along {dim!r}. Choose from {known}.")
+    return np.asarray(pd.unique(found.ravel()))

@@ -1,0 +1,67 @@
+"""Finding axes for each group of panels: the user's own, or those of a new figure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+PANEL = (4.3, 2.6)
+"""The inches taken by a panel with its labels and its key."""
+
+
+def given_axes(ax: Any) -> list[Axes] | None:
+    """Flatten the user's axes."""
+    if ax is None:
+        return None
+    axes = list(np.ravel(np.asarray(ax, dtype=object)))
+    if not axes or not all(isinstance(one, Axes) for one in axes):
+        raise TypeError(f"ax must be Matplotlib axes or an array of them, not {ax!r}.")
+    return axes
+
+
+def deal(axes: list[Axes], counts: Sequence[int]) -> list[list[Axes]]:
+    """Share the user's axes out to groups of `counts` panels."""
+    if len(axes) != sum(counts):
+        raise ValueError(
+            f"This plot has {sum(counts)} panels, but ax holds {len(axes)}. Pass {sum(counts)} "
+            "axes, or choose what to draw with a term's name, kind=, at= and sel=."
+        )
+    remaining = iter(axes)
+    return [[next(remaining) for _ in range(count)] for count in counts]
+
+
+def new_axes(
+    counts: Sequence[int], columns: int, size: tuple[float, float] = PANEL
+) -> list[list[Axes]]:
+    """Open a figure in which groups flow along rows, and one of several panels has its own."""
+    columns = min(columns, max(counts) if max(counts) > 1 else len(counts))
+    places, cursor = [], 0
+    for count in counts:
+        start = cursor if count == 1 else cursor + -cursor % columns
+        places.append(range(start, start + count))
+        cursor = start + count if count == 1 else start + count + -count % columns
+    rows = -(-cursor // columns)
+    inches = (columns * size[0] + 0.8, rows * size[1] + 0.3)
+    figure = plt.figure(figsize=inches, layout="compressed")
+    grid = figure.add_gridspec(rows, columns)
+    return [[figure.add_subplot(grid[place]) for place in group] for group in places]
+
+
+def drop_inner_labels(axes: Sequence[Axes]) -> None:
+    """Label a group of like panels of a new figure only along its left side and its foot."""
+    columns = sum(ax.get_subplotspec().rowspan == axes[0].get_subplotspec().rowspan for ax in axes)  # type: ignore[union-attr]
+    for place, ax in enumerate(axes):
+        if place % columns:
+            ax.set_ylabel("")
+            ax.tick_params(labelleft=False)
+        if place + columns < len(axes):
+            ax.set_xlabel("")
+            ax.tick_params(labelbottom=False)
+
+
+def figure_of(ax: Axes) -> Figure:
+    """Return the whole figure, even for axes in a subfigure."""
+    return ax.figure.figure

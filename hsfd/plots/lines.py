@@ -1,0 +1,70 @@
+"""Lines with their bands, and ridgelines."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hsfd.plots import style
+from hsfd.plots.slices import Panel, Slice
+
+_RIDGE_HEIGHT = 2.2  # of the tallest ridge, in gaps between baselines
+
+
+def draw_lines(axes: Sequence[Axes], shown: Slice) -> None:
+    """Draw a line along x for each position of y, or dots where x holds labels."""
+    series = shown.series
+    colours = style.colours(len(series.positions), ordered=not (series.discrete or series.cyclic))
+    lower, upper = shown.limits
+    if shown.signed:
+        lower, upper = min(lower, 0), max(upper, 0)
+    margin = 0.07 * (upper - lower) or 1.0
+    for ax, panel in zip(axes, shown.panels, strict=True):
+        handles = [_series(ax, shown, panel, row, colour) for row, colour in enumerate(colours)]
+        if shown.signed:
+            ax.axhline(0, color=style.FAINT, lw=0.7, zorder=0)
+        shown.x.lay_along_x(ax)
+        ax.set(ylim=(lower - margin, upper + margin), ylabel=style.plain(shown.quantity, 28))
+        ax.spines[["top", "right"]].set_visible(False)
+    if shown.y is not None:
+        style.legend(axes[-1], handles, series.words, series.label)
+
+
+def _series(ax: Axes, shown: Slice, panel: Panel, row: int, colour: Any) -> Any:
+    x, values, count = shown.x.positions, panel.values[row], len(panel.values)
+    band = None if panel.lower is None or panel.upper is None else (panel.lower, panel.upper)
+    if not shown.x.discrete:
+        if band:
+            ax.fill_between(x, band[0][row], band[1][row], color=colour, alpha=0.22, lw=0)
+        return ax.plot(x, values, color=colour, lw=1.5)[0]
+    x = x + (row - (count - 1) / 2) * min(0.6 / count, 0.15)
+    if band:
+        ax.vlines(x, band[0][row], band[1][row], color=colour, lw=1.2)
+    return ax.plot(x, values, "o", color=colour, ms=5 if x.size * count < 30 else 3)[0]
+
+
+def draw_ridges(axes: Sequence[Axes], shown: Slice) -> None:
+    """Draw a density for each position of y, one above another and all on one scale."""
+    series, x = shown.series, shown.x.positions
+    count = len(series.positions)
+    colours = style.colours(count, ordered=not series.discrete)
+    peak = shown.limits[1] or 1.0
+    gap = peak / _RIDGE_HEIGHT
+    for ax, panel in zip(axes, shown.panels, strict=True):
+        for row, (values, colour) in enumerate(zip(panel.values, colours, strict=True)):
+            base, depth = row * gap, 2 - row / count
+            ax.fill_between(x, base, base + values, color=colour, alpha=0.7, lw=0, zorder=depth)
+            ax.plot(x, base + values, color=style.INK, lw=0.7, zorder=depth)
+        shown.x.lay_along_x(ax)
+        every = -(-count // 14)
+        words = [style.plain(word, 20) for word in series.words]
+        ax.set_yticks(np.arange(count)[::every] * gap, words[::every])
+        ax.set(ylim=(0, (count - 1) * gap + 1.05 * peak), ylabel=style.plain(series.label, 28))
+        ax.spines[["top", "right"]].set_visible(False)
+        # The lowest ridge stands on zero, so a short scale beside it serves for all of them.
+        scale = ax.secondary_yaxis("right")
+        top = float(f"{peak:.1g}")
+        scale.set_yticks([0, top], ["0", style.number(top)], fontsize=style.SMALL)
+        scale.spines["right"].set_bounds(0, top)
+        scale.set_ylabel(style.plain(shown.quantity, 28), fontsize=style.SMALL, loc="bottom")

@@ -1,0 +1,66 @@
+"""The cross-validation error against each term's bandwidth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from hsfd.core.grids import Levels
+from hsfd.model.effects import Effect
+from hsfd.plots import style
+from hsfd.plots.rulers import label_as_numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """One term's candidates, tried with every other term as in the best trial.
+
+    `trials` has the columns ``bandwidth``, ``degree`` and ``cv_error``.
+    """
+
+    name: str
+    label: str
+    trials: pd.DataFrame
+    chosen: float
+
+
+def profiles_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[Profile]:
+    """Return the profiles of those terms for which several candidates were tried."""
+    trials = selection[np.isfinite(selection["cv_error"])]
+    profiles = []
+    for effect in effects:
+        smoothed = [axis for axis in effect.axes if not isinstance(axis.grid, Levels)]
+        stem, degree = f"bandwidth_{effect.name}", f"degree_{effect.name}"
+        widths = [c for c in (stem, *(f"{stem}[{a.name}]" for a in smoothed)) if c in trials]
+        if not widths or len(trials[[*widths, degree]].drop_duplicates()) < 2:
+            continue
+        settings = trials.filter(regex="^(bandwidth|degree)_").drop(columns=[*widths, degree])
+        along = trials[(settings == settings.loc[trials["cv_error"].idxmin()]).all(axis=1)]
+        table = along[[widths[0], degree, "cv_error"]]
+        table = table.set_axis(["bandwidth", "degree", "cv_error"], axis=1).sort_values("bandwidth")
+        label = style.with_unit(f"bandwidth of {smoothed[0].name}", smoothed[0].scale.unit)
+        profiles.append(Profile(effect.name, label, table, effect.tuning.bandwidths[0]))
+    if not profiles:
+        raise ValueError(
+            f"No bandwidth was searched for {[effect.name for effect in effects]}, so there is no "
+            "profile. Name a Smooth or Periodic term whose bandwidth was left to be chosen."
+        )
+    return profiles
+
+
+def draw_profile(ax: Axes, profile: Profile) -> None:
+    """Draw a line for each degree, and mark the bandwidth in use."""
+    for degree, trials in profile.trials.groupby("degree"):
+        colour, marker = (style.PALETTE[0], "o") if degree == 0 else (style.PALETTE[1], "s")
+        x, y = trials["bandwidth"], trials["cv_error"]
+        ax.plot(x, y, marker=marker, ms=3.5, color=colour, label=f"degree {degree}")
+    ax.axvline(profile.chosen, color=style.INK, ls=":", lw=1, label="chosen")
+    ax.set(xscale="log", xlabel=style.plain(profile.label))
+    ax.set_ylabel("mean squared CV error")
+    ax.ticklabel_format(axis="y", useOffset=False)
+    label_as_numbers(ax.xaxis, profile.trials["bandwidth"].to_numpy())
+    ax.spines[["top", "right"]].set_visible(False)
+    style.legend(ax, *ax.get_legend_handles_labels(), "")
+    style.finish(ax, profile.name)

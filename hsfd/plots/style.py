@@ -1,0 +1,77 @@
+"""Colours, type sizes and wording that all kinds of plot share."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+SIGNED, UNSIGNED, CYCLIC = "RdBu_r", "viridis", "twilight"
+INK, FAINT = "0.15", "0.75"
+SMALL, MEDIUM = 8, 9
+
+# Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#444444", "#F0E442")
+
+
+def plain(text: object, width: int = 34) -> str:
+    """Wrap a user's text, and keep its dollar signs from starting mathematics."""
+    lines = [textwrap.fill(line, width, break_on_hyphens=False) for line in str(text).split("\n")]
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def with_unit(name: object, unit: str | None) -> str:
+    """Word a quantity for an axis."""
+    return str(name) if unit in (None, "", "1") else f"{name} [{unit}]"
+
+
+def number(value: float) -> str:
+    """Word a number without an exponent where that is short, and with a true minus sign."""
+    return f"{value + 0.0:.6g}".replace("-", "\N{MINUS SIGN}")
+
+
+def colours(count: int, *, ordered: bool) -> list[Any]:
+    """Return a colour for each of `count` series."""
+    if count == 1 or (count <= len(PALETTE) and not ordered):
+        return list(PALETTE[:count])
+    return list(colormaps[UNSIGNED](np.linspace(0, 0.88, count)))
+
+
+def legend(ax: Axes, handles: Sequence[Any], words: Sequence[str], title: str) -> None:
+    """Put a key beside the axes, where it hides no data."""
+    ax.legend(
+        handles,
+        [plain(word, 22) for word in words],
+        title=plain(title, 18),
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        ncols=1 + (len(words) - 1) // 12,
+        frameon=False,
+        alignment="left",
+        handlelength=1.3,
+        labelspacing=0.3,
+        fontsize=SMALL,
+        title_fontsize=SMALL,
+    )
+
+
+def colour_bar(axes: Sequence[Axes], mappable: Any, label: str) -> Any:
+    """Put one colour bar beside all of `axes`."""
+    rows = len({round(ax.get_position(original=True).y0, 3) for ax in axes})
+    shrink = min(1.0, 1.6 / rows)
+    bar = axes[-1].figure.colorbar(mappable, ax=list(axes), pad=0.025, aspect=20, shrink=shrink)
+    bar.set_label(plain(label, 26), fontsize=SMALL)
+    bar.ax.tick_params(labelsize=SMALL)
+    bar.ax.yaxis.get_offset_text().set_fontsize(SMALL)
+    return bar
+
+
+def finish(ax: Axes, title: str) -> None:
+    """Title a panel and size its type."""
+    ax.set_title(plain(title, 38), loc="left", fontsize=MEDIUM)
+    ax.tick_params(which="both", labelsize=SMALL)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set_fontsize(MEDIUM)
+        axis.get_offset_text().set_fontsize(SMALL)
