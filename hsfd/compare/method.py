@@ -1,0 +1,66 @@
+"""What every method of `cross_validate` is given, and what it gives back for a fold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from hsfd.core.arrays import BoolArray, FloatArray, IntArray
+from hsfd.core.backfitting import Backfitting
+from hsfd.model.folding import Rule
+from hsfd.model.survey import Survey
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The surveyed data and the checked options of ``fit``, which all folds share."""
+
+    survey: Survey
+    terms: Any
+    rule: Rule | None
+    search: str
+    iteration: Backfitting | None
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """All samples of some cells.
+
+    Attributes
+    ----------
+    values
+        ``(n, t)`` flat coordinates; 0 in a gap and in a sample that is left out.
+    missing_bits
+        The gaps, packed along samples.
+    """
+
+    values: FloatArray
+    missing_bits: np.ndarray
+
+    @cached_property
+    def missing(self) -> BoolArray:
+        """``(n, t)``: the gaps."""
+        return np.unpackbits(self.missing_bits, axis=0, count=len(self.values)).view(bool)
+
+    @cached_property
+    def incomplete(self) -> BoolArray:
+        """``(t,)``: the cells with any gap."""
+        return np.asarray(self.missing_bits.any(axis=0))
+
+
+class FoldFit(Protocol):
+    """A method trained without the samples at `held_out`."""
+
+    @property
+    def held_out(self) -> IntArray:
+        """``(m,)``: positions among all samples."""
+
+    def predict(self, tile: Tile) -> FloatArray:
+        """Return the held-out samples' flat coordinates, ``(m, t)``."""
+
+
+Trainer = Callable[[IntArray], FoldFit]
+"""Tunes and trains a method without the given samples. It does not read the responses."""

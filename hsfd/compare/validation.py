@@ -1,0 +1,161 @@
+"""Out-of-fold predictions and errors of B-SBF and of its yardsticks."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from hsfd.compare import additive
+from hsfd.compare.local import local_average
+from hsfd.compare.method import FoldFit, Setting, Trainer
+from hsfd.compare.prediction import out_of_fold
+from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.folds import dealt_blocks
+from hsfd.core.neighbours import FixedWindows, NearestWindows
+from hsfd.model.binding import Model
+from hsfd.model.fitting import _read_solver, fit
+from hsfd.model.folding import Folds, Rule, make_folds, read_rule
+from hsfd.model.problem import Problem
+from hsfd.model.survey import Survey
+from hsfd.model.timeline import Timeline
+from hsfd.model.tuning import select
+from hsfd.passes import single_threaded_blas
+from hsfd.passes.progress import progress_bar
+
+_METHODS: dict[str, Callable[[Setting], Trainer]] = {
+    "sbf": additive.backfitting,
+    "nw": partial(local_average, FixedWindows),
+    "knn": partial(local_average, NearestWindows),
+    "linear": additive.linear,
+    "mean": additive.mean,
+}
+# A lazy prediction keeps every fold's fit, each with at least one weight for every sample.
+_MOST_LAZY_WEIGHTS = 2**25
+
+
+def cross_validate(
+    da: xr.DataArray,
+    X: Any,
+    folds: Any,
+    *,
+    method: Literal["sbf", "nw", "knn", "linear", "mean"] = "sbf",
+    **fit_options: Any,
+) -> xr.Dataset:
+    """Predict every sample from a model that was tuned and trained without its fold.
+
+    Parameters
+    ----------
+    X
+        The predictors, as for ``fit``.
+    folds
+        A number of shuffled folds, ``"loo"``, `Blocks`, one fold label per sample, or None for
+        ten folds of blocks as long as the default rule chooses.
+    method
+        ``"sbf"`` is the model of ``fit``. The yardsticks are ``"nw"`` (Nadaraya-Watson) and
+        ``"knn"`` (kernel k-nearest neighbours), which do not assume additivity, ``"linear"``
+        and ``"mean"``.
+    **fit_options
+        Any options of ``fit``. ``cv`` is the rule for tuning within each training set. A
+        yardstick ignores those that it has no use for, so one set serves all methods.
+
+    Returns
+    -------
+    Dataset
+        ``prediction``, shaped like the response and lazy if that is chunked, and ``error``, each
+        sample's squared distance from it. Both are NaN for a sample that is left out.
+
+    Notes
+    -----
+    Beyond a training set's support a component is held at its edge, and a level that the
+    training set lacks has no effect. Neither gives a warning.
+
+    Examples
+    --------
+    >>> da = xr.DataArray([0.0, 2.0, 4.0, 6.0], dims="sample")
+    >>> X = {"x": [0, 1, 2, 3]}
+    >>> da.hsbf.cross_validate(X, "loo", method="mean").error.values.round(2)
+    array([16.  ,  1.78,  1.78, 16.  ])
+    """
+    if not isinstance(method, str) or method not in _METHODS:
+        raise ValueError(f"method must be one of {tuple(_METHODS)}, not {method!r}.")
+    options = _with_defaults(fit_options)
+    iteration = _read_solver(options["solver"])
+    matching = {name: options[name] for name in ("dim", "space", "terms", "weights", "align")}
+    problem = Problem.of(da, X, **matching)
+    outer, inner = (
+        None if rule is None else read_rule(rule, da, problem.samples, options["align"], what)
+        for what, rule in (("folds", folds), ("cv", options["cv"]))
+    )
+    exact, seed = inner is not None or iteration is not None, options["seed"]
+    with single_threaded_blas():
+        survey = Survey.of(problem, exact=exact, seed=seed, progress=options["progress"])
+        problem = survey.problem
+        setting = Setting(survey, options["terms"], inner, options["search"], iteration, seed)
+        train = _METHODS[method](setting)
+        division = _divide(setting, outer)
+        fits = _train_all(train, problem, division.labels, options["progress"])
+        prediction, errors = out_of_fold(problem, fits)
+    problem.warn_of_omissions()
+    result = _label(problem, prediction, errors).transpose(*da.dims)
+    return result.assign_attrs(method=method, folds=division.rule)
+
+
+def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(fit).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    if unknown := [name for name in given if name not in defaults]:
+        raise TypeError(
+            f"cross_validate() has no option {' or '.join(map(repr, unknown))}. It takes method "
+            f"and the options of fit: {', '.join(defaults)}."
+        )
+    return defaults | given
+
+
+def _divide(setting: Setting, rule: Rule | None) -> Folds:
+    """Divide the samples in use, in the same way whatever the method."""
+    problem, seed = setting.survey.problem, setting.seed
+    samples, rows = problem.samples, np.flatnonzero(problem.weights)
+    if rule is not None:
+        return make_folds(rule, samples, rows, seed)
+    model = Model.bind(setting.terms, samples.predictors, problem.weights, problem.domain)
+    factor = setting.survey.factor(model)
+    chosen = select(model, samples, factor, rule=None, search="cbs", seed=seed)
+    dealt = dealt_blocks(len(rows), chosen.block or 1, seed)
+    return Folds(Timeline.of(samples, rows).unsorted(dealt), str(chosen.rule))
+
+
+def _train_all(
+    train: Trainer, problem: Problem, labels: IntArray, progress: bool | None
+) -> Iterator[FoldFit]:
+    rows, count = np.flatnonzero(problem.weights), int(labels.max()) + 1
+    if problem.responses.chunked and count * len(rows) > _MOST_LAZY_WEIGHTS:
+        raise ValueError(
+            f"{count:,} folds of {len(rows):,} samples are too many for chunked data, where the "
+            f"limit is {_MOST_LAZY_WEIGHTS // len(rows):,}. Use fewer folds, or load the response."
+        )
+    with progress_bar(progress, count) as bar:
+        bar.set_description("Fitting folds", refresh=False)
+        for fold in range(count):
+            try:
+                trained = train(rows[labels == fold])
+            except ValueError as error:
+                raise ValueError(f"Without fold {fold + 1} of {count}: {error}") from error
+            yield trained
+            bar.update()
+
+
+def _label(problem: Problem, prediction: Any, errors: FloatArray) -> xr.Dataset:
+    domain, samples = problem.domain, problem.samples
+    attrs = {"long_name": "out-of-fold prediction"}
+    if domain.units is not None:
+        attrs["units"] = domain.units
+    labelled = domain.label(
+        prediction, {samples.dim: None}, name="prediction", attrs=attrs, coords=samples.coords
+    )
+    error = xr.Variable([samples.dim], errors, {"long_name": "squared out-of-fold error"})
+    if taken := {"prediction", "error"} & set(labelled.coords):
+        raise ValueError(f"The response has a coordinate {min(taken)!r}, as results do. Rename it.")
+    return labelled.to_dataset().assign(error=error)
