@@ -23,9 +23,9 @@ def draw_shares(axes: Sequence[Axes], shown: Slice) -> None:
     for ax, panel in zip(axes, shown.panels, strict=True):
         tops = panel.values.cumsum(axis=0)
         handles = [
-            ax.bar(x, share, 0.75, top - share, fc=colour, ec="white", lw=0.4)
+            ax.bar(x, share, 0.75, top - share, fc=colour, lw=0)
             if shown.x.discrete
-            else ax.fill_between(x, top - share, top, fc=colour, ec="white", lw=0.4)
+            else ax.fill_between(x, top - share, top, fc=colour, lw=0)
             for share, top, colour in zip(panel.values, tops, colours, strict=True)
         ]
         shown.x.lay_along_x(ax)
@@ -61,7 +61,7 @@ def draw_ternary(axes: Sequence[Axes], shown: Slice) -> None:
     if x.discrete:
         style.legend(axes[-1], dots, x.words, x.label)
     else:
-        x.mark(style.colour_bar(axes, path, x.label).ax.yaxis)
+        x.mark(style.colour_bar(axes, path, x.label, as_key=True).ax.yaxis)
 
 
 def _window(shares: FloatArray) -> tuple[FloatArray, float]:
@@ -90,7 +90,7 @@ def _triangle(ax: Axes, parts: Sequence[str], floor: FloatArray, step: float, to
             ax.text(x, y, word, ha="center", va="center", fontsize=style.SMALL - 1)
         middle = (corner + start) / 2
         normal = (middle - other) / np.linalg.norm(middle - other)
-        x, y = middle + (0.17 if part == 1 else 0.22) * normal
+        x, y = middle + (0.19 if part == 1 else 0.25) * normal
         words, angle = style.plain(name, 24), (60, 0, -60)[part]
         ax.text(x, y, words, rotation=angle, ha="center", va="center", fontsize=style.MEDIUM)
     ax.set(xlim=(-0.15, 1.15), ylim=(-0.22, 0.95), aspect="equal")

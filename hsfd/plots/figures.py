@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from matplotlib.axes import Axes
@@ -165,14 +166,20 @@ def _planner(
 def _plan(planner: Planner, effects: Sequence[Effect], axes: list[Axes] | None) -> list[View]:
     """Plan the usual views, or else one a term that fits the axes given."""
     views = [view for effect in effects for view in planner.views(effect)]
-    if axes is None or len(axes) == sum(view.panels for view in views):
-        return views
-    return [planner.views(effect, len(axes) // len(effects))[0] for effect in effects]
+    if axes is not None and len(axes) != sum(view.panels for view in views):
+        views = [planner.views(effect, len(axes) // len(effects))[0] for effect in effects]
+    if unused := set(planner.at) - {name for view in views for name in view.picked}:
+        raise ValueError(
+            f"{unused.pop()!r} runs along an axis of this plot, which has no use for at=. "
+            "Drop it, or choose kind='curves' where the domain has one dimension."
+        )
+    return views
 
 
 def _draw(groups: Sequence[Slice], axes: list[Axes] | None) -> Figure:
     counts = [len(group.panels) for group in groups]
-    homes = layout.new_axes(counts, *_grid(groups)) if axes is None else layout.deal(axes, counts)
+    by_term = [sum(len(g.panels) for g in run) for _, run in groupby(groups, lambda g: g.term)]
+    homes = layout.deal(axes or layout.new_axes(by_term, *_grid(groups)), counts)
     for home, group in zip(homes, groups, strict=True):
         _PAINTERS[group.kind](home, group)
         for ax, panel in zip(home, group.panels, strict=True):
@@ -188,16 +195,15 @@ def _grid(groups: Sequence[Slice]) -> tuple[int, tuple[float, float]]:
         bare = all(group.y is None for group in groups)
         return (3 if len(groups) != 4 else 2, (2.8, 2.4)) if bare else (2, layout.PANEL)
     shape = meshes.map_shape(groups[0]) or 0.9
-    columns, width = (2, 3.9) if shape < 0.6 else (4, 2.3)
-    if max(len(group.panels) for group in groups) == 1:
-        columns, width = 2, 4.3
+    most = max(len(group.panels) for group in groups)
+    columns, width = (2, 4.0) if most == 1 or (shape < 0.6 and most <= 7) else (4, 2.3)
     return columns, (width, 0.85 * width * shape + 0.65)
 
 
 def _plot_profiles(fit: "Fit", effects: Sequence[Effect], axes: list[Axes] | None) -> Figure:
     found = profiles.profiles_of(effects, fit.selection)
     counts = [1] * len(found)
-    homes = layout.new_axes(counts, 2) if axes is None else layout.deal(axes, counts)
+    homes = layout.deal(axes or layout.new_axes(counts, 2), counts)
     for (ax,), profile in zip(homes, found, strict=True):
         profiles.draw_profile(ax, profile)
     return layout.figure_of(homes[0][0])

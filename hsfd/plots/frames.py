@@ -68,7 +68,11 @@ class Frame:
         panelled = tuple(sorted(listed, key=lambda dim: dim == _parts(domain))[-1:])
         for dim in set(rest) - set(panelled):
             # The first level is usually the surface, but the first quantile is only an extreme.
-            held = len(cells[dim]) // 2 if dim in domain.space.element_dims else cells[dim].argmin()
+            held = (
+                len(cells[dim]) // 2
+                if dim in domain.space.element_dims
+                else int(cells[dim].argmin())
+            )
             cells[dim], rulers[dim] = cells[dim][[held]], rulers[dim].at([held])
 
         globe = None
@@ -163,7 +167,8 @@ def _select(
             found = places.sel(label=wanted).values
         else:
             if is_range and None not in (wanted.start, wanted.stop):
-                wanted = slice(*sorted([wanted.start, wanted.stop]), wanted.step)
+                start, stop = sorted([wanted.start, wanted.stop])
+                wanted = slice(start, stop, wanted.step)
             method = None if is_range else "nearest"
             found = places.sortby("label").sel(label=wanted, method=method).values
     except (KeyError, TypeError, ValueError):

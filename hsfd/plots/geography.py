@@ -60,7 +60,7 @@ def ruler(name: str, axis: str, degrees: FloatArray) -> Ruler:
     """Describe ascending latitudes or longitudes."""
     word = partial(_bearing, axis)
     lower, upper = degrees.min(), degrees.max()
-    steps = [1, 1.5, 2, 3, 6, 9, 10] if upper - lower > 40 else [1, 2, 5, 10]
+    steps = [1, 1.5, 2, 3, 4.5, 6, 9, 10] if upper - lower > 40 else [1, 2, 5, 10]
     ticks = np.asarray(MaxNLocator(4, steps=steps).tick_values(lower, upper))
     inside = ticks[(ticks >= lower) & (ticks <= upper)]
     return Ruler(name, axis, degrees, word, ticks={tick: word(tick) for tick in inside})

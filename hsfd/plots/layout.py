@@ -33,26 +33,35 @@ def deal(axes: list[Axes], counts: Sequence[int]) -> list[list[Axes]]:
     return [[next(remaining) for _ in range(count)] for count in counts]
 
 
-def new_axes(
-    counts: Sequence[int], columns: int, size: tuple[float, float] = PANEL
-) -> list[list[Axes]]:
-    """Open a figure in which groups flow along rows, and one of several panels has its own."""
+def new_axes(counts: Sequence[int], columns: int, size: tuple[float, float] = PANEL) -> list[Axes]:
+    """Open a figure for terms with `counts` panels each.
+
+    A term with several panels has rows to itself, and those with one panel share rows.
+    """
     columns = min(columns, max(counts) if max(counts) > 1 else len(counts))
-    places, cursor = [], 0
+    places: list[int] = []
+    shared: list[int] = []
+    cursor = 0
     for count in counts:
-        start = cursor if count == 1 else cursor + -cursor % columns
-        places.append(range(start, start + count))
-        cursor = start + count if count == 1 else start + count + -count % columns
-    rows = -(-cursor // columns)
+        if count > 1 or not shared:
+            fresh = range(cursor, cursor + count + -count % columns)
+            cursor = fresh.stop
+        if count > 1:
+            places += fresh[:count]
+        else:
+            shared = shared or list(fresh)
+            places.append(shared.pop(0))
+    rows = cursor // columns
     inches = (columns * size[0] + 0.8, rows * size[1] + 0.3)
     figure = plt.figure(figsize=inches, layout="compressed")
     grid = figure.add_gridspec(rows, columns)
-    return [[figure.add_subplot(grid[place]) for place in group] for group in places]
+    return [figure.add_subplot(grid[place]) for place in places]
 
 
 def drop_inner_labels(axes: Sequence[Axes]) -> None:
     """Label a group of like panels of a new figure only along its left side and its foot."""
-    columns = sum(ax.get_subplotspec().rowspan == axes[0].get_subplotspec().rowspan for ax in axes)  # type: ignore[union-attr]
+    top = axes[0].get_position(original=True).y0
+    columns = sum(ax.get_position(original=True).y0 == top for ax in axes)
     for place, ax in enumerate(axes):
         if place % columns:
             ax.set_ylabel("")

@@ -28,7 +28,7 @@ def draw_lines(axes: Sequence[Axes], shown: Slice) -> None:
         ax.set(ylim=(lower - margin, upper + margin), ylabel=style.plain(shown.quantity, 28))
         ax.spines[["top", "right"]].set_visible(False)
     if shown.y is not None:
-        style.legend(axes[-1], handles, series.words, series.label)
+        style.legend(axes[-1], handles, series.words, series.heading)
 
 
 def _series(ax: Axes, shown: Slice, panel: Panel, row: int, colour: Any) -> Any:
@@ -50,17 +50,19 @@ def draw_ridges(axes: Sequence[Axes], shown: Slice) -> None:
     count = len(series.positions)
     colours = style.colours(count, ordered=not series.discrete)
     peak = shown.limits[1] or 1.0
-    gap = peak / _RIDGE_HEIGHT
+    # Peaks may overlap the ridge above, but a density that is high throughout must not bury it.
+    bulk = np.quantile(np.nan_to_num([panel.values for panel in shown.panels]), 0.6)
+    gap = max(peak / _RIDGE_HEIGHT, 1.15 * bulk)
     for ax, panel in zip(axes, shown.panels, strict=True):
         for row, (values, colour) in enumerate(zip(panel.values, colours, strict=True)):
             base, depth = row * gap, 2 - row / count
-            ax.fill_between(x, base, base + values, color=colour, alpha=0.7, lw=0, zorder=depth)
+            ax.fill_between(x, base, base + values, color=colour, alpha=0.75, lw=0, zorder=depth)
             ax.plot(x, base + values, color=style.INK, lw=0.7, zorder=depth)
         shown.x.lay_along_x(ax)
         every = -(-count // 14)
         words = [style.plain(word, 20) for word in series.words]
         ax.set_yticks(np.arange(count)[::every] * gap, words[::every])
-        ax.set(ylim=(0, (count - 1) * gap + 1.05 * peak), ylabel=style.plain(series.label, 28))
+        ax.set(ylim=(0, (count - 1) * gap + 1.05 * peak), ylabel=style.plain(series.heading, 28))
         ax.spines[["top", "right"]].set_visible(False)
         # The lowest ridge stands on zero, so a short scale beside it serves for all of them.
         scale = ax.secondary_yaxis("right")

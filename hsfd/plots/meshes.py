@@ -33,7 +33,7 @@ def draw_meshes(axes: Sequence[Axes], shown: Slice) -> None:
         )
         if panel.significant is not None:
             _stipple(ax, centres, panel.significant, np.abs(panel.values) > 0.65 * reach, placement)
-    style.colour_bar(axes, mesh, shown.quantity)
+    style.colour_bar(axes, mesh, shown.quantity, as_key=shown.kind != "map")
 
 
 def map_shape(shown: Slice) -> float | None:

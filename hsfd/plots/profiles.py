@@ -12,17 +12,21 @@ from hsfd.model.effects import Effect
 from hsfd.plots import style
 from hsfd.plots.rulers import label_as_numbers
 
+_COLUMNS = ["bandwidth", "degree", "cv_error"]
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """One term's candidates, tried with every other term as in the best trial.
+    """One term's candidates, with the columns ``bandwidth``, ``degree`` and ``cv_error``.
 
-    `trials` has the columns ``bandwidth``, ``degree`` and ``cv_error``.
+    In `trials` every other term is as in the best trial. `earlier` holds the least error of each
+    candidate that was tried only beside other choices.
     """
 
     name: str
     label: str
     trials: pd.DataFrame
+    earlier: pd.DataFrame
     chosen: float
 
 
@@ -37,11 +41,13 @@ def profiles_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[Prof
         if not widths or len(trials[[*widths, degree]].drop_duplicates()) < 2:
             continue
         settings = trials.filter(regex="^(bandwidth|degree)_").drop(columns=[*widths, degree])
-        along = trials[(settings == settings.loc[trials["cv_error"].idxmin()]).all(axis=1)]
-        table = along[[widths[0], degree, "cv_error"]]
-        table = table.set_axis(["bandwidth", "degree", "cv_error"], axis=1).sort_values("bandwidth")
+        final = (settings == settings.loc[trials["cv_error"].idxmin()]).all(axis=1)
+        table = trials[[widths[0], degree, "cv_error"]].set_axis(_COLUMNS, axis=1)
+        along = table[final].sort_values("bandwidth")
+        ranked = pd.concat([along, table[~final].sort_values("cv_error")])
+        earlier = ranked.drop_duplicates(_COLUMNS[:2]).drop(along.index, errors="ignore")
         label = style.with_unit(f"bandwidth of {smoothed[0].name}", smoothed[0].scale.unit)
-        profiles.append(Profile(effect.name, label, table, effect.tuning.bandwidths[0]))
+        profiles.append(Profile(effect.name, label, along, earlier, effect.tuning.bandwidths[0]))
     if not profiles:
         raise ValueError(
             f"No bandwidth was searched for {[effect.name for effect in effects]}, so there is no "
@@ -56,11 +62,14 @@ def draw_profile(ax: Axes, profile: Profile) -> None:
         colour, marker = (style.PALETTE[0], "o") if degree == 0 else (style.PALETTE[1], "s")
         x, y = trials["bandwidth"], trials["cv_error"]
         ax.plot(x, y, marker=marker, ms=3.5, color=colour, label=f"degree {degree}")
+    if len(profile.earlier):
+        x, y = profile.earlier["bandwidth"], profile.earlier["cv_error"]
+        ax.plot(x, y, "x", ms=3.5, color="0.6", label="earlier rounds", zorder=1)
     ax.axvline(profile.chosen, color=style.INK, ls=":", lw=1, label="chosen")
     ax.set(xscale="log", xlabel=style.plain(profile.label))
     ax.set_ylabel("mean squared CV error")
-    ax.ticklabel_format(axis="y", useOffset=False)
-    label_as_numbers(ax.xaxis, profile.trials["bandwidth"].to_numpy())
+    ax.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+    label_as_numbers(ax.xaxis, np.array(ax.get_xlim()))
     ax.spines[["top", "right"]].set_visible(False)
     style.legend(ax, *ax.get_legend_handles_labels(), "")
     style.finish(ax, profile.name)

@@ -15,6 +15,7 @@ from hsfd.model.effects import Axis
 from hsfd.plots import calendars, style
 from hsfd.terms.scales import LevelScale, PhaseScale, TimeScale
 
+_STEPS = (1, 2, 2.5, 5, 10)
 _MOST_LABELS = 14
 _LETTERS_ACROSS = 36
 
@@ -88,6 +89,11 @@ class Ruler:
         return [self.word(position) for position in self.positions]
 
     @property
+    def heading(self) -> str:
+        """The label over a key, whose words may need no unit."""
+        return self.name if self.ticks else self.label
+
+    @property
     def edges(self) -> FloatArray:
         """The bounds of each position's cell. A continuum ends at its first and last points."""
         x = self.positions
@@ -118,10 +124,22 @@ class Ruler:
         spread = np.geomspace if self.scale.get("value") == "log" else np.linspace
         picks = spread(upper, lower, count)[::-1]
         gaps = np.gradient(picks) if count > 1 else (upper - lower) / 4
-        precision = 10 ** np.floor(np.log10(gaps / 2))
+        precision = 10 ** np.floor(np.log10(gaps / (20 if self.ticks else 2)))
         rounded = np.round(picks / precision) * precision
         rounded += precision * ((rounded < x[0]).astype(int) - (rounded > x[-1]))
         return np.asarray(rounded.clip(x[0], x[-1]))
+
+    def family(self, count: int) -> FloatArray:
+        """Pick about `count` positions for a family of curves: every level, or even round steps."""
+        if self.discrete:
+            return self.positions
+        if self.cyclic or self.ticks or self.scale:
+            return self.typical(count - count % 4 if self.cyclic else count)
+        lower, upper = np.quantile(self.rug if len(self.rug) else self.positions, [0.003, 0.997])
+        locator = MaxNLocator(count + 2, steps=[1, 2, 2.5, 4, 5, 10])
+        steps = np.asarray(locator.tick_values(lower, upper))
+        inside = steps[(steps >= lower) & (steps <= upper)]
+        return inside if len(inside) > 2 else self.typical(count)
 
     def lay_along_x(self, ax: Axes) -> None:
         """Make this the horizontal axis, with its rug."""
@@ -129,9 +147,7 @@ class Ruler:
             ax.set_xscale(**self.scale)
         self.mark(ax.xaxis)
         ax.set_xlim(*self.edges[[0, -1]])
-        if self.discrete and sum(len(t.get_text()) + 1 for t in ax.get_xticklabels()) > (
-            _LETTERS_ACROSS
-        ):
+        if self.discrete and sum(len(word) + 1 for word in self.words) > _LETTERS_ACROSS:
             for text in ax.get_xticklabels():
                 text.set(rotation=40, ha="right", rotation_mode="anchor")
         if len(self.rug):
@@ -156,7 +172,7 @@ class Ruler:
         if ticks:
             axis.set_ticks(list(ticks), list(ticks.values()))
         elif axis.get_scale() == "linear":
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(6, steps=_STEPS))
         else:
             label_as_numbers(axis, self.positions)
 

@@ -49,6 +49,7 @@ class Slice:
         Whether zero means no effect.
     """
 
+    term: str
     kind: str
     panels: Sequence[Panel]
     y: Ruler | None
@@ -155,8 +156,8 @@ def _cut(frame: Frame, view: View, values: FloatArray) -> Slice:
         limits = (band[0], band[1], band[2] > 0.999) if band else ()
         panels.append(Panel(", ".join(words + frame.held), estimate, *limits))
     y = None if view.y is None else rulers[view.y]
-    quantity = _quantity(frame, view)
-    return Slice(view.kind, panels, y, rulers[view.x], quantity, not view.with_mean, frame.globe)
+    x, quantity, signed = rulers[view.x], _quantity(frame, view), not view.with_mean
+    return Slice(view.effect.name, view.kind, panels, y, x, quantity, signed, frame.globe)
 
 
 def _quantity(frame: Frame, view: View) -> str:

@@ -11,12 +11,13 @@ from matplotlib.axes import Axes
 SIGNED, UNSIGNED, CYCLIC = "RdBu_r", "viridis", "twilight"
 INK, FAINT = "0.15", "0.75"
 SMALL, MEDIUM = 8, 9
+_LETTERS_PER_INCH = 13
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#444444", "#F0E442")
 
 
-def plain(text: object, width: int = 34) -> str:
+def plain(text: object, width: int = 38) -> str:
     """Wrap a user's text, and keep its dollar signs from starting mathematics."""
     lines = [textwrap.fill(line, width, break_on_hyphens=False) for line in str(text).split("\n")]
     return "\n".join(lines).replace("$", r"\$")
@@ -57,20 +58,27 @@ def legend(ax: Axes, handles: Sequence[Any], words: Sequence[str], title: str) -
     )
 
 
-def colour_bar(axes: Sequence[Axes], mappable: Any, label: str) -> Any:
-    """Put one colour bar beside all of `axes`."""
+def colour_bar(axes: Sequence[Axes], mappable: Any, label: str, *, as_key: bool) -> Any:
+    """Put one colour bar beside all of `axes`, or `as_key` where the last one's legend would be."""
+    last = axes[-1]
     rows = len({round(ax.get_position(original=True).y0, 3) for ax in axes})
-    shrink = min(1.0, 1.6 / rows)
-    bar = axes[-1].figure.colorbar(mappable, ax=list(axes), pad=0.025, aspect=20, shrink=shrink)
-    bar.set_label(plain(label, 26), fontsize=SMALL)
+    # A layout engine would push an ordinary bar out beyond the legends of the rows around it.
+    if as_key and last.figure.figure.get_layout_engine() is not None:
+        bar = last.figure.colorbar(mappable, cax=last.inset_axes((1.04, 0, 0.04, 1)))
+    else:
+        bar = last.figure.colorbar(mappable, ax=list(axes), pad=0.025, shrink=min(1, 1.6 / rows))
+    bar.set_label(plain(label, 30 if as_key or rows > 1 else 18), fontsize=SMALL)
     bar.ax.tick_params(labelsize=SMALL)
     bar.ax.yaxis.get_offset_text().set_fontsize(SMALL)
     return bar
 
 
 def finish(ax: Axes, title: str) -> None:
-    """Title a panel and size its type."""
-    ax.set_title(plain(title, 38), loc="left", fontsize=MEDIUM)
+    """Title a panel, breaking lines at commas where it is narrow, and size its type."""
+    inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
+    letters = max(int(inches * _LETTERS_PER_INCH), 24)
+    lines = title if len(title) <= letters else title.replace(", ", ",\n")
+    ax.set_title(plain(lines, letters), fontsize=MEDIUM)
     ax.tick_params(which="both", labelsize=SMALL)
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(MEDIUM)

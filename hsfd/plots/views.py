@@ -47,6 +47,12 @@ class View:
         return [k for k in reversed(range(len(self.rulers))) if k not in (self.y, self.x)]
 
     @property
+    def picked(self) -> list[str]:
+        """The predictors that are shown at chosen values, and not along their whole grid."""
+        running = (self.x, self.y) if self.kind == "heatmap" else (self.x,)
+        return [axis.name for k, axis in enumerate(self.effect.axes) if k not in running]
+
+    @property
     def panels(self) -> int:
         """The number of panels."""
         return prod(len(self.rulers[k].positions) for k in self.across)
@@ -112,7 +118,8 @@ class Planner:
         if len(frame.plane) == 2:
             return [("map", whole and isinstance(space, Density))]
         if not frame.plane:
-            surface = len(rulers) == 2 and (many[1] or not any(r.discrete for r in rulers))
+            sliced = any(ruler.discrete or ruler.name in self.at for ruler in rulers)
+            surface = len(rulers) == 2 and (many[1] or not sliced)
             return [("heatmap" if surface else "line", False)]
 
         along = frame.rulers[frame.plane[0]]
@@ -121,12 +128,13 @@ class Planner:
             if whole and "shares" in suited:
                 return [("shares", True), ("ternary", True) if "ternary" in suited else signed]
             return [signed]
+        plain = ("curves" if rulers[0].discrete and not many[0] else "heatmap", False)
         if whole and "ridges" in suited:
-            return [("ridges", True), ("heatmap", False)]
+            return [("ridges", True), plain]
         if whole and isinstance(space, Quantiles) and not many[0]:
             return [("curves", True), ("curves", False)]
         if rulers[0].discrete:
-            return [("heatmap" if many[0] else "curves", False)]
+            return [plain]
         pair = [("heatmap", False), ("curves", False)]
         return pair[::-1] if rulers[0].name in self.at else pair
 
@@ -142,21 +150,22 @@ class Planner:
         elif plane:
             y, x = plane[0], 0
         elif count == 2:
-            y, x = (0, 1) if rulers[0].discrete and not rulers[1].discrete else (1, 0)
+            fixed = [(ruler.name in self.at, ruler.discrete) for ruler in rulers[:2]]
+            y, x = (0, 1) if fixed[0] > fixed[1] else (1, 0)
         else:
             y, x = None, 0
 
+        view = View(effect, kind, with_mean, tuple(rulers), y, x)
         spare = None if room is None else room // prod(len(frame.cells[d]) for d in frame.panelled)
         # Axes with given values go first, so that the others share what room is left.
         for k in sorted(range(count), key=lambda k: rulers[k].name not in self.at):
             ruler = rulers[k]
-            if k == x or (k == y and kind == "heatmap"):
+            if ruler.name not in view.picked:
                 continue
             if ruler.name in self.at:
                 picks = _located(effect.axes[k], ruler, self.at[ruler.name])
             elif k == y:
-                usual = 8 if kind == "ridges" else 4 if ruler.cyclic else 5
-                picks = ruler.positions if ruler.discrete else ruler.typical(usual)
+                picks = ruler.family(8 if kind == "ridges" else 5)
             elif spare is not None:
                 picks = ruler.typical(max(spare, 1))
             else:
@@ -165,7 +174,7 @@ class Planner:
             if spare is not None and k != y:
                 spare //= len(picks)
             rulers[k] = replace(ruler, positions=picks)
-        return View(effect, kind, with_mean, tuple(rulers), y, x)
+        return replace(view, rulers=tuple(rulers))
 
     def _ruler(self, axis: Axis) -> Ruler:
         return Ruler.of_axis(axis, self.rugs.get(axis.name, ()))
