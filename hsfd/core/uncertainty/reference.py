@@ -1,0 +1,154 @@
+"""The undersmoothed fit on which bands are centred, and its standard errors."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.uncertainty.noise import Noise
+from hsfd.core.uncertainty.series import Gaps, Series, Solver
+
+# The prior variance of the reference, over the one that fits best. Squared bias falls as its
+# inverse, while the standard error of a curve rises only as its sixteenth root.
+_UNDERSMOOTHING = 8.0
+# Any roughness whose log-likelihood is within this of the best might be the true one.
+_PLAUSIBLE = 0.5
+_SLAB_VALUES = 2**19
+_CANDIDATES = 96
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Estimates ``(k, cells)`` with their standard errors and degrees of freedom."""
+
+    value: FloatArray
+    stderr: FloatArray
+    freedom: FloatArray
+
+    @property
+    def ratio(self) -> FloatArray:
+        """The t statistics; 0 for what is zero by construction."""
+        return self.value / self.stderr.clip(np.finfo(float).tiny)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A penalised series fit to every cell.
+
+    Attributes
+    ----------
+    coefficients
+        ``(modes, cells)``: those of the unpenalised fit, which are sufficient for any other.
+    penalty, prior
+        For each free mode, its penalty and its likely variance, in units of the noise's.
+    """
+
+    series: Series
+    gaps: Gaps
+    noise: Noise
+    coefficients: FloatArray
+    penalty: FloatArray
+    prior: FloatArray
+
+    @classmethod
+    def unpenalised(
+        cls, series: Series, gaps: Gaps, noise: Noise, coefficients: FloatArray
+    ) -> Self:
+        """Leave all modes free, so that nothing depends on a choice of smoothness."""
+        nothing = np.zeros(len(series.free))
+        return cls(series, gaps, noise, coefficients, nothing, nothing)
+
+    def estimates(self, term: int, functionals: FloatArray) -> Iterator[tuple[IntArray, Estimates]]:
+        """Yield, for some cells at a time, ``functionals (k, modes of term) @ coefficients``.
+
+        The standard errors include the bias that is left, as far as the prior expects it.
+        """
+        series, whole = self.series, self.series.whole
+        combinations = self._combinations(whole, term, functionals) @ whole.completion.T
+        exposure = self.noise.exposure(term, series.columns, combinations)
+        step = max(_SLAB_VALUES // len(functionals), 1)
+        for missing, pattern in self.gaps:
+            solver = series.without(missing)
+            rows = self._combinations(solver, term, functionals)
+            error = np.sum(rows @ self._moment_error(solver) * rows, axis=1).clip(0)
+            operator = rows @ (solver.gram + np.diag(solver.ridge))
+            for cells in np.split(pattern, range(step, len(pattern), step)):
+                value = operator @ self.coefficients[:, cells][series.free]
+                variance, freedom = self.noise.level(exposure, cells)
+                yield cells, Estimates(value, np.sqrt(variance * error[:, None]), freedom)
+
+    def error_factor(self, term: int, functionals: FloatArray) -> FloatArray:
+        """Return a factor ``(k, r)`` of the estimates' covariance in a typical cell, up to scale."""
+        whole, noise = self.series.whole, self.noise
+        rows = self._combinations(whole, term, functionals)
+        # The functionals span few dimensions, however many there are.
+        left, values, right = np.linalg.svd(rows, full_matrices=False)
+        kept = values >= 1e-12 * values[0]
+        weights = right[kept] @ whole.completion.T @ self.series.columns.T
+        spread = noise.covariance(term, weights)
+        bias = right[kept] * self._bias_variance(whole) @ right[kept].T
+        variances, vectors = np.linalg.eigh(spread + bias)
+        return (left * values)[:, kept] @ (vectors * np.sqrt(variances.clip(0)))
+
+    def components(self, term: int, *, rough: bool) -> tuple[FloatArray, FloatArray]:
+        """Split a term's unpenalised fit into uncorrelated parts of unit variance.
+
+        Returns
+        -------
+        functionals : (k, modes of term)
+        signal : (k,)
+            How much of a smooth function each is expected to hold, in descending order.
+        """
+        series, modes = self.series, self.series.terms[term]
+        chosen = np.flatnonzero(modes.roughness > 0 if rough else ~modes.anchors)
+        places = np.searchsorted(series.free, series.parts[term].start + chosen)
+        spread = modes.frequencies[chosen].clip(0.5) ** -2.0
+        covariance = series.pilot_covariance[np.ix_(places, places)]
+        root = np.linalg.inv(np.linalg.cholesky(covariance))
+        vectors, values, _ = np.linalg.svd(root * spread)
+        functionals = np.zeros((len(chosen), modes.size))
+        functionals[:, chosen] = vectors.T @ root
+        return functionals, values**2
+
+    def undersmoothed(self) -> Self:
+        """Penalise each term, but much less than the best fit to the data would."""
+        series = self.series
+        penalty, prior = np.zeros((2, len(series.roughness)))
+        for term, (modes, part) in enumerate(zip(series.terms, series.parts, strict=True)):
+            if (rough := modes.roughness > 0).any():
+                likely, generous = self._prior_scales(term)
+                penalty[part] = modes.roughness / generous
+                prior[part][rough] = likely / modes.roughness[rough]
+        return replace(self, penalty=penalty[series.free], prior=prior[series.free])
+
+    def _prior_scales(self, term: int) -> tuple[float, float]:
+        """Return the prior variance of greatest marginal likelihood, and a generous one."""
+        functionals, signal = self.components(term, rough=True)
+        least = signal[signal > 1e-12 * signal[0]][-1]
+        scales = np.geomspace(1e-2 / signal[0], 1e6 / least, _CANDIDATES)
+        variances = 1 + np.outer(scales, signal)
+        tolerated = math.log(len(self.noise.noisy)) + 1
+        total, needed, count = np.zeros(len(scales)), 0, 0
+        for cells, found in self.estimates(term, functionals):
+            fit = -0.5 * ((1 / variances) @ found.ratio**2 + np.log(variances).sum(axis=1)[:, None])
+            total += fit @ self.noise.noisy[cells]
+            count += np.count_nonzero(self.noise.noisy[cells])
+            # A few cells with a strong effect must not be smoothed as the many without are.
+            needed = max(needed, np.argmax(fit >= fit.max(axis=0) - tolerated, axis=0).max())
+        likely = scales[max(int(total.argmax()), needed)]
+        plausible = scales[total >= total.max() - _PLAUSIBLE * count][-1]
+        return likely, max(_UNDERSMOOTHING * likely, plausible)
+
+    def _combinations(self, solver: Solver, term: int, functionals: FloatArray) -> FloatArray:
+        """Return the rows that turn the free modes' moments into the estimates."""
+        centred = functionals @ solver.completion[self.series.parts[term]]
+        return centred @ solver.inverse(self.penalty)
+
+    def _bias_variance(self, solver: Solver) -> FloatArray:
+        return self.penalty**2 * self.prior + solver.ridge
+
+    def _moment_error(self, solver: Solver) -> FloatArray:
+        return solver.gram + np.diag(self._bias_variance(solver))

@@ -1,0 +1,248 @@
+"""Serial correlation of the noise: an AR(1) for each cell, times a remainder that all share.
+
+That is prewhitening followed by a Bartlett lag window. Residuals are less correlated than the
+errors behind them, so both parts are corrected by what the fit is expected to absorb.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hsfd.core.arrays import FloatArray, IntArray
+
+_NODES = 7
+_STEP = 0.01
+_PRESUMED_DEVIATIONS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """How the errors of neighbouring samples are correlated.
+
+    Attributes
+    ----------
+    rho, rho_variance
+        ``(cells,)``: the AR(1) coefficient, and the variance of its estimate.
+    typical
+        Its mean over the cells.
+    remainder
+        The tapered autocorrelation of the prewhitened errors, at lags 1 to ``block - 1``.
+    remainder_variance
+        The variance of each of those before tapering.
+    absorbed
+        ``(cells,)``: the residuals' variance over what it would be without correlation.
+    """
+
+    rho: FloatArray
+    rho_variance: FloatArray
+    typical: float
+    remainder: FloatArray
+    remainder_variance: float
+    absorbed: FloatArray
+
+    @classmethod
+    def none(cls, cells: int) -> Self:
+        """Describe independent errors."""
+        return cls(np.zeros(cells), np.zeros(cells), 0.0, np.zeros(0), 0.0, np.ones(cells))
+
+    @property
+    def block(self) -> int:
+        """The length of the lag window; 1 for independent errors."""
+        return len(self.remainder) + 1
+
+    @property
+    def square_inflation(self) -> FloatArray:
+        """``(cells,)``: by how much correlation raises the variance of a mean square."""
+        return (1 + self.rho**2) / (1 - self.rho**2)
+
+    @cached_property
+    def _nodes(self) -> FloatArray:
+        low, high = np.arctanh([self.rho.min(), self.rho.max()])
+        return np.linspace(low, high + 1e-9, _NODES if high - low > 0.1 else 2)
+
+    def shares(self, cells: IntArray) -> FloatArray:
+        """Return the weights ``(nodes, cells)`` that interpolate `Inflation.logs` to cells."""
+        index = np.arange(len(self._nodes))
+        place = np.interp(np.arctanh(self.rho[cells]), self._nodes, index)
+        return np.clip(1 - np.abs(place - index[:, None]), 0, None)
+
+    def spectrum(self, rho: FloatArray | float, length: int) -> FloatArray:
+        """Return the spectra, of unit variance, at the frequencies of a real FFT of `length`."""
+        window = 1 + 2 * np.fft.rfft(np.r_[0, self.remainder], length).real
+        spectra = _ar_spectrum(rho, length) * window.clip(0.05)
+        return spectra / (spectra @ _halves(length) / length)[..., None]
+
+    def covariance(self, weights: FloatArray) -> FloatArray:
+        """Return the covariance of ``weights (k, n) @ errors`` in a typical cell."""
+        length = padded(weights.shape[1])
+        transform = np.fft.rfft(weights, length)
+        spectrum = self.spectrum(self.typical, length) * _halves(length) / length
+        return (transform * spectrum @ transform.conj().T).real
+
+    def inflation(self, weights: FloatArray) -> "Inflation":
+        """Find what correlation does to the variance of the sums ``weights (k, n) @ errors``."""
+        if self.block == 1:
+            nothing = np.zeros(len(weights))
+            return Inflation(np.zeros((len(weights), len(self._nodes))), nothing, nothing)
+        length = padded(weights.shape[1])
+        power = np.abs(np.fft.rfft(weights, length)) ** 2 + np.finfo(float).tiny
+        power /= (power @ _halves(length))[:, None]
+        rho = np.tanh(np.r_[self._nodes, np.arctanh(self.typical) + np.array([_STEP, 0])])
+        spectra = self.spectrum(rho, length)
+        logs = np.log(power @ (spectra * _halves(length)).T)
+        slope = (logs[:, -2] - logs[:, -1]) / (rho[-2] - rho[-1])
+        # A sample that overstates rho also overstates the variance, so the two errors add up.
+        sensitivity = slope * (slope + 4 * self.typical / (1 - self.typical**2))
+        # The AR(1) has already taken up lag 1.
+        filtered = np.fft.irfft(power * spectra[-1], length)
+        lags = filtered[:, 2 : self.block] / filtered[:, :1] * _taper(self.block)[1:]
+        lag_variance = 4 * np.sum(lags**2, axis=1) * self.remainder_variance
+        return Inflation(logs[:, :-2], sensitivity.clip(0), lag_variance)
+
+
+@dataclass(frozen=True, eq=False)
+class Inflation:
+    """The factor by which correlation multiplies the variance of k sums.
+
+    Attributes
+    ----------
+    logs
+        ``(k, nodes)``: its logarithm at some values of rho.
+    sensitivity, lag_variance
+        ``(k,)``: that logarithm has the variance ``sensitivity * rho_variance + lag_variance``.
+    """
+
+    logs: FloatArray
+    sensitivity: FloatArray
+    lag_variance: FloatArray
+
+
+def estimate_memory(
+    span: FloatArray,
+    lag_one: FloatArray,
+    pairs: FloatArray,
+    sample: FloatArray,
+    sampled: IntArray,
+    *,
+    independent_cells: float,
+    block: int | None,
+    is_serial: bool,
+) -> Memory:
+    """Estimate the correlation of errors from residuals.
+
+    Parameters
+    ----------
+    span : (n, rank)
+        Orthonormal columns that the residuals are orthogonal to.
+    lag_one, pairs : (cells,)
+        The residuals' lag-1 autocorrelation, and how many pairs it rests on; 0 if unknown.
+    sample : (n, m)
+        Standardised residuals, 0 in gaps, of the cells `sampled`.
+    independent_cells
+        How many independent cells those are worth.
+    block
+        The lag window, or None to choose.
+    is_serial
+        Whether the order of the samples is known to be time. If not, it takes clear evidence.
+    """
+    count, known = len(span), pairs > 0
+    if block == 1 or not known[sampled].any():
+        return Memory.none(len(pairs))
+    absorption = _Absorption(span)
+    observed = np.average(lag_one, weights=pairs)
+    common_variance = (1 - observed**2) / (pairs[known].mean() * independent_cells)
+    if block is None and not is_serial:
+        neutral = absorption.autocovariance(0.0)
+        if abs(observed - neutral[1] / neutral[0]) < _PRESUMED_DEVIATIONS * common_variance**0.5:
+            return Memory.none(len(pairs))
+
+    # Cells differ from the mean only by as much as their own noise cannot explain.
+    own_variance = (1 - observed**2) / np.maximum(pairs, 1e-9)
+    spread = np.average((lag_one - observed) ** 2, weights=pairs) - own_variance[known].mean() * (
+        1 - 1 / independent_cells
+    )
+    trust = max(spread, 0) / (max(spread, 0) + own_variance + 1e-12)
+    shrunk = observed + trust * (lag_one - observed)
+    variance = trust * own_variance + (1 - trust) ** 2 * common_variance
+
+    limit = max(1 - 4 / count, 0.5)
+    ends = np.clip([shrunk.min() - 0.02, shrunk.max() + 0.3], -limit, limit)
+    candidates = np.tanh(np.linspace(*np.arctanh(ends), 4 + round(2 * np.ptp(np.arctanh(ends)))))
+    expected = np.array([absorption.autocovariance(rho)[:2] for rho in candidates])
+    expected_lag = np.maximum.accumulate(expected[:, 1] / expected[:, 0])
+    rho = np.interp(shrunk, expected_lag, candidates)
+    typical = float(np.interp(observed, expected_lag, candidates))
+    gain = np.diff(candidates) / np.diff(expected_lag).clip(1e-9)
+    variance *= np.interp(shrunk, (expected_lag[1:] + expected_lag[:-1]) / 2, gain.clip(1, 3)) ** 2
+    absorbed = np.interp(rho, candidates, expected[:, 0]) / (count - span.shape[1])
+
+    length = padded(count)
+    power = np.abs(np.fft.rfft(sample.T, length)) ** 2 / _ar_spectrum(rho[sampled], length)
+    found = np.fft.irfft(power.sum(axis=0), length)[:count]
+    neutral = np.fft.irfft(absorption.power(typical) / _ar_spectrum(typical, length), length)
+    excess = (found / found[0] - neutral[:count] / neutral[0])[1:]
+    excess_variance = 1 / (pairs[sampled].mean() * independent_cells)
+    block = min(block or _choose_block(excess, excess_variance), count)
+    remainder = excess[: block - 1] * _taper(block)
+    return Memory(rho, variance, typical, remainder, excess_variance, absorbed)
+
+
+def _choose_block(excess: FloatArray, variance: float) -> int:
+    """Double the window for as long as any longer one would find clearly more correlation."""
+    lengths = 2 ** np.arange(1, max(int(math.log2(len(excess) / 4)), 1) + 1)
+    tapers = np.clip(1 - np.arange(1, lengths[-1]) / lengths[:, None], 0, None)
+    factors = 1 + 2 * tapers @ excess[: lengths[-1] - 1]
+    for place, length in enumerate(lengths[:-1]):
+        errors = 2 * np.sqrt(variance * np.sum((tapers[place:] - tapers[place]) ** 2, axis=1))
+        slack = (2.5 * errors + 0.05) * max(factors[place], 1)
+        if np.all(np.abs(factors[place:] - factors[place]) <= slack):
+            # The test stops short, as it overlooks the last weak lags.
+            return int(2 * length if place else length)
+    return int(lengths[-1])
+
+
+class _Absorption:
+    """What is left of AR(1) errors once a fit has taken its part."""
+
+    def __init__(self, span: FloatArray) -> None:
+        self._span, self._length = np.ascontiguousarray(span.T), padded(len(span))
+        self._transform = np.fft.rfft(self._span, self._length)
+
+    def power(self, rho: float) -> FloatArray:
+        """Return the residuals' expected periodogram."""
+        span, count = self._span, self._span.shape[1]
+        lags = rho ** np.arange(count)
+        own = 2 * np.fft.rfft(lags * np.arange(count, 0, -1), self._length).real - count
+        spectrum = 2 * np.fft.rfft(lags, self._length).real - 1
+        spread = np.fft.irfft(self._transform * spectrum, self._length)[:, :count]
+        lost = np.fft.rfft(2 * spread - (spread @ span.T) @ span, self._length)
+        return own - np.einsum("kf,kf->f", lost, self._transform.conj()).real
+
+    def autocovariance(self, rho: float) -> FloatArray:
+        """Return the expected sums of the residuals' lagged products."""
+        return np.fft.irfft(self.power(rho), self._length)
+
+
+def padded(count: int) -> int:
+    """Return a quick, even FFT length at which `count` samples do not wrap around."""
+    from scipy.fft import next_fast_len
+
+    return 2 * int(next_fast_len(count, real=True))
+
+
+def _taper(block: int) -> FloatArray:
+    return 1 - np.arange(1, block) / block
+
+
+def _halves(length: int) -> FloatArray:
+    """Count how often each frequency of a real FFT stands in the full one."""
+    return np.r_[1, np.full(length // 2 - 1, 2.0), 1]
+
+
+def _ar_spectrum(rho: FloatArray | float, length: int) -> FloatArray:
+    column = np.asarray(rho)[..., None]
+    cosines = np.cos(2 * np.pi * np.fft.rfftfreq(length))
+    return (1 - column**2) / (1 + column**2 - 2 * column * cosines)

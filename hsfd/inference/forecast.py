@@ -1,0 +1,134 @@
+"""Prediction bands, calibrated on the out-of-fold residuals of a sample of cells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core import folds
+from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.gaps import GapSolver
+from hsfd.core.uncertainty import outcomes
+from hsfd.core.uncertainty.modes import Bins
+from hsfd.core.uncertainty.noise import Noise
+from hsfd.inference.record import encode
+from hsfd.inputs import Predictor
+from hsfd.model.binding import Model
+from hsfd.model.effects import Extrapolation, design_matrix
+from hsfd.model.fit import Fit
+from hsfd.passes import expand, map_elements, single_threaded_blas
+
+# In log-likelihood per cell: what a variance that follows a term must gain over a constant one.
+_WORTHWHILE = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Forecaster:
+    """What prediction bands need.
+
+    Attributes
+    ----------
+    predictors, weights
+        Of the samples in use, in time order.
+    picked, cells
+        ``(n, m)``: the responses at some whole elements, and the m cells of those.
+    block
+        The length of the folds' blocks, or None to follow the residuals.
+    """
+
+    fit: Fit
+    predictors: dict[str, Predictor]
+    weights: FloatArray
+    binnings: Sequence[Bins]
+    noise: Noise
+    picked: FloatArray
+    cells: IntArray
+    block: int | None
+    seed: int
+
+    def band(self, X: Any, level: float, extrapolate: Extrapolation) -> xr.Dataset:
+        """Return the prediction and its limits for each row of `X`."""
+        from scipy.sparse import csr_array
+
+        fit, domain = self.fit, self.fit.domain
+        samples, (term, errors) = fit.read(X), self._calibration
+        if term is None:
+            shares, variances = np.ones((samples.size, 1)), self.noise.overall[None]
+        else:
+            shares = self.binnings[term].at(encode(fit.effects[term], samples.predictors))
+            noise = self.noise
+            variances = outcomes.moderated(noise.variances[term], noise.counts[term], noise.overall)
+        ndim = domain.element_ndim
+        design = design_matrix(fit.effects, samples.predictors, extrapolate)
+        centres = expand(design, fit.coefficients, element_ndim=ndim, lazy=fit.training.chunked)
+        scales = expand(
+            csr_array(shares),
+            variances.reshape(-1, *domain.shape),
+            finish=np.sqrt,
+            element_ndim=ndim,
+            chunks=getattr(centres, "chunks", None),
+        )
+        results = {"estimate": map_elements(domain.geometry.project, centres, element_ndim=ndim)}
+        for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
+            limit = outcomes.Limit(domain.geometry, errors, probability)
+            results[name] = map_elements(limit, centres, scales, element_ndim=ndim)
+        units = {} if domain.units is None else {"units": domain.units}
+        words = {"estimate": "prediction", "lower": "lower limit", "upper": "upper limit"}
+        variables = {
+            name: domain.label(
+                values,
+                {samples.dim: None},
+                name=name,
+                attrs={"long_name": words[name], **units},
+                coords=samples.coords,
+            )
+            for name, values in results.items()
+        }
+        return xr.Dataset(variables, attrs={"level": level})
+
+    @cached_property
+    def _calibration(self) -> tuple[int | None, FloatArray]:
+        """Return the term that the spread follows, if any, and the standardised errors."""
+        residuals, labels = self._residuals()
+        noisy, size = self.noise.noisy[self.cells], self.fit.domain.geometry.size
+        if not noisy.any():
+            return None, np.zeros((1, size))
+        candidates = [np.ones((len(labels), 1)), *self.noise.bins]
+        varying = residuals[:, noisy]
+
+        def score(bins: FloatArray) -> float:
+            variances = outcomes.out_of_fold_variances(bins, varying, labels).clip(1e-300)
+            # The Laplace likelihood, which one wild residual does not sway.
+            loss = np.abs(varying) * np.sqrt(2 / variances) + np.log(variances) / 2
+            return float(np.nansum(loss) / noisy.sum() + _WORTHWHILE * (bins.shape[1] > 1))
+
+        best = int(np.argmin([score(bins) for bins in candidates]))
+        # Scale as `band` does, by the noise's variance, but with a shape that the fold has not seen.
+        variances = np.broadcast_to(self.noise.overall[self.cells], residuals.shape).copy()
+        if best:
+            shape = outcomes.out_of_fold_variances(candidates[best], varying, labels)
+            variances[:, noisy] *= shape / np.nanmean(varying**2, axis=0)
+        errors = (residuals / np.sqrt(variances)).reshape(len(labels), -1, size)
+        errors = errors[:, noisy.reshape(-1, size).any(axis=1)].reshape(-1, size)
+        return (best - 1 if best else None), errors[~np.isnan(errors).any(axis=1)]
+
+    def _residuals(self) -> tuple[FloatArray, IntArray]:
+        """Refit the picked cells at the fit's bandwidths, without each of ten folds of blocks."""
+        fit, count = self.fit, len(self.weights)
+        rho = max(self.noise.memory.typical, 0)
+        length = self.block or round(1 + 6 * rho / (1 - rho))
+        length = max(min(length, count // (2 * folds.DEFAULT_FOLDS)), 1)
+        labels = folds.dealt_blocks(count, length, self.seed)
+        with single_threaded_blas():
+            model = Model.bind(fit.terms, self.predictors, self.weights, fit.domain)
+            solver = GapSolver(model.system(), model.skeleton, model.rows)
+            residuals = outcomes.out_of_fold_residuals(solver, self.picked, labels)
+        if np.isnan(residuals).all():
+            raise ValueError(
+                "No fold can be predicted from the others, so a prediction band cannot be "
+                "calibrated. Merge the rarest levels, leave the penalty on, or give more samples."
+            )
+        return residuals, labels

@@ -1,0 +1,242 @@
+"""Bands, contrasts and tests, labelled like the fit."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.core.arrays import FloatArray
+from hsfd.core.uncertainty import significance
+from hsfd.core.uncertainty.reference import Reference
+from hsfd.inference.forecast import Forecaster
+from hsfd.model.effects import Axis, Effect, Extrapolation
+from hsfd.model.fit import Fit
+from hsfd.passes import single_threaded_blas
+from hsfd.spaces import units
+
+_LONG_NAMES = {
+    "lower": "lower confidence limit",
+    "upper": "upper confidence limit",
+    "stderr": "standard error",
+    "corrected": "bias-corrected estimate",
+    "pvalue": "two-sided p-value",
+    "significant": "significant with the false-discovery rate controlled",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inference:
+    """The uncertainty of a fit, as `Fit.infer` returns it. It never reads the data again.
+
+    Attributes
+    ----------
+    fit
+        The fit that it describes.
+    draws, seed
+        The number of random draws behind simultaneous bands, and their seed.
+
+    Examples
+    --------
+    >>> import hsfd
+    >>> rng = np.random.default_rng(0)
+    >>> X = {"x": rng.uniform(size=200)}
+    >>> da = xr.DataArray(np.sin(6 * X["x"]) + rng.normal(size=200), dims="sample")
+    >>> inference = da.hsbf.fit(X).infer(da, X)
+    >>> list(inference.band("x"))
+    ['estimate', 'lower', 'upper', 'stderr', 'corrected']
+    >>> bool(inference.test().pvalue_linear["x"] < 0.05)
+    True
+    """
+
+    fit: Fit
+    _pilot: Reference
+    _reference: Reference
+    _forecaster: Forecaster
+    draws: int
+    seed: int
+    _maxima: dict[int, FloatArray] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        """Show the noise's memory and the tests."""
+        return f"<hsfd.Inference>\n{self._description}\n{self.test().to_string(float_format='{:.3g}'.format)}"
+
+    def _repr_html_(self) -> str:
+        table = self.test().to_html(float_format="{:.3g}".format)
+        return (
+            f"<div><strong>hsfd.Inference</strong><p>{escape(self._description)}</p>{table}</div>"
+        )
+
+    @property
+    def block(self) -> int:
+        """The given or chosen length of the errors' lag window; 1 if they count as independent."""
+        return self._pilot.noise.memory.block
+
+    @property
+    def autocorrelation(self) -> float:
+        """The errors' lag-1 autocorrelation, averaged over the domain."""
+        return self._pilot.noise.memory.typical
+
+    def band(self, name: str, level: float = 0.95, *, simultaneous: bool = False) -> xr.Dataset:
+        """Return a confidence band for a component, centred over the samples as the fit's is.
+
+        Parameters
+        ----------
+        level
+            The probability of covering the true component.
+        simultaneous
+            Whether that holds for the whole grid and domain at once, or for each point.
+
+        Returns
+        -------
+        xarray.Dataset
+            Shaped like the component; for log-ratio spaces on the centred log-ratio scale.
+            ``estimate`` is the fit's component. ``lower`` and ``upper`` lie a multiple of
+            ``stderr`` from ``corrected``, a less biased estimate, and reach ``estimate`` if need be.
+        """
+        _check_level(level)
+        effect = self.fit.effect(name)
+        tail = self._simultaneous_tail(effect, level) if simultaneous else (1 - level) / 2
+        values = self._limits(effect, None, tail)
+        attrs = {"level": level, "coverage": "simultaneous" if simultaneous else "pointwise"}
+        return self._label(values, effect, effect.axes, f"effect of {effect.name}", attrs)
+
+    def contrast(self, name: str, a: Any, b: Any, level: float = 0.95) -> xr.Dataset:
+        """Return the component at `a` minus the component at `b`, with pointwise limits.
+
+        Besides the variables of `band` it has ``pvalue``, and ``significant`` for stippling:
+        of the cells that it marks, an expected share of at most ``1 - level`` has no true change.
+        """
+        _check_level(level)
+        effect = self.fit.effect(name)
+        matrix, axes = effect.contrast(a, b)
+        values = self._limits(effect, matrix, (1 - level) / 2)
+        values["significant"] = significance.discoveries(values["pvalue"], 1 - level)
+        long_name = f"change from {effect.name} = {b} to {a}"
+        return self._label(
+            values, effect, axes, long_name, {"level": level, "coverage": "pointwise"}
+        )
+
+    def test(self) -> pd.DataFrame:
+        """Test each term over the whole domain.
+
+        ``pvalue`` is for "the component is zero", and ``pvalue_linear`` for "it is a straight
+        line". The second is NaN for linear, periodic, categorical and interaction terms.
+        """
+        return self._tests.copy()
+
+    def prediction_band(
+        self, X: Any, level: float = 0.9, *, extrapolate: Extrapolation = "hold"
+    ) -> xr.Dataset:
+        """Return pointwise limits for a new response at each row of `X`.
+
+        ``estimate`` is the prediction. It, ``lower`` and ``upper`` are on the response's own scale,
+        within the space's range, and lazy if the fit came from chunked data.
+        """
+        _check_level(level)
+        return self._forecaster.band(X, level, extrapolate)
+
+    def plot(self, name: str | None = None, **options: Any) -> Any:
+        """Draw one component, or all, with bands or stippling.
+
+        The options are those of `hsfd.plots.plot_inference`.
+        """
+        from hsfd.plots import plot_inference
+
+        return plot_inference(self, name, **options)
+
+    @property
+    def _description(self) -> str:
+        errors = f"lag-1 autocorrelation {self.autocorrelation:.2f}, block of {self.block}"
+        errors = errors if self.block > 1 else "treated as independent"
+        return f"{self.fit.training.used:,} samples; errors: {errors}"
+
+    @cached_property
+    def _tests(self) -> pd.DataFrame:
+        domain, rows = self.fit.domain, []
+        # The squared norm of a cell's indicator is the measure of that cell.
+        within = getattr(domain.geometry, "weights", np.ones(1))
+        measure = np.outer(domain.measure, within).ravel()
+        with single_threaded_blas():
+            for term, effect in enumerate(self.fit.effects):
+                bends = (
+                    effect.term.kind == "smooth" and self._pilot.series.terms[term].roughness.any()
+                )
+                zero = significance.term_pvalue(self._pilot, term, measure, rough=False)
+                line = (
+                    significance.term_pvalue(self._pilot, term, measure, rough=True)
+                    if bends
+                    else np.nan
+                )
+                rows.append((zero, line))
+        return pd.DataFrame(rows, self.fit.summary().index, ["pvalue", "pvalue_linear"])
+
+    def _simultaneous_tail(self, effect: Effect, level: float) -> float:
+        term, reference = self.fit.effects.index(effect), self._reference
+        dependence = reference.noise.dependence
+        if term not in self._maxima:
+            with single_threaded_blas():
+                factor = reference.error_factor(term, reference.series.terms[term].readout)
+                self._maxima[term] = dependence.maxima(factor, self.draws, self.seed)
+        cells = max(int(reference.noise.noisy.sum()), 1)
+        return dependence.tail(self._maxima[term], level, effect.points, cells)
+
+    def _limits(self, effect: Effect, matrix: FloatArray | None, tail: float) -> dict[str, Any]:
+        """Work out ``(k, cells)`` arrays for the component, or for a contrast's `matrix` of it."""
+        term, reference = self.fit.effects.index(effect), self._reference
+        functionals = reference.series.terms[term].readout
+        estimate = self.fit.coefficients[self.fit.rows_of(effect)].reshape(effect.points, -1)
+        if matrix is not None:
+            functionals, estimate = matrix @ functionals, matrix @ estimate
+        names = ["lower", "upper", "stderr", "corrected"] + ["pvalue"] * (matrix is not None)
+        values = {name: np.full(estimate.shape, np.nan) for name in names}
+        with single_threaded_blas():
+            for cells, found in reference.estimates(term, functionals):
+                reach = found.stderr * significance.critical_values(tail, found.freedom)
+                values["lower"][:, cells] = np.minimum(found.value - reach, estimate[:, cells])
+                values["upper"][:, cells] = np.maximum(found.value + reach, estimate[:, cells])
+                values["stderr"][:, cells], values["corrected"][:, cells] = (
+                    found.stderr,
+                    found.value,
+                )
+                if matrix is not None:
+                    values["pvalue"][:, cells] = significance.pvalues(found)
+        return {"estimate": estimate.copy(), **values}
+
+    def _label(
+        self,
+        values: Mapping[str, np.ndarray],
+        effect: Effect,
+        axes: tuple[Axis, ...],
+        long_name: str,
+        attrs: Mapping[str, Any],
+    ) -> xr.Dataset:
+        domain, unit = self.fit.domain, self.fit.domain.units
+        scale = {"scale": "centred log-ratio"} if domain.geometry.log_ratio else {}
+        if scale:
+            unit, long_name = "1", f"{long_name} (centred log-ratio)"
+        if effect.multiplier is not None:
+            unit = units.product(unit, units.power(effect.multiplier.unit, -1))
+        leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}
+        shape = (*(axis.grid.size for axis in axes), *domain.shape)
+        template = domain.label(np.broadcast_to(0.0, shape), leading, name=None, attrs={})
+        if taken := [name for name in values if name in template.coords or name in template.dims]:
+            raise ValueError(f"{taken[0]!r} names a coordinate and a result. Rename it and refit.")
+        variables = {}
+        for name, flat in values.items():
+            own = {"long_name": _LONG_NAMES.get(name, long_name)}
+            if name not in ("pvalue", "significant"):
+                own |= scale | ({} if unit is None else {"units": unit})
+            variable = xr.Variable((*leading, *domain.dims), flat.reshape(shape), own)
+            variables[name] = variable.transpose(*template.dims)
+        return xr.Dataset(variables, template.coords, {**attrs, **scale})
+
+
+def _check_level(level: Any) -> None:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must be a number between 0 and 1, such as 0.95, not {level!r}.")

@@ -1,0 +1,191 @@
+"""From a fit and its training data to an `Inference`, in two passes."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.arrays import BoolArray, FloatArray, IntArray
+from hsfd.core.uncertainty.modes import Bins
+from hsfd.core.uncertainty.noise import Noise, Residuals
+from hsfd.core.uncertainty.reference import Reference
+from hsfd.core.uncertainty.series import Gaps, Series
+from hsfd.inference.forecast import Forecaster
+from hsfd.inference.inference import Inference
+from hsfd.inference.record import Record, not_training_data
+from hsfd.inputs import times
+from hsfd.model.fit import Fit
+from hsfd.model.timeline import Timeline
+from hsfd.passes import single_threaded_blas
+from hsfd.passes.regression import Moments, read_moments, read_residuals
+
+MOST_DRAWS = 1_000_000
+
+_SAMPLED_CELLS = 256
+_SAMPLED_VALUES = 2**21
+_LEAST_FREEDOM = 2
+
+
+def infer(
+    fit: Fit,
+    da: xr.DataArray,
+    X: Any,
+    *,
+    block: Any = None,
+    draws: int = 999,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Inference:
+    """Read the training data twice, and keep what any band, contrast or test needs.
+
+    Parameters
+    ----------
+    fit, da, X
+        A fit, and the response and predictors that it was trained on.
+    block
+        How far the errors' correlation is estimated freely, as a number of samples or a duration.
+        1 declares them independent. By default it follows the residuals.
+    draws, seed
+        The number of random draws behind simultaneous bands, and their seed.
+    progress
+        Whether to show a progress bar; by default only for long passes.
+    """
+    _require_whole("draws", draws, 1, MOST_DRAWS)
+    _require_whole("seed", seed, 0, math.inf)
+    record = Record.of(fit, da, X)
+    length = _block_length(block, record.timeline)
+    if not isinstance(fit.coefficients, np.ndarray):
+        fit = fit.compute()
+    with single_threaded_blas():
+        record, series, gaps, coefficients = _fit_series(fit, record, progress)
+        binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
+        bins = [binning.at(x) for binning, x in zip(binnings, record.values, strict=True)]
+        picks = _pick_elements(fit, gaps)
+        roots = series.columns[:, :1]
+        sums = read_residuals(
+            record.responses,
+            record.spread(record.weights),
+            record.spread(series.columns / roots),
+            coefficients,
+            record.spread(np.hstack(bins)),
+            picks,
+            progress=progress,
+        )
+        size = fit.domain.geometry.size
+        cells = (picks[:, None] * size + np.arange(size)).ravel()
+        picked = sums.picked[record.rows].reshape(len(record.rows), -1)
+        some = np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
+        sample = picked[:, some] * roots - series.columns @ coefficients[:, cells[some]]
+        residuals = Residuals(sums.squares, sums.lagged, sample, cells[some])
+        magnitude = np.sqrt(np.sum(series.gram @ coefficients * coefficients, axis=0).clip(0))
+        options: dict[str, Any] = {"block": length, "is_serial": record.timeline.is_serial}
+        noise = Noise.of(series, gaps, bins, residuals, magnitude / len(roots) ** 0.5, **options)
+        pilot = Reference.unpenalised(series, gaps, noise, coefficients)
+        forecaster = Forecaster(
+            fit, record.predictors, record.weights, binnings, noise, picked, cells, length, seed
+        )
+        return Inference(fit, pilot, pilot.undersmoothed(), forecaster, draws, seed)
+
+
+def _fit_series(
+    fit: Fit, record: Record, progress: bool | None
+) -> tuple[Record, Series, Gaps, FloatArray]:
+    """Make the first pass, which also shows the samples that have no response."""
+    series = Series.of(record.modes(fit), record.values, record.weights)
+    weighted = record.spread(series.columns * series.columns[:, :1])
+    moments = read_moments(
+        record.responses, record.spread(record.weights), weighted, progress=progress
+    )
+    answered = np.unpackbits(np.bitwise_and.reduce(moments.patterns))[record.rows] == 0
+    record, series = record.keep(answered), Series(series.terms, series.columns[answered])
+    record.require_same_predictors(fit)
+    count, rank = series.span.shape
+    if count < rank + _LEAST_FREEDOM:
+        raise ValueError(
+            f"There are too few samples to estimate the noise: {count} in use, and these terms "
+            f"need at least {rank + _LEAST_FREEDOM}. Give more samples, or fewer terms or levels."
+        )
+    gaps = _find_gaps(fit, record, moments, rank)
+    _require_same_mean(fit, record, gaps, moments.products[0])
+    return record, series, gaps, series.solve(moments.products, gaps)
+
+
+def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
+    """Group the cells by their gaps, without those that have no fit or too few samples."""
+    pattern_of = moments.pattern_of.repeat(fit.domain.geometry.size)
+    unfitted: BoolArray = np.isnan(fit.coefficients[0]).ravel()
+    pattern_of[unfitted] = -1
+    gaps = Gaps(moments.patterns, pattern_of.copy(), record.rows)
+    for missing, cells in gaps:
+        if missing.all():
+            raise not_training_data(f"nothing is observed at {fit.domain.locate(cells[0])}")
+        if np.count_nonzero(~missing) < rank + _LEAST_FREEDOM:
+            pattern_of[cells] = -1
+    if (pattern_of < 0).all():
+        raise ValueError(
+            f"No cell has the {rank + _LEAST_FREEDOM} observed samples that are needed to "
+            "estimate the noise. Give more samples, or fewer terms or levels."
+        )
+    return Gaps(moments.patterns, pattern_of, record.rows)
+
+
+def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, totals: FloatArray) -> None:
+    """Compare the mean response with the intercept, which is that unless a coefficient varies."""
+    coefficients = fit.coefficients.reshape(len(fit.coefficients), -1)
+    is_mean = all(effect.multiplier is None for effect in fit.effects)
+    slack = 1e-3 * np.abs(coefficients[1:]).max(axis=0) + 1e-6 * np.abs(coefficients[0])
+    slack += 1e-6 * np.nanmean(slack)
+    for missing, cells in gaps:
+        means = totals[cells] / record.weights[~missing].sum()
+        wrong = ~np.isfinite(means)
+        if is_mean:
+            wrong |= np.abs(means - coefficients[0, cells]) > slack[cells]
+        if wrong.any():
+            place = f" at {fit.domain.locate(cells[wrong][0])}" if fit.domain.dims else ""
+            raise not_training_data(f"the mean response differs{place}")
+
+
+def _pick_elements(fit: Fit, gaps: Gaps) -> IntArray:
+    """Choose well-observed elements, whose residuals show what all cells have in common."""
+    size, observed = fit.domain.geometry.size, np.zeros(len(gaps.pattern_of))
+    for missing, cells in gaps:
+        observed[cells] = np.count_nonzero(~missing)
+    eligible = np.flatnonzero(observed[::size] >= observed.max() / 2)
+    wanted = max(min(_SAMPLED_CELLS, _SAMPLED_VALUES // len(gaps.rows)) // size, 1)
+    return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])
+
+
+def _block_length(block: Any, timeline: Timeline) -> int | None:
+    """Return `block` as a number of samples."""
+    count = len(timeline.order)
+    if block is None:
+        return None
+    if isinstance(block, Integral | float) and not isinstance(block, np.timedelta64):
+        _require_whole("block", block, 1, count)
+        return int(block)
+    try:
+        days = times.duration_in_days(block)
+    except (TypeError, ValueError) as error:
+        message = f"block must be a number of samples or a duration such as '14D', not {block!r}."
+        raise ValueError(message) from error
+    if timeline.days is None:
+        raise ValueError(
+            f"block={block!r} is a duration, but the samples have no dates. Give their dimension "
+            "a time coordinate, or give a number of samples."
+        )
+    if not 0 < days <= np.ptp(timeline.days):
+        raise ValueError(f"block must be positive and within the record's length, not {block!r}.")
+    within = np.searchsorted(timeline.days, timeline.days + days * (1 - 1e-9)) - np.arange(count)
+    return int(np.median(within[: count // 2 + 1]))
+
+
+def _require_whole(name: str, value: Any, least: int, most: float) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        span = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise ValueError(f"{name} must be a whole number {span}, not {value!r}.")

@@ -1,0 +1,154 @@
+"""A fit's training samples, found again in the data and put in time order."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.arrays import BoolArray, FloatArray, IntArray
+from hsfd.core.grids import Circle, Levels
+from hsfd.core.uncertainty.modes import Axis, TermModes, mode_count, within_budget
+from hsfd.inputs import Predictor, Samples, match_values
+from hsfd.model.effects import Effect
+from hsfd.model.fit import Fit
+from hsfd.model.timeline import Timeline
+from hsfd.passes import Responses
+from hsfd.terms.continuous import ContinuousTerm
+from hsfd.terms.scales import LevelScale
+
+
+def not_training_data(reason: str) -> ValueError:
+    """Return the error for data that the fit was not trained on."""
+    return ValueError(
+        f"These are not the data that the fit was trained on: {reason}. Pass infer() the same "
+        "response and predictors as fit(), or fit these first."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The samples in use.
+
+    Attributes
+    ----------
+    responses
+        Of all samples, in time order or its reverse.
+    rows
+        Where the samples in use stand in `responses`.
+    weights, values
+        Their weights, and each term's predictors ``(n, k)`` as numbers.
+    predictors
+        The same as they were given.
+    """
+
+    responses: Responses
+    rows: IntArray
+    weights: FloatArray
+    values: list[FloatArray]
+    predictors: dict[str, Predictor]
+    timeline: Timeline
+
+    @classmethod
+    def of(cls, fit: Fit, da: xr.DataArray, X: object) -> Self:
+        """Match the data to the fit, without reading the responses."""
+        problem = fit.match(da, X)
+        samples, responses = problem.samples, problem.responses
+        weights = replace(problem, given_weights=_training_weights(fit, da, samples)).weights
+        used = np.flatnonzero(weights * _has_known_levels(fit, samples))
+        if len(used) < fit.training.used:
+            raise not_training_data(f"it used {fit.training.used:,} samples, not {len(used):,}")
+        timeline = Timeline.of(samples, used)
+        rows, in_order = used, used[timeline.order]
+        # Correlation is the same backwards, so only a shuffled record need be rearranged.
+        if (np.diff(in_order) < 0).any() and (np.diff(in_order) > 0).any():
+            responses = replace(responses, data=responses.data[in_order])
+            rows, used = np.arange(len(used)), in_order
+        predictors = {name: column.take(used) for name, column in samples.predictors.items()}
+        values = [encode(effect, predictors) for effect in fit.effects]
+        return cls(responses, rows, weights[used], values, predictors, timeline)
+
+    def keep(self, kept: BoolArray) -> Self:
+        """Leave out some samples."""
+        rows = np.flatnonzero(kept)
+        return replace(
+            self,
+            rows=self.rows[rows],
+            weights=self.weights[rows],
+            values=[values[rows] for values in self.values],
+            predictors={name: column.take(rows) for name, column in self.predictors.items()},
+        )
+
+    def spread(self, values: FloatArray) -> FloatArray:
+        """Give values ``(n, ...)`` a row for every sample of `responses`, 0 where unused."""
+        if len(values) == len(self.responses.data):
+            return values
+        full = np.zeros((len(self.responses.data), *values.shape[1:]))
+        full[self.rows] = values
+        return full
+
+    def modes(self, fit: Fit) -> list[TermModes]:
+        """Give each of the fit's terms its series."""
+        pairs = zip(fit.effects, self.values, strict=True)
+        return within_budget([_modes(fit, *pair) for pair in pairs], fit.training.used)
+
+    def require_same_predictors(self, fit: Fit) -> None:
+        """Compare the samples with what the fit remembers of its own."""
+        if len(self.rows) != fit.training.used:
+            raise not_training_data(
+                f"it used {fit.training.used:,} samples, not {len(self.rows):,}"
+            )
+        for effect, values in zip(fit.effects, self.values, strict=True):
+            ordered, rug = np.sort(values[:, 0]), np.array(effect.rug)
+            slack = 1e-5 * np.ptp(rug)
+            nearest = ordered[np.searchsorted(ordered, rug - slack).clip(max=len(ordered) - 1)]
+            if np.abs(nearest - rug).max() > slack:
+                raise not_training_data(f"the values of {effect.axes[0].name!r} differ")
+
+
+def encode(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:
+    """Return a term's predictors as numbers ``(n, k)``, with any numeric ``by`` last."""
+    columns = []
+    for axis in effect.axes:
+        values, period = axis.scale.encode(predictors[axis.name]), axis.grid
+        if isinstance(period, Circle):
+            values = period.lower + (values - period.lower) % period.span
+        columns.append(axis.held(values)[0])
+    if effect.multiplier is not None:
+        columns.append(effect.multiplier.encode(predictors[effect.multiplier.name]))
+    return np.stack(columns, axis=-1)
+
+
+def _training_weights(fit: Fit, da: xr.DataArray, samples: Samples) -> FloatArray | None:
+    if fit.weights is None:
+        return None
+    try:
+        weights = fit.weights.rename({fit.weights.dims[0]: samples.dim})
+        return match_values(da, weights, dim=samples.dim, align="exact", what="weights").values
+    except ValueError as error:
+        raise not_training_data("the samples differ from those that it has weights for") from error
+
+
+def _has_known_levels(fit: Fit, samples: Samples) -> BoolArray:
+    """Flag the samples of no new level. A sample without a response may well have one."""
+    known = np.ones(samples.size, bool)
+    for scale in {axis.name: axis.scale for e in fit.effects for axis in e.axes}.values():
+        if isinstance(scale, LevelScale):
+            column = samples.predictors[scale.name]
+            found = LevelScale.of(column)
+            new = [code for code, level in enumerate(found.levels) if level not in scale.levels]
+            known &= ~np.isin(found.encode(column), new)
+    return known
+
+
+def _modes(fit: Fit, effect: Effect, values: FloatArray) -> TermModes:
+    joint, bandwidths = effect.term.kind == "interaction", iter(effect.tuning.bandwidths)
+    axes = []
+    for axis, x in zip(effect.axes, values.T, strict=False):
+        bandwidth = None if isinstance(axis.grid, Levels) else next(bandwidths, None)
+        axes.append(Axis(axis.grid, mode_count(axis.grid, x, bandwidth, joint=joint)))
+    if effect.multiplier is None:
+        return TermModes(tuple(axes), joint)
+    its_term = fit.terms.get(effect.multiplier.name)
+    centred = isinstance(its_term, ContinuousTerm) and its_term.spans_lines
+    return TermModes(tuple(axes), scale=float(np.mean(values[:, -1] ** 2) ** 0.5), centred=centred)
