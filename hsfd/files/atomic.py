@@ -1,36 +1,12 @@
-"""Writing a netCDF file so that the old one stays whole until the new one is."""
+"""Replacing a file so that the old one stays whole until the new one is."""
 
 import errno
 import os
 import shutil
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import xarray as xr
-
-# netCDF-C is not thread-safe, and xarray does not lock all its calls on a file's header.
-NETCDF_LOCK = threading.RLock()
-
-
-def write_netcdf(dataset: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """Write `dataset` atomically. Lazy variables stream to disk, and share one computation."""
-    with replacing(path) as draft, NETCDF_LOCK:
-        try:
-            _write(dataset, draft)
-        except RuntimeError as error:
-            if not str(error).startswith("NetCDF:"):
-                raise
-            raise OSError(
-                f"Could not write {os.fspath(path)!r} ({error}). Check that the disk has room and "
-                "that the source can still be read. Any earlier file there is unchanged."
-            ) from error
-
-
-def _write(dataset: xr.Dataset, path: Path) -> None:
-    dataset.to_netcdf(path, engine="netcdf4")
 
 
 def destination(path: str | os.PathLike[str]) -> Path:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.files.atomic import NETCDF_LOCK
 from hsfd.files.description import rebuild
 from hsfd.files.layout import DESCRIPTION, FORMAT_VERSION, VERSION_ATTR
+from hsfd.files.locking import NetcdfLock
 from hsfd.model.fit import Fit
 from hsfd.spaces import Domain
 
@@ -49,7 +49,7 @@ def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
     array([0.5])
     """
     file = Path(path).expanduser().absolute()
-    with NETCDF_LOCK, ExitStack() as closing:
+    with NetcdfLock(), ExitStack() as closing:
         dataset = closing.enter_context(_open(file))
         _check_version(dataset, file)
         with _reporting_damage(file):
@@ -72,10 +72,18 @@ def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
     return fit
 
 
+def read_attrs(path: str | PathLike[str]) -> dict[str, Any]:
+    """Return the global attributes of a saved fit."""
+    with NetcdfLock(), _open(Path(path)) as dataset:
+        return dict(dataset.attrs)
+
+
 def _open(file: Path) -> xr.Dataset:
     file.open("rb").close()  # the usual errors for a missing or forbidden file
     try:
-        return xr.open_dataset(file, engine="netcdf4", decode_cf=False, cache=False)
+        return xr.open_dataset(
+            file, engine="netcdf4", decode_cf=False, cache=False, lock=NetcdfLock()
+        )
     except (OSError, *_DAMAGE) as error:
         raise ValueError(
             f"Cannot read {str(file)!r} as a fit: it is truncated, damaged or not a netCDF file "

@@ -1,6 +1,7 @@
 """From a fit, or a result, to a netCDF file."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from os import PathLike
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.files.atomic import write_netcdf
 from hsfd.files.description import describe, describe_domain, domain_dims
 from hsfd.files.layout import CONVENTIONS, DESCRIPTION, FORMAT_VERSION, VERSION_ATTR
 from hsfd.files.shelf import Dims, Shelf
+from hsfd.files.writing import write_netcdf
 from hsfd.model.effects import Effect
 from hsfd.model.fit import Fit
 
@@ -19,8 +20,10 @@ from hsfd.model.fit import Fit
 _SHOWN_AS = {"trials": "selection", "changes": "convergence", "weights": "sample_weights"}
 
 
-def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
-    """Write a fit as netCDF, atomically. A lazy fit streams to disk."""
+def save_fit(
+    fit: Fit, path: str | PathLike[str], *, attrs: Mapping[str, str] | None = None
+) -> None:
+    """Write a fit atomically, with any further global `attrs`. A lazy fit streams to disk."""
     shelf = Shelf(reserved=(DESCRIPTION,))
     # The response's dimensions and the grids go first, and so keep their names if they can.
     dims = domain_dims(fit.domain, shelf)
@@ -30,19 +33,21 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
     for name in (field.name for field in fields(fit) if field.name not in description):
         description[name] = describe(getattr(fit, name), shelf, _SHOWN_AS.get(name, name))
 
-    dataset = shelf.dataset(_global_attrs(fit))
+    dataset = shelf.dataset({**(attrs or {}), **_global_attrs(fit)})
     text = np.array(json.dumps(description, allow_nan=False), object)
     dataset[DESCRIPTION] = (), text, {"long_name": "the model as JSON, for hsfd.open_fit"}
     write_netcdf(dataset, path)
 
 
-def save_result(result: xr.DataArray, path: str | PathLike[str], *, name: str) -> None:
+def save_result(
+    result: xr.DataArray, path: str | PathLike[str], *, name: str, attrs: Mapping[str, str]
+) -> None:
     """Write a result such as a prediction, atomically, under `name` if it has none."""
     shelf = Shelf()
     dims = shelf.dims(result.sizes, result.coords.variables)
     shelf.put_coords(result.coords, dims, scalars=True)
     shelf.put_numbers(name if result.name is None else result.name, result.variable, dims)
-    write_netcdf(shelf.dataset(_provenance()), path)
+    write_netcdf(shelf.dataset({**attrs, **_provenance()}), path)
 
 
 def _put_axes(effect: Effect, shelf: Shelf) -> Dims:

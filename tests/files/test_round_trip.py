@@ -45,6 +45,7 @@ def test_quantiles_and_scalars(small, round_trip):
     quantiles = da.quantile([0.1, 0.5, 0.9], "lon")
     round_trip(quantiles.hsbf.fit(X, space=hsfd.Quantiles("quantile"), terms=GIVEN), X)
     round_trip(da[:, 0, 0].hsbf.fit(X, terms=GIVEN), X)
+    round_trip(da[:, 0, 0].chunk().hsbf.fit(X, terms=GIVEN, compute=False), X, chunks="auto")
 
 
 def test_every_term_with_a_search_weights_and_iteration(small, round_trip):
@@ -143,18 +144,13 @@ def test_log_ratios_beyond_the_range_of_exp(round_trip):
         ("2m", "温度", "широта", "e\u0301"),
         ("intercept", "hsfd_description", "component_intercept", "selection"),
         ("x" * 300, "x" * 301, " ", "_"),
-        ("x", "z", 0, ("a", 1)),
     ],
     ids=lambda names: names[0][:9],
 )
 def test_names(small, round_trip, names):
     da, X = small
     X = dict(zip(names[:2], X.values(), strict=True))
-    dims = ("time", *names[2:])
-    coords = {
-        dim: xr.Variable((dim,), da[old].data) for dim, old in zip(dims, da.dims, strict=True)
-    }
-    da = xr.DataArray(da.data, coords, dims, name="a name/with\tall")
+    da = da.rename(lon=names[2], lat=names[3]).rename("a name/with\tall")
     round_trip(da.hsbf.fit(X, terms=hsfd.Smooth([2.0, 3.0], degree=1)), X)
 
 
@@ -183,6 +179,13 @@ def test_names(small, round_trip, names):
 def test_labels(small, round_trip, labels):
     da, X = small
     round_trip(da.assign_coords(lon=labels).hsbf.fit(X, terms=GIVEN), X)
+
+
+def test_dimensions_that_are_not_strings(small, round_trip):
+    da, X = small
+    labels = {"code": xr.Variable((("a", 1),), [4, 5])}
+    da = xr.DataArray(da.data, labels, (2.5, 0, ("a", 1)), name=("t", 2))
+    round_trip(da.hsbf.fit(X, terms=GIVEN, weights=np.ones(60)), X)
 
 
 def test_multi_indexes(small, round_trip):

@@ -1,0 +1,152 @@
+"""What each command does."""
+
+import json
+from argparse import Namespace
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from hsfd import datasets
+from hsfd.cli.calls import read_cv, read_space, read_terms
+from hsfd.cli.sources import Sources
+from hsfd.files import destination, open_fit, read_attrs, save_fit, save_result
+from hsfd.model.fit import Fit
+from hsfd.terms import Periodic
+
+# The attribute by which `predict` learns that, say, "season" was read from "time".
+_VARIABLES_ATTR = "predictor_variables"
+_DEMO_VARIABLES = {name: name for name in ("temperature", "weekday", "holiday")} | {"season": "day"}
+
+
+def demo(options: Namespace) -> None:
+    """Fit two years of generated load curves, and test on a third."""
+    if destination(options.output).exists() and not (options.force or _is_demo(options.output)):
+        raise FileExistsError(
+            f"{str(options.output)!r} exists and is not from an earlier demo. Choose another "
+            "--output, or add --force to replace it."
+        )
+    data = datasets.load_curves(1096)
+    train, test = data.sel(day=slice("2021")), data.sel(day="2022")
+    X = {name: data[variable] for name, variable in _DEMO_VARIABLES.items()}
+    model = train.demand.hsbf.fit(X, terms={"season": Periodic("year")})
+    # A new year has a few days outside the training range, which is no cause for a warning here.
+    predicted = model.predict(X, extrapolate="linear").sel(day=test.day)
+    print(model)
+    print(f"\nHeld-out error on {test.sizes['day']} later days (root mean square, MW):")
+    rivals = {"this fit": predicted, "mean curve": model.intercept, "true model": test.true_mean}
+    for label, guess in rivals.items():
+        print(f"  {label:<12}{float(((test.demand - guess) ** 2).mean()) ** 0.5:6.1f}")
+    _save(model, options, _DEMO_VARIABLES)
+
+
+def fit(options: Namespace) -> None:
+    """Fit a variable of the inputs, and save the fit."""
+    _check_output(options.output, [*options.inputs, *options.predictor_files])
+    terms, space = read_terms(options.terms), read_space(options.space)
+    variables = _read_variables(options.predictors)
+    with (
+        _cluster(options.scheduler),
+        Sources.opened(options.inputs, options.dim) as inputs,
+        Sources.opened(options.predictor_files, options.dim) as others,
+    ):
+        response = _find(inputs, options.response)
+        # The response's own times come first, as another file may stamp its months differently.
+        own: Any = {name: response[name] for name in response.coords}
+        find = partial(_find, ChainMap(own, others, inputs))  # type: ignore[arg-type]
+        model = response.hsbf.fit(
+            {name: find(variable) for name, variable in variables.items()},
+            dim=options.dim,
+            space=space,
+            terms=terms,
+            weights=None if options.weights is None else find(options.weights),
+            cv=read_cv(options.cv, find),
+            search=options.search,
+            solver=options.solver,
+            align=options.align,
+            compute=not options.lazy,
+            progress=options.progress,
+            seed=options.seed,
+        )
+        print(model)
+        _save(model, options, variables)
+
+
+def predict(options: Namespace) -> None:
+    """Stream a saved fit's predictions to a file."""
+    _check_output(options.output, [options.fit, *options.inputs])
+    model = open_fit(options.fit, chunks="auto")
+    given, needed = _read_variables(options.predictors), _predictor_names(model)
+    if unknown := [name for name in given if name not in needed]:
+        raise ValueError(f"The fit has no predictor {unknown[0]!r}. Choose from {needed}.")
+    remembered = json.loads(read_attrs(options.fit).get(_VARIABLES_ATTR, "{}"))
+    with _cluster(options.scheduler), Sources.opened(options.inputs, options.dim) as inputs:
+        X = {}
+        for name in needed:
+            variable = given.get(name, remembered.get(name, name))
+            X[name] = _find(inputs, variable, f" Name another with --predictor {name}=VARIABLE.")
+        result = model.predict(X, extrapolate=options.extrapolate, chunks="auto")
+        save_result(result, options.output, name="prediction", attrs={"history": options.history})
+    print(f"Wrote {options.output}")
+
+
+def show(options: Namespace) -> None:
+    """Print a saved fit's summary, without reading its components."""
+    print(open_fit(options.fit, chunks="auto"))
+
+
+def _save(model: Fit, options: Namespace, variables: Mapping[str, str]) -> None:
+    attrs = {"history": options.history, _VARIABLES_ATTR: json.dumps(variables)}
+    save_fit(model, options.output, attrs=attrs)
+    print(f"\nWrote {options.output}")
+
+
+def _is_demo(path: Path) -> bool:
+    try:
+        return str(read_attrs(path).get("history")).startswith("hsfd demo")
+    except ValueError:
+        return False
+
+
+def _check_output(output: Path, inputs: Sequence[Path]) -> None:
+    """Refuse, before any work, an output that cannot be written or that is an input."""
+    target = destination(output)
+    for path in inputs:
+        if target.exists() and target.samefile(path):
+            raise ValueError(
+                f"The output {str(output)!r} is the input {str(path)!r}, which would be "
+                "overwritten. Choose another --output."
+            )
+
+
+def _read_variables(items: Sequence[str]) -> dict[str, str]:
+    """Map each predictor to its variable, from ``NAME`` and ``NAME=VARIABLE`` items."""
+    variables: dict[str, str] = {}
+    for name, _, variable in (item.partition("=") for item in items):
+        if name in variables:
+            raise ValueError(f"--predictor gives {name!r} twice. Rename one: NAME=VARIABLE.")
+        variables[name] = variable or name
+    return variables
+
+
+def _find(sources: Mapping[str, xr.DataArray], name: str, remedy: str = "") -> xr.DataArray:
+    if name not in sources:
+        raise ValueError(f"The files have no variable {name!r}, only {list(sources)}.{remedy}")
+    return sources[name]
+
+
+def _predictor_names(model: Fit) -> list[str]:
+    curves = {score: each.name for each in model.projections for score in each.score_names}
+    return list({curves.get(name, name): None for e in model.effects for name in e.predictors})
+
+
+def _cluster(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    from dask.distributed import Client
+
+    return Client(address)

@@ -1,0 +1,138 @@
+"""The commands' flags and help."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+from hsfd import __version__
+from hsfd.cli import commands
+from hsfd.model.effects import Extrapolation
+
+_EXAMPLES = {
+    "demo": """\
+  hsfd demo -o demo.nc
+""",
+    "fit": """\
+  hsfd fit load.nc -y demand -x temperature -x weekday -o fit.nc
+  hsfd fit sst_*.nc -y sst -X indices.nc -x enso -x season=time -x trend=time \\
+      -t 'season=Periodic(year)' -t trend=Linear --align month -o fit.nc
+  hsfd fit mix.nc -y output -x wind --space 'Simplex(fuel, zeros=0.001)' -o fit.nc
+""",
+    "predict": """\
+  hsfd predict fit.nc future.nc -o predicted.nc
+  hsfd predict fit.nc future.nc -x enso=nino34 --extrapolate linear -o predicted.nc
+""",
+    "show": """\
+  hsfd show fit.nc
+""",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        """Report a mistake in one line, without the usage."""
+        self.exit(2, f"hsfd: error: {message}. See '{self.prog} --help'.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser, whose result names the command's function as ``run``."""
+    parser = _Parser(
+        prog="hsfd",
+        description="Additive regression for curves, fields, densities and compositions.",
+        epilog="examples:\n" + "".join(_EXAMPLES.values()),
+    )
+    parser.add_argument("--version", action="version", version=f"hsfd {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(run: Callable[[argparse.Namespace], None], summary: str) -> argparse.ArgumentParser:
+        epilog = "examples:\n" + _EXAMPLES[run.__name__]
+        made = subparsers.add_parser(run.__name__, help=summary, description=summary, epilog=epilog)
+        made.set_defaults(run=run)
+        return made
+
+    _add_demo_flags(command(commands.demo, "fit generated load curves and save the fit"))
+    _add_fit_flags(command(commands.fit, "fit a variable of netCDF files and save the fit"))
+    _add_predict_flags(command(commands.predict, "write a saved fit's predictions as netCDF"))
+    command(commands.show, "print a saved fit's summary").add_argument("fit", **_file("FIT"))
+    return parser
+
+
+def _file(metavar: str) -> dict[str, Any]:
+    return {"type": lambda text: Path(text).expanduser(), "metavar": metavar}
+
+
+def _add_demo_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", **_file("FILE"), default="hsfd-demo.nc", help="default: %(default)s")
+    add("--force", action="store_true", help="replace a file that is not from an earlier demo")
+
+
+def _add_shared_flags(parser: argparse.ArgumentParser, *, fitting: bool) -> None:
+    add = parser.add_argument
+    add("inputs", **_file("INPUT"), nargs="+", help="netCDF files, joined by their coordinates")
+    add("-o", "--output", **_file("FILE"), required=True, help="the netCDF file to write")
+    add(
+        "-x",
+        "--predictor",
+        dest="predictors",
+        action="append",
+        default=[],
+        required=fitting,
+        metavar="NAME[=VARIABLE]",
+        help="a predictor, and the variable or coordinate to read it from; repeat for each",
+    )
+    add("--dim", help="the sample dimension, if the files do not show it")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same files")
+
+
+def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-y", "--response", required=True, metavar="VARIABLE", help="the variable to model")
+    _add_shared_flags(parser, fitting=True)
+    add(
+        "-X",
+        "--predictors-from",
+        **_file("FILE"),
+        dest="predictor_files",
+        action="extend",
+        nargs="+",
+        default=[],
+        help="other netCDF files that hold predictors",
+    )
+    add(
+        "-t",
+        "--term",
+        dest="terms",
+        action="append",
+        default=[],
+        metavar="[NAME=]TERM",
+        help="Smooth, Periodic, Linear, Categorical, Functional or A:B=Interaction, with "
+        "arguments as in Python; repeat for each. Without a name: for all continuous predictors",
+    )
+    add("--space", default="l2", help="l2 (default), density, simplex, or such as 'Sobolev(hour)'")
+    add("--weights", metavar="VARIABLE", help="one weight per sample")
+    add("--cv", help="a number of folds, loo, 'Blocks(SIZE)', or a variable of fold labels")
+    for flag, choices, purpose in [
+        ("--align", ("exact", "day", "month", "year"), "how times are matched"),
+        ("--search", ("cbs", "grid"), "try one term's candidates at a time, or all combinations"),
+        ("--solver", ("direct", "backfitting"), "how the equations are solved"),
+    ]:
+        add(flag, choices=choices, default=choices[0], help=f"{purpose} (default: %(default)s)")
+    add("--seed", type=int, default=0, help="fixes the folds (default: %(default)s)")
+    add("--lazy", action="store_true", help="stream a fit that is too large for memory to disk")
+    add("--progress", action=argparse.BooleanOptionalAction, help="default: for long passes")
+
+
+def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("fit", **_file("FIT"), help="a saved fit")
+    _add_shared_flags(parser, fitting=False)
+    parser.add_argument(
+        "--extrapolate",
+        choices=get_args(Extrapolation),
+        default="hold",
+        help="what to do outside the training range (default: %(default)s)",
+    )

@@ -1,0 +1,218 @@
+"""The commands give what the Python calls give, and report mistakes in one line."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from distributed import LocalCluster
+
+import hsfd
+from hsfd.cli import main
+
+FIT = "fit all.nc -y t -x x -t 'Smooth(0.5, degree=1)'"
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    """A record as one file and as two halves, and an index with stamps of its own."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    months = pd.date_range("2000", periods=72, freq="MS")
+    record = xr.Dataset(
+        {
+            "t": (("time", "part"), rng.uniform(1, 2, (60, 3)), {"units": "K"}),
+            "x": ("time", rng.uniform(size=60)),
+            "w": ("time", rng.uniform(size=60)),
+            "fold": ("time", np.arange(60) % 3),
+        },
+        {"time": months[:60] + pd.Timedelta("14D"), "part": ["a", "b", "c"]},
+    )
+    index = xr.DataArray(rng.normal(size=72), {"time": months}, name="nino")
+    record.to_netcdf("all.nc")
+    record.isel(time=slice(30)).to_netcdf("early.nc")
+    record.isel(time=slice(30, None)).to_netcdf("late.nc")
+    index.to_netcdf("index.nc")
+    return record, index
+
+
+@pytest.fixture
+def run(capsys):
+    def command(line, status=0):
+        try:
+            code = main(shlex.split(line))
+        except SystemExit as stop:
+            code = stop.code
+        printed = capsys.readouterr()
+        assert code == status, printed.err
+        return printed
+
+    return command
+
+
+def assert_same_fit(path, expected):
+    saved = hsfd.open_fit(path)
+    assert saved.terms == expected.terms
+    np.testing.assert_allclose(saved.coefficients, expected.coefficients, atol=1e-10)
+
+
+def test_fit_show_and_predict_over_several_files(data, run):
+    record, index = data
+    printed = run(
+        "fit late.nc early.nc -y t -X index.nc -x enso=nino -x season=time -x x --align month "
+        "-t 'season=Periodic(year)' -t x=linear -t 'enso:x=Interaction((2, 0.5))' --weights w "
+        "--space 'Simplex(part, total=100)' --cv fold -o fit.nc"
+    )
+    X = {"enso": index, "season": record.time, "x": record.x}
+    terms = {
+        "season": hsfd.Periodic("year"),
+        "x": hsfd.Linear(),
+        ("enso", "x"): hsfd.Interaction((2, 0.5)),
+    }
+    options = {"weights": record.w, "cv": record.fold, "align": "month"}
+    expected = record.t.hsbf.fit(X, terms=terms, space=hsfd.Simplex("part", total=100), **options)
+    assert_same_fit("fit.nc", expected)
+    assert run("show fit.nc").out in printed.out
+
+    xr.merge([index[:60], record.x.assign_coords(time=index.time[:60])]).to_netcdf("new.nc")
+    run("predict fit.nc new.nc -o out.nc")
+    new = xr.load_dataset("new.nc")
+    wanted = expected.predict({"enso": new.nino, "season": new.time, "x": new.x})
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), wanted)
+
+
+def test_predict_from_files_with_different_stamps(data, run):
+    record, index = data
+    run("fit all.nc -y t -X index.nc -x x -x nino -x trend=time --align month -o fit.nc")
+    run("predict fit.nc early.nc late.nc index.nc -o out.nc")
+    wanted = hsfd.open_fit("fit.nc").predict({"x": record.x, "nino": index, "trend": record.time})
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), wanted)
+
+
+def test_files_without_sample_labels_are_joined_in_order(data, run):
+    record, _ = data
+    for name in ("early.nc", "late.nc"):
+        xr.load_dataset(name).drop_vars("time").to_netcdf(name)
+    run("fit early.nc late.nc -y t -x x --dim time --cv 'Blocks(10)' --lazy -o fit.nc")
+    assert_same_fit("fit.nc", record.t.hsbf.fit(record.x, cv=hsfd.Blocks(10)))
+
+
+def test_on_a_cluster(data, run):
+    record, _ = data
+    options = {
+        "processes": False,
+        "host": "127.0.0.1",
+        "protocol": "tcp",
+        "dashboard_address": None,
+    }
+    with LocalCluster(n_workers=1, **options) as cluster:
+        run(f"{FIT} --lazy --scheduler {cluster.scheduler_address} -o fit.nc")
+        tasks = cluster.scheduler.n_tasks
+        run(f"predict fit.nc all.nc --scheduler {cluster.scheduler_address} -o out.nc")
+        assert 0 < tasks < cluster.scheduler.n_tasks
+    expected = record.t.hsbf.fit(record.x, terms=hsfd.Smooth(0.5, degree=1)).predict(record.x)
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), expected)
+
+
+def test_extrapolation_warns_in_one_line_or_fails(data, run):
+    run(f"{FIT} -o fit.nc")
+    xr.Dataset({"far": ("case", [0.5, 9.0])}).to_netcdf("far.nc")
+    (line,) = run("predict fit.nc far.nc -x x=far -o out.nc").err.splitlines()
+    assert line.startswith("hsfd: warning: 1 of 2 rows")
+    run("predict fit.nc far.nc -x x=far --extrapolate raise -o other.nc", status=1)
+    assert not Path("other.nc").exists()
+
+
+@pytest.mark.parametrize("link", [None, Path.symlink_to, Path.hardlink_to])
+@pytest.mark.parametrize(
+    ("command", "victim"),
+    [
+        (FIT, "all.nc"),
+        (f"{FIT} -X index.nc", "index.nc"),
+        ("predict fit.nc all.nc", "fit.nc"),
+        ("predict fit.nc all.nc", "all.nc"),
+    ],
+)
+def test_an_input_is_never_overwritten(data, run, command, victim, link):
+    run(f"{FIT} -o fit.nc")
+    before, output = Path(victim).read_bytes(), "alias.nc" if link else victim
+    if link:
+        link(Path(output), victim)
+    assert "is the input" in run(f"{command} -o {output}", status=1).err
+    assert Path(victim).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("", 2, "COMMAND"),
+        ("fit all.nc -y t -o f.nc", 2, "--predictor"),
+        ("fit absent.nc -y t -x x -o f.nc", 1, "absent.nc"),
+        ("fit text.nc -y t -x x -o f.nc", 1, "as netCDF"),
+        ("fit all.nc -y sst -x x -o f.nc", 1, "no variable 'sst'"),
+        ("fit all.nc -y t -x x -x x=w -o f.nc", 1, "twice"),
+        ("fit all.nc early.nc -y t -x x -o f.nc", 1, "overlap at time=2000-01-15"),
+        ("fit early.nc celsius.nc -y t -x x -o f.nc", 1, "one unit"),
+        ("fit all.nc -y t -X index.nc -x nino -o f.nc", 1, "align"),
+        ("fit all.nc -y t -x x -t x=Wiggly -o f.nc", 1, "Cannot read --term"),
+        ("fit all.nc -y t -x x -t 'x=Smooth(print(1))' -o f.nc", 1, "Cannot read --term"),
+        ("fit all.nc -y t -x x -t 'x=Smooth(width=1)' -o f.nc", 1, "width"),
+        ("fit all.nc -y t -x x --space 'Simplex(' -o f.nc", 1, "Cannot read --space"),
+        (f"{FIT} -o absent/f.nc", 1, "No such folder"),
+        ("show all.nc", 1, "not an hsfd fit"),
+    ],
+)
+def test_mistakes_take_one_line(data, run, line, status, words):
+    Path("text.nc").write_text("time,t\n")
+    late = xr.load_dataset("late.nc")
+    late.t.attrs["units"] = "degC"
+    late.to_netcdf("celsius.nc")
+    (message,) = run(line, status).err.splitlines()
+    assert message.startswith("hsfd: error: ")
+    assert words in message
+    assert not Path("f.nc").exists()
+
+
+def test_demo_replaces_only_its_own_file(data, run):
+    printed = run("demo")
+    assert not printed.err
+    errors = dict(line.strip().rsplit(maxsplit=1) for line in printed.out.splitlines()[-5:-2])
+    assert 75 < float(errors["this fit"]) < 100  # the noise is 80 MW
+    assert "season" in hsfd.open_fit("hsfd-demo.nc").components
+    run("demo")
+    run(f"{FIT} -o mine.nc")
+    for other in ("all.nc", "mine.nc"):
+        assert "--force" in run(f"demo -o {other}", status=1).err
+    run("demo -o mine.nc --force")
+
+
+@pytest.mark.parametrize("command", ["", "demo", "fit", "predict", "show"])
+def test_help_has_examples(run, command):
+    assert f"examples:\n  hsfd {command}" in run(f"{command} --help").out
+
+
+def test_running_the_module():
+    done = subprocess.run([sys.executable, "-m", "hsfd", "--version"], capture_output=True)
+    assert done.stdout.decode().split() == ["hsfd", hsfd.__version__]
+
+
+@pytest.mark.realdata
+@pytest.mark.parametrize(
+    ("file", "variable", "term"),
+    [
+        ("hadisst/HadISST_sst_5x5.nc", "sst", hsfd.Periodic("year")),
+        ("ukmo/A1B_north_america.nc", "air_temperature", hsfd.Linear()),
+        ("packed/ERA5land_Rwanda_20160101.nc", "t2m", hsfd.Periodic("day")),
+    ],
+)
+def test_real_files(data_dir, tmp_path, run, file, variable, term):
+    source, fit, out = data_dir / file, tmp_path / "fit.nc", tmp_path / "out.nc"
+    run(f'fit {source} -y {variable} -x when=time -t "when={term}" -o {fit}')
+    run(f"predict {fit} {source} -o {out}")
+    da = xr.load_dataset(source)[variable]
+    expected = da.hsbf.fit({"when": da.time}, terms={"when": term}).predict({"when": da.time})
+    xr.testing.assert_allclose(xr.load_dataset(out)[variable], expected)
