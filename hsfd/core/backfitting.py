@@ -59,7 +59,7 @@ class Backfitting:
         scale = np.average(np.square(factor).sum(axis=1), weights=weights) if self.relative else 1
         iterates = _iterates(system, system.moments(factor))
         previous, changes = next(iterates), []
-        for current in islice(iterates, self.max_iter):
+        for current in islice(iterates, int(self.max_iter)):
             step = current - previous
             squares = [np.vdot(step[p], system.matrix[p, p] @ step[p]) for p in system.parts[1:]]
             changes.append(np.array(squares) / weights.sum())

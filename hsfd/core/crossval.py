@@ -1,15 +1,15 @@
 """Exact cross-validation from sums over folds: a fold's system is the full one minus its rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.bases import Basis
+from hsfd.core.fold_sums import Equations, FoldSums, FoldTables, beside
 from hsfd.core.system import level_rows, spans
-from hsfd.core.tabulation import BySample, ByValue, Design, Tabulation
+from hsfd.core.tabulation import BySample, ByValue, Design
 
 _BATCH_VALUES = 2**23
 # A fold may hold all of a level. This sets that level to the mean and moves nothing else.
@@ -57,124 +57,27 @@ class CrossValidation:
         return np.maximum(self.variance - gains / self._weight, 0.0)
 
     @cached_property
-    def _all_folds(self) -> "_Folds":
-        return _Folds(self._tabulate(self._design, self._groups, self._factor), self._scored)
+    def _all_folds(self) -> FoldTables:
+        return FoldTables(self._tabulate(self._design, self._groups, self._factor), self._scored)
 
     @cached_property
-    def _undivided(self) -> "_Folds":
-        return _Folds(self._tabulate(self._design, 0 * self._groups, self._factor), 1)
+    def _undivided(self) -> FoldTables:
+        return FoldTables(self._tabulate(self._design, 0 * self._groups, self._factor), 1)
 
     def _steps(self, bases: Sequence[Basis], term: int, batch: int) -> Iterator["_Step"]:
         if self._scored <= batch:
             fixed = (*bases[:term], *bases[term + 1 :])
             if self._latest is None or self._latest[0] != fixed:
-                self._latest = fixed, _Step(_Sums(self._all_folds, bases, term), None)
+                self._latest = fixed, _Step(FoldSums(self._all_folds, bases, term), None)
             yield self._latest[1]
             return
-        whole = _Sums(self._undivided, bases, term, remember=True)
+        whole = FoldSums(self._undivided, bases, term, remember=True)
         for first in range(0, self._scored, batch):
             count = min(batch, self._scored - first)
             rows = np.flatnonzero((self._groups >= first) & (self._groups < first + count))
             groups = self._groups[rows] - first
-            folds = _Folds(BySample(self._design.take(rows), groups, self._factor[rows]), count)
-            yield _Step(_Sums(folds, bases, term), whole)
-
-
-@dataclass(frozen=True, eq=False)
-class _Tables:
-    """A basis at the rows of a tabulation."""
-
-    term: int
-    basis: Basis
-    columns: FloatArray
-    evaluation: FloatArray
-    feature_sums: FloatArray
-
-
-class _Folds:
-    """A tabulation that keeps the tables and cross-products of the terms held fixed."""
-
-    def __init__(self, tabulation: Tabulation, scored: int) -> None:
-        self.tabulation, self.scored = tabulation, scored
-        self._tables: dict[int, _Tables] = {}
-        self._pairs: dict[tuple[int, int], tuple[FloatArray, FloatArray]] = {}
-
-    def tabulate(self, term: int, basis: Basis) -> _Tables:
-        rows = self.tabulation.rows(term)
-        columns, features = basis.tabulate(rows)
-        sums = self.tabulation.sums(term, features)
-        return _Tables(term, basis, columns, basis.evaluation(rows), sums)
-
-    def fixed(self, term: int, basis: Basis) -> _Tables:
-        if term not in self._tables or self._tables[term].basis is not basis:
-            self._tables[term] = self.tabulate(term, basis)
-            self._pairs = {pair: sums for pair, sums in self._pairs.items() if term not in pair}
-        return self._tables[term]
-
-    def pair(self, a: _Tables, b: _Tables) -> tuple[FloatArray, FloatArray]:
-        """Return the cross-products of two fixed terms' columns, and of their evaluations."""
-        if (a.term, b.term) not in self._pairs:
-            cross = self.tabulation.cross
-            columns = cross(a.term, a.columns, b.term, b.columns)
-            evaluations = cross(a.term, a.evaluation, b.term, b.evaluation)
-            self._pairs[a.term, b.term] = columns, evaluations
-            self._pairs[b.term, a.term] = columns.swapaxes(1, 2), evaluations.swapaxes(1, 2)
-        return self._pairs[a.term, b.term]
-
-
-@dataclass(frozen=True, eq=False)
-class _Equations:
-    """Some terms' rows of the system, as sums over each fold.
-
-    `products` is ``Phi' W [Phi_fixed, Y]``, and `scores` is ``E' W [E_fixed, Y]``.
-    """
-
-    feature_sums: list[FloatArray]
-    products: FloatArray
-    scores: FloatArray
-
-
-class _Sums:
-    """Each fold's share of the system while one term varies and the others are fixed."""
-
-    def __init__(
-        self, folds: _Folds, bases: Sequence[Basis], term: int, *, remember: bool = False
-    ) -> None:
-        self.folds, self.term, self._remember = folds, term, remember
-        self._remembered: dict[Basis, tuple[_Equations, FloatArray]] = {}
-        fixed = [folds.fixed(j, basis) for j, basis in enumerate(bases) if j != term]
-        self.bases = [tables.basis for tables in fixed]
-        tabulation = folds.tabulation
-        products, scores = [], []
-        for a in fixed:
-            columns, evaluations = zip(*(folds.pair(a, b) for b in fixed), strict=True)
-            responses = tabulation.responses(a.term)
-            products.append(_beside(*columns, a.columns.swapaxes(1, 2) @ responses))
-            scores.append(_beside(*evaluations, a.evaluation.swapaxes(1, 2) @ responses))
-        self.fixed = _Equations(
-            [tables.feature_sums for tables in fixed],
-            np.concatenate(products, axis=1),
-            np.concatenate(scores, axis=1),
-        )
-        responses = tabulation.responses(term)
-        gather = tabulation.gather
-        self._columns = _beside(*(gather(term, b.term, b.columns) for b in fixed), responses)
-        self._evaluation = _beside(*(gather(term, b.term, b.evaluation) for b in fixed), responses)
-
-    def varying(self, basis: Basis) -> tuple[_Equations, FloatArray]:
-        """Return a candidate's rows of the system, and its own ``E' W E``."""
-        if basis in self._remembered:
-            return self._remembered[basis]
-        tables, term = self.folds.tabulate(self.term, basis), self.term
-        equations = _Equations(
-            [tables.feature_sums],
-            tables.columns.swapaxes(1, 2) @ self._columns,
-            tables.evaluation.swapaxes(1, 2) @ self._evaluation,
-        )
-        overlap = self.folds.tabulation.cross(term, tables.evaluation, term, tables.evaluation)
-        if self._remember:
-            self._remembered[basis] = equations, overlap
-        return equations, overlap
+            folds = FoldTables(BySample(self._design.take(rows), groups, self._factor[rows]), count)
+            yield _Step(FoldSums(folds, bases, term), whole)
 
 
 class _Step:
@@ -183,7 +86,7 @@ class _Step:
     `whole` holds the sums over all samples, where the batch does not cover them.
     """
 
-    def __init__(self, sums: _Sums, whole: _Sums | None) -> None:
+    def __init__(self, sums: FoldSums, whole: FoldSums | None) -> None:
         self._sums, self._whole = sums, whole or sums
         self._held_out = slice(sums.folds.scored)
         own, everything = sums.folds.tabulation, self._whole.folds.tabulation
@@ -193,23 +96,24 @@ class _Step:
 
         feature_sums, products = self._training_rows(sums.fixed, self._whole.fixed)
         size = products.shape[1]
-        parts = spans([basis.size for basis in sums.bases])
-        for basis, part, totals in zip(sums.bases, parts, feature_sums, strict=True):
+        bases = [tables.basis for tables in sums.fixed.tables]
+        parts = spans([basis.size for basis in bases])
+        for basis, part, totals in zip(bases, parts, feature_sums, strict=True):
             products[:, part, part] = self._own_block(basis, totals)
         inverse = np.linalg.inv(products[..., :size])
-        self._solved = _beside(inverse, inverse @ products[..., size:])
-        self._levels = level_rows(sums.bases)
+        self._solved = beside(inverse, inverse @ products[..., size:])
+        self._levels = level_rows(bases)
         self._fit_without = self._solved[:, self._levels, size:]
 
     def _training(self, by_fold: FloatArray | IntArray, whole: FloatArray | IntArray) -> FloatArray:
         return np.subtract(whole.sum(axis=0), by_fold[self._held_out], dtype=float)
 
     def _training_rows(
-        self, by_fold: _Equations, whole: _Equations
+        self, by_fold: Equations, whole: Equations
     ) -> tuple[list[FloatArray], FloatArray]:
-        pairs = zip(by_fold.feature_sums, whole.feature_sums, strict=True)
+        pairs = zip(by_fold.tables, whole.tables, strict=True)
         products = self._training(by_fold.products, whole.products)
-        return [self._training(*pair) for pair in pairs], products
+        return [self._training(a.feature_sums, b.feature_sums) for a, b in pairs], products
 
     def _own_block(self, basis: Basis, feature_sums: FloatArray) -> FloatArray:
         block = basis.block(feature_sums, self._unit)
@@ -219,8 +123,8 @@ class _Step:
 
     def gain(self, basis: Basis) -> float:
         """Return how far a candidate's held-out squared error lies below that of predicting 0."""
-        equations, overlap = self._sums.varying(basis)
-        whole = equations if self._whole is self._sums else self._whole.varying(basis)[0]
+        equations = self._sums.varying(basis)
+        whole = equations if self._whole is self._sums else self._whole.varying(basis)
         (feature_sums,), products = self._training_rows(equations, whole)
         if not basis.supported(feature_sums, self._unit).all():
             return -np.inf
@@ -229,17 +133,14 @@ class _Step:
         coupling = products[..., :size]
         explained = coupling @ self._solved
         schur = self._own_block(basis, feature_sums)
-        schur -= explained[..., :size] @ coupling.swapaxes(1, 2)
+        schur -= explained[..., :size] @ coupling.mT
         theta = np.linalg.solve(schur, products[..., size:] - explained[..., size:])
-        others = self._fit_without - explained[..., self._levels].swapaxes(1, 2) @ theta
+        others = self._fit_without - explained[..., self._levels].mT @ theta
         own = theta[:, : basis.levels]
 
         count, held_out = len(self._levels), self._held_out
         fixed, mixed = self._sums.fixed.scores[held_out], equations.scores[held_out]
         gain = np.vdot(others, 2 * fixed[..., count:] - fixed[..., :count] @ others)
         unexplained = mixed[..., count:] - mixed[..., :count] @ others
-        return float(gain + np.vdot(own, 2 * unexplained - overlap[held_out] @ own))
-
-
-def _beside(*blocks: FloatArray) -> FloatArray:
-    return np.concatenate(blocks, axis=-1)
+        overlap = equations.tables[0].overlap[held_out]
+        return float(gain + np.vdot(own, 2 * unexplained - overlap @ own))

@@ -1,10 +1,10 @@
-"""Ways to divide samples into folds, and the block length that serial correlation asks for."""
+"""Ways to divide samples into folds."""
 
 import math
 
 import numpy as np
 
-from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.arrays import IntArray
 
 DEFAULT_FOLDS = 10
 
@@ -23,22 +23,3 @@ def dealt_blocks(count: int, length: int, seed: int) -> IntArray:
     folds = min(DEFAULT_FOLDS, blocks)
     rounds = np.tile(np.arange(folds), (math.ceil(blocks / folds), 1))
     return np.repeat(np.random.default_rng(seed).permuted(rounds, axis=1).ravel(), length)[:count]
-
-
-def correlation_time(residuals: FloatArray) -> float:
-    """Return how many consecutive residuals ``(n, r)`` carry the information of one.
-
-    That is ``(1 + rho) / (1 - rho)`` for the lag-1 autocorrelation in the space's inner product,
-    and 1 unless rho is clearly positive.
-    """
-    variance = np.vdot(residuals, residuals)
-    rho = float(np.vdot(residuals[1:], residuals[:-1]) / variance) if variance > 0 else 0.0
-    if rho < 2 / math.sqrt(len(residuals)):
-        return 1.0
-    return (1 + rho) / max(1 - rho, 1 / len(residuals))
-
-
-def block_length(residuals: FloatArray) -> int:
-    """Return a block long enough that its neighbours say little about its noise."""
-    wanted = round(1 + 3 * (correlation_time(residuals) - 1))
-    return max(min(wanted, len(residuals) // (2 * DEFAULT_FOLDS)), 1)

@@ -1,10 +1,11 @@
 """The points on which a component is held, and interpolation between them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -52,6 +53,9 @@ class Continuum(Grid):
     lower: float
     upper: float
 
+    open_ends: ClassVar[int]
+    """How many more points than steps it has."""
+
     @property
     def span(self) -> float:
         """The length covered, on the grid's ruler."""
@@ -65,7 +69,7 @@ class Continuum(Grid):
     @property
     def step(self) -> float:
         """The distance between neighbouring points on the grid's ruler."""
-        return self.span / len(self.steps)
+        return self.span / (self.size - self.open_ends)
 
     @property
     def quadrature(self) -> FloatArray:
@@ -96,13 +100,20 @@ class Line(Continuum):
 
     stretch: Stretch | None = None
 
+    open_ends = 1
+
     def _position(self, x: FloatArray) -> FloatArray:
         return x if self.stretch is None else self.stretch.compress(x)
 
     @cached_property
+    def _ends(self) -> list[float]:
+        return list(self._position(np.array([self.lower, self.upper])).tolist())
+
+    @cached_property
     def _positions(self) -> FloatArray:
-        first, last = self._position(np.array([self.lower, self.upper]))
-        return np.linspace(first, last, self.size)
+        positions = self._ends[0] + np.arange(self.size) * self.step
+        positions[-1] = self._ends[1]
+        return positions
 
     @cached_property
     def points(self) -> FloatArray:
@@ -114,7 +125,7 @@ class Line(Continuum):
     @property
     def span(self) -> float:
         """The length covered, on the grid's ruler."""
-        return float(self._positions[-1] - self._positions[0])
+        return self._ends[1] - self._ends[0]
 
     @cached_property
     def steps(self) -> FloatArray:
@@ -149,7 +160,7 @@ class Line(Continuum):
 
     def bin(self, x: FloatArray, count: int) -> IntArray:
         """Assign `x` to `count` bins of equal width on the grid's ruler."""
-        fraction = (self._position(x) - self._positions[0]) / self.span
+        fraction = (self._position(x) - self._ends[0]) / self.span
         return np.rint(fraction * (count - 1)).astype(np.intp)
 
     def slopes(self, values: FloatArray) -> FloatArray:
@@ -164,10 +175,12 @@ class Line(Continuum):
 class Circle(Continuum):
     """Points on a cycle that starts at `lower` and is back there at `upper`."""
 
+    open_ends = 0
+
     @cached_property
     def points(self) -> FloatArray:
         """The grid in the predictor's numeric scale."""
-        return np.linspace(self.lower, self.upper, self.size, endpoint=False)
+        return self.lower + np.arange(self.size) * self.step
 
     @cached_property
     def steps(self) -> FloatArray:
@@ -223,7 +236,7 @@ def stencil(grids: Sequence[Grid], values: FloatArray) -> tuple[IntArray, FloatA
 def interpolation(grids: Sequence[Grid], values: FloatArray) -> FloatArray:
     """Return the dense matrix ``(..., points)`` that evaluates a component at `values`."""
     index, weight = stencil(grids, values)
-    rows, width = index.size // index.shape[-1], int(np.prod([grid.size for grid in grids]))
+    rows, width = index.size // index.shape[-1], math.prod(grid.size for grid in grids)
     matrix = np.zeros((rows, width))
     matrix[np.arange(rows)[:, None], index.reshape(rows, -1)] = weight.reshape(rows, -1)
     return matrix.reshape(*values.shape[:-1], width)

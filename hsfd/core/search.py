@@ -1,12 +1,11 @@
 """Searches over the terms' candidates: coordinate-wise (paper 5.1) or all combinations."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-
-import numpy as np
 
 from hsfd.core.bases import Basis
 from hsfd.core.crossval import CrossValidation
@@ -19,6 +18,8 @@ Choice = tuple[int, ...]
 # Errors this close, as a fraction of the variance, differ only by rounding.
 _TIE = 1e-10
 _SCAN_STRIDE = 3
+_MOST_TRIED = 1000
+_SMALL_GAIN = 5
 _NARROWEST_SCANNED = 0.04
 
 
@@ -52,11 +53,18 @@ class Menu:
 
 
 class Search:
-    """Tries combinations of candidates, and keeps their CV errors in `trials`."""
+    """Tries combinations of candidates, and keeps their CV errors in `trials`.
 
-    def __init__(self, menus: Sequence[Menu], validation: CrossValidation) -> None:
+    Among default candidates it leans towards the smoother: each degree of freedom raises the error
+    that it compares by the fraction `lean`.
+    """
+
+    def __init__(
+        self, menus: Sequence[Menu], validation: CrossValidation, *, lean: float = 0.0
+    ) -> None:
         self.trials: dict[Choice, float] = {}
-        self._menus, self._validation = menus, validation
+        self._menus, self._validation, self._lean = menus, validation, lean
+        self._rounding = _TIE * validation.variance + sys.float_info.min
         self._basis = cache(lambda term, index: menus[term].basis(menus[term].tunings[index]))
         self._open = [term for term, menu in enumerate(menus) if len(menu.tunings) > 1]
 
@@ -96,7 +104,10 @@ class Search:
                 choice = self._descend(choice, term, menu.rungs)
             else:
                 choice = self._best(choice, term, range(len(menu.tunings)))
-            settled, visits = (settled + 1 if choice == before else 1), visits + 1
+            # A gain that is small beside a degree of freedom will not move the other terms.
+            gain = 1 - self.trials[choice] / max(self.trials[before], self._rounding)
+            unmoved = choice == before or (self._lean > 0 and abs(gain) < _SMALL_GAIN * self._lean)
+            settled, visits = (settled + 1 if unmoved else 1), visits + 1
         return choice
 
     def _alone(self, term: int, index: int) -> float:
@@ -134,19 +145,33 @@ class Search:
     def _best(self, choice: Choice, term: int, indices: Iterable[int]) -> Choice:
         """Return the best of `choice` and its variants in one term."""
         variants = list(dict.fromkeys([choice, *(_replaced(choice, term, i) for i in indices)]))
+        variants[1:] = [v for v in variants[1:] if self._affordable(term, v[term])]
         new = [variant for variant in variants if variant not in self.trials]
         if new:
             candidates = [self._basis(term, variant[term]) for variant in new]
             errors = self._validation.errors(self.bases(choice), term, candidates)
-            self.trials.update(
-                zip(new, np.nan_to_num(errors, nan=np.inf, posinf=np.inf).tolist(), strict=True)
-            )
+            self.trials.update(zip(new, errors.tolist(), strict=True))
         return self._lowest(variants)
+
+    def _affordable(self, term: int, index: int) -> bool:
+        """Tell whether a candidate is the user's own, or else of a size that solves quickly."""
+        menu = self._menus[term]
+        if menu.rungs is None:
+            return True
+        return self._basis(term, index).size <= max(_MOST_TRIED, self._basis(term, menu.start).size)
+
+    def _freedom(self, choice: Choice) -> float:
+        """Estimate the ladders' degrees of freedom, as the range over the bandwidth."""
+        return sum(
+            (0.75 / menu.rungs[index]) ** len(menu.tunings[index].bandwidths)
+            for menu, index in zip(self._menus, choice, strict=True)
+            if menu.rungs is not None
+        )
 
     def _lowest(self, choices: Iterable[Choice]) -> Choice:
         """Return the first of the choices that tie for the lowest error."""
-        errors = {choice: self.trials[choice] for choice in choices}
-        good_enough = min(errors.values()) + _TIE * self._validation.variance
+        errors = {c: self.trials[c] * (1 + self._lean * self._freedom(c)) for c in choices}
+        good_enough = min(errors.values()) + self._rounding
         return next(choice for choice, error in errors.items() if error <= good_enough)
 
 

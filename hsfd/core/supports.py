@@ -13,7 +13,8 @@ from hsfd.core.stretch import Stretch
 RUNG = math.sqrt(2.0)
 """The ratio between neighbouring default candidates."""
 
-_MOST_BANDWIDTHS_IN_SPAN = 100
+# How many of the narrowest default bandwidth fit into the bulk, and into the whole support.
+_MOST_IN_BULK, _MOST_IN_SPAN = 100, 300
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Resolution:
 SHOWN = Resolution(3, 40)
 """Of a final fit: fine enough to look smooth."""
 
-DRAFT = Resolution(2, 4)
+DRAFT = Resolution(1.5, 4)
 """While the default rule compares candidates."""
 
 
@@ -42,7 +43,7 @@ class Support:
     lower, upper
         The range of the bulk of the values, which scales the candidates.
     spacing
-        The typical distance between distinct values.
+        The typical distance between clusters of tied values; a narrower kernel sees no more.
     """
 
     outline: Continuum
@@ -59,13 +60,13 @@ class Support:
         long_tailed = ordered[0] < lower - margin or ordered[-1] > upper + margin
         stretch = Stretch(lower, upper) if long_tailed and not even else None
         first, last = bounds or (float(ordered[0]), float(ordered[-1]))
-        return cls(Line(2, first, last, stretch), lower, upper, _spacing(ordered))
+        return cls(Line(2, first, last, stretch), lower, upper, _spacing(x, lower, upper))
 
     @classmethod
     def cycle(cls, x: FloatArray, start: float, period: float) -> Self:
         """Describe values within one turn of a cycle."""
         end = start + period
-        return cls(Circle(2, start, end), start, end, _spacing(np.sort(x)))
+        return cls(Circle(2, start, end), start, end, _spacing(x, start, end))
 
     @property
     def width(self) -> float:
@@ -82,16 +83,17 @@ class Support:
         steps = max(self.outline.span * resolution.per_bandwidth / bandwidth, 1)
         # The tolerance keeps a whole number whole in any units.
         steps = max(math.ceil(steps - 1e-6), resolution.least_steps)
-        return self.outline.resized(steps + self.outline.size - len(self.outline.steps))
+        return self.outline.resized(steps + self.outline.open_ends)
 
     def rungs(self, samples: int) -> list[float]:
         """Return the default candidates as fractions of the width, widest first."""
-        narrowest = max(
-            self.outline.span / min(_MOST_BANDWIDTHS_IN_SPAN, samples / 3), 0.7 * self.spacing
-        )
-        widest = max(2.0 * RUNG, narrowest / self.width)
-        count = int(math.log(widest * self.width / narrowest, RUNG) + 1e-6) + 1
-        return [widest / RUNG**rung for rung in range(count)]
+        span = self.outline.span / self.width
+        finest = max(1 / _MOST_IN_BULK, 3 / samples, self.spacing / self.width / 2)
+        finest = max(finest, span / _MOST_IN_SPAN)
+        # The widest is nearly parametric, and wide enough to bridge any gap without a penalty.
+        top = max(3, math.ceil(math.log(span, RUNG) + 0.01))
+        bottom = math.ceil(math.log(finest, RUNG) - 1e-6)
+        return [RUNG**rung for rung in range(top, bottom - 1, -1)]
 
 
 def _bulk(ordered: FloatArray) -> tuple[float, float]:
@@ -106,10 +108,11 @@ def _bulk(ordered: FloatArray) -> tuple[float, float]:
     return (lower, upper) if upper > lower else (float(ordered[0]), float(ordered[-1]))
 
 
-def _spacing(ordered: FloatArray) -> float:
-    gaps = np.diff(ordered)
-    gaps = np.sort(gaps[gaps > 1e-9 * (ordered[-1] - ordered[0])])
-    return float(gaps[(len(gaps) - 1) // 2])
+def _spacing(x: FloatArray, lower: float, upper: float) -> float:
+    # The odd count keeps round values off the bins' edges, where rounding would decide.
+    fraction = ((x - lower) / (upper - lower)).clip(0, 1)
+    occupied = np.count_nonzero(np.bincount((fraction * 199 + 0.4142).astype(np.intp)))
+    return (upper - lower) / occupied
 
 
 def smallest_bandwidth(grid: Continuum, x: FloatArray, needed: int, *, anywhere: bool) -> float:

@@ -113,7 +113,7 @@ class System:
         pairs = zip(self.bases, self.design.values, strict=True)
         return np.hstack([basis.tabulate(values[rows])[0] for basis, values in pairs])
 
-    def evaluation(self, rows: slice = slice(None)) -> FloatArray:
+    def evaluation(self, rows: IntArray | slice = slice(None)) -> FloatArray:
         """Return E, ``(n, levels)``, or some of its rows."""
         pairs = zip(self.bases, self.design.values, strict=True)
         return np.hstack([basis.evaluation(values[rows]) for basis, values in pairs])
@@ -154,10 +154,12 @@ class System:
         outer, inner = self.pooled_columns
         return np.asarray(outer @ (inner @ responses))
 
-    def fitted(self, responses: FloatArray) -> FloatArray:
-        """Return the fitted values of responses ``(n, t)`` in memory."""
+    def fitted(self, responses: FloatArray, rows: IntArray | None = None) -> FloatArray:
+        """Return the fitted values of responses ``(n, t)`` in memory, at all or some `rows`."""
         levels = np.linalg.solve(self.matrix, self.moments(responses))[self.levels]
-        return np.vstack([self.evaluation(rows) @ levels for rows in self._row_slabs()])
+        rows = np.arange(len(responses)) if rows is None else rows
+        parts = [rows[slab] for slab in self._row_slabs() if slab.start < len(rows)]
+        return np.vstack([self.evaluation(part) @ levels for part in parts])
 
 
 def _slabs(bases: Sequence[Basis], design: Design) -> Iterator[Tabulation]:

@@ -67,8 +67,8 @@ class Tabulation(ABC):
     def cross(self, term: int, table: FloatArray, other: int, others: FloatArray) -> FloatArray:
         """Return the weighted cross-product ``(groups, p, q)`` of two terms' tables."""
         if table.shape[1] > others.shape[1]:
-            return self.cross(other, others, term, table).swapaxes(1, 2)
-        return table.swapaxes(1, 2) @ self.gather(term, other, others)
+            return self.cross(other, others, term, table).mT
+        return table.mT @ self.gather(term, other, others)
 
 
 class BySample(Tabulation):

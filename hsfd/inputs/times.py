@@ -145,6 +145,9 @@ def duration_in_days(value: Any) -> float:
     # pandas would read a bare number as nanoseconds.
     if isinstance(value, str) and value.strip().replace(".", "").isdigit():
         raise ValueError(f"The duration {value!r} has no unit. {remedy}")
+    # pandas would read its own "MS", the start of a month, as milliseconds.
+    if isinstance(value, str) and value.strip().endswith("MS"):
+        raise ValueError(f"Months, as in {value!r}, differ in length. {remedy}")
     try:
         days = pd.Timedelta(value) / pd.Timedelta(days=1)
     except ValueError as error:

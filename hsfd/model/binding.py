@@ -21,9 +21,8 @@ from hsfd.spaces import Domain
 from hsfd.terms import BoundTerm
 from hsfd.terms.defaults import complete_model
 
-BINNED_ABOVE = 30_000
-"""Longer records have their predictors binned, where the grids are the default ones."""
-
+# Longer records have their predictors binned, where the grids are the default ones.
+_BINNED_ABOVE = 30_000
 _FINAL_BINS = 1024
 
 
@@ -70,21 +69,23 @@ class Model:
         """Put the intercept before some terms' values."""
         return Design([np.empty((len(self.rows), 0)), *values], self.weights)
 
+    @cached_property
+    def final_design(self) -> Design:
+        """The samples as the final system sees them."""
+        long = len(self.rows) > _BINNED_ABOVE
+        return self.design(
+            [t.coarse_values(_FINAL_BINS) if long and t.may_pool else t.values for t in self.terms]
+        )
+
     def system(self, tunings: Sequence[Tuning] | None = None) -> System:
         """Build the final system at the chosen tunings, by default the only ones."""
         tunings = tunings or [term.menu.tunings[0] for term in self.terms]
         bases = [term.menu.basis(t) for term, t in zip(self.terms, tunings, strict=True)]
         self._check_size(bases)
-        long = len(self.rows) > BINNED_ABOVE
-        values = [
-            t.coarse_values(_FINAL_BINS) if long and t.may_pool else t.values for t in self.terms
-        ]
-        system = System.build([Constant(), *bases], self.design(values))
+        system = System.build([Constant(), *bases], self.final_design)
         for position in system.unsupported():
             everything = [np.ones(len(self.rows), bool)]
-            raise ValueError(
-                self.terms[position - 1].empty_window(tunings[position - 1], everything)
-            )
+            self.terms[position - 1].refuse(tunings[position - 1], everything)
         return system
 
     @cached_property

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,9 @@ from hsfd.passes import expand, map_elements
 from hsfd.spaces import Domain, Space, units
 from hsfd.terms import Functional
 from hsfd.terms.term import Key, Term
+
+if TYPE_CHECKING:
+    from hsfd.inference import Inference
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -177,6 +181,45 @@ class Fit:
         return self._vectors(
             self._combined(effect, matrix), effect.axes, "derivative", long_name, per
         )
+
+    def infer(
+        self,
+        da: xr.DataArray,
+        X: Any,
+        *,
+        block: Any = None,
+        draws: int = 999,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> "Inference":
+        """Work out bands, contrasts and tests from the data that the fit was trained on.
+
+        Parameters
+        ----------
+        block
+            The length, as a count or a duration, over which errors may be correlated. By default
+            it follows the residuals.
+        draws, seed
+            The number of random draws behind simultaneous bands and tests, and their seed.
+        """
+        from hsfd.inference import infer
+
+        return infer(self, da, X, block=block, draws=draws, seed=seed, progress=progress)
+
+    def plot(self, name: str | None = None, **options: Any) -> Any:
+        """Draw one component, or all, in a way that suits the space and the domain.
+
+        The options are those of `hsfd.plots.plot_fit`.
+        """
+        from hsfd.plots import plot_fit
+
+        return plot_fit(self, name, **options)
+
+    def to_netcdf(self, path: str | PathLike[str]) -> None:
+        """Save the fit for `hsfd.open_fit`. An old file stays whole until the new one is."""
+        from hsfd.files import save_fit
+
+        save_fit(self, path)
 
     def compute(self) -> "Fit":
         """Return the fit with its components in memory, no longer tied to any file."""

@@ -16,7 +16,7 @@ from hsfd.model.binding import Model
 from hsfd.model.effects import Effect
 from hsfd.model.estimation import Estimator, estimate
 from hsfd.model.fit import Fit
-from hsfd.model.folding import Rule, read_rule
+from hsfd.model.folding import Rule, check_seed, read_rule
 from hsfd.model.problem import Problem
 from hsfd.model.survey import Survey
 from hsfd.model.training import Training
@@ -85,7 +85,8 @@ def fit(
     >>> da.hsbf.fit({"x": x}).predict({"x": [0.5]}).values.round(6)
     array([[0.5, 1. ]])
     """
-    iteration = _read_solver(solver)
+    check_seed(seed)
+    iteration = read_solver(solver)
     problem = Problem.of(da, X, dim=dim, space=space, terms=terms, weights=weights, align=align)
     rule = None if cv is None else read_rule(cv, da, problem.samples, align)
     fitter = _Fitter(terms, rule, search, iteration, align, not compute, progress, seed)
@@ -93,7 +94,8 @@ def fit(
         return fitter.fit(problem)
 
 
-def _read_solver(solver: Backfitting | str) -> Backfitting | None:
+def read_solver(solver: Backfitting | str) -> Backfitting | None:
+    """Return the iteration that ``solver=`` asks for, or None for the direct solve."""
     if isinstance(solver, Backfitting):
         return solver
     if solver not in ("direct", "backfitting"):
@@ -201,7 +203,7 @@ class _Fitter:
             undetermined_cells=undetermined,
             cv_rule=selection.rule,
             cv_error=selection.error,
-            cv_is_exact=survey.is_exact,
+            cv_is_exact=survey.is_exact and selection.is_exact,
             block=selection.block,
             chunked=problem.responses.chunked,
         )

@@ -38,6 +38,8 @@ class Blocks:
 
     def __post_init__(self) -> None:
         """Refuse a size that is not positive."""
+        if isinstance(self.size, float) and self.size.is_integer():
+            object.__setattr__(self, "size", int(self.size))
         if not (self.size if self._is_count else times.duration_in_days(self.size)) > 0:
             raise ValueError(f"Blocks needs a positive count or duration, not {self.size!r}.")
 
@@ -110,6 +112,12 @@ def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds
             f"and the limits are 2 and {MOST_FOLDS:,}. Give a number of folds, such as 10."
         )
     return Folds(labels, words)
+
+
+def check_seed(seed: Any) -> None:
+    """Refuse a seed that would not give the same result twice."""
+    if not _is_whole_number(seed) or seed < 0:
+        raise ValueError(f"seed must be a whole number of at least 0, not {seed!r}.")
 
 
 def _is_whole_number(value: Any) -> bool:

@@ -20,7 +20,8 @@ class Training:
     cv_rule, cv_error
         The folds in words and the chosen tuning's error, or None without cross-validation.
     cv_is_exact
-        False if that error comes from a sketch, a summary or a filled copy of the responses.
+        Whether that error is what refitting would give: the folds are the user's, and the
+        responses were neither sketched nor filled in.
     block
         The length of the default rule's blocks, for samples ordered in time.
     chunked

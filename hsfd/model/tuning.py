@@ -8,22 +8,29 @@ import numpy as np
 import pandas as pd
 
 from hsfd.core import factor as factors
-from hsfd.core import folds
+from hsfd.core import folds, serial
 from hsfd.core.arrays import FloatArray, IntArray
-from hsfd.core.bases import Constant
+from hsfd.core.bases import Basis, Constant
 from hsfd.core.crossval import CrossValidation
 from hsfd.core.search import MOST_COMBINATIONS, Choice, Menu, Search, Tuning
 from hsfd.core.system import System
-from hsfd.core.tabulation import Design
+from hsfd.core.tabulation import Design, pool
 from hsfd.inputs import Samples
-from hsfd.model.binding import BINNED_ABOVE, Model
-from hsfd.model.folding import Rule, make_folds
+from hsfd.model.binding import Model
+from hsfd.model.folding import Folds, Rule, make_folds
 from hsfd.model.timeline import Timeline
 from hsfd.terms.term import fixed_menu
 
 _DEFAULT_WIDTH = 16
 _BINS = 256
+_MOST_VALUES = 4096
+_MOST_EXACT_SAMPLES = 100_000
 _MANY_FOLDS = 25
+_SHORT_BLOCK = 3
+# Enough consecutive residuals to measure their memory.
+_RESIDUALS = 20_000
+# What the default rule charges for a degree of freedom, in units of one sample's error.
+_LEAN = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +43,8 @@ class Selection:
         A row for each combination tried.
     block
         The length of the default rule's blocks, if it used any.
+    is_exact
+        False if the errors come from draft grids or coarsely binned predictors.
     """
 
     tunings: Sequence[Tuning]
@@ -43,6 +52,7 @@ class Selection:
     rule: str | None = None
     error: float | None = None
     block: int | None = None
+    is_exact: bool = True
 
     @classmethod
     def given(cls, model: Model) -> "Selection":
@@ -71,23 +81,29 @@ def select(
     tuner = _Tuner(model, factor, search, exact=rule is not None)
     if rule is None:
         return tuner.by_default_rule(Timeline.of(samples, model.rows), seed)
-    given = make_folds(rule, samples, model.rows, seed)
-    found, choice = tuner.search(given.labels, stride=given.labels.max() >= _MANY_FOLDS)
-    return tuner.selection(found, choice, given.rule)
+    return tuner.by_given_folds(make_folds(rule, samples, model.rows, seed))
 
 
 def pilot_system(model: Model) -> System:
     """Return the system of the starting candidates, for provisional fits."""
     bases = [term.draft.basis(term.draft.tunings[term.draft.start]) for term in model.terms]
-    return System.build([Constant(), *bases], _design(model, exact=False)[0])
+    return System.build([Constant(), *bases], _draft_design(model))
 
 
-def _design(model: Model, *, exact: bool) -> tuple[Design, bool]:
-    """Return the samples for selection, and whether they are binned because they are many."""
-    pays = len(model.rows) > _BINS * folds.DEFAULT_FOLDS * max(len(model.terms) / 2, 1.5)
-    binned = pays and (len(model.rows) > BINNED_ABOVE or not exact)
-    values = [term.coarse_values(_BINS) if binned else term.values for term in model.terms]
-    return model.design(values), binned
+def _is_long(model: Model) -> bool:
+    """Tell whether folds hold so many samples that pooling equal values pays."""
+    return len(model.rows) > _BINS * folds.DEFAULT_FOLDS * max(len(model.terms) / 4, 0.5)
+
+
+def _draft_design(model: Model) -> Design:
+    if not _is_long(model):
+        return model.final_design
+    return model.design([term.coarse_values(_BINS) for term in model.terms])
+
+
+def _has_few_values(design: Design) -> bool:
+    most = min(_MOST_VALUES, len(design.weights) // 8)
+    return all(len(pool(values)[0]) <= most for values in design.values)
 
 
 class _Tuner:
@@ -95,73 +111,86 @@ class _Tuner:
 
     def __init__(self, model: Model, factor: FloatArray, search: str, *, exact: bool) -> None:
         self._model, self._factor, self._full_grid = model, factor, search == "grid"
-        self._design, self._binned = _design(model, exact=exact)
+        self._design = model.final_design if exact else _draft_design(model)
+        self._by_value = _is_long(model) and (not exact or _has_few_values(self._design))
+        self._exact = exact and (self._by_value or len(factor) <= _MOST_EXACT_SAMPLES)
+        if exact and not self._exact:
+            self._design, self._by_value = _draft_design(model), True
         self._menus: list[Menu] = [fixed_menu(Constant())]
         self._menus += [term.menu if exact else term.draft for term in model.terms]
         self._start = tuple(menu.start for menu in self._menus)
 
-    def search(
-        self, labels: IntArray, *, stride: bool, resume: Choice | None = None
-    ) -> tuple[Search, Choice]:
-        """Search on the given folds, from the start or only locally from `resume`."""
-        by_value = self._binned and labels.max() < _MANY_FOLDS
-        validation = CrossValidation(self._design, self._factor, labels, by_value=by_value)
-        found = Search(self._menus, validation)
-        choice = resume or self._start
-        self._require_filled_windows(choice, labels)
-        if self._full_grid:
-            return found, found.exhaustive()
-        return found, found.coordinate_wise(choice, stride=stride, scan=resume is None)
+    def by_given_folds(self, given: Folds) -> Selection:
+        """Minimise the plain CV error."""
+        search = self._prepare(given.labels, lean=0.0)
+        choice = self._run(search, self._start, stride=given.labels.max() >= _MANY_FOLDS)
+        return self._selection(search, choice, given.rule)
 
     def by_default_rule(self, timeline: Timeline, seed: int) -> Selection:
         """Use ten folds, made of blocks as long as the residuals' memory asks for."""
+        count = len(self._factor)
+        # Predicting a lone outlier is extrapolation, whose error would drown all others.
         remote = np.any([term.remote for term in self._model.terms], axis=0)
+        scored = ~remote if remote.mean() < 0.5 else np.ones_like(remote)
 
-        def labels(length: int) -> IntArray:
-            dealt = timeline.unsorted(folds.dealt_blocks(len(remote), length, seed))
-            # Predicting a lone outlier is extrapolation, whose error would drown all others.
-            scored = ~remote if remote.mean() < 0.5 else np.ones_like(remote)
-            dealt[scored] = np.unique(dealt[scored], return_inverse=True)[1]
-            return np.where(scored, dealt, -1)
+        def run(length: int, start: Choice, *, scan: bool) -> tuple[Search, Choice]:
+            labels = timeline.unsorted(folds.dealt_blocks(count, length, seed))
+            labels[scored] = pd.factorize(labels[scored])[0]
+            search = self._prepare(np.where(scored, labels, -1), lean=_LEAN / count)
+            return search, self._run(search, start, stride=True, scan=scan)
 
-        def wanted_length(choice: Choice) -> int:
-            if not timeline.is_serial:
-                return 1
-            bases = [m.basis(m.tunings[i]) for m, i in zip(self._menus, choice, strict=True)]
-            residuals = self._factor - System.build(bases, self._design).fitted(self._factor)
-            weighted = residuals * np.sqrt(self._design.weights)[:, None]
-            return folds.block_length(weighted[timeline.order])
+        if not timeline.is_serial:
+            return self._selection(*run(1, self._start, scan=True), _in_words(count, 1))
+        residuals = self._residuals(self._start, timeline)
+        memory = min(serial.lag_one(residuals), serial.short_range_bound(residuals))
+        length = serial.block_length(memory, count)
+        search, choice = run(length, self._start, scan=True)
+        if length > _SHORT_BLOCK:
+            # Signal that the pilot missed looks like memory, and a better fit tells them apart.
+            bound = serial.short_range_bound(self._residuals(choice, timeline))
+            if (shorter := serial.block_length(min(memory, bound), count)) < length / 2:
+                length, (search, choice) = shorter, run(shorter, choice, scan=False)
+        return self._selection(search, choice, _in_words(count, length), length)
 
-        self._require_filled_windows(self._start, labels(1))
-        length = wanted_length(self._start)
-        found, choice = self.search(labels(length), stride=True)
-        # Signal that the pilot missed looks like memory, so a better fit may need shorter blocks.
-        while length > 1 and (shorter := wanted_length(choice)) < 0.6 * length:
-            length = shorter
-            found, choice = self.search(labels(length), stride=True, resume=choice)
-        count = min(folds.DEFAULT_FOLDS, math.ceil(len(remote) / length))
-        rule = f"{count} folds of blocks of {length} samples" if length > 1 else f"{count} folds"
-        return self.selection(found, choice, rule, length if timeline.is_serial else None)
-
-    def selection(
-        self, found: Search, choice: Choice, rule: str, block: int | None = None
-    ) -> Selection:
-        """Describe the outcome of a search."""
-        tunings = [menu.tunings[i] for menu, i in zip(self._menus[1:], choice[1:], strict=True)]
-        error = found.error(choice)
-        return Selection(tunings, _table(self._model, found.trials), rule, error, block)
-
-    def _require_filled_windows(self, choice: Choice, labels: IntArray) -> None:
+    def _prepare(self, labels: IntArray, *, lean: float) -> Search:
+        by_value = self._by_value and labels.max() < _MANY_FOLDS
+        validation = CrossValidation(self._design, self._factor, labels, by_value=by_value)
+        bases = self._bases(self._start)
         for position, term in enumerate(self._model.terms, start=1):
-            if getattr(term.spec, "penalty", None) != 0:
-                continue
-            menu = self._menus[position]
-            tuning = menu.tunings[choice[position]]
-            design = self._model.design([self._design.values[position]])
-            alone = CrossValidation(design, self._factor[:, :1], labels, by_value=False)
-            if np.isinf(alone.errors([Constant(), menu.basis(tuning)], 1, [menu.basis(tuning)])[0]):
+            own = bases[position : position + 1]
+            if term.empty_window and np.isinf(validation.errors(bases, position, own)).any():
                 training = [labels != fold for fold in range(min(labels.max() + 1, 1000))]
-                raise ValueError(term.empty_window(tuning, training))
+                term.refuse(term.menu.tunings[term.menu.start], training)
+        return Search(self._menus, validation, lean=lean)
+
+    def _run(self, search: Search, start: Choice, *, stride: bool, scan: bool = True) -> Choice:
+        if self._full_grid:
+            return search.exhaustive()
+        return search.coordinate_wise(start, stride=stride, scan=scan)
+
+    def _bases(self, choice: Choice) -> list[Basis]:
+        return [menu.basis(menu.tunings[i]) for menu, i in zip(self._menus, choice, strict=True)]
+
+    def _residuals(self, choice: Choice, timeline: Timeline) -> FloatArray:
+        """Return a fit's weighted residuals in time order."""
+        rows = timeline.order[:_RESIDUALS]
+        fitted = System.build(self._bases(choice), self._design).fitted(self._factor, rows)
+        return (self._factor[rows] - fitted) * np.sqrt(self._design.weights[rows])[:, None]
+
+    def _selection(
+        self, search: Search, choice: Choice, rule: str, block: int | None = None
+    ) -> Selection:
+        tunings = [menu.tunings[i] for menu, i in zip(self._menus[1:], choice[1:], strict=True)]
+        error = search.error(choice)
+        table = _table(self._model, search.trials)
+        return Selection(tunings, table, rule, error, block, self._exact)
+
+
+def _in_words(samples: int, length: int) -> str:
+    count = min(folds.DEFAULT_FOLDS, math.ceil(samples / length))
+    return (
+        f"{count} folds of blocks of {length} samples" if length > 1 else f"{count} shuffled folds"
+    )
 
 
 def _table(model: Model, trials: dict[Choice, float]) -> pd.DataFrame:

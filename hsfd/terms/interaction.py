@@ -81,6 +81,8 @@ class Interaction(Term):
     ) -> BoundTerm:
         """Meet the training samples."""
         name = ":".join(key)
+        if key[::-1] in model:
+            raise ValueError(f"terms has both {key!r} and {key[::-1]!r}, the same pair. Drop one.")
         margins = tuple(model.get(axis, Smooth()).margin(predictors[axis]) for axis in key)
         menu = self._menu(margins)
         return BoundTerm(
@@ -93,10 +95,7 @@ class Interaction(Term):
             else replace(menu, basis=partial(self._basis, margins, _DRAFT)),
             None,
             may_pool=self.grid is None and self.penalty != 0,
-            empty_window=lambda *_: (
-                f"With penalty=0, a kernel window of {name!r} is empty. Use wider bandwidths, or "
-                "leave the penalty on."
-            ),
+            empty_window=partial(_empty_window, name) if self.penalty == 0 else None,
         )
 
     def _menu(self, margins: tuple[Margin, ...]) -> Menu:
@@ -144,3 +143,10 @@ class Interaction(Term):
 
 def _both(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value, value)
+
+
+def _empty_window(name: str, *_: object) -> str:
+    return (
+        f"With penalty=0, a kernel window of {name!r} is empty. Use wider bandwidths, or leave the "
+        "penalty on."
+    )

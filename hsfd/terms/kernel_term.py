@@ -70,7 +70,7 @@ class KernelTerm(ContinuousTerm):
             draft,
             self._skeleton(margin, centred=centred),
             may_pool=self.grid is None and self.penalty != 0,
-            empty_window=partial(self._empty_window, margin),
+            empty_window=partial(self._empty_window, margin) if self.penalty == 0 else None,
         )
 
     def _menu(self, margin: Margin, centred: bool) -> Menu:
@@ -108,6 +108,8 @@ class KernelTerm(ContinuousTerm):
         (bandwidth,) = tuning.bandwidths
         penalty = options.DEFAULT_PENALTY if self.penalty is None else self.penalty
         grid = self._grid(margin, bandwidth, resolution)
+        # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
+        bandwidth = min(bandwidth, grid.span * 300 / max(penalty / 2, 1) ** (1 / 3))
         return Local(grid, bandwidth, tuning.degree or 0, penalty, self.kernel, centred)
 
     def _empty_window(self, margin: Margin, tuning: Tuning, subsets: list[BoolArray]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from hsfd.core.kernels import KERNELS
 from hsfd.terms.scales import Scale
 
-DEFAULT_PENALTY = 0.5
+DEFAULT_PENALTY = 2.0
 MOST_GRID_POINTS = 2000
 MOST_CANDIDATES = 2000
 
@@ -30,8 +30,8 @@ def check_kernel(kernel: str, penalty: float | None) -> None:
     """Refuse an unknown kernel or a negative penalty."""
     if kernel not in KERNELS:
         raise ValueError(f"Unknown kernel {kernel!r}. Use one of {', '.join(map(repr, KERNELS))}.")
-    if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty < math.inf):
-        raise ValueError(f"penalty must be a number of at least 0, or None, not {penalty!r}.")
+    if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty <= 1e6):
+        raise ValueError(f"penalty must be a number from 0 to 1e6, or None, not {penalty!r}.")
 
 
 def check_grid(points: Any) -> None:

@@ -218,9 +218,16 @@ def _distinct(predictor: Predictor) -> tuple[np.ndarray, list[Any]]:
     index, distinct = pd.factorize(predictor.values[~predictor.missing])
     if predictor.kind == "time":
         return index, [str(pd.Timestamp(t) if distinct.dtype.kind == "M" else t) for t in distinct]
-    if predictor.kind == "number" and (np.abs(distinct) < 2**53).all() and not (distinct % 1).any():
-        distinct = distinct.astype(int)
+    if predictor.kind == "number":
+        return index, [_as_typed(number) for number in distinct.tolist()]
     return index, [item.item() if isinstance(item, np.generic) else item for item in distinct]
+
+
+def _as_typed(number: float) -> float:
+    """Return a whole number as an int, and a float32 such as 0.1 as the float64 of that name."""
+    if number.is_integer():
+        return int(number) if abs(number) < 2**53 else number
+    return float(str(np.float32(number))) if float(np.float32(number)) == number else number
 
 
 def continuous_scale(predictor: Predictor) -> Scale:

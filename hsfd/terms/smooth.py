@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from hsfd.core.bases import Basis, Slope
 from hsfd.core.grids import Line
 from hsfd.core.supports import Support
@@ -11,6 +13,8 @@ from hsfd.terms import options
 from hsfd.terms.kernel_term import KernelTerm
 from hsfd.terms.scales import continuous_scale
 from hsfd.terms.term import Margin, varied
+
+_FARTHEST = 2e6
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +30,7 @@ class Smooth(KernelTerm):
         0 for the paper's local constant, 1 for local linear, or None to choose.
     penalty
         The weight, in samples, of a roughness penalty that bridges gaps in the predictor. By
-        default 0.5. With 0 every kernel window must hold a sample, as in the paper.
+        default 2. With 0 every kernel window must hold a sample, as in the paper.
     kernel
         ``"epanechnikov"``, ``"biweight"`` or ``"triangular"``.
     grid
@@ -76,7 +80,15 @@ class Smooth(KernelTerm):
                 )
             values = values.clip(lower, upper)
         even = self.grid is not None or self.penalty == 0
-        return Margin(scale, values, Support.line(values, bounds, even=even))
+        support = Support.line(values, bounds, even=even)
+        distance = np.abs(values - support.lower)
+        if distance.max() > _FARTHEST * support.width:
+            raise ValueError(
+                f"{scale.name!r} has the value {predictor.values[distance.argmax()]}, over a million "
+                "times as far out as the rest are spread. If it is a fill value set it to NaN; "
+                "otherwise transform the predictor, for example by its logarithm."
+            )
+        return Margin(scale, values, support)
 
     def _skeleton(self, margin: Margin, *, centred: bool) -> Basis:
         return Slope(Line(2, float(margin.values.min()), float(margin.values.max())), centred)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -52,7 +52,8 @@ class BoundTerm:
     multiplier
         The name of a numeric ``by``.
     empty_window
-        Words the error for a candidate that fails Condition S on the given sets of samples.
+        For a kernel without a penalty, words the error of a candidate that fails Condition S on
+        the given sets of samples.
     """
 
     name: str
@@ -63,9 +64,7 @@ class BoundTerm:
     skeleton: Basis | None
     may_pool: bool = False
     multiplier: str | None = None
-    empty_window: Callable[[Tuning, list[BoolArray]], str] = field(
-        default_factory=lambda: lambda *_: "With penalty=0, a kernel window is empty."
-    )
+    empty_window: Callable[[Tuning, list[BoolArray]], str] | None = None
 
     @property
     def remote(self) -> BoolArray:
@@ -74,6 +73,11 @@ class BoundTerm:
         if isinstance(first.support, Support) and self.spec.holds_at_edge:
             return first.support.remote(first.values)
         return np.zeros(len(first.values), bool)
+
+    def refuse(self, tuning: Tuning, subsets: list[BoolArray]) -> None:
+        """Raise the error of a candidate that leaves a kernel window empty."""
+        if self.empty_window is not None:
+            raise ValueError(self.empty_window(tuning, subsets))
 
     @cached_property
     def values(self) -> FloatArray:
