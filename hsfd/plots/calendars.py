@@ -31,13 +31,12 @@ def date_marks(first: float, last: float, calendar: str) -> Marks:
     frequency, length, on_tick, in_title = next(
         (unit for unit in _UNITS if last - first >= 2.5 * unit[1]), _UNITS[-1]
     )
-    start, end = _date(first, calendar), _date(last, calendar)
-    start = start.replace(hour=0, minute=0, second=0, microsecond=0)
-    if length < 1:
-        start = _date(np.floor(first / length) * length, calendar)
+    whole = min(length, 1)
+    start, end = _date(np.floor(first / whole) * whole, calendar), _date(last, calendar)
     dates = xr.date_range(start, end, freq=frequency, calendar=calendar, use_cftime=True).values
     days = times.to_days(dates, calendar)
-    counts = times.date_parts(dates)[0] if frequency == "YS" else np.arange(len(dates))
+    year, month, _ = times.date_parts(dates)
+    counts = {"YS": year, "MS": 12 * year + month - 1}.get(frequency, np.round(days / length))
     strides = (1, 2, 3, 6, 12, 15, 30) if frequency not in ("YS", "D") else _STRIDES
     stride = next(step for step in strides if (last - first) / length <= step * _MOST_TICKS + 1)
     shown = (counts % stride == 0) & (days >= first)

@@ -197,6 +197,8 @@ def _grid(groups: Sequence[Slice]) -> tuple[int, tuple[float, float]]:
     shape = meshes.map_shape(groups[0]) or 0.9
     most = max(len(group.panels) for group in groups)
     columns, width = (2, 4.0) if most == 1 or (shape < 0.6 and most <= 7) else (4, 2.3)
+    if most == len(groups) == 1 and shape < 0.6:
+        width = 6.5
     return columns, (width, 0.85 * width * shape + 0.65)
 
 

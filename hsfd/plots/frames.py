@@ -13,7 +13,7 @@ from hsfd.inputs import times
 from hsfd.plots import geography, style
 from hsfd.plots.geography import Globe
 from hsfd.plots.rulers import Ruler
-from hsfd.spaces import Density, Domain, Simplex, units
+from hsfd.spaces import Density, Domain, Simplex
 from hsfd.spaces.measure import positions
 
 FEW = len(style.PALETTE)
@@ -112,7 +112,8 @@ def _plane(
         return tuple(own[-2:][::-1])
     others = [dim for dim in free if dim != _parts(domain)]
     long = [dim for dim in others if not _is_few(rulers[dim])]
-    return tuple(long[-2:] or others[-1:] or free)
+    upright_first = sorted(long[-2:], key=lambda dim: not rulers[dim].downward)
+    return tuple(upright_first or others[-1:] or free)
 
 
 def _along(
@@ -126,12 +127,11 @@ def _along(
     label = coordinate.attrs.get("long_name", name)
     located = positions(coordinate, dim) if labelled else (np.arange(float(size)), None)
     counted = domain.describe_measure()[name] == "counting" and (labelled or size <= FEW)
-    axis = next((key for key, v in compass.items() if v is not None and v.dims == (dim,)), None)
-    lone_axis = axis is not None and all(
-        other is None or key == axis or other.dims != (dim,) for key, other in compass.items()
-    )
+    # Both latitude and longitude along one dimension are a list of places, not an axis.
+    bearings = [(key, v) for key, v in compass.items() if v is not None and v.dims == (dim,)]
 
-    if axis is not None and lone_axis and (degrees := compass[axis]) is not None:
+    if len(bearings) == 1:
+        axis, degrees = bearings[0]
         cells = _select(pd.Index(degrees.values), dim, wanted, turn=axis == "longitude")
         points = degrees.values[cells]
         points = geography.joined(points) if axis == "longitude" else points
@@ -144,8 +144,10 @@ def _along(
     if times.is_time(stamps := coordinate.values[cells]):
         calendar = times.calendar_of(stamps)
         return cells, Ruler.of_times(name, label, times.to_days(stamps, calendar), calendar)
-    unit = located[1] or units.of(coordinate)
-    return cells, Ruler(name, style.with_unit(label, unit), located[0][cells], unit=unit)
+    unit = located[1]
+    downward = coordinate.attrs.get("positive") == "down" or unit in ("hPa", "millibars")
+    label = style.with_unit(label, unit)
+    return cells, Ruler(name, label, located[0][cells], unit=unit, downward=downward)
 
 
 def _select(

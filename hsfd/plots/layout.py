@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 PANEL = (4.3, 2.6)
 """The inches taken by a panel with its labels and its key."""
@@ -53,7 +54,8 @@ def new_axes(counts: Sequence[int], columns: int, size: tuple[float, float] = PA
             places.append(shared.pop(0))
     rows = cursor // columns
     inches = (columns * size[0] + 0.8, rows * size[1] + 0.3)
-    figure = plt.figure(figsize=inches, layout="compressed")
+    engine = ConstrainedLayoutEngine(w_pad=0.07, h_pad=0.07, compress=True)
+    figure = plt.figure(figsize=inches, layout=engine)
     grid = figure.add_gridspec(rows, columns)
     return [figure.add_subplot(grid[place]) for place in places]
 

@@ -90,4 +90,4 @@ def _stipple(
     dotted[lattice] = significant[lattice]
     x, y = (along[dotted] for along in centres)
     colours = np.where(dark[dotted], "white", "black").tolist()
-    ax.scatter(x, y, s=1.2, c=colours, linewidths=0, gid="stipple", **placement)
+    ax.scatter(x, y, s=1.8, c=colours, linewidths=0, gid="stipple", **placement)

@@ -19,14 +19,14 @@ _COLUMNS = ["bandwidth", "degree", "cv_error"]
 class Profile:
     """One term's candidates, with the columns ``bandwidth``, ``degree`` and ``cv_error``.
 
-    In `trials` every other term is as in the best trial. `earlier` holds the least error of each
-    candidate that was tried only beside other choices.
+    `trials` is its longest sweep with the other terms held still. `others` holds the least error
+    of each candidate that did better, or was only tried, with the other terms set otherwise.
     """
 
     name: str
     label: str
     trials: pd.DataFrame
-    earlier: pd.DataFrame
+    others: pd.DataFrame
     chosen: float
 
 
@@ -41,13 +41,15 @@ def profiles_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[Prof
         if not widths or len(trials[[*widths, degree]].drop_duplicates()) < 2:
             continue
         settings = trials.filter(regex="^(bandwidth|degree)_").drop(columns=[*widths, degree])
-        final = (settings == settings.loc[trials["cv_error"].idxmin()]).all(axis=1)
         table = trials[[widths[0], degree, "cv_error"]].set_axis(_COLUMNS, axis=1)
-        along = table[final].sort_values("bandwidth")
-        ranked = pd.concat([along, table[~final].sort_values("cv_error")])
-        earlier = ranked.drop_duplicates(_COLUMNS[:2]).drop(along.index, errors="ignore")
+        sweep = np.unique(settings.to_numpy(), axis=0, return_inverse=True)[1].ravel()
+        sweeps = table.groupby(sweep)["cv_error"].agg(["size", "min"])
+        longest = sweeps.sort_values(["size", "min"], ascending=[False, True]).index[0]
+        along = table[sweep == longest].sort_values("bandwidth")
+        least = table.sort_values("cv_error").drop_duplicates(_COLUMNS[:2])
+        others = least.drop(along.index, errors="ignore")
         label = style.with_unit(f"bandwidth of {smoothed[0].name}", smoothed[0].scale.unit)
-        profiles.append(Profile(effect.name, label, along, earlier, effect.tuning.bandwidths[0]))
+        profiles.append(Profile(effect.name, label, along, others, effect.tuning.bandwidths[0]))
     if not profiles:
         raise ValueError(
             f"No bandwidth was searched for {[effect.name for effect in effects]}, so there is no "
@@ -62,9 +64,9 @@ def draw_profile(ax: Axes, profile: Profile) -> None:
         colour, marker = (style.PALETTE[0], "o") if degree == 0 else (style.PALETTE[1], "s")
         x, y = trials["bandwidth"], trials["cv_error"]
         ax.plot(x, y, marker=marker, ms=3.5, color=colour, label=f"degree {degree}")
-    if len(profile.earlier):
-        x, y = profile.earlier["bandwidth"], profile.earlier["cv_error"]
-        ax.plot(x, y, "x", ms=3.5, color="0.6", label="earlier rounds", zorder=1)
+    if len(profile.others):
+        x, y = profile.others["bandwidth"], profile.others["cv_error"]
+        ax.plot(x, y, "x", ms=3.5, color="0.6", label="other sweeps", zorder=1)
     ax.axvline(profile.chosen, color=style.INK, ls=":", lw=1, label="chosen")
     ax.set(xscale="log", xlabel=style.plain(profile.label))
     ax.set_ylabel("mean squared CV error")

@@ -15,7 +15,6 @@ from hsfd.model.effects import Axis
 from hsfd.plots import calendars, style
 from hsfd.terms.scales import LevelScale, PhaseScale, TimeScale
 
-_STEPS = (1, 2, 2.5, 5, 10)
 _MOST_LABELS = 14
 _LETTERS_ACROSS = 36
 
@@ -45,6 +44,7 @@ class Ruler:
     unit: str | None = None
     discrete: bool = False
     cyclic: bool = False
+    downward: bool = False
     ticks: Mapping[float, str] = field(default_factory=dict)
     rug: Sequence[float] = ()
     scale: Mapping[str, Any] = field(default_factory=dict)
@@ -155,11 +155,11 @@ class Ruler:
             ax.vlines(self.rug, 0, 0.03, style.INK, lw=0.5, alpha=0.6, transform=foot, gid="rug")
 
     def lay_along_y(self, ax: Axes) -> None:
-        """Make this the vertical axis. Labels read downwards."""
+        """Make this the vertical axis. Labels, depths and pressures run downwards."""
         if self.scale:
             ax.set_yscale(**self.scale)
         self.mark(ax.yaxis)
-        ax.set_ylim(*self.edges[[-1, 0] if self.discrete else [0, -1]])
+        ax.set_ylim(*self.edges[[-1, 0] if self.discrete or self.downward else [0, -1]])
 
     def mark(self, axis: PlotAxis) -> None:
         """Give an axis this ruler's label and ticks."""
@@ -172,7 +172,8 @@ class Ruler:
         if ticks:
             axis.set_ticks(list(ticks), list(ticks.values()))
         elif axis.get_scale() == "linear":
-            axis.set_major_locator(MaxNLocator(6, steps=_STEPS))
+            whole = bool(np.ptp(self.positions) >= 5)
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=whole))
         else:
             label_as_numbers(axis, self.positions)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 SIGNED, UNSIGNED, CYCLIC = "RdBu_r", "viridis", "twilight"
 INK, FAINT = "0.15", "0.75"
@@ -67,6 +68,8 @@ def colour_bar(axes: Sequence[Axes], mappable: Any, label: str, *, as_key: bool)
         bar = last.figure.colorbar(mappable, cax=last.inset_axes((1.04, 0, 0.04, 1)))
     else:
         bar = last.figure.colorbar(mappable, ax=list(axes), pad=0.025, shrink=min(1, 1.6 / rows))
+    # Ticks that followed the bar's length would change after the layout had made room for them.
+    bar.locator = MaxNLocator(6, steps=[1, 2, 5, 10])
     bar.set_label(plain(label, 30 if as_key or rows > 1 else 18), fontsize=SMALL)
     bar.ax.tick_params(labelsize=SMALL)
     bar.ax.yaxis.get_offset_text().set_fontsize(SMALL)
@@ -78,7 +81,7 @@ def finish(ax: Axes, title: str) -> None:
     inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
     letters = max(int(inches * _LETTERS_PER_INCH), 24)
     lines = title if len(title) <= letters else title.replace(", ", ",\n")
-    ax.set_title(plain(lines, letters), fontsize=MEDIUM)
+    ax.set_title(plain(lines, letters), fontsize=MEDIUM, x=0, ha="left")
     ax.tick_params(which="both", labelsize=SMALL)
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(MEDIUM)
