@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from numbers import Integral
 
 import numpy as np
 
@@ -39,9 +40,9 @@ class Backfitting:
 
     def __post_init__(self) -> None:
         """Refuse a stopping rule that can never be met."""
-        if not (self.tol > 0 and self.max_iter >= 1):
+        if not (self.tol > 0 and isinstance(self.max_iter, Integral) and self.max_iter >= 1):
             raise ValueError(
-                f"Backfitting needs tol > 0 and max_iter >= 1, not tol={self.tol!r} and "
+                f"Backfitting needs tol > 0 and a whole max_iter >= 1, not tol={self.tol!r} and "
                 f"max_iter={self.max_iter!r}."
             )
 
@@ -59,7 +60,7 @@ class Backfitting:
         scale = np.average(np.square(factor).sum(axis=1), weights=weights) if self.relative else 1
         iterates = _iterates(system, system.moments(factor))
         previous, changes = next(iterates), []
-        for current in islice(iterates, int(self.max_iter)):
+        for current in islice(iterates, self.max_iter):
             step = current - previous
             squares = [np.vdot(step[p], system.matrix[p, p] @ step[p]) for p in system.parts[1:]]
             changes.append(np.array(squares) / weights.sum())

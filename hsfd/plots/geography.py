@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from hsfd.core.arrays import FloatArray
 from hsfd.plots import style
 from hsfd.plots.rulers import Ruler
-from hsfd.spaces.measure import _geographic_axis, _in_degrees
+from hsfd.spaces.measure import geographic_axis, in_degrees
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +35,9 @@ class Globe:
 def find(coords: xr.Coordinates, axis: str) -> xr.Variable | None:
     """Return the "latitude" or the "longitude" in degrees, preferring a true one to a rotated."""
     found = [
-        _in_degrees(variable)
+        in_degrees(variable)
         for name, variable in coords.variables.items()
-        if variable.ndim in (1, 2) and _geographic_axis(name, variable) == axis
+        if variable.ndim in (1, 2) and geographic_axis(name, variable) == axis
     ]
     usable = [degrees for degrees in found if np.isfinite(degrees.values).all()]
     return max(usable, key=lambda degrees: degrees.ndim, default=None)

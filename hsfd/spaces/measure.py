@@ -103,7 +103,7 @@ def _factor_of_dim(like: xr.DataArray, dim: Hashable) -> Factor:
     return Factor(xr.Variable((dim,), measures.trapezoid(points)), "trapezoid", point_units)
 
 
-def _geographic_axis(name: Hashable, variable: xr.Variable) -> str | None:
+def geographic_axis(name: Hashable, variable: xr.Variable) -> str | None:
     """Tell whether a coordinate is a "latitude" or a "longitude"."""
     if variable.dtype.kind not in "iuf":
         return None
@@ -112,17 +112,17 @@ def _geographic_axis(name: Hashable, variable: xr.Variable) -> str | None:
     return next((axis for axis in _NAMES if unit in _UNITS[axis] or names & _NAMES[axis]), None)
 
 
-def _in_degrees(variable: xr.Variable) -> xr.Variable:
+def in_degrees(variable: xr.Variable) -> xr.Variable:
     angles = variable.to_base_variable().astype(np.float64)
     return angles * (180 / np.pi) if (units.of(variable) or "").startswith("rad") else angles
 
 
 def _area_of_axis(name: Hashable, variable: xr.Variable) -> Factor | None:
     """Give the shares of a 1-D latitude or longitude, or None if it cannot be a grid's axis."""
-    axis = _geographic_axis(name, variable)
+    axis = geographic_axis(name, variable)
     if axis is None:
         return None
-    degrees = _in_degrees(variable).to_numpy()
+    degrees = in_degrees(variable).to_numpy()
     if not is_monotonic(np.sort(degrees)):
         return None
     if axis == "longitude":
@@ -141,7 +141,7 @@ def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -
     found: dict[str | None, tuple[Hashable, xr.Variable]] = {}
     for name, variable in like.coords.variables.items():
         if variable.dims and set(variable.dims) <= set(dims) and min(variable.shape) > 1:
-            axis = _geographic_axis(name, variable)
+            axis = geographic_axis(name, variable)
             # A dimension's own coordinate wins: a rotated grid's areas are exact.
             if axis not in found or name in dims:
                 found[axis] = name, variable
@@ -154,7 +154,7 @@ def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -
         return [area for area in auxiliary if area]
     if lat.ndim != 2 or set(lat.dims) != set(lon.dims):
         return []
-    centres = _in_degrees(lat).data, _in_degrees(lon).transpose(*lat.dims).data
+    centres = in_degrees(lat).data, in_degrees(lon).transpose(*lat.dims).data
     shares = partial(_curvilinear, lat.shape, f"{lat_name!r} and {lon_name!r}")
     return [
         Factor(xr.Variable(lat.dims, map_elements(shares, *centres, element_ndim=2)), "cell area")

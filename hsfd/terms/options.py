@@ -9,7 +9,7 @@ import numpy as np
 from hsfd.core.kernels import KERNELS
 from hsfd.terms.scales import Scale
 
-DEFAULT_PENALTY = 2.0
+DEFAULT_PENALTY = 1.0
 MOST_GRID_POINTS = 2000
 MOST_CANDIDATES = 2000
 

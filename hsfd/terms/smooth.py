@@ -30,7 +30,7 @@ class Smooth(KernelTerm):
         0 for the paper's local constant, 1 for local linear, or None to choose.
     penalty
         The weight, in samples, of a roughness penalty that bridges gaps in the predictor. By
-        default 2. With 0 every kernel window must hold a sample, as in the paper.
+        default 1. With 0 every kernel window must hold a sample, as in the paper.
     kernel
         ``"epanechnikov"``, ``"biweight"`` or ``"triangular"``.
     grid
@@ -84,9 +84,9 @@ class Smooth(KernelTerm):
         distance = np.abs(values - support.lower)
         if distance.max() > _FARTHEST * support.width:
             raise ValueError(
-                f"{scale.name!r} has the value {predictor.values[distance.argmax()]}, over a million "
-                "times as far out as the rest are spread. If it is a fill value set it to NaN; "
-                "otherwise transform the predictor, for example by its logarithm."
+                f"{scale.name!r} has the value {predictor.values[distance.argmax()]}, over a "
+                "million times as far out as the rest are spread. If it is a fill value set it to "
+                "NaN; otherwise transform the predictor, for example by its logarithm."
             )
         return Margin(scale, values, support)
 
