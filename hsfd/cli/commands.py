@@ -56,8 +56,8 @@ def fit(options: Namespace) -> None:
     ):
         response = _find(inputs, options.response)
         # The response's own times come first, as another file may stamp its months differently.
-        own: Any = {name: response[name] for name in response.coords}
-        find = partial(_find, ChainMap(own, others, inputs))  # type: ignore[arg-type]
+        places: list[Any] = [dict(response.coords), others, inputs]
+        find = partial(_find, ChainMap(*places))
         model = response.hsbf.fit(
             {name: find(variable) for name, variable in variables.items()},
             dim=options.dim,
@@ -87,7 +87,8 @@ def predict(options: Namespace) -> None:
     with _cluster(options.scheduler), Sources.opened(options.inputs, options.dim) as inputs:
         X = {}
         for name in needed:
-            variable = given.get(name, remembered.get(name, name))
+            usual = remembered.get(name)
+            variable = given.get(name, usual if usual in inputs else name)
             X[name] = _find(inputs, variable, f" Name another with --predictor {name}=VARIABLE.")
         result = model.predict(X, extrapolate=options.extrapolate, chunks="auto")
         save_result(result, options.output, name="prediction", attrs={"history": options.history})

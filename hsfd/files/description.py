@@ -26,7 +26,7 @@ from hsfd.terms import Term
 from hsfd.terms.scales import Scale
 
 
-def _family(root: type) -> Iterator[type]:
+def _family(root: type[Any]) -> Iterator[type[Any]]:
     yield root
     for child in root.__subclasses__():
         yield from _family(child)

@@ -19,6 +19,10 @@ from hsfd.spaces import Domain
 
 # What following a wrong description, or reading a damaged variable, can raise.
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+# The description says what is a time; xarray would guess from the units.
+_UNDECODED: dict[str, Any] = dict.fromkeys(
+    ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
+)
 
 
 def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
@@ -81,9 +85,7 @@ def read_attrs(path: str | PathLike[str]) -> dict[str, Any]:
 def _open(file: Path) -> xr.Dataset:
     file.open("rb").close()  # the usual errors for a missing or forbidden file
     try:
-        return xr.open_dataset(
-            file, engine="netcdf4", decode_cf=False, cache=False, lock=NetcdfLock()
-        )
+        return xr.open_dataset(file, engine="netcdf4", cache=False, lock=NetcdfLock(), **_UNDECODED)
     except (OSError, *_DAMAGE) as error:
         raise ValueError(
             f"Cannot read {str(file)!r} as a fit: it is truncated, damaged or not a netCDF file "

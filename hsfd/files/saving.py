@@ -12,6 +12,7 @@ import xarray as xr
 from hsfd.files.description import describe, describe_domain, domain_dims
 from hsfd.files.layout import CONVENTIONS, DESCRIPTION, FORMAT_VERSION, VERSION_ATTR
 from hsfd.files.shelf import Dims, Shelf
+from hsfd.files.storable import AS_CHARACTERS
 from hsfd.files.writing import write_netcdf
 from hsfd.model.effects import Effect
 from hsfd.model.fit import Fit
@@ -35,7 +36,8 @@ def save_fit(
 
     dataset = shelf.dataset({**(attrs or {}), **_global_attrs(fit)})
     text = np.array(json.dumps(description, allow_nan=False), object)
-    dataset[DESCRIPTION] = (), text, {"long_name": "the model as JSON, for hsfd.open_fit"}
+    about = {"long_name": "the model as JSON, for hsfd.open_fit"}
+    dataset[DESCRIPTION] = xr.Variable((), text, about, AS_CHARACTERS)
     write_netcdf(dataset, path)
 
 
@@ -60,11 +62,12 @@ def _put_axes(effect: Effect, shelf: Shelf) -> Dims:
 
 def _put_coefficients(fit: Fit, shelf: Shelf, dims: Dims, axes: list[Dims]) -> list[str]:
     """Add the intercept and the components, and name the variables that hold their coefficients."""
+    parts: list[tuple[str, xr.Variable, slice, Dims]]
     parts = [("intercept", fit.intercept.variable, slice(1), {})]
     for effect, own in zip(fit.effects, axes, strict=True):
         shown = fit.components[effect.name].variable
         shown.attrs |= _term_attrs(effect)
-        parts.append((f"component_{effect.name}", shown, fit.rows_of(effect), dict(own)))
+        parts.append((f"component_{effect.name}", shown, fit.rows_of(effect), own))
 
     names = []
     for name, shown, rows, leading in parts:

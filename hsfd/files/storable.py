@@ -11,10 +11,13 @@ import xarray as xr
 
 from hsfd.files.values import Node, decode_value, encode_value, zone_name
 
+# With variable-length strings, netCDF-C can crash on opening a file that is already open.
+AS_CHARACTERS = {"dtype": "S1"}
+
 _LONGEST_NAME = 60  # characters of up to 4 bytes; netCDF allows 256 bytes
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 # With these, a reader would unpack or mask the values, or look for variables that are not there.
-_STORAGE_ATTRS = {"scale_factor", "add_offset", "missing_value", "coordinates", "dtype"}
+_STORAGE_ATTRS = {"scale_factor", "add_offset", "missing_value", "dtype", "coordinates", "bounds"}
 _HDF5_ATTRS = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"}
 
 
@@ -26,7 +29,8 @@ def legal_name(name: Hashable, taken: Collection[str] = ()) -> str:
     >>> legal_name("wind m/s", taken={"wind_m_s"})
     'wind_m_s_2'
     """
-    text = re.sub(r"[^\w\x80-\U0010ffff]|\s", "_", legal_text(name))
+    # xarray names the dimension of the characters of a text string1, string2 and so on.
+    text = re.sub(r"[^\w\x80-\U0010ffff]|\s|(?<=^string)(?=\d+$)", "_", legal_text(name))
     stem = unicodedata.normalize("NFC", text).strip("_")[:_LONGEST_NAME] or "unnamed"
     numbered = (f"{stem}_{number}" for number in range(2, len(taken) + 2))
     return next(free for free in (stem, *numbered) if free not in taken)
@@ -72,9 +76,13 @@ def to_storable(variable: xr.Variable, dims: tuple[str, ...]) -> tuple[xr.Variab
         if not (values.size and _is_plain(values)):
             values = np.array([legal_text(label) for label in values.flat], str)
             values = values.reshape(variable.shape)
-    # CF allows no missing values in a coordinate, and xarray would declare one for any float.
-    complete = values.dtype.kind == "f" and not np.isnan(values).any()
-    return xr.Variable(dims, values, attrs, {"_FillValue": None} if complete else {}), recipe
+    encoding: dict[str, Any] = {}
+    if values.dtype.kind in "UOT" and "time" not in recipe:
+        encoding = dict(AS_CHARACTERS)
+    elif values.dtype.kind == "f" and not np.isnan(values).any():
+        # CF allows no missing values in a coordinate, and xarray would declare one for any float.
+        encoding = {"_FillValue": None}
+    return xr.Variable(dims, values, attrs, encoding), recipe
 
 
 def from_storable(stored: xr.Variable, recipe: Node) -> Any:
@@ -90,7 +98,7 @@ def from_storable(stored: xr.Variable, recipe: Node) -> Any:
         return instants.tz_convert(recipe["zone"])
     if "categories" in recipe:
         return pd.Categorical(values, list(decode_value(recipe["categories"])), recipe["ordered"])
-    dtype = pd.api.types.pandas_dtype(recipe["dtype"])
+    dtype: Any = pd.api.types.pandas_dtype(recipe["dtype"])
     return values.astype(dtype) if isinstance(dtype, np.dtype) else pd.array(values, dtype)
 
 

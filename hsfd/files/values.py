@@ -115,7 +115,7 @@ def _cftime(clock: tuple[int, ...], calendar: str, has_year_zero: bool) -> Any:
     import cftime
 
     # Only num2date gives the subclass of the calendar, by which xarray knows such dates.
-    kind = type(cftime.num2date(0, "days since 2000-01-01", calendar))
+    kind: Any = type(cftime.num2date(0, "days since 2000-01-01", calendar))
     return kind(*clock, has_year_zero=has_year_zero)
 
 

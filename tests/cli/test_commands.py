@@ -83,6 +83,9 @@ def test_fit_show_and_predict_over_several_files(data, run):
     new = xr.load_dataset("new.nc")
     wanted = expected.predict({"enso": new.nino, "season": new.time, "x": new.x})
     xr.testing.assert_allclose(xr.load_dataarray("out.nc"), wanted)
+    new.rename(nino="enso").to_netcdf("new.nc")
+    run("predict fit.nc new.nc -o out.nc")
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), wanted)
 
 
 def test_predict_from_files_with_different_stamps(data, run):
@@ -99,6 +102,16 @@ def test_files_without_sample_labels_are_joined_in_order(data, run):
         xr.load_dataset(name).drop_vars("time").to_netcdf(name)
     run("fit early.nc late.nc -y t -x x --dim time --cv 'Blocks(10)' --lazy -o fit.nc")
     assert_same_fit("fit.nc", record.t.hsbf.fit(record.x, cv=hsfd.Blocks(10)))
+
+
+def test_a_functional_predictor(data, run):
+    record, _ = data
+    record = record.assign(c=np.sin(9 * record.t).rename(part="level"))
+    record.to_netcdf("curves.nc")
+    run("fit curves.nc -y t -x c -t 'c=Functional(2)' -o fit.nc")
+    run("predict fit.nc curves.nc -o out.nc")
+    expected = record.t.hsbf.fit({"c": record.c}, terms={"c": hsfd.Functional(2)})
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), expected.predict({"c": record.c}))
 
 
 def test_on_a_cluster(data, run):

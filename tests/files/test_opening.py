@@ -51,6 +51,18 @@ def test_a_lazy_fit_keeps_its_values_when_its_file_is_replaced(path, small):
     np.testing.assert_allclose(lazy.components["x"].sel(x=3), [1, 2, 3])
 
 
+def test_a_file_that_is_open_opens_again(small, tmp_path):
+    # Variable-length strings would crash the netCDF library here.
+    da, X = small
+    fit = da.assign_coords(run="first", lon=["a", "b", "c"]).hsbf.fit(X)
+    fit.to_netcdf(tmp_path / "fit.nc")
+    with netCDF4.Dataset(tmp_path / "fit.nc") as file:
+        assert not [name for name, variable in file.variables.items() if variable.dtype is str]
+    lazy = hsfd.open_fit(tmp_path / "fit.nc", chunks="auto")
+    for _ in range(3):
+        xr.testing.assert_identical(hsfd.open_fit(tmp_path / "fit.nc").intercept, lazy.intercept)
+
+
 def test_unknown_chunks():
     with pytest.raises(ValueError, match="chunks names 'lat'.*depth"):
         hsfd.open_fit(FORMAT_1, chunks={"lat": 1})
@@ -94,9 +106,9 @@ def test_a_newer_version(path):
     ],
 )
 def test_a_damaged_description(path, old, new):
-    with netCDF4.Dataset(path, "a") as file:
-        text = file["hsfd_description"][...]
-        assert old in text
-        file["hsfd_description"][...] = text.replace(old, new, 1)
+    file = xr.load_dataset(path)
+    text = file.hsfd_description.item()
+    assert old in text
+    file.assign(hsfd_description=text.replace(old, new, 1)).to_netcdf(path)
     with pytest.raises(ValueError, match="fit.nc.* is damaged"):
         hsfd.open_fit(path)

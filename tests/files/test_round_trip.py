@@ -143,6 +143,7 @@ def test_log_ratios_beyond_the_range_of_exp(round_trip):
         ("wind m/s", "wind m s", "a/b", "a b"),
         ("2m", "温度", "широта", "e\u0301"),
         ("intercept", "hsfd_description", "component_intercept", "selection"),
+        ("string1", "string2", "string5", "lat"),
         ("x" * 300, "x" * 301, " ", "_"),
     ],
     ids=lambda names: names[0][:9],
@@ -151,6 +152,7 @@ def test_names(small, round_trip, names):
     da, X = small
     X = dict(zip(names[:2], X.values(), strict=True))
     da = da.rename(lon=names[2], lat=names[3]).rename("a name/with\tall")
+    da = da.assign_coords(run="first")
     round_trip(da.hsbf.fit(X, terms=hsfd.Smooth([2.0, 3.0], degree=1)), X)
 
 
@@ -164,7 +166,8 @@ def test_names(small, round_trip, names):
         pd.interval_range(0.0, 3.0),
         pd.period_range("2020-01", periods=3, freq="M"),
         pd.Index([1, 2, 5], dtype="Int64"),
-        pd.Index(["a", "b", "c"]),
+        pd.Index(["a ", "b", "温度"]),
+        np.array(["", "", ""]),
         pd.to_timedelta([1, 2, 5], "h"),
         np.array(["1900", "2000", "2100"], "datetime64[s]"),
         xr.date_range("2000-02-28", periods=3, calendar="360_day"),
