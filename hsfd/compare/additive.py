@@ -90,7 +90,7 @@ class _AdditiveFold:
         if self.gaps is None:
             values[:, tile.incomplete] = np.nan
         else:
-            values = self.gaps(values, tile.missing_bits)
+            values = self.gaps(values, tile.missing_bits_without(self.held_out))
         return values if self.evaluation is None else self.evaluation @ values
 
 

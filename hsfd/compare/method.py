@@ -50,6 +50,12 @@ class Tile:
         """``(t,)``: the cells with any gap."""
         return np.asarray(self.missing_bits.any(axis=0))
 
+    def missing_bits_without(self, rows: IntArray) -> np.ndarray:
+        """Return the packed gaps as a pass that ignores the samples at `rows` would."""
+        kept = np.ones(len(self.values), bool)
+        kept[rows] = False
+        return np.asarray(self.missing_bits & np.packbits(kept)[:, None])
+
 
 class FoldFit(Protocol):
     """A method trained without the samples at `held_out`."""

@@ -16,8 +16,8 @@ from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.folds import dealt_blocks
 from hsfd.core.neighbours import FixedWindows, NearestWindows
 from hsfd.model.binding import Model
-from hsfd.model.fitting import _read_solver, fit
-from hsfd.model.folding import Folds, Rule, make_folds, read_rule
+from hsfd.model.fitting import fit, read_solver
+from hsfd.model.folding import Folds, Rule, check_seed, make_folds, read_rule
 from hsfd.model.problem import Problem
 from hsfd.model.survey import Survey
 from hsfd.model.timeline import Timeline
@@ -82,7 +82,8 @@ def cross_validate(
     if not isinstance(method, str) or method not in _METHODS:
         raise ValueError(f"method must be one of {tuple(_METHODS)}, not {method!r}.")
     options = _with_defaults(fit_options)
-    iteration = _read_solver(options["solver"])
+    check_seed(options["seed"])
+    iteration = read_solver(options["solver"])
     matching = {name: options[name] for name in ("dim", "space", "terms", "weights", "align")}
     problem = Problem.of(da, X, **matching)
     outer, inner = (
