@@ -1,6 +1,7 @@
 """The pass that comes before tuning: it finds the gaps and gives a Gram factor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -45,23 +46,26 @@ class Survey:
         return self.scan.factor_is_exact and not self.gappy.any()
 
     def factor(self, model: Model) -> FloatArray:
-        """Return a Gram factor of the model's samples; with gaps, this costs a pass."""
+        """Return a Gram factor of the model's samples; with gaps, the first costs a pass."""
         if self.gappy.any():
-            return self._filled_sample(model)
+            values = self._some_cells[model.rows]
+            return fill_gaps(pilot_system(model), values[:, ~np.isnan(values).all(axis=0)])
         factor = np.asarray(self.scan.factor)
         return factor if len(model.rows) == len(factor) else factor[model.rows]
 
-    def _filled_sample(self, model: Model) -> FloatArray:
-        """Stand in for the whole domain with some elements, filled from a provisional fit."""
+    @cached_property
+    def _some_cells(self) -> FloatArray:
+        """Some elements that stand in for the whole domain, embedded, with NaN in their gaps."""
         domain, observed = self.problem.domain, self.scan.observed_by_element
         # A mostly filled element would only echo the provisional fit.
         eligible = np.flatnonzero((observed >= observed.max() / 2) & (domain.measure > 0))
-        cells = min(_GAPPY_CELLS, _FACTOR_VALUES // 4 // len(model.rows))
+        cells = min(_GAPPY_CELLS, _FACTOR_VALUES // 4 // self.problem.samples.size)
         count = min(len(eligible), max(cells // domain.geometry.size, 1))
         chosen = np.sort(np.random.default_rng(0).choice(eligible, count, replace=False))
-        values = read_elements(self.problem.responses, chosen)[model.rows]
+        values = read_elements(self.problem.responses, chosen)
         measure = domain.measure[chosen]
         measure = measure * domain.measure[observed > 0].sum() / measure.sum()
+        # Samples that the fit ignores are read too, and their values may be invalid.
+        values[self.problem.weights == 0] = np.nan
         embedded = domain.geometry.embed(values) * np.sqrt(measure)[:, None]
-        embedded = embedded.reshape(len(values), -1)
-        return fill_gaps(pilot_system(model), embedded[:, ~np.isnan(embedded).all(axis=0)])
+        return embedded.reshape(len(values), -1)

@@ -6,7 +6,11 @@ from math import prod
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.core.bases.forms import EMPTY, Form
 from hsfd.core.grids import Grid, interpolation
+
+# With less weight than this in an unpenalised window, in samples, a system is nearly singular.
+THIN = 1e-3
 
 
 class Basis(ABC):
@@ -47,15 +51,23 @@ class Basis(ABC):
         """Return the columns ``(..., size)`` and the features ``(..., f)``."""
 
     @abstractmethod
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
-        """Return own blocks ``(systems, size, size)``, penalty and centring included.
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Define the own block of each system, penalty and centring included.
 
         `sums` is ``(systems, f)``; `unit` is ``(systems,)``, the mean weight of a sample.
         """
 
+    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+        """Write out the own blocks, ``(systems, size, size)``."""
+        return self.form(sums, unit).dense()
+
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Tell for each system whether it has the samples that the kernel windows need."""
         return np.ones(len(sums), bool)
+
+    def well_supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Tell where the windows have samples to spare, so that an iteration can be trusted."""
+        return self.supported(sums, unit * (THIN / EMPTY))
 
     def evaluation(self, values: FloatArray) -> FloatArray:
         """Return the matrix ``(..., levels)`` that gives the term's effect at `values`."""
@@ -64,21 +76,3 @@ class Basis(ABC):
     def readout(self, levels: FloatArray) -> FloatArray:
         """Turn the leading coefficients ``(levels, t)`` into the component ``(points, t)``."""
         return levels
-
-
-EMPTY = 1e-10
-"""A kernel window with less weight than this, in samples, holds only rounding error."""
-
-
-def diagonal_blocks(diagonals: FloatArray) -> FloatArray:
-    """Return a diagonal matrix for each row."""
-    systems, size = diagonals.shape
-    blocks = np.zeros((systems, size * size))
-    blocks[:, :: size + 1] = diagonals
-    return blocks.reshape(systems, size, size)
-
-
-def centring(column_sums: FloatArray, total: FloatArray) -> FloatArray:
-    """Return ``c c' / n``, which imposes (2.5) on a term whose columns span the constant."""
-    scaled = column_sums / np.maximum(total, EMPTY)[:, None]
-    return column_sums[:, :, None] * scaled[:, None, :]

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.bases.basis import EMPTY, Basis, centring
+from hsfd.core.bases.basis import Basis
+from hsfd.core.bases.forms import EMPTY, Form, Moments
 from hsfd.core.grids import Continuum, Grid
 from hsfd.core.kernels import KERNELS
 
@@ -45,20 +46,11 @@ class Local(Basis):
         features = np.concatenate([kernel, first_moment, first_moment * u], axis=-1)
         return features[..., : self.size], features
 
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the kernel moments on the diagonals, with the penalty and the centring."""
         points = self.grid.size
-        blocks = unit[:, None, None] * self.roughness
-        if self.centred:
-            blocks += centring(sums[:, : self.size], sums[:, :points].sum(axis=1))
-        level = np.arange(points)
-        blocks[:, level, level] += sums[:, :points]
-        if self.degree == 1:
-            slope = level + points
-            blocks[:, level, slope] += sums[:, points : 2 * points]
-            blocks[:, slope, level] += sums[:, points : 2 * points]
-            blocks[:, slope, slope] += sums[:, 2 * points :]
-        return blocks
+        centring = (sums[:, : self.size], sums[:, :points].sum(axis=1)) if self.centred else None
+        return Moments(sums.reshape(len(sums), -1, points), (unit, self.roughness), centring)
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check Condition S, which a penalty makes unnecessary."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.bases.basis import EMPTY, Basis
+from hsfd.core.bases.basis import Basis
+from hsfd.core.bases.forms import EMPTY, Form, Interleaved
 from hsfd.core.grids import Grid, Levels, interpolation, row_products
 
 
@@ -44,14 +45,9 @@ class PerLevel(Basis):
         columns, features = self.inner.tabulate(values)
         return self._spread(columns, values), self._spread(features, values)
 
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the levels' inner blocks, interleaved."""
-        count, width = self.factor.size, self.inner.size
-        inner = self.inner.block(*self._by_level(sums, unit)).reshape(-1, count, width, width)
-        blocks = np.zeros((len(sums), width, count, width, count))
-        level = np.arange(count)
-        blocks[:, :, level, :, level] = inner.swapaxes(0, 1)
-        return blocks.reshape(-1, self.size, self.size)
+        return Interleaved(self.inner.form(*self._by_level(sums, unit)), self.factor.size)
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check the windows of every level."""
@@ -99,9 +95,9 @@ class Varying(Basis):
         z = values[..., 1:] / self.scale
         return columns * z, np.concatenate([features * z**2, z**2, np.ones_like(z)], axis=-1)
 
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the inner block of the reweighted samples."""
-        return self.inner.block(*self._inner_sums(sums, unit))
+        return self.inner.form(*self._inner_sums(sums, unit))
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check the inner windows."""

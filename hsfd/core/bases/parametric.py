@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hsfd.core.arrays import FloatArray
-from hsfd.core.bases.basis import Basis, centring, diagonal_blocks
+from hsfd.core.bases.basis import Basis
+from hsfd.core.bases.forms import Form, Moments
 from hsfd.core.grids import Grid, Levels, Line, row_products
 
 
@@ -22,9 +23,9 @@ class Constant(Basis):
         """Return a column of ones, twice."""
         return self.evaluation(values), self.evaluation(values)
 
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the total weight."""
-        return diagonal_blocks(sums)
+        return Moments(sums[:, None])
 
     def evaluation(self, values: FloatArray) -> FloatArray:
         """Return a column of ones."""
@@ -52,9 +53,9 @@ class Indicators(Basis):
         indicators = self.evaluation(values)
         return indicators, indicators
 
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the weight of each level on the diagonal, with the centring."""
-        return diagonal_blocks(sums) + centring(sums, sums.sum(axis=1))
+        return Moments(sums[:, None], centring=(sums, sums.sum(axis=1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +80,10 @@ class Slope(Basis):
         columns = self.evaluation(values)
         return columns, row_products(columns, columns)
 
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the least-squares block, with the centring."""
-        blocks = sums.reshape(-1, 2, 2)
-        return blocks + self.centred * centring(blocks.sum(axis=2), sums.sum(axis=1))
+        centring = (sums[:, :2] + sums[:, 2:], sums.sum(axis=1)) if self.centred else None
+        return Moments(sums[:, [0, 1, 3], None], centring=centring)
 
     def evaluation(self, values: FloatArray) -> FloatArray:
         """Return the weights of the two ends."""

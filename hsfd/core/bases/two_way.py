@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.bases.basis import EMPTY, Basis, diagonal_blocks
+from hsfd.core.bases.basis import THIN, Basis
+from hsfd.core.bases.forms import EMPTY, Bordered, Form, Moments
 from hsfd.core.bases.local import Local
 from hsfd.core.bases.parametric import Indicators
 from hsfd.core.grids import Grid, row_products
@@ -62,15 +63,10 @@ class TwoWay(Basis):
         padding = np.zeros((*kernel.shape[:-1], self.size - self.points))
         return np.concatenate([kernel, padding], axis=-1), kernel
 
-    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the diagonal block bordered by the constraints."""
-        points, unit = self.points, unit[:, None, None]
-        constraints = self._margins * (sums[:, None, :] + _PRIOR_WEIGHT * unit)
-        blocks = np.zeros((len(sums), self.size, self.size))
-        blocks[:, :points, :points] = diagonal_blocks(sums) + unit * self._roughness
-        blocks[:, points:, :points] = constraints
-        blocks[:, :points, points:] = constraints.swapaxes(1, 2)
-        return blocks
+        inner = Moments(sums[:, None], (unit, self._roughness))
+        return Bordered(inner, self._margins, sums + _PRIOR_WEIGHT * unit[:, None])
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check Condition S, unless there is a penalty or no kernel."""
@@ -78,6 +74,12 @@ class TwoWay(Basis):
         if not any(isinstance(margin, Local) and margin.penalty == 0 for margin in margins):
             return super().supported(sums, unit)
         return np.min(sums, axis=1) > EMPTY * unit
+
+    def well_supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Two factors have no penalty, so only the prior weight holds an empty combination."""
+        if isinstance(self.first, Local) or isinstance(self.second, Local):
+            return super().well_supported(sums, unit)
+        return np.min(sums, axis=1) > THIN * unit
 
 
 def _cell_size(margin: Local | Indicators) -> float:
