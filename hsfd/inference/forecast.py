@@ -55,6 +55,7 @@ class Forecaster:
 
         fit, domain = self.fit, self.fit.domain
         samples, (term, errors) = fit.read(X), self._calibration
+        shares: FloatArray
         if term is None:
             shares, variances = np.ones((samples.size, 1)), self.noise.overall[None]
         else:
@@ -106,21 +107,21 @@ class Forecaster:
             return float(np.nansum(loss) / noisy.sum() + _WORTHWHILE * (bins.shape[1] > 1))
 
         best = int(np.argmin([score(bins) for bins in candidates]))
-        # Scale as `band` does, by the noise's variance, but with a shape that the fold has not seen.
+        # Scale by the noise's variance as `band` does, with a shape learnt on the other folds.
         variances = np.broadcast_to(self.noise.overall[self.cells], residuals.shape).copy()
         if best:
             shape = outcomes.out_of_fold_variances(candidates[best], varying, labels)
             variances[:, noisy] *= shape / np.nanmean(varying**2, axis=0)
-        errors = (residuals / np.sqrt(variances)).reshape(len(labels), -1, size)
-        errors = errors[:, noisy.reshape(-1, size).any(axis=1)].reshape(-1, size)
+        standardised = (residuals / np.sqrt(variances)).reshape(len(labels), -1, size)
+        errors = standardised[:, noisy.reshape(-1, size).any(axis=1)].reshape(-1, size)
         return (best - 1 if best else None), errors[~np.isnan(errors).any(axis=1)]
 
     def _residuals(self) -> tuple[FloatArray, IntArray]:
         """Refit the picked cells at the fit's bandwidths, without each of ten folds of blocks."""
         fit, count = self.fit, len(self.weights)
         rho = max(self.noise.memory.typical, 0)
-        length = self.block or round(1 + 6 * rho / (1 - rho))
-        length = max(min(length, count // (2 * folds.DEFAULT_FOLDS)), 1)
+        length = self.block or round(1 + 12 * rho / (1 - rho))
+        length = max(min(length, count // folds.DEFAULT_FOLDS), 1)
         labels = folds.dealt_blocks(count, length, self.seed)
         with single_threaded_blas():
             model = Model.bind(fit.terms, self.predictors, self.weights, fit.domain)

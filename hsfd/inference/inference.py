@@ -56,7 +56,7 @@ class Inference:
 
     fit: Fit
     _pilot: Reference
-    _reference: Reference
+    _references: Mapping[str, Reference]
     _forecaster: Forecaster
     draws: int
     seed: int
@@ -64,7 +64,8 @@ class Inference:
 
     def __repr__(self) -> str:
         """Show the noise's memory and the tests."""
-        return f"<hsfd.Inference>\n{self._description}\n{self.test().to_string(float_format='{:.3g}'.format)}"
+        table = self.test().to_string(float_format="{:.3g}".format)
+        return f"<hsfd.Inference>\n{self._description}\n{table}"
 
     def _repr_html_(self) -> str:
         table = self.test().to_html(float_format="{:.3g}".format)
@@ -96,13 +97,15 @@ class Inference:
         -------
         xarray.Dataset
             Shaped like the component; for log-ratio spaces on the centred log-ratio scale.
-            ``estimate`` is the fit's component. ``lower`` and ``upper`` lie a multiple of
-            ``stderr`` from ``corrected``, a less biased estimate, and reach ``estimate`` if need be.
+            ``estimate`` is the fit's component, and ``corrected`` a less biased estimate with the
+            standard error ``stderr``. ``lower`` and ``upper`` surround that, and are widened to
+            hold ``estimate`` if need be.
         """
         _check_level(level)
         effect = self.fit.effect(name)
-        tail = self._simultaneous_tail(effect, level) if simultaneous else (1 - level) / 2
-        values = self._limits(effect, None, tail)
+        values = self._limits(effect, None, (1 - level) / 2)
+        if simultaneous:
+            self._widen(values["lower"], values["upper"], effect, level)
         attrs = {"level": level, "coverage": "simultaneous" if simultaneous else "pointwise"}
         return self._label(values, effect, effect.axes, f"effect of {effect.name}", attrs)
 
@@ -176,19 +179,23 @@ class Inference:
                 rows.append((zero, line))
         return pd.DataFrame(rows, self.fit.summary().index, ["pvalue", "pvalue_linear"])
 
-    def _simultaneous_tail(self, effect: Effect, level: float) -> float:
-        term, reference = self.fit.effects.index(effect), self._reference
-        dependence = reference.noise.dependence
-        if term not in self._maxima:
-            with single_threaded_blas():
-                factor = reference.error_factor(term, reference.series.terms[term].readout)
+    def _widen(self, lower: FloatArray, upper: FloatArray, effect: Effect, level: float) -> None:
+        """Move pointwise limits ``(points, cells)`` out to the simultaneous ones, in place."""
+        term, reference = self.fit.effects.index(effect), self._references["simultaneous"]
+        dependence, readout = reference.noise.dependence, reference.series.terms[term].readout
+        with single_threaded_blas():
+            if term not in self._maxima:
+                factor = reference.error_factor(term, readout)
                 self._maxima[term] = dependence.maxima(factor, self.draws, self.seed)
-        cells = max(int(reference.noise.noisy.sum()), 1)
-        return dependence.tail(self._maxima[term], level, effect.points, cells)
+            count = max(int(reference.noise.noisy.sum()), 1)
+            tail = dependence.tail(self._maxima[term], level, effect.points, count)
+            for cells, found in reference.estimates(term, readout):
+                limits = found.limits(tail, lower[:, cells], upper[:, cells])
+                lower[:, cells], upper[:, cells] = limits
 
     def _limits(self, effect: Effect, matrix: FloatArray | None, tail: float) -> dict[str, Any]:
         """Work out ``(k, cells)`` arrays for the component, or for a contrast's `matrix` of it."""
-        term, reference = self.fit.effects.index(effect), self._reference
+        term, reference = self.fit.effects.index(effect), self._references["pointwise"]
         functionals = reference.series.terms[term].readout
         estimate = self.fit.coefficients[self.fit.rows_of(effect)].reshape(effect.points, -1)
         if matrix is not None:
@@ -197,15 +204,14 @@ class Inference:
         values = {name: np.full(estimate.shape, np.nan) for name in names}
         with single_threaded_blas():
             for cells, found in reference.estimates(term, functionals):
-                reach = found.stderr * significance.critical_values(tail, found.freedom)
-                values["lower"][:, cells] = np.minimum(found.value - reach, estimate[:, cells])
-                values["upper"][:, cells] = np.maximum(found.value + reach, estimate[:, cells])
+                own = estimate[:, cells]
+                values["lower"][:, cells], values["upper"][:, cells] = found.limits(tail, own, own)
                 values["stderr"][:, cells], values["corrected"][:, cells] = (
                     found.stderr,
                     found.value,
                 )
                 if matrix is not None:
-                    values["pvalue"][:, cells] = significance.pvalues(found)
+                    values["pvalue"][:, cells] = found.pvalues()
         return {"estimate": estimate.copy(), **values}
 
     def _label(

@@ -17,6 +17,7 @@ from hsfd.inference.inference import Inference
 from hsfd.inference.record import Record, not_training_data
 from hsfd.inputs import times
 from hsfd.model.fit import Fit
+from hsfd.model.notices import counted, warn
 from hsfd.model.timeline import Timeline
 from hsfd.passes import single_threaded_blas
 from hsfd.passes.regression import Moments, read_moments, read_residuals
@@ -127,6 +128,11 @@ def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
         raise ValueError(
             f"No cell has the {rank + _LEAST_FREEDOM} observed samples that are needed to "
             "estimate the noise. Give more samples, or fewer terms or levels."
+        )
+    if sparse := np.count_nonzero((pattern_of < 0) & ~unfitted):
+        warn(
+            f"Limits and p-values are NaN in {counted(sparse, 'cell')} observed in fewer than "
+            f"{rank + _LEAST_FREEDOM} samples, too few to estimate the noise."
         )
     return Gaps(moments.patterns, pattern_of, record.rows)
 

@@ -126,7 +126,7 @@ def _sum_moments(block: Block) -> Totals:
 
 def _gaps(block: Block, missing: np.ndarray) -> MissingBits:
     affected = missing.any(axis=0)
-    present = ~missing.all(axis=0)
+    present = np.asarray(~missing.all(axis=0))
     partly = affected & present
     bits = np.packbits(missing[:, partly], axis=1) if partly.any() else None
     positions = block.elements[affected].astype(np.min_scalar_type(block.elements[-1]))

@@ -17,6 +17,7 @@ from hsfd.core.grids import Circle, Grid, Levels, row_products
 _MOST_MODES = 160
 _MOST_JOINT_MODES = 14
 _MOST_BINS = 12
+_SAMPLES_PER_TREND_MODE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,9 +126,18 @@ def mode_count(grid: Grid, x: FloatArray, bandwidth: float | None, *, joint: boo
     if joint:
         wanted = min(max(1.5 * len(x) ** 0.2, windows + 2), _MOST_JOINT_MODES)
     else:
-        wanted = min(max(2.8 * len(x) ** 0.25, 1.5 * windows + 2), _MOST_MODES)
+        # A flexible trend would absorb the very frequencies that show the noise's memory.
+        most = (
+            min(len(x) / _SAMPLES_PER_TREND_MODE, _MOST_MODES) if _is_monotonic(x) else _MOST_MODES
+        )
+        wanted = max(2.8 * len(x) ** 0.25, min(1.5 * windows + 2, most))
     count = round(wanted) | isinstance(grid, Circle)  # sines and cosines come in pairs
     return min(count, len(np.unique(x)))
+
+
+def _is_monotonic(x: FloatArray) -> bool:
+    steps = np.diff(x)
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def within_budget(terms: Sequence[TermModes], samples: int) -> list[TermModes]:

@@ -8,30 +8,18 @@ from typing import Self
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.uncertainty.estimates import Estimates
 from hsfd.core.uncertainty.noise import Noise
 from hsfd.core.uncertainty.series import Gaps, Series, Solver
 
 # The prior variance of the reference, over the one that fits best. Squared bias falls as its
 # inverse, while the standard error of a curve rises only as its sixteenth root.
 _UNDERSMOOTHING = 8.0
-# Any roughness whose log-likelihood is within this of the best might be the true one.
-_PLAUSIBLE = 0.5
+# Any roughness whose log-likelihood is within this of the best might be the true one. A
+# simultaneous band must hold even where bias is greatest, so it allows for more.
+_PLAUSIBLE = {"pointwise": 0.75, "simultaneous": 2.5}
 _SLAB_VALUES = 2**19
 _CANDIDATES = 96
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """Estimates ``(k, cells)`` with their standard errors and degrees of freedom."""
-
-    value: FloatArray
-    stderr: FloatArray
-    freedom: FloatArray
-
-    @property
-    def ratio(self) -> FloatArray:
-        """The t statistics; 0 for what is zero by construction."""
-        return self.value / self.stderr.clip(np.finfo(float).tiny)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +69,7 @@ class Reference:
                 yield cells, Estimates(value, np.sqrt(variance * error[:, None]), freedom)
 
     def error_factor(self, term: int, functionals: FloatArray) -> FloatArray:
-        """Return a factor ``(k, r)`` of the estimates' covariance in a typical cell, up to scale."""
+        """Return a factor ``(k, r)`` of the estimates' covariance in a typical cell."""
         whole, noise = self.series.whole, self.noise
         rows = self._combinations(whole, term, functionals)
         # The functionals span few dimensions, however many there are.
@@ -106,26 +94,28 @@ class Reference:
         chosen = np.flatnonzero(modes.roughness > 0 if rough else ~modes.anchors)
         places = np.searchsorted(series.free, series.parts[term].start + chosen)
         spread = modes.frequencies[chosen].clip(0.5) ** -2.0
-        covariance = series.pilot_covariance[np.ix_(places, places)]
-        root = np.linalg.inv(np.linalg.cholesky(covariance))
+        root = np.linalg.inv(np.linalg.qr(series.covariance_root[:, places]).R.T)
         vectors, values, _ = np.linalg.svd(root * spread)
         functionals = np.zeros((len(chosen), modes.size))
         functionals[:, chosen] = vectors.T @ root
         return functionals, values**2
 
-    def undersmoothed(self) -> Self:
-        """Penalise each term, but much less than the best fit to the data would."""
+    def undersmoothed(self) -> dict[str, Self]:
+        """Penalise each term much less than the best fit would, for each kind of band."""
         series = self.series
-        penalty, prior = np.zeros((2, len(series.roughness)))
+        prior, penalties = np.zeros(len(series.roughness)), np.zeros((2, len(series.roughness)))
         for term, (modes, part) in enumerate(zip(series.terms, series.parts, strict=True)):
             if (rough := modes.roughness > 0).any():
                 likely, generous = self._prior_scales(term)
-                penalty[part] = modes.roughness / generous
+                penalties[:, part] = modes.roughness / generous[:, None]
                 prior[part][rough] = likely / modes.roughness[rough]
-        return replace(self, penalty=penalty[series.free], prior=prior[series.free])
+        return {
+            kind: replace(self, penalty=penalty[series.free], prior=prior[series.free])
+            for kind, penalty in zip(_PLAUSIBLE, penalties, strict=True)
+        }
 
-    def _prior_scales(self, term: int) -> tuple[float, float]:
-        """Return the prior variance of greatest marginal likelihood, and a generous one."""
+    def _prior_scales(self, term: int) -> tuple[float, FloatArray]:
+        """Return the prior variance of greatest marginal likelihood, and the generous ones."""
         functionals, signal = self.components(term, rough=True)
         least = signal[signal > 1e-12 * signal[0]][-1]
         scales = np.geomspace(1e-2 / signal[0], 1e6 / least, _CANDIDATES)
@@ -137,15 +127,17 @@ class Reference:
             total += fit @ self.noise.noisy[cells]
             count += np.count_nonzero(self.noise.noisy[cells])
             # A few cells with a strong effect must not be smoothed as the many without are.
-            needed = max(needed, np.argmax(fit >= fit.max(axis=0) - tolerated, axis=0).max())
+            needed = max(needed, int(np.argmax(fit >= fit.max(axis=0) - tolerated, axis=0).max()))
         likely = scales[max(int(total.argmax()), needed)]
-        plausible = scales[total >= total.max() - _PLAUSIBLE * count][-1]
-        return likely, max(_UNDERSMOOTHING * likely, plausible)
+        plausible = [
+            scales[total >= total.max() - drop * count][-1] for drop in _PLAUSIBLE.values()
+        ]
+        return likely, np.maximum(_UNDERSMOOTHING * likely, plausible)
 
     def _combinations(self, solver: Solver, term: int, functionals: FloatArray) -> FloatArray:
         """Return the rows that turn the free modes' moments into the estimates."""
         centred = functionals @ solver.completion[self.series.parts[term]]
-        return centred @ solver.inverse(self.penalty)
+        return solver.solve(centred.T, self.penalty).T
 
     def _bias_variance(self, solver: Solver) -> FloatArray:
         return self.penalty**2 * self.prior + solver.ridge

@@ -1,6 +1,6 @@
 """Serial correlation of the noise: an AR(1) for each cell, times a remainder that all share.
 
-That is prewhitening followed by a Bartlett lag window. Residuals are less correlated than the
+That is prewhitening followed by a flat-topped lag window. Residuals are less correlated than the
 errors behind them, so both parts are corrected by what the fit is expected to absorb.
 """
 
@@ -15,6 +15,13 @@ from hsfd.core.arrays import FloatArray, IntArray
 
 _NODES = 7
 _STEP = 0.01
+# A noisy remainder must not make any frequency look free of noise.
+_LEAST_POWER = 0.2
+_RUNG = 0.2
+_MOST_GAIN = 5.0
+_CORRECTIONS = 2
+# The share of the lag window that is not tapered.
+_FLAT = 0.25
 _PRESUMED_DEVIATIONS = 3.0
 
 
@@ -69,17 +76,11 @@ class Memory:
         place = np.interp(np.arctanh(self.rho[cells]), self._nodes, index)
         return np.clip(1 - np.abs(place - index[:, None]), 0, None)
 
-    def spectrum(self, rho: FloatArray | float, length: int) -> FloatArray:
-        """Return the spectra, of unit variance, at the frequencies of a real FFT of `length`."""
-        window = 1 + 2 * np.fft.rfft(np.r_[0, self.remainder], length).real
-        spectra = _ar_spectrum(rho, length) * window.clip(0.05)
-        return spectra / (spectra @ _halves(length) / length)[..., None]
-
     def covariance(self, weights: FloatArray) -> FloatArray:
         """Return the covariance of ``weights (k, n) @ errors`` in a typical cell."""
         length = padded(weights.shape[1])
         transform = np.fft.rfft(weights, length)
-        spectrum = self.spectrum(self.typical, length) * _halves(length) / length
+        spectrum = _spectrum(self.typical, self.remainder, length) * _halves(length) / length
         return (transform * spectrum @ transform.conj().T).real
 
     def inflation(self, weights: FloatArray) -> "Inflation":
@@ -91,7 +92,7 @@ class Memory:
         power = np.abs(np.fft.rfft(weights, length)) ** 2 + np.finfo(float).tiny
         power /= (power @ _halves(length))[:, None]
         rho = np.tanh(np.r_[self._nodes, np.arctanh(self.typical) + np.array([_STEP, 0])])
-        spectra = self.spectrum(rho, length)
+        spectra = _spectrum(rho, self.remainder, length)
         logs = np.log(power @ (spectra * _halves(length)).T)
         slope = (logs[:, -2] - logs[:, -1]) / (rho[-2] - rho[-1])
         # A sample that overstates rho also overstates the variance, so the two errors add up.
@@ -155,8 +156,8 @@ def estimate_memory(
     observed = np.average(lag_one, weights=pairs)
     common_variance = (1 - observed**2) / (pairs[known].mean() * independent_cells)
     if block is None and not is_serial:
-        neutral = absorption.autocovariance(0.0)
-        if abs(observed - neutral[1] / neutral[0]) < _PRESUMED_DEVIATIONS * common_variance**0.5:
+        neutral = absorption.expect(0.0)[0]
+        if abs(observed - neutral) < _PRESUMED_DEVIATIONS * common_variance**0.5:
             return Memory.none(len(pairs))
 
     # Cells differ from the mean only by as much as their own noise cannot explain.
@@ -168,26 +169,28 @@ def estimate_memory(
     shrunk = observed + trust * (lag_one - observed)
     variance = trust * own_variance + (1 - trust) ** 2 * common_variance
 
-    limit = max(1 - 4 / count, 0.5)
-    ends = np.clip([shrunk.min() - 0.02, shrunk.max() + 0.3], -limit, limit)
-    candidates = np.tanh(np.linspace(*np.arctanh(ends), 4 + round(2 * np.ptp(np.arctanh(ends)))))
-    expected = np.array([absorption.autocovariance(rho)[:2] for rho in candidates])
-    expected_lag = np.maximum.accumulate(expected[:, 1] / expected[:, 0])
-    rho = np.interp(shrunk, expected_lag, candidates)
-    typical = float(np.interp(observed, expected_lag, candidates))
-    gain = np.diff(candidates) / np.diff(expected_lag).clip(1e-9)
-    variance *= np.interp(shrunk, (expected_lag[1:] + expected_lag[:-1]) / 2, gain.clip(1, 3)) ** 2
-    absorbed = np.interp(rho, candidates, expected[:, 0]) / (count - span.shape[1])
+    rho, gain, absorbed = absorption.invert(np.r_[observed, shrunk])
+    typical, rho = float(rho[0]), rho[1:]
 
     length = padded(count)
     power = np.abs(np.fft.rfft(sample.T, length)) ** 2 / _ar_spectrum(rho[sampled], length)
-    found = np.fft.irfft(power.sum(axis=0), length)[:count]
-    neutral = np.fft.irfft(absorption.power(typical) / _ar_spectrum(typical, length), length)
-    excess = (found / found[0] - neutral[:count] / neutral[0])[1:]
+    found = _autocorrelation(power.sum(axis=0))
+
+    def unexplained(remainder: FloatArray) -> FloatArray:
+        lags = _autocorrelation(_spectrum(typical, remainder, length))[:count]
+        expected = absorption.power(lags) / _ar_spectrum(typical, length)
+        return (found - _autocorrelation(expected))[1:count]
+
+    excess = unexplained(np.zeros(0))
     excess_variance = 1 / (pairs[sampled].mean() * independent_cells)
     block = min(block or _choose_block(excess, excess_variance), count)
-    remainder = excess[: block - 1] * _taper(block)
-    return Memory(rho, variance, typical, remainder, excess_variance, absorbed)
+    estimate = excess[: block - 1]
+    # The fit absorbs part of the remainder too.
+    for _ in range(_CORRECTIONS if block > 2 else 0):
+        tapered = estimate * _taper(block)
+        estimate = tapered + unexplained(tapered)[: block - 1]
+    variance *= gain[1:] ** 2
+    return Memory(rho, variance, typical, estimate * _taper(block), excess_variance, absorbed[1:])
 
 
 def _choose_block(excess: FloatArray, variance: float) -> int:
@@ -205,25 +208,41 @@ def _choose_block(excess: FloatArray, variance: float) -> int:
 
 
 class _Absorption:
-    """What is left of AR(1) errors once a fit has taken its part."""
+    """What is left of correlated errors once a fit has taken its part."""
 
     def __init__(self, span: FloatArray) -> None:
         self._span, self._length = np.ascontiguousarray(span.T), padded(len(span))
         self._transform = np.fft.rfft(self._span, self._length)
 
-    def power(self, rho: float) -> FloatArray:
-        """Return the residuals' expected periodogram."""
+    def power(self, lags: FloatArray) -> FloatArray:
+        """Return the residuals' expected periodogram, given the errors' autocorrelation."""
         span, count = self._span, self._span.shape[1]
-        lags = rho ** np.arange(count)
         own = 2 * np.fft.rfft(lags * np.arange(count, 0, -1), self._length).real - count
         spectrum = 2 * np.fft.rfft(lags, self._length).real - 1
         spread = np.fft.irfft(self._transform * spectrum, self._length)[:, :count]
         lost = np.fft.rfft(2 * spread - (spread @ span.T) @ span, self._length)
         return own - np.einsum("kf,kf->f", lost, self._transform.conj()).real
 
-    def autocovariance(self, rho: float) -> FloatArray:
-        """Return the expected sums of the residuals' lagged products."""
-        return np.fft.irfft(self.power(rho), self._length)
+    def expect(self, rho: float) -> tuple[float, float]:
+        """Return the lag-1 autocorrelation of an AR(1)'s residuals, and their mean square."""
+        rank, count = self._span.shape
+        sums = np.fft.irfft(self.power(rho ** np.arange(count)))
+        return sums[1] / sums[0], sums[0] / (count - rank)
+
+    def invert(self, observed: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Return the rho behind each lag-1 autocorrelation, its slope in that, and `absorbed`."""
+        limit = np.arctanh(max(1 - 4 / self._span.shape[1], 0.5))
+        places = [np.clip(np.arctanh(observed.min()) - _RUNG / 2, -limit, limit - _RUNG)]
+        table = [self.expect(np.tanh(places[0]))]
+        while len(table) < 2 or (table[-1][0] < observed.max() and places[-1] < limit):
+            places.append(min(places[-1] + _RUNG, limit))
+            table.append(self.expect(np.tanh(places[-1])))
+        lags, squares = np.array(table).T
+        lags = np.maximum.accumulate(lags)
+        found = np.interp(np.arctanh(observed), np.arctanh(lags), places)
+        slopes = np.diff(np.tanh(places)) / np.diff(lags).clip(1e-9)
+        gain = np.interp(observed, (lags[1:] + lags[:-1]) / 2, slopes.clip(1, _MOST_GAIN))
+        return np.tanh(found), gain, np.interp(found, places, squares)
 
 
 def padded(count: int) -> int:
@@ -234,7 +253,7 @@ def padded(count: int) -> int:
 
 
 def _taper(block: int) -> FloatArray:
-    return 1 - np.arange(1, block) / block
+    return np.minimum((1 - np.arange(1, block) / block) / (1 - _FLAT), 1)
 
 
 def _halves(length: int) -> FloatArray:
@@ -246,3 +265,15 @@ def _ar_spectrum(rho: FloatArray | float, length: int) -> FloatArray:
     column = np.asarray(rho)[..., None]
     cosines = np.cos(2 * np.pi * np.fft.rfftfreq(length))
     return (1 - column**2) / (1 + column**2 - 2 * column * cosines)
+
+
+def _spectrum(rho: FloatArray | float, remainder: FloatArray, length: int) -> FloatArray:
+    """Return spectra of unit variance, at the frequencies of a real FFT of `length`."""
+    window = 1 + 2 * np.fft.rfft(np.r_[0, remainder], length).real
+    spectra = _ar_spectrum(rho, length) * window.clip(_LEAST_POWER)
+    return spectra / (spectra @ _halves(length) / length)[..., None]
+
+
+def _autocorrelation(power: FloatArray) -> FloatArray:
+    sums = np.fft.irfft(power)
+    return sums / sums[0]

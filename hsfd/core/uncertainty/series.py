@@ -60,9 +60,9 @@ class Solver:
     completion: FloatArray
     ridge: FloatArray
 
-    def inverse(self, penalty: FloatArray | float = 0.0) -> FloatArray:
-        """Invert the penalised equations."""
-        return np.linalg.inv(self.gram + np.diag(self.ridge + penalty))
+    def solve(self, moments: FloatArray, penalty: FloatArray | float = 0.0) -> FloatArray:
+        """Solve the penalised equations for the free coefficients ``(free, t)``."""
+        return np.linalg.solve(self.gram + np.diag(self.ridge + penalty), moments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,15 +114,15 @@ class Series:
         return self._solver(self.gram)
 
     @cached_property
-    def pilot_covariance(self) -> FloatArray:
-        """That of the unpenalised free coefficients, for independent errors of unit variance."""
-        return self.whole.inverse()
+    def covariance_root(self) -> FloatArray:
+        """R, where R'R is the unpenalised free coefficients' covariance under white noise."""
+        return np.linalg.inv(np.linalg.cholesky(self.whole.gram + np.diag(self.whole.ridge)))
 
     @cached_property
     def span(self) -> FloatArray:
         """``(n, rank)``: orthonormal columns for all that the series can fit."""
         variances, vectors = np.linalg.eigh(self.whole.gram)
-        kept = variances > self.whole.ridge[-1]
+        kept = variances > _RIDGE * len(self.columns)
         return self.columns @ (self.whole.completion @ vectors[:, kept] / np.sqrt(variances[kept]))
 
     def without(self, missing: BoolArray) -> Solver:
@@ -137,8 +137,7 @@ class Series:
         coefficients = np.full_like(moments, np.nan)
         for missing, cells in gaps:
             solver = self.without(missing)
-            equations = solver.gram + np.diag(solver.ridge)
-            free = np.linalg.solve(equations, solver.completion.T @ moments[:, cells])
+            free = solver.solve(solver.completion.T @ moments[:, cells])
             coefficients[:, cells] = solver.completion @ free
         return coefficients
 
@@ -150,4 +149,5 @@ class Series:
             among = gram[np.ix_(anchors, anchors)] + ridge * np.eye(len(anchors))
             completion[anchors, part] = -np.linalg.solve(among, gram[anchors, part])
         completion = completion[:, self.free]
-        return Solver(completion.T @ gram @ completion, completion, ridge * (self.free > 0))
+        ridges = ridge * np.sum(completion[1:] ** 2, axis=0)  # none on the intercept
+        return Solver(completion.T @ gram @ completion, completion, ridges)

@@ -1,29 +1,13 @@
-"""P-values: of single estimates, of whole terms, and with the false-discovery rate controlled."""
+"""Tests of whole terms, and control of the false-discovery rate."""
 
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.uncertainty.reference import Estimates, Reference
+from hsfd.core.uncertainty.reference import Reference
 
 # How many of a term's smoothest parts each of the combined tests looks at, roughly.
 _REACHES = (1, 3, 9, 27)
 _TINY = 1e-300
-
-
-def pvalues(found: Estimates) -> FloatArray:
-    """Return the two-sided p-value of each estimate."""
-    from scipy.special import stdtr
-
-    return np.asarray(2 * stdtr(found.freedom, -np.abs(found.ratio)))
-
-
-def critical_values(tail: float, freedom: FloatArray) -> FloatArray:
-    """Return the upper quantiles of Student's t, through a table since they are slow."""
-    from scipy.special import stdtrit
-
-    doubt = 1 / freedom
-    table = np.linspace(doubt.min(), doubt.max(), 64)
-    return np.exp(np.interp(doubt, table, np.log(-stdtrit(1 / table, tail))))
 
 
 def discoveries(pvalue: FloatArray, rate: float) -> BoolArray:
@@ -42,14 +26,14 @@ def term_pvalue(pilot: Reference, term: int, measure: FloatArray, *, rough: bool
 
     The statistics are weighted sums of the squared normal scores of the unpenalised fit's parts,
     averaged over the domain. Their weights depend on the predictors alone, so no choice of
-    smoothness can inflate them. Those of several reaches are joined by the Cauchy rule.
+    smoothness can inflate them. Those of several reaches are joined by Simes's rule.
     """
     from scipy.special import ndtri
 
     functionals, signal = pilot.components(term, rough=rough)
     squares, weights = np.zeros(len(signal)), np.zeros(len(measure))
     for cells, found in pilot.estimates(term, functionals):
-        scores = ndtri(pvalues(found).clip(_TINY) / 2) ** 2
+        scores = ndtri(found.pvalues().clip(_TINY) / 2) ** 2
         # A constant cell is evidence of nothing, and would only dilute the others.
         weights[cells] = measure[cells] * (pilot.noise.noisy[cells] | (scores.max(axis=0) > 1))
         squares += scores @ weights[cells]
@@ -68,8 +52,8 @@ def term_pvalue(pilot: Reference, term: int, measure: FloatArray, *, rough: bool
         eigenvalues = np.linalg.eigvalsh(factor.T * emphasis @ factor)
         traces = np.array([np.sum(eigenvalues**power) for power in (1, 2, 3)]) * moments
         found_pvalues.append(_quadratic_form_tail(emphasis @ squares / weights.sum(), traces))
-    cauchy = np.mean(1 / np.tan(np.pi * np.clip(found_pvalues, _TINY, 0.999)))
-    return float(np.arctan2(1, cauchy) / np.pi)
+    ranks = np.arange(1, len(found_pvalues) + 1)
+    return float(np.min(np.sort(found_pvalues) * len(ranks) / ranks))
 
 
 def _quadratic_form_tail(value: float, traces: FloatArray) -> float:

@@ -1,0 +1,216 @@
+"""Measure the coverage of bands and the size of tests by simulation, and compare with mgcv.
+
+Run ``python -m benchmarks.calibration``. It prints Markdown tables, with a ``*`` after any figure
+outside its target. The comparison needs Rscript with mgcv on the PATH.
+"""
+
+import argparse
+import itertools
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.signal import lfilter
+from scipy.special import ndtr, softmax
+
+import hsfd  # noqa: F401 (registers the accessor)
+
+ERRORS = ("independent", "unequal", "heavy-tailed", "AR(1)")
+TARGETS = {
+    "pointwise": (92.5, 98),
+    "simultaneous": (90, 99.5),
+    "test of zero": (1.5, 8),
+    "test of line": (1.5, 8),
+    "false discoveries": (0, 8),
+    "prediction": (87, 93),
+}
+EFFECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "wave": lambda x: np.sin(2 * np.pi * x),
+    "bump": lambda x: 1.5 * np.exp(-0.5 * ((x - 0.35) / 0.12) ** 2),
+    "line": lambda x: x,
+    "null": np.zeros_like,
+}
+_NEW_SAMPLES = 50
+_SCRIPT = Path(__file__).with_name("calibration.R")
+
+_HOURS = np.linspace(0, 1, 12)
+_PARTS = np.array(["a", "b", "c", "d"])
+# Each effect's shape over the domain. The wave is absent from half of it, for false discoveries.
+_SHAPES = {
+    "curve": {"wave": np.sin(2 * np.pi * _HOURS).clip(0).round(9), "bump": _HOURS, "line": 1.0},
+    "composition": {
+        "wave": np.array([1, -1, 0, 0]),
+        "bump": np.array([-0.5, -0.5, 0.25, 0.75]),
+        "line": np.array([1, 0, 0, -1]),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A kind of response and of errors, and a sample size."""
+
+    response: str
+    errors: str
+    n: int
+
+    def effect(self, name: str, x: np.ndarray) -> np.ndarray:
+        """The true effect (len(x), cells), not centred; centred log-ratios for compositions."""
+        cells = len(_HOURS if self.response == "curve" else _PARTS)
+        return np.outer(EFFECTS[name](x), _SHAPES[self.response].get(name, 0) * np.ones(cells))
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[xr.DataArray, xr.Dataset]:
+        """Simulate a daily record."""
+        X = predictors(n, rng, persistent=self.errors == "AR(1)")
+        signal = sum(self.effect(name, x) for name, x in X.items())
+        noise = rng.normal(size=signal.shape)
+        if self.response == "curve":
+            noise = noise @ np.linalg.cholesky(np.exp(-abs(_HOURS[:, None] - _HOURS) / 0.3)).T
+        values = signal + 0.5 * errors(self.errors, noise, X, rng)
+        days = {"day": pd.date_range("2000-01-01", periods=n)}
+        table = xr.Dataset({name: ("day", x) for name, x in X.items()}, days)
+        if self.response == "curve":
+            return xr.DataArray(values, days | {"hour": _HOURS}), table
+        return xr.DataArray(softmax(values, axis=1), days | {"part": _PARTS}), table
+
+
+def autoregression(noise: np.ndarray, rho: float) -> np.ndarray:
+    """Turn independent rows into a stationary AR(1) of the same variance."""
+    innovations = np.concatenate([noise[:1], noise[1:] * np.sqrt(1 - rho**2)])
+    return lfilter([1], [1, -rho], innovations, axis=0)
+
+
+def predictors(n: int, rng: np.random.Generator, *, persistent: bool) -> dict[str, np.ndarray]:
+    """Uniform predictors with a correlation of about 0.3 between them."""
+    scores = 0.7**0.5 * rng.normal(size=(n, len(EFFECTS))) + 0.3**0.5 * rng.normal(size=(n, 1))
+    return dict(zip(EFFECTS, ndtr(autoregression(scores, 0.8 * persistent)).T, strict=True))
+
+
+def errors(
+    kind: str, noise: np.ndarray, X: dict[str, np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    """Give standard normal noise (n, cells) the named fault."""
+    if kind == "unequal":
+        return noise * (0.3 + X["wave"] + 0.4 * X["null"])[:, None]
+    if kind == "heavy-tailed":  # Student's t with 3 degrees of freedom
+        return noise / np.sqrt(rng.chisquare(3, (len(noise), 1)))
+    return autoregression(noise, 0.6) if kind == "AR(1)" else noise
+
+
+def replicate(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
+    """Fit one simulated record by default, and score everything that inference offers."""
+    da, X = scenario.draw(scenario.n, rng)
+    space = "l2" if scenario.response == "curve" else "simplex"
+    inference = da.hsbf.fit(X, space=space).infer(da, X)
+    scores = {}
+    for name in EFFECTS:
+        for kind in ("pointwise", "simultaneous"):
+            band = inference.band(name, simultaneous=kind == "simultaneous")
+            truth = scenario.effect(name, band[name].values)
+            truth -= scenario.effect(name, X[name].values).mean(axis=0)
+            covered = (band.lower.values <= truth) & (truth <= band.upper.values)
+            scores[f"{kind}/{name}"] = covered.mean() if kind == "pointwise" else covered.all()
+    tests = inference.test()
+    scores["test of zero"] = tests.pvalue["null"] < 0.05
+    scores["test of line"] = tests.pvalue_linear["line"] < 0.05
+    for name in ("wave", "null"):
+        marked = inference.contrast(name, 0.25, 0.75).significant.values
+        unchanged = np.ptp(scenario.effect(name, np.array([0.25, 0.75])), axis=0) == 0
+        scores[f"false discoveries/{name}"] = (marked & unchanged).sum() / max(marked.sum(), 1)
+    new, new_X = scenario.draw(_NEW_SAMPLES, rng)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # rows past the support
+        band = inference.prediction_band(new_X)
+    scores["prediction"] = np.mean(
+        (band.lower.values <= new.values) & (new.values <= band.upper.values)
+    )
+    return scores
+
+
+def calibrate(scenario: Scenario, replications: int, seed: int = 0) -> pd.Series:
+    """Average the scores over replications, in percent."""
+    rng = np.random.default_rng([seed, scenario.n, ERRORS.index(scenario.errors)])
+    rows = [replicate(scenario, rng) for _ in range(replications)]
+    return 100 * pd.DataFrame(rows, dtype=float).mean()
+
+
+def compare(n: int, replications: int, seed: int = 0) -> pd.DataFrame:
+    """Set band widths, coverage and power beside mgcv's, on scalars with independent errors."""
+    rng = np.random.default_rng([seed, n])
+    # The bump is scaled to be barely detectable at any n, or both powers would be 100%.
+    strengths = {"wave": 1, "bump": 3 / np.sqrt(n), "line": 1, "null": 0}
+    grid = np.linspace(0.02, 0.98, 25)
+    records, ours, truths = [], [], []
+    for _ in range(replications):
+        X = predictors(n, rng, persistent=False)
+        parts = {name: strengths[name] * EFFECTS[name](x) for name, x in X.items()}
+        da = xr.DataArray(sum(parts.values()) + rng.normal(0, 0.5, n), dims="sample")
+        inference = da.hsbf.fit(X).infer(da, X)
+        for name, pvalue in inference.test().pvalue.items():
+            band = inference.band(name)
+            limits = [np.interp(grid, band[name], band[end]) for end in ("lower", "upper")]
+            ours.append(np.r_[pvalue, *limits])
+            truths.append(strengths[name] * EFFECTS[name](grid) - parts[name].mean())
+        records.append(np.column_stack([da, *X.values()]))
+    with tempfile.TemporaryDirectory() as folder:
+        np.array(records).tofile(Path(folder, "records"))
+        grid.tofile(Path(folder, "grid"))
+        subprocess.run(["Rscript", _SCRIPT, folder, str(n), str(len(EFFECTS))], check=True)
+        theirs = np.fromfile(Path(folder, "results")).reshape(len(ours), -1)
+    table = {}
+    for who, results in (("hsfd", np.array(ours)), ("mgcv", theirs)):
+        lower, upper = np.split(results[:, 1:], 2, axis=1)
+        table[f"width, {who}"] = (upper - lower).mean(axis=1)
+        table[f"coverage, {who}"] = 100 * ((lower <= truths) & (truths <= upper)).mean(axis=1)
+        table[f"rejects, {who}"] = 100.0 * (results[:, 0] < 0.05)
+    means = pd.DataFrame(table, list(EFFECTS) * replications).groupby(level=0, sort=False).mean()
+    return means.assign(ratio=means["width, hsfd"] / means["width, mgcv"])
+
+
+def _figure(scores: pd.Series, measure: str) -> str:
+    """Word a measure as one figure, or as the range over the terms that it was taken on."""
+    values = scores[[key.split("/")[0] == measure for key in scores.index]]
+    low, high = TARGETS[measure]
+    ends = dict.fromkeys(f"{value:.1f}" for value in (values.min(), values.max()))
+    return " to ".join(ends) + ("" if values.between(low, high).all() else " *")
+
+
+def _print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def _print_header(names: list[str]) -> None:
+    print()
+    _print_row(names)
+    _print_row(["---"] * len(names))
+
+
+def main() -> None:
+    """Print the tables."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replications", type=int, default=400)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[150, 1000])
+    parser.add_argument("--only", choices=["coverage", "mgcv"])
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.only != "mgcv":
+        _print_header(["response", "errors", "n", *TARGETS])
+        for n, response, kind in itertools.product(options.sizes, _SHAPES, ERRORS):
+            scores = calibrate(Scenario(response, kind, n), options.replications, options.seed)
+            _print_row([response, kind, n, *(_figure(scores, measure) for measure in TARGETS)])
+    if options.only != "coverage":
+        pairs = [f"{what}, {who}" for what in ("coverage", "rejects") for who in ("hsfd", "mgcv")]
+        _print_header(["n", "effect", "width over mgcv's", *pairs])
+        for n in options.sizes:
+            for name, row in compare(n, options.replications, options.seed).iterrows():
+                ratio = f"{row.ratio:.2f}" + " *" * bool(row.ratio > 1.5)
+                _print_row([n, name, ratio, *(f"{row[pair]:.1f}" for pair in pairs)])
+
+
+if __name__ == "__main__":
+    main()
