@@ -6,6 +6,7 @@ Importing hsfd registers the ``hsbf`` accessor on DataArrays: ``da.hsbf.fit(X)``
 from hsfd import accessor as accessor
 from hsfd import datasets
 from hsfd.core.backfitting import Backfitting
+from hsfd.files import open_fit
 from hsfd.model.fit import Fit
 from hsfd.model.folding import Blocks
 from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
@@ -30,4 +31,5 @@ __all__ = [
     "Sobolev",
     "Space",
     "datasets",
+    "open_fit",
 ]

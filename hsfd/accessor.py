@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from hsfd import prepare
+from hsfd import compare, prepare
 from hsfd.model import fitting
 
 Options = ParamSpec("Options")
@@ -33,6 +33,8 @@ class HsbfAccessor:
         self._da = da
 
     fit = _method(fitting.fit)
+    cross_validate = _method(compare.cross_validate)
+    fpca = _method(prepare.fpca)
     smooth = _method(prepare.smooth)
     to_curves = _method(prepare.to_curves)
     to_density = _method(prepare.to_density)

@@ -80,7 +80,7 @@ def predict(options: Namespace) -> None:
     """Stream a saved fit's predictions to a file."""
     _check_output(options.output, [options.fit, *options.inputs])
     model = open_fit(options.fit, chunks="auto")
-    given, needed = _read_variables(options.predictors), _predictor_names(model)
+    given, needed = _read_variables(options.predictors), model.predictors
     if unknown := [name for name in given if name not in needed]:
         raise ValueError(f"The fit has no predictor {unknown[0]!r}. Choose from {needed}.")
     remembered = json.loads(read_attrs(options.fit).get(_VARIABLES_ATTR, "{}"))
@@ -138,11 +138,6 @@ def _find(sources: Mapping[str, xr.DataArray], name: str, remedy: str = "") -> x
     if name not in sources:
         raise ValueError(f"The files have no variable {name!r}, only {list(sources)}.{remedy}")
     return sources[name]
-
-
-def _predictor_names(model: Fit) -> list[str]:
-    curves = {score: each.name for each in model.projections for score in each.score_names}
-    return list({curves.get(name, name): None for e in model.effects for name in e.predictors})
 
 
 def _cluster(address: str | None) -> AbstractContextManager[Any]:

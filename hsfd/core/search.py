@@ -72,10 +72,11 @@ class Search:
         """Return the bases of a combination."""
         return [self._basis(term, index) for term, index in enumerate(choice)]
 
-    def error(self, choice: Choice, term: int = -1) -> float:
-        """Return the CV error of one combination, treating `term` as the one that varies."""
-        term %= len(choice)
-        return self.trials[self._best(choice, term, [])]
+    def report(self, choice: Choice) -> dict[Choice, float]:
+        """Return the CV error of every combination tried, that of `choice` among them."""
+        self._best(choice, len(choice) - 1, [])
+        drift = self._validation.drift(self.bases(choice))
+        return {trial: error - drift for trial, error in self.trials.items()}
 
     def exhaustive(self) -> Choice:
         """Try every combination."""
@@ -112,7 +113,7 @@ class Search:
 
     def _alone(self, term: int, index: int) -> float:
         start = tuple(menu.start for menu in self._menus)
-        return self.error(_replaced(start, term, index), term)
+        return self.trials[self._best(_replaced(start, term, index), term, [])]
 
     def _scan(self, choice: Choice, term: int, rungs: Sequence[float]) -> Choice:
         tunings = self._menus[term].tunings

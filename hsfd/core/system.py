@@ -154,9 +154,13 @@ class System:
         outer, inner = self.pooled_columns
         return np.asarray(outer @ (inner @ responses))
 
+    def solve(self, responses: FloatArray) -> FloatArray:
+        """Return the levels ``(levels, t)`` for responses ``(n, t)`` in memory."""
+        return np.linalg.solve(self.matrix, self.moments(responses))[self.levels]
+
     def fitted(self, responses: FloatArray, rows: IntArray | None = None) -> FloatArray:
         """Return the fitted values of responses ``(n, t)`` in memory, at all or some `rows`."""
-        levels = np.linalg.solve(self.matrix, self.moments(responses))[self.levels]
+        levels = self.solve(responses)
         rows = np.arange(len(responses)) if rows is None else rows
         parts = [rows[slab] for slab in self._row_slabs() if slab.start < len(rows)]
         return np.vstack([self.evaluation(part) @ levels for part in parts])

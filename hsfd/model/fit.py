@@ -100,6 +100,13 @@ class Fit:
         return terms
 
     @property
+    def predictors(self) -> list[str]:
+        """The names that `predict` needs in ``X``."""
+        source = {score: p.name for p in self.projections for score in p.score_names}
+        names = [source.get(name, name) for effect in self.effects for name in effect.predictors]
+        return list(dict.fromkeys(names))
+
+    @property
     def selection(self) -> pd.DataFrame:
         """A row for each combination of bandwidths and degrees tried, with its ``cv_error``."""
         return self.trials.copy()
@@ -255,14 +262,8 @@ class Fit:
     @cached_property
     def _reading(self) -> dict[str, Any]:
         """Say which members of X to read, and how."""
-        source = {score: p.name for p in self.projections for score in p.score_names}
-        names = [source.get(name, name) for effect in self.effects for name in effect.predictors]
         functional = [projection.name for projection in self.projections]
-        return {
-            "align": self.training.align,
-            "names": list(dict.fromkeys(names)),
-            "functional": functional,
-        }
+        return {"align": self.training.align, "names": self.predictors, "functional": functional}
 
     def _scored(self, samples: Samples) -> Samples:
         for projection in self.projections:

@@ -18,9 +18,10 @@ from hsfd.model.estimation import Estimator, estimate
 from hsfd.model.fit import Fit
 from hsfd.model.folding import Rule, check_seed, read_rule
 from hsfd.model.problem import Problem
+from hsfd.model.selection import Selection
 from hsfd.model.survey import Survey
 from hsfd.model.training import Training
-from hsfd.model.tuning import Selection, check_search, select
+from hsfd.model.tuning import check_search, select
 from hsfd.passes import single_threaded_blas
 from hsfd.spaces import Space
 

@@ -1,8 +1,6 @@
 """Choosing bandwidths and degrees, from a Gram factor and without touching the data."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,12 +10,14 @@ from hsfd.core import folds, serial
 from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.bases import Basis, Constant
 from hsfd.core.crossval import CrossValidation
-from hsfd.core.search import MOST_COMBINATIONS, Choice, Menu, Search, Tuning
+from hsfd.core.grouped_crossval import GroupedCrossValidation
+from hsfd.core.search import MOST_COMBINATIONS, Choice, Menu, Search
 from hsfd.core.system import System
 from hsfd.core.tabulation import Design, pool
 from hsfd.inputs import Samples
 from hsfd.model.binding import Model
 from hsfd.model.folding import Folds, Rule, make_folds
+from hsfd.model.selection import Selection, trial_table
 from hsfd.model.timeline import Timeline
 from hsfd.terms.term import fixed_menu
 
@@ -26,38 +26,12 @@ _BINS = 256
 _MOST_VALUES = 4096
 _MOST_EXACT_SAMPLES = 100_000
 _MANY_FOLDS = 25
+_MANY_TERMS = 15
 _SHORT_BLOCK = 3
 # Enough consecutive residuals to measure their memory.
 _RESIDUALS = 20_000
 # What the default rule charges for a degree of freedom, in units of one sample's error.
 _LEAN = 0.3
-
-
-@dataclass(frozen=True, eq=False)
-class Selection:
-    """The chosen candidate of each term, and how it was found.
-
-    Attributes
-    ----------
-    trials
-        A row for each combination tried.
-    block
-        The length of the default rule's blocks, if it used any.
-    is_exact
-        False if the errors come from draft grids or coarsely binned predictors.
-    """
-
-    tunings: Sequence[Tuning]
-    trials: pd.DataFrame
-    rule: str | None = None
-    error: float | None = None
-    block: int | None = None
-    is_exact: bool = True
-
-    @classmethod
-    def given(cls, model: Model) -> "Selection":
-        """Describe a model with nothing to choose."""
-        return cls([term.menu.tunings[0] for term in model.terms], _table(model, {}))
 
 
 def check_search(model: Model, search: str) -> None:
@@ -118,6 +92,7 @@ class _Tuner:
             self._design, self._by_value = _draft_design(model), True
         self._menus: list[Menu] = [fixed_menu(Constant())]
         self._menus += [term.menu if exact else term.draft for term in model.terms]
+        self._needs_whole = self._full_grid or any(term.empty_window for term in model.terms)
         self._start = tuple(menu.start for menu in self._menus)
 
     def by_given_folds(self, given: Folds) -> Selection:
@@ -154,7 +129,9 @@ class _Tuner:
 
     def _prepare(self, labels: IntArray, *, lean: float) -> Search:
         by_value = self._by_value and labels.max() < _MANY_FOLDS
-        validation = CrossValidation(self._design, self._factor, labels, by_value=by_value)
+        grouped = lean > 0 and len(self._model.terms) > _MANY_TERMS and not self._needs_whole
+        kind = GroupedCrossValidation if grouped else CrossValidation
+        validation = kind(self._design, self._factor, labels, by_value=by_value)
         bases = self._bases(self._start)
         for position, term in enumerate(self._model.terms, start=1):
             own = bases[position : position + 1]
@@ -181,9 +158,10 @@ class _Tuner:
         self, search: Search, choice: Choice, rule: str, block: int | None = None
     ) -> Selection:
         tunings = [menu.tunings[i] for menu, i in zip(self._menus[1:], choice[1:], strict=True)]
-        error = search.error(choice)
-        table = _table(self._model, search.trials)
-        return Selection(tunings, table, rule, error, block, self._exact)
+        trials = search.report(choice)
+        return Selection(
+            tunings, trial_table(self._model, trials), rule, trials[choice], block, self._exact
+        )
 
 
 def _in_words(samples: int, length: int) -> str:
@@ -191,18 +169,3 @@ def _in_words(samples: int, length: int) -> str:
     return (
         f"{count} folds of blocks of {length} samples" if length > 1 else f"{count} shuffled folds"
     )
-
-
-def _table(model: Model, trials: dict[Choice, float]) -> pd.DataFrame:
-    choices = np.array(list(trials), dtype=int).reshape(len(trials), len(model.terms) + 1)
-    columns: dict[str, np.ndarray] = {}
-    for term, chosen in zip(model.terms, choices.T[1:], strict=True):
-        tunings = term.menu.tunings
-        bandwidths = np.array([tuning.bandwidths for tuning in tunings])[chosen]
-        for axis, values in enumerate(bandwidths.T):
-            suffix = f"[{term.margins[axis].scale.name}]" if bandwidths.shape[1] > 1 else ""
-            columns[f"bandwidth_{term.name}{suffix}"] = values
-        if tunings[0].degree is not None:
-            columns[f"degree_{term.name}"] = np.array([t.degree for t in tunings])[chosen]
-    columns["cv_error"] = np.array(list(trials.values()), dtype=float)
-    return pd.DataFrame(columns)
