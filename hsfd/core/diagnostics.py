@@ -1,5 +1,6 @@
 """How flexible, how large and how entangled each fitted term is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,30 +28,38 @@ class Diagnostics:
     concurvity: float
 
 
-def diagnose(system: System, embedded: FloatArray, variance: float) -> list[Diagnostics]:
-    """Describe each term but the intercept, given the levels ``(levels, width)`` embedded."""
+def diagnose(
+    system: System, embedded: FloatArray, variance: float, dependants: Sequence[Sequence[int]]
+) -> list[Diagnostics]:
+    """Describe each term but the intercept.
+
+    Parameters
+    ----------
+    embedded
+        The levels ``(levels, width)``, where dot products are the inner product.
+    dependants
+        For each of those terms, the positions in the system of the terms that have it as their
+        ``by``. They are centred against it, and cannot stand in for it.
+    """
     inverse, overlap, levels = system.inverse, system.overlap, system.levels
     total = system.design.weights.sum()
     refits = inverse @ system.reach
     results = []
-    level_parts = spans([basis.levels for basis in system.bases])
-    for part, own in zip(system.parts[1:], level_parts[1:], strict=True):
+    for term, own in enumerate(spans([basis.levels for basis in system.bases])[1:], start=1):
         gram = embedded[own] @ embedded[own].T
         square = np.vdot(overlap[own, own], gram)
         centred_square = square - overlap[0, own] @ gram @ overlap[0, own] / total
+        edf = float(np.trace(refits[levels[own], own]))
+        if not centred_square > 1e-20 * variance * total > 0:
+            results.append(Diagnostics(max(edf, 0.0), share=0.0, concurvity=0.0))
+            continue
         # The fit without this term, from the inverse of the system with it.
-        removed = inverse[levels, part] @ np.linalg.solve(inverse[part, part], refits[part, own])
-        misfit = removed - refits[levels, own]
+        gone = np.r_[*(system.parts[j] for j in (term, *dependants[term - 1]))]
+        columns = inverse[:, gone]
+        misfit = columns[levels] @ np.linalg.solve(columns[gone], refits[gone, own])
+        misfit -= refits[levels, own]
         misfit[own] = np.eye(len(gram))
-        unexplained = np.vdot(misfit.T @ (overlap @ misfit), gram)
-        visible = centred_square > 1e-20 * variance * total > 0
-        results.append(
-            Diagnostics(
-                edf=float(np.trace(refits[levels[own], own])),
-                share=float(square / total / variance) if visible else 0.0,
-                concurvity=float(np.clip(1 - unexplained / centred_square, 0, 1))
-                if visible
-                else 0.0,
-            )
-        )
+        unexplained = np.vdot(misfit.T @ (overlap @ misfit), gram) / centred_square
+        share, concurvity = square / total / variance, np.clip(1 - unexplained, 0, 1)
+        results.append(Diagnostics(edf, float(share), float(concurvity)))
     return results

@@ -19,6 +19,7 @@ from hsfd.inputs import Predictor
 from hsfd.model.notices import counted
 from hsfd.spaces import Domain
 from hsfd.terms import BoundTerm
+from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.defaults import complete_model
 
 # Longer records have their predictors binned, where the grids are the default ones.
@@ -64,6 +65,14 @@ class Model:
     def is_tuned(self) -> bool:
         """Whether nothing is left to choose."""
         return all(len(term.menu.tunings) == 1 for term in self.terms)
+
+    @property
+    def dependants(self) -> list[list[int]]:
+        """For each term, where those that have it as their ``by`` stand in the system."""
+        modifiers = [
+            term.spec.by if isinstance(term.spec, ContinuousTerm) else None for term in self.terms
+        ]
+        return [[j for j, by in enumerate(modifiers, 1) if by == term.name] for term in self.terms]
 
     def design(self, values: Sequence[FloatArray]) -> Design:
         """Put the intercept before some terms' values."""
@@ -125,8 +134,8 @@ class Model:
         names = [repr(with_skeleton[j - 1].name) for j in collinear(self.skeleton) if j]
         if len(names) == 1:
             raise ValueError(
-                f"The samples do not determine the term {names[0]}: it needs two distinct values "
-                "within each level of its by= predictor. Merge or drop the levels that have one."
+                f"The samples do not determine the term {names[0]}: its predictor hardly varies "
+                "among those that count. Check its by= predictor and the weights, or drop it."
             )
         if names:
             raise ValueError(

@@ -191,7 +191,7 @@ class _Fitter:
             coefficients = system.readout(flat).reshape(-1, *domain.shape)
             unknown = np.isnan(flat[0]).reshape(len(domain.measure), -1)[:, 0]
             undetermined = int(np.sum(unknown & survey.gappy))
-        diagnostics = diagnose(system, embedded, survey.scan.variance)
+        diagnostics = diagnose(system, embedded, survey.scan.variance, model.dependants)
         described = zip(model.terms, system.bases[1:], selection.tunings, diagnostics, strict=True)
         problem.warn_of_omissions()
         samples, given = problem.samples, problem.given_weights

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hsfd.core.arrays import FloatArray
 from hsfd.core.bases import Basis, PerLevel, Varying
 from hsfd.core.grids import Levels, Line
 from hsfd.core.search import Menu
@@ -44,7 +45,8 @@ class ContinuousTerm(Term):
             margin = its_term.margin(by)
             factor = Levels(margin.ruler.size)
             bound = self.bind_alone(predictor, centred=True)
-            return _modified(bound, margin, lambda basis: PerLevel(basis, factor))
+            flat = _single_valued(bound.margins[0].values, margin)
+            return _modified(bound, margin, lambda basis: PerLevel(basis, factor, flat))
         # A term for z itself holds the coefficient's mean, which is otherwise the coefficient's.
         holds_mean = isinstance(its_term, ContinuousTerm) and its_term.spans_lines
         margin = _multiplier(by)
@@ -57,6 +59,14 @@ class ContinuousTerm(Term):
     def spans_lines(self) -> bool:
         """Whether the term can be a straight line in its predictor."""
         return self.by is None
+
+
+def _single_valued(x: FloatArray, factor: Margin) -> tuple[int, ...]:
+    """Return the levels within which `x` does not vary."""
+    codes = factor.values.astype(np.intp)
+    example = np.empty(factor.ruler.size)
+    example[codes] = x
+    return tuple(np.flatnonzero(np.bincount(codes, x != example[codes]) == 0).tolist())
 
 
 def _multiplier(predictor: Predictor) -> Margin:

@@ -31,7 +31,7 @@ def check_kernel(kernel: str, penalty: float | None) -> None:
     if kernel not in KERNELS:
         raise ValueError(f"Unknown kernel {kernel!r}. Use one of {', '.join(map(repr, KERNELS))}.")
     if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty <= 1e6):
-        raise ValueError(f"penalty must be a number from 0 to 1e6, or None, not {penalty!r}.")
+        raise ValueError(f"penalty must be None, or at least 0 and at most 1e6, not {penalty!r}.")
 
 
 def check_grid(points: Any) -> None:

@@ -76,7 +76,10 @@ def test_cycle_is_shown_in_its_natural_unit(period, times, peak, length):
     field, position = peak
     y = np.cos(2 * np.pi * (getattr(times, field) - position) / length)
     fit = fit_times(y, times, {"t": hsfd.Periodic(period, length / 5, degree=0)})
-    assert_allclose(fit.components["t"].idxmax("t"), position, atol=length / 50)
+    # The first harmonic's phase, since daily stamps leave a plateau around the weekly peak.
+    curve = fit.components["t"]
+    turn = np.angle(np.sum(curve.values * np.exp(2j * np.pi * curve.t.values / length)))
+    assert_allclose(turn / (2 * np.pi) % 1 * length, position, atol=length / 200)
     assert fit.bandwidths["t"] == length / 5
 
 

@@ -12,10 +12,14 @@ from hsfd.core.grids import Grid, Levels, interpolation, row_products
 
 @dataclass(frozen=True, eq=False)
 class PerLevel(Basis):
-    """A copy of `inner` for each level of a factor, centred within that level."""
+    """A copy of `inner` for each level of a factor, centred within that level.
+
+    The `flat` levels hold one value of the inner predictor, so their centred curves are zero.
+    """
 
     inner: Basis
     factor: Levels
+    flat: tuple[int, ...] = ()
 
     @property
     def grids(self) -> tuple[Grid, ...]:
@@ -33,11 +37,18 @@ class PerLevel(Basis):
         return self.inner.size * self.factor.size
 
     def _spread(self, table: FloatArray, values: FloatArray) -> FloatArray:
-        return row_products(table, interpolation([self.factor], values[..., 1:]))
+        indicators = interpolation([self.factor], values[..., 1:])
+        indicators[..., list(self.flat)] = 0
+        return row_products(table, indicators)
 
     def _by_level(self, sums: FloatArray, unit: FloatArray) -> tuple[FloatArray, FloatArray]:
         count = self.factor.size
         split = sums.reshape(len(sums), -1, count).swapaxes(1, 2)
+        if self.flat:
+            # Their columns are zero, so any block that can be inverted gives them a curve of zero.
+            split = split.copy()
+            everywhere = self.inner.grids[0].points[:, None]
+            split[:, list(self.flat)] = self.inner.tabulate(everywhere)[1].sum(axis=0)
         return split.reshape(len(sums) * count, -1), np.repeat(unit, count)
 
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -12,8 +12,9 @@ from hsfd.core.bases.local import Local
 from hsfd.core.bases.parametric import Indicators
 from hsfd.core.grids import Grid, row_products
 
-# Gives empty cells a say in the margins, so that rows without data stay determined.
-_PRIOR_WEIGHT = 1e-6
+# Gives empty cells a say in the margins, so that rows without data stay determined. It is
+# a fraction of the average cell's weight.
+_PRIOR_WEIGHT = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class TwoWay(Basis):
         first, second = self.first, self.second
         along_first = np.kron(first.roughness, np.eye(second.size) * _cell_size(second))
         along_second = np.kron(np.eye(first.size) * _cell_size(first), second.roughness)
-        return along_first + along_second + _PRIOR_WEIGHT * np.eye(self.points)
+        return along_first + along_second
 
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the product kernel, with zero columns for the multipliers."""
@@ -65,8 +66,8 @@ class TwoWay(Basis):
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the diagonal block bordered by the constraints."""
-        inner = Moments(sums[:, None], (unit, self._roughness))
-        return Bordered(inner, self._margins, sums + _PRIOR_WEIGHT * unit[:, None])
+        masses = sums + _PRIOR_WEIGHT * sums.mean(axis=1, keepdims=True)
+        return Bordered(Moments(masses[:, None], (unit, self._roughness)), self._margins, masses)
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check Condition S, unless there is a penalty or no kernel."""
