@@ -166,5 +166,6 @@ def test_selection_is_close_to_that_on_complete_data(share):
     X, complete = sample(MODELS["two degrees"], n=300, cells=60, share=0)
     gappy = complete.where(np.random.default_rng(2).random(complete.shape) > share)
     terms = hsfd.Smooth(degree=1)
-    expected = complete.hsbf.fit(X, dim="sample", terms=terms).bandwidths["a"]
-    assert 1 / 1.5 < gappy.hsbf.fit(X, dim="sample", terms=terms).bandwidths["a"] / expected < 1.5
+    expected, found = (da.hsbf.fit(X, dim="sample", terms=terms) for da in (complete, gappy))
+    assert 1 / 1.5 < found.bandwidths["a"] / expected.bandwidths["a"] < 1.5
+    assert found.training.cv_error == pytest.approx(expected.training.cv_error, rel=0.1)
