@@ -9,7 +9,7 @@ import itertools
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,13 +41,17 @@ _SCRIPT = Path(__file__).with_name("calibration.R")
 
 _HOURS = np.linspace(0, 1, 12)
 _PARTS = np.array(["a", "b", "c", "d"])
-# Each effect's shape over the domain. The wave is absent from half of it, for false discoveries.
-_SHAPES = {
-    "curve": {"wave": np.sin(2 * np.pi * _HOURS).clip(0).round(9), "bump": _HOURS, "line": 1.0},
+# Each effect's shape over the domain. The first is absent from half of it, for false discoveries.
+_SHAPES: dict[str, dict[str, np.ndarray]] = {
+    "curve": {
+        "wave": np.sin(2 * np.pi * _HOURS).clip(0).round(9),
+        "line": 1 + _HOURS,
+        "null": np.zeros(len(_HOURS)),
+    },
     "composition": {
-        "wave": np.array([1, -1, 0, 0]),
-        "bump": np.array([-0.5, -0.5, 0.25, 0.75]),
+        "bump": np.array([1, -1, 0, 0]),
         "line": np.array([1, 0, 0, -1]),
+        "null": np.zeros(len(_PARTS)),
     },
 }
 
@@ -62,12 +66,11 @@ class Scenario:
 
     def effect(self, name: str, x: np.ndarray) -> np.ndarray:
         """The true effect (len(x), cells), not centred; centred log-ratios for compositions."""
-        cells = len(_HOURS if self.response == "curve" else _PARTS)
-        return np.outer(EFFECTS[name](x), _SHAPES[self.response].get(name, 0) * np.ones(cells))
+        return np.outer(EFFECTS[name](x), _SHAPES[self.response][name])
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[xr.DataArray, xr.Dataset]:
         """Simulate a daily record."""
-        X = predictors(n, rng, persistent=self.errors == "AR(1)")
+        X = predictors(_SHAPES[self.response], n, rng, persistent=self.errors == "AR(1)")
         signal = sum(self.effect(name, x) for name, x in X.items())
         noise = rng.normal(size=signal.shape)
         if self.response == "curve":
@@ -86,10 +89,12 @@ def autoregression(noise: np.ndarray, rho: float) -> np.ndarray:
     return lfilter([1], [1, -rho], innovations, axis=0)
 
 
-def predictors(n: int, rng: np.random.Generator, *, persistent: bool) -> dict[str, np.ndarray]:
+def predictors(
+    names: Collection[str], n: int, rng: np.random.Generator, *, persistent: bool
+) -> dict[str, np.ndarray]:
     """Uniform predictors with a correlation of about 0.3 between them."""
-    scores = 0.7**0.5 * rng.normal(size=(n, len(EFFECTS))) + 0.3**0.5 * rng.normal(size=(n, 1))
-    return dict(zip(EFFECTS, ndtr(autoregression(scores, 0.8 * persistent)).T, strict=True))
+    scores = 0.7**0.5 * rng.normal(size=(n, len(names))) + 0.3**0.5 * rng.normal(size=(n, 1))
+    return dict(zip(names, ndtr(autoregression(scores, 0.8 * persistent)).T, strict=True))
 
 
 def errors(
@@ -97,7 +102,7 @@ def errors(
 ) -> np.ndarray:
     """Give standard normal noise (n, cells) the named fault."""
     if kind == "unequal":
-        return noise * (0.3 + X["wave"] + 0.4 * X["null"])[:, None]
+        return noise * (0.3 + next(iter(X.values())) + 0.4 * X["null"])[:, None]
     if kind == "heavy-tailed":  # Student's t with 3 degrees of freedom
         return noise / np.sqrt(rng.chisquare(3, (len(noise), 1)))
     return autoregression(noise, 0.6) if kind == "AR(1)" else noise
@@ -109,7 +114,7 @@ def replicate(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
     space = "l2" if scenario.response == "curve" else "simplex"
     inference = da.hsbf.fit(X, space=space).infer(da, X)
     scores = {}
-    for name in EFFECTS:
+    for name in _SHAPES[scenario.response]:
         for kind in ("pointwise", "simultaneous"):
             band = inference.band(name, simultaneous=kind == "simultaneous")
             truth = scenario.effect(name, band[name].values)
@@ -119,7 +124,7 @@ def replicate(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
     tests = inference.test()
     scores["test of zero"] = tests.pvalue["null"] < 0.05
     scores["test of line"] = tests.pvalue_linear["line"] < 0.05
-    for name in ("wave", "null"):
+    for name in (next(iter(_SHAPES[scenario.response])), "null"):
         marked = inference.contrast(name, 0.25, 0.75).significant.values
         unchanged = np.ptp(scenario.effect(name, np.array([0.25, 0.75])), axis=0) == 0
         scores[f"false discoveries/{name}"] = (marked & unchanged).sum() / max(marked.sum(), 1)
@@ -147,7 +152,7 @@ def compare(n: int, replications: int, seed: int = 0) -> pd.DataFrame:
     grid = np.linspace(0.02, 0.98, 25)
     records, ours, truths = [], [], []
     for _ in range(replications):
-        X = predictors(n, rng, persistent=False)
+        X = predictors(EFFECTS, n, rng, persistent=False)
         parts = {name: strengths[name] * EFFECTS[name](x) for name, x in X.items()}
         da = xr.DataArray(sum(parts.values()) + rng.normal(0, 0.5, n), dims="sample")
         inference = da.hsbf.fit(X).infer(da, X)

@@ -21,8 +21,14 @@ from hsfd.model.effects import Extrapolation, design_matrix
 from hsfd.model.fit import Fit
 from hsfd.passes import expand, map_elements, single_threaded_blas
 
-# In log-likelihood per cell: what a variance that follows a term must gain over a constant one.
-_WORTHWHILE = 2.0
+
+@dataclass(frozen=True, eq=False)
+class Picked:
+    """The m cells of some whole elements, with their responses and series residuals ``(n, m)``."""
+
+    cells: IntArray
+    responses: FloatArray
+    residuals: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +39,6 @@ class Forecaster:
     ----------
     predictors, weights
         Of the samples in use, in time order.
-    picked, cells
-        ``(n, m)``: the responses at some whole elements, and the m cells of those.
     block
         The length of the folds' blocks, or None to follow the residuals.
     """
@@ -44,8 +48,7 @@ class Forecaster:
     weights: FloatArray
     binnings: Sequence[Bins]
     noise: Noise
-    picked: FloatArray
-    cells: IntArray
+    picked: Picked
     block: int | None
     seed: int
 
@@ -94,27 +97,22 @@ class Forecaster:
     def _calibration(self) -> tuple[int | None, FloatArray]:
         """Return the term that the spread follows, if any, and the standardised errors."""
         residuals, labels = self._residuals()
-        noisy, size = self.noise.noisy[self.cells], self.fit.domain.geometry.size
-        if not noisy.any():
-            return None, np.zeros((1, size))
-        candidates = [np.ones((len(labels), 1)), *self.noise.bins]
-        varying = residuals[:, noisy]
-
-        def score(bins: FloatArray) -> float:
-            variances = outcomes.out_of_fold_variances(bins, varying, labels).clip(1e-300)
-            # The Laplace likelihood, which one wild residual does not sway.
-            loss = np.abs(varying) * np.sqrt(2 / variances) + np.log(variances) / 2
-            return float(np.nansum(loss) / noisy.sum() + _WORTHWHILE * (bins.shape[1] > 1))
-
-        best = int(np.argmin([score(bins) for bins in candidates]))
-        # Scale by the noise's variance as `band` does, with a shape learnt on the other folds.
-        variances = np.broadcast_to(self.noise.overall[self.cells], residuals.shape).copy()
-        if best:
-            shape = outcomes.out_of_fold_variances(candidates[best], varying, labels)
-            variances[:, noisy] *= shape / np.nanmean(varying**2, axis=0)
-        standardised = (residuals / np.sqrt(variances)).reshape(len(labels), -1, size)
-        errors = standardised[:, noisy.reshape(-1, size).any(axis=1)].reshape(-1, size)
-        return (best - 1 if best else None), errors[~np.isnan(errors).any(axis=1)]
+        cells, size = self.picked.cells, self.fit.domain.geometry.size
+        noisy = self.noise.noisy[cells]
+        variances = np.tile(self.noise.overall[cells], (len(labels), 1))
+        term = None
+        if noisy.any():
+            own = self.picked.residuals[:, noisy]
+            shapes = [
+                outcomes.out_of_fold_variances(bins, own, labels) / np.nanmean(own**2, axis=0)
+                for bins in self.noise.bins
+            ]
+            term = outcomes.best_shape(own, shapes)
+            variances[:, noisy] *= 1.0 if term is None else shapes[term]
+        elements = (residuals / np.sqrt(variances)).reshape(len(labels), -1, size)
+        # Constant cells would only pull the quantiles of the others towards zero.
+        errors = elements[:, noisy.reshape(-1, size).any(axis=1) | ~noisy.any()].reshape(-1, size)
+        return term, errors[~np.isnan(errors).any(axis=1)]
 
     def _residuals(self) -> tuple[FloatArray, IntArray]:
         """Refit the picked cells at the fit's bandwidths, without each of ten folds of blocks."""
@@ -126,7 +124,7 @@ class Forecaster:
         with single_threaded_blas():
             model = Model.bind(fit.terms, self.predictors, self.weights, fit.domain)
             solver = GapSolver(model.system(), model.skeleton, model.rows)
-            residuals = outcomes.out_of_fold_residuals(solver, self.picked, labels)
+            residuals = outcomes.out_of_fold_residuals(solver, self.picked.responses, labels)
         if np.isnan(residuals).all():
             raise ValueError(
                 "No fold can be predicted from the others, so a prediction band cannot be "

@@ -12,7 +12,7 @@ from hsfd.core.uncertainty.modes import Bins
 from hsfd.core.uncertainty.noise import Noise, Residuals
 from hsfd.core.uncertainty.reference import Reference
 from hsfd.core.uncertainty.series import Gaps, Series
-from hsfd.inference.forecast import Forecaster
+from hsfd.inference.forecast import Forecaster, Picked
 from hsfd.inference.inference import Inference
 from hsfd.inference.record import Record, not_training_data
 from hsfd.inputs import times
@@ -63,29 +63,14 @@ def infer(
         record, series, gaps, coefficients = _fit_series(fit, record, progress)
         binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
         bins = [binning.at(x) for binning, x in zip(binnings, record.values, strict=True)]
-        picks = _pick_elements(fit, gaps)
-        roots = series.columns[:, :1]
-        sums = read_residuals(
-            record.responses,
-            record.spread(record.weights),
-            record.spread(series.columns / roots),
-            coefficients,
-            record.spread(np.hstack(bins)),
-            picks,
-            progress=progress,
+        residuals, picked = _read_residuals(fit, record, series, gaps, coefficients, bins, progress)
+        is_serial = record.timeline.is_serial
+        noise = Noise.of(
+            series, gaps, bins, residuals, coefficients, block=length, is_serial=is_serial
         )
-        size = fit.domain.geometry.size
-        cells = (picks[:, None] * size + np.arange(size)).ravel()
-        picked = sums.picked[record.rows].reshape(len(record.rows), -1)
-        some = np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
-        sample = picked[:, some] * roots - series.columns @ coefficients[:, cells[some]]
-        residuals = Residuals(sums.squares, sums.lagged, sample, cells[some])
-        magnitude = np.sqrt(np.sum(series.gram @ coefficients * coefficients, axis=0).clip(0))
-        options: dict[str, Any] = {"block": length, "is_serial": record.timeline.is_serial}
-        noise = Noise.of(series, gaps, bins, residuals, magnitude / len(roots) ** 0.5, **options)
         pilot = Reference.unpenalised(series, gaps, noise, coefficients)
         forecaster = Forecaster(
-            fit, record.predictors, record.weights, binnings, noise, picked, cells, length, seed
+            fit, record.predictors, record.weights, binnings, noise, picked, length, seed
         )
         return Inference(fit, pilot, pilot.undersmoothed(), forecaster, draws, seed)
 
@@ -113,6 +98,35 @@ def _fit_series(
     return record, series, gaps, series.solve(moments.products, gaps)
 
 
+def _read_residuals(
+    fit: Fit,
+    record: Record,
+    series: Series,
+    gaps: Gaps,
+    coefficients: FloatArray,
+    bins: list[FloatArray],
+    progress: bool | None,
+) -> tuple[Residuals, Picked]:
+    """Make the second pass, which sums over every cell and keeps a few whole."""
+    picks, size = _pick_elements(fit, gaps), fit.domain.geometry.size
+    roots = series.columns[:, :1]
+    sums = read_residuals(
+        record.responses,
+        record.spread(record.weights),
+        record.spread(series.columns / roots),
+        coefficients,
+        record.spread(np.hstack(bins)),
+        picks,
+        progress=progress,
+    )
+    cells = (picks[:, None] * size + np.arange(size)).ravel()
+    responses = sums.picked[record.rows].reshape(len(record.rows), -1)
+    whole = responses * roots - series.columns @ coefficients[:, cells]
+    some = np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
+    residuals = Residuals(sums.squares, sums.lagged, whole[:, some], cells[some])
+    return residuals, Picked(cells, responses, whole)
+
+
 def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
     """Group the cells by their gaps, without those that have no fit or too few samples."""
     pattern_of = moments.pattern_of.repeat(fit.domain.geometry.size)
@@ -129,7 +143,7 @@ def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
             f"No cell has the {rank + _LEAST_FREEDOM} observed samples that are needed to "
             "estimate the noise. Give more samples, or fewer terms or levels."
         )
-    if sparse := np.count_nonzero((pattern_of < 0) & ~unfitted):
+    if sparse := int(np.sum((pattern_of < 0) & ~unfitted)):
         warn(
             f"Limits and p-values are NaN in {counted(sparse, 'cell')} observed in fewer than "
             f"{rank + _LEAST_FREEDOM} samples, too few to estimate the noise."

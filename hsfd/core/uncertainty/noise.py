@@ -14,8 +14,8 @@ from hsfd.core.uncertainty.spatial import Dependence
 
 # In samples: how much a cell's overall variance counts in each of its bins.
 _PRIOR_COUNT = 2.0
-# Residuals below this share of the fitted values are rounding error.
-_ROUNDING = 1e-8
+# Residuals below these shares of the fitted effects and of the mean are rounding error.
+_EFFECT_ROUNDING, _MEAN_ROUNDING = 1e-8, 1e-12
 _SLAB_VALUES = 2**20
 
 
@@ -91,16 +91,16 @@ class Noise:
         gaps: Gaps,
         bins: Sequence[FloatArray],
         residuals: Residuals,
-        magnitude: FloatArray,
+        coefficients: FloatArray,
         *,
         block: int | None,
         is_serial: bool,
     ) -> Self:
-        """Estimate the noise, given the size ``(cells,)`` of the fitted values."""
+        """Estimate the noise, given the coefficients ``(modes, cells)`` behind the residuals."""
         count, rank = series.span.shape
         parts = spans([shares.shape[1] for shares in bins])
         total = residuals.squares[parts[0]].sum(axis=0)
-        floor = (_ROUNDING * magnitude) ** 2 + np.finfo(float).tiny ** 0.5
+        floor = _rounding_variance(series, coefficients)
         noisy = (total > count * floor) & (gaps.pattern_of >= 0)
         sampled = residuals.sampled[noisy[residuals.sampled]]
         sample = residuals.sample[:, noisy[residuals.sampled]]
@@ -190,6 +190,12 @@ class Noise:
         doubt += np.outer(inflation.sensitivity, memory.rho_variance[cells])
         doubt += inflation.lag_variance[:, None]
         return variance, np.maximum(2 / doubt, 1)
+
+
+def _rounding_variance(series: Series, coefficients: FloatArray) -> FloatArray:
+    effects = np.sum(series.gram[1:, 1:] @ coefficients[1:] * coefficients[1:], axis=0)
+    variance = _EFFECT_ROUNDING**2 * effects.clip(0) / len(series.columns)
+    return variance + (_MEAN_ROUNDING * coefficients[0]) ** 2 + np.finfo(float).tiny ** 0.5
 
 
 def _correlation(sample: FloatArray) -> FloatArray:

@@ -1,5 +1,6 @@
 """The spread of new responses around a prediction, from out-of-fold residuals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from hsfd.core.gaps import GapSolver
 from hsfd.core.geometry import Geometry
 
 _MOST_ERRORS = 1000
+# In log-likelihood per cell: what a variance that follows a term must gain over a constant one.
+_WORTHWHILE = 2.0
 _SLAB_VALUES = 2**21
 # In samples: how much a cell's overall variance counts in each bin of a fold.
 _PRIOR_COUNT = 8.0
@@ -40,6 +43,14 @@ def out_of_fold_variances(bins: FloatArray, residuals: FloatArray, folds: IntArr
         own = bins[held]
         variances[held] = own @ ((sums - own.T @ squares[held]) / (counts - own.T @ seen[held]))
     return variances
+
+
+def best_shape(residuals: FloatArray, shapes: Sequence[FloatArray]) -> int | None:
+    """Pick the relative variances that suit residuals ``(n, t)``; None if a constant will do."""
+    sizes = np.abs(residuals) / np.sqrt(np.nanmean(residuals**2, axis=0) / 2)
+    # The Laplace likelihood, which one wild residual does not sway.
+    gains = [np.nansum(sizes * (1 - shape**-0.5) - np.log(shape) / 2) for shape in shapes]
+    return int(np.argmax(gains)) if max(gains) > _WORTHWHILE * residuals.shape[1] else None
 
 
 def moderated(variances: FloatArray, counts: FloatArray, overall: FloatArray) -> FloatArray:
