@@ -10,7 +10,7 @@ from hsfd.core.arrays import BoolArray
 from hsfd.core.bases import Basis, Local
 from hsfd.core.grids import Continuum
 from hsfd.core.search import Menu, Tuning
-from hsfd.core.supports import DRAFT, SHOWN, Resolution, Support, smallest_bandwidth
+from hsfd.core.supports import DRAFT, RUNG, SHOWN, Resolution, Support, smallest_bandwidth
 from hsfd.inputs import Predictor
 from hsfd.terms import options
 from hsfd.terms.continuous import ContinuousTerm
@@ -88,7 +88,7 @@ class KernelTerm(ContinuousTerm):
             rungs = [rung for rung in rungs if rung * support.width > step] or [
                 2 * step / support.width
             ]
-        ladders = {degree: self._ladder(rungs, degree) for degree in degrees}
+        ladders = {d: self._ladder(self._down_to_edge(margin, rungs, d), d) for d in degrees}
         pairs = [(degree, rung) for degree, (ladder, _) in ladders.items() for rung in ladder]
         aim = math.inf if self.penalty == 0 else ladders[degrees[-1]][1]
         return Menu(
@@ -97,6 +97,19 @@ class KernelTerm(ContinuousTerm):
             start=starting_place(pairs, degrees[0 if self.penalty == 0 else -1], aim),
             rungs=[rung for _, rung in pairs],
         )
+
+    def _down_to_edge(self, margin: Margin, rungs: list[float], degree: int) -> list[float]:
+        """Without a penalty, end in small steps at Condition S, where the best often lies."""
+        if self.penalty != 0:
+            return rungs
+        support = cast(Support, margin.support)
+        grid = support.outline.resized(self.grid or 2)
+        edge = smallest_bandwidth(grid, margin.values, degree + 1, anywhere=self.grid is None)
+        edge /= support.width
+        # Training folds have wider gaps than the whole sample, so the small steps begin well above.
+        steps = [1.01 * edge * RUNG ** (step / 4) for step in reversed(range(20))]
+        steps = [step for step in steps if rungs[-1] <= step < rungs[0]]
+        return [rung for rung in rungs if not steps or rung > steps[0]] + steps
 
     def _grid(self, margin: Margin, bandwidth: float, resolution: Resolution) -> Continuum:
         support = cast(Support, margin.support)
