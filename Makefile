@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs tutorials
 
 demo: $(VENV)/.has-package
 	$(BIN)/hsfd demo
@@ -16,7 +16,11 @@ lint: $(VENV)/.has-dev
 	$(BIN)/mypy hsfd
 
 docs: $(VENV)/.has-docs
-	$(BIN)/python -m sphinx --fail-on-warning docs docs/_build/html
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet docs docs/_build/html
+
+# Runs the notebooks and stores their outputs in place.
+tutorials: $(VENV)/.has-test
+	$(BIN)/python tutorials/refresh.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
