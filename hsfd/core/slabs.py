@@ -61,6 +61,9 @@ class _ElementTask:
 
     def _read(self, arrays: Sequence[FloatArray], slab: Slab) -> list[FloatArray]:
         parts = [flatten_elements(_cut(array, slab), self.element_ndim) for array in arrays]
+        if self.element_ndim and not self.faults_show:
+            # Several passes follow, which are slow over the short runs of a scattered slab.
+            parts = [part if part.flags.forc else part.copy("K") for part in parts]
         return [part if part.dtype.char in "fd" else part.astype(np.float64) for part in parts]
 
     def _check(self, parts: Sequence[FloatArray], slab: Slab, origin: Position) -> None:
@@ -90,7 +93,7 @@ class ElementMap(_ElementTask):
                 if not self.faults_show:
                     self._check(parts, slab, origin)  # first, as it also fills the cache
                 self.kernel(*parts, out=out)
-                if self.faults_show and not _is_modest(out):
+                if self.faults_show and self.checks and not _is_modest(out):
                     self._check(parts, slab, origin)
         return result
 

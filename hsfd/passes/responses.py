@@ -77,15 +77,23 @@ def open_responses(
     >>> open_responses(variable, ("day", "hour"), Geometry(), np.ones(24), 0).data.shape
     (7, 24)
     """
-    if variable.chunks is None and variable.nbytes > LOAD_BYTES and not _is_loaded(variable):
-        chunks = _slabs_along_storage(variable, dims, element_ndim)
-        variable = variable.chunk(chunks, name=f"responses-{uuid.uuid4().hex}")
+    variable = chunk_if_on_disk(variable, dims, element_ndim)
     data = variable.to_numpy() if variable.chunks is None else variable.data
     if variable.dtype == np.float32 and variable.nbytes <= PROMOTE_BYTES:
         data = data.astype(np.float64)
     elif variable.chunks is not None and variable.encoding.get("contiguous"):
         data = _split_oversized(data)
     return Responses(data.transpose(variable.get_axis_num(dims)), geometry, measure, element_ndim)
+
+
+def chunk_if_on_disk(
+    variable: xr.Variable, dims: Sequence[Hashable], element_ndim: int
+) -> xr.Variable:
+    """Give chunks to a large file opened without any. The arguments are `open_responses`'s."""
+    if variable.chunks is not None or variable.nbytes <= LOAD_BYTES or _is_loaded(variable):
+        return variable
+    chunks = _slabs_along_storage(variable, dims, element_ndim)
+    return variable.chunk(chunks, name=f"responses-{uuid.uuid4().hex}")
 
 
 def _is_loaded(variable: xr.Variable) -> bool:

@@ -68,7 +68,7 @@ def to_curves(
     if period == "year" and step is not None:
         raise ValueError("Yearly curves have one slot a day. Leave out step=.")
     dim = _time_dim(da, dim)
-    series = real_variable(da, [dim]).transpose(dim, ...)
+    series = real_variable(da, dim).transpose(dim, ...)
     clock = _Clock.of(da, dim, tz)
     slots, coords = _year_slots(clock) if period == "year" else _clock_slots(clock, period, step)
     curves, width = (labels.size for labels in coords.values())

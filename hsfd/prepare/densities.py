@@ -61,7 +61,7 @@ def to_density(
     >>> densities.dims, densities.integrate("u").values.round(9)
     (('day', 'u'), array([1., 1., 1.]))
     """
-    samples = real_variable(da, [dim]).transpose(..., dim)
+    samples = real_variable(da, dim).transpose(..., dim)
     data, what = samples.data, describe(da)
     points = _support(data, DEFAULT_GRID_POINTS if grid is None else grid, what)
     if bandwidth is not None:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.inputs.sample_dim import check_dim
+from hsfd.passes.responses import chunk_if_on_disk
 
 MAX_GRID_POINTS = 1_000_000
 
@@ -18,10 +19,9 @@ def describe(da: xr.DataArray) -> str:
     return "The array" if da.name is None else repr(da.name)
 
 
-def real_variable(da: xr.DataArray, dims: Collection[Hashable]) -> xr.Variable:
-    """The values as float32 or float64, still lazy, after checking that `dims` hold some."""
-    for dim in dims:
-        check_dim(da, dim)
+def real_variable(da: xr.DataArray, dim: Hashable) -> xr.Variable:
+    """The values as float32 or float64, still lazy, after checking that `dim` holds some."""
+    check_dim(da, dim)
     if not da.size:
         raise ValueError(f"{describe(da)} is empty, with sizes {dict(da.sizes)}. Select some data.")
     if da.dtype.kind not in "biuf":
@@ -31,6 +31,7 @@ def real_variable(da: xr.DataArray, dims: Collection[Hashable]) -> xr.Variable:
     variable = da.variable.to_base_variable()
     if not isinstance(da.dtype, np.dtype):  # a nullable pandas array
         return variable.copy(data=variable.data.to_numpy(dtype=np.float64, na_value=np.nan))
+    variable = chunk_if_on_disk(variable, variable.dims, 0)
     return variable if da.dtype in (np.float32, np.float64) else variable.astype(np.float64)
 
 

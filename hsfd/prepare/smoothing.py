@@ -57,7 +57,7 @@ def smooth(
     >>> smooth(curve, "hour", bandwidth=1).values.round(2)
     array([0., 2., 4.])
     """
-    curves = real_variable(da, [dim]).transpose(..., dim)
+    curves = real_variable(da, dim).transpose(..., dim)
     axis = read_predictor(str(dim), da[dim])
     points = _positions(axis, axis)
     if np.ptp(points) == 0:

@@ -1,6 +1,5 @@
 """Hilbert spaces of labelled arrays, and the domain of a response in one of them."""
 
-from hsfd.spaces.catalogue import rebuild_space
 from hsfd.spaces.density import Density
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.l2 import L2
@@ -9,4 +8,4 @@ from hsfd.spaces.simplex import Simplex
 from hsfd.spaces.sobolev import Sobolev
 from hsfd.spaces.space import Space
 
-__all__ = ["L2", "Density", "Domain", "Quantiles", "Simplex", "Sobolev", "Space", "rebuild_space"]
+__all__ = ["L2", "Density", "Domain", "Quantiles", "Simplex", "Sobolev", "Space"]

@@ -1,9 +1,6 @@
-"""Spaces by name: the shorthands of `fit`, and the descriptions kept in files."""
+"""Spaces by name: the shorthands of `fit`."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
-
-import xarray as xr
+from collections.abc import Callable, Hashable, Sequence
 
 from hsfd.spaces.density import Density
 from hsfd.spaces.l2 import L2
@@ -23,7 +20,9 @@ def resolve_space(space: Space | str, dims: Sequence[Hashable]) -> Space:
         return space.resolve(dims)
     if not isinstance(space, str):
         raise TypeError(f'space must be a name or a space such as Simplex("fuel"), not {space!r}.')
-    build = _builder(space)
+    if space not in _KINDS:
+        raise ValueError(f"There is no space called {space!r}. Choose from {list(_KINDS)}.")
+    build = _KINDS[space]
     if build is L2:
         return L2(tuple(dims))
     if len(dims) != 1:
@@ -32,23 +31,3 @@ def resolve_space(space: Space | str, dims: Sequence[Hashable]) -> Space:
             f"response has {tuple(dims)}. Name it, as in hsfd.{space.capitalize()}(dim)."
         )
     return build(dims[0])
-
-
-def rebuild_space(
-    kind: str, options: Mapping[str, Any], weights: xr.DataArray | None = None
-) -> Space:
-    """Make a space from its `kind`, its `options()` and, for L2, its `weights`.
-
-    Examples
-    --------
-    >>> space = Simplex("fuel", total=100)
-    >>> rebuild_space(space.kind, space.options())
-    Simplex('fuel', total=100.0)
-    """
-    return _builder(kind)(**options, **({} if weights is None else {"weights": weights}))
-
-
-def _builder(kind: str) -> Callable[..., Space]:
-    if kind not in _KINDS:
-        raise ValueError(f"There is no space called {kind!r}. Choose from {list(_KINDS)}.")
-    return _KINDS[kind]

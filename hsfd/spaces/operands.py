@@ -38,17 +38,16 @@ class Operands:
         spread = tuple(slice(None) if dim in variable.dims else None for dim in self.dims)
         return data.transpose(order)[(*spread, ...)]
 
-    def fill(
-        self, kernel: Callable[..., None], geometry: Geometry, dtype: type, *, faults_show: bool
-    ) -> xr.Variable:
+    def fill(self, kernel: Callable[..., None], geometry: Geometry, dtype: type) -> xr.Variable:
         """Combine the arrays element by element, as `ElementMap` describes."""
         data, checks = self._checked(list(self.arrays), geometry)
         task = ElementMap(
             kernel=kernel,
             dtype=dtype,
             element_ndim=len(self.element_dims),
-            checks=checks,
-            faults_show=faults_show and not geometry.log_ratio,
+            # Cell by cell, a bad value stays visible where it is, and a check doubles the time.
+            checks=checks if self.element_dims else (),
+            faults_show=not geometry.log_ratio,
         )
         return xr.Variable(self.dims, fill_elements(task, data))
 

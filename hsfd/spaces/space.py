@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import xarray as xr
@@ -31,7 +31,8 @@ class Space(ABC):
     """A Hilbert space whose elements lie along named dimensions of a DataArray.
 
     Operations broadcast over all other dimensions, refuse labels that differ, and stay lazy on
-    Dask arrays, where an invalid value raises its error on computing.
+    Dask arrays, where an invalid value raises its error on computing. Plain `add`, `subtract` and
+    `scale` do not look for fill values, and in L2 they check nothing, as in NumPy.
     """
 
     kind: ClassVar[str]
@@ -60,10 +61,6 @@ class Space(ABC):
     def response_units(self, like: xr.DataArray) -> str | None:
         """Give the units that `like` has as a response, after any normalising."""
         return units.of(like)
-
-    def options(self) -> dict[str, Any]:
-        """Give plain values from which, with `kind`, `rebuild_space` makes an equal space."""
-        return {name: value for name, value in vars(self).items() if name != "weights"}
 
     def require_dims(self, name: str, array: xr.DataArray) -> None:
         """Refuse an array that is not real or lacks one of the space's dimensions."""
@@ -110,7 +107,7 @@ class Space(ABC):
             )
         operands = Operands({"f": f, "c": c}, self.element_dims)
         dtype = _result_dtype(geometry, f, c)
-        result = operands.fill(geometry.scale, geometry, dtype, faults_show=True)
+        result = operands.fill(geometry.scale, geometry, dtype)
         scaled = units.product(units.of(c) or "1", units.of(f))
         return operands.label(result, f.name, self._units(geometry, f, scaled))
 
@@ -153,13 +150,7 @@ class Space(ABC):
             laid_out = operands.lay_out(arrays["weights"].variable)
             factors = [map_elements(valid_weights, laid_out, element_ndim=0)]
         finish = partial(reductions.average, geometry)
-        result = operands.sum(
-            None,
-            geometry,
-            factors,
-            over=dims,
-            finish=finish,
-        )
+        result = operands.sum(None, geometry, factors, over=dims, finish=finish)
         return operands.label(result, f.name, self._units(geometry, f, units.of(f)))
 
     def integrate(self, f: xr.DataArray, dim: Dims) -> xr.DataArray:
@@ -209,8 +200,7 @@ class Space(ABC):
         geometry = self.geometry(like)
         dtype = _result_dtype(geometry, f, g)
         kernel = geometry.subtract if subtract else geometry.add
-        # In a difference two fill values cancel.
-        result = operands.fill(kernel, geometry, dtype, faults_show=not subtract)
+        result = operands.fill(kernel, geometry, dtype)
         unit = self._units(geometry, like, units.shared(units.of(f), units.of(g)))
         return operands.label(result, f.name if f.name == g.name else None, unit)
 

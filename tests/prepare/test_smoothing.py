@@ -98,6 +98,16 @@ def test_infinite_values_are_refused(curves):
         smooth(curves.where(curves.x < 9, np.inf), "x")
 
 
+def test_large_file_opened_without_chunks_stays_lazy(curves, tmp_path, monkeypatch):
+    monkeypatch.setattr("hsfd.passes.responses.LOAD_BYTES", 0)
+    curves.to_netcdf(tmp_path / "curves.nc")
+    with xr.open_dataarray(tmp_path / "curves.nc") as stored:
+        lazy, loaded = smooth(stored, "x"), smooth(curves, "x")
+        assert lazy.chunks is not None
+        assert loaded.chunks is None
+        xr.testing.assert_allclose(lazy, loaded)
+
+
 @pytest.mark.realdata
 def test_electricity_gives_the_published_error_of_the_linear_model(data_dir):
     load, *weather = (

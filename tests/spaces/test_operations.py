@@ -1,6 +1,6 @@
 """The operations against the axioms, the paper's formulas and their own NumPy results."""
 
-import json
+import dataclasses
 import pickle
 
 import dask
@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, rebuild_space
+from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
 
 U = np.array([0.0, 0.1, 0.35, 0.5, 1.0])
 TRAPEZOID = np.array([0.05, 0.175, 0.2, 0.325, 0.25])
@@ -136,6 +136,8 @@ def test_arrays_larger_than_a_slab():
     close(L2().norm(f), np.sqrt(np.nansum(values**2)))
     close(L2("u").mean(f, "b"), np.nanmean(values, axis=1))
     close(Simplex("u").add(f, f[0]), values * values[0] / (values * values[0]).sum(2)[..., None])
+    stored_first = f.transpose().copy(data=values.T.copy())
+    close(Simplex("u").norm(stored_first).T, Simplex("u").norm(f))
     f[2, 69_000, 3] = 0
     with pytest.raises(ValueError, match="zero at a=2, b=69000, u=3"):
         Simplex("u").norm(f)
@@ -198,9 +200,9 @@ def test_bad_values_are_named(space, value, message, lazy):
     f = stack()
     f[4, 2, 1] = value
     f = f.chunk(2) if lazy else f
+    arithmetic = [lambda: space.add(stack(), f), lambda: space.subtract(f, f)]
     for operation in (
-        lambda: space.add(stack(), f),
-        lambda: space.subtract(f, f),
+        *(arithmetic if space.element_dims else []),
         lambda: space.distance(f, f),
         lambda: space.norm(f),
         lambda: space.mean(f, "time"),
@@ -208,6 +210,11 @@ def test_bad_values_are_named(space, value, message, lazy):
         with pytest.raises(ValueError, match=message) as error:
             operation().compute(scheduler="sync")
         assert all(label in str(error.value) for label in ("time=2020-01-03", "u=0.35", "v=1"))
+
+
+def test_l2_arithmetic_passes_values_on():
+    f = curve([1, np.inf, np.nan, 1e37, 0])
+    close(L2().subtract(f, curve(U)), f.values - U)
 
 
 def test_labels_must_match_exactly():
@@ -246,9 +253,7 @@ def test_results_get_their_own_attributes():
     ids=repr,
 )
 def test_spaces_are_values(space):
-    options = json.loads(json.dumps(space.options()))
-    rebuilt = rebuild_space(space.kind, options, getattr(space, "weights", None))
-    assert len({space, rebuilt, pickle.loads(pickle.dumps(space))}) == 1
+    assert len({space, dataclasses.replace(space), pickle.loads(pickle.dumps(space))}) == 1
     assert space not in (L2("w"), L2(weights=curve(U)), Simplex("u"))
     with pytest.raises(AttributeError):
         space.dim = "w"
