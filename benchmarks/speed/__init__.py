@@ -1,0 +1,1 @@
+"""The time of every public call, beside a yardstick measured in the same run."""

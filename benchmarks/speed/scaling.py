@@ -1,0 +1,65 @@
+"""How the time of each call grows with the samples n, the response's size T and the terms d."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from tqdm import tqdm
+
+from benchmarks.speed.calls import GROUPS
+from benchmarks.speed.operations import SPACES, operations
+from benchmarks.speed.timing import Row, Run, Work, duration, fastest, figure, verdict
+from benchmarks.speed.workload import Size, Workload
+
+# Ten times the input, and room for the slower memory that it then lives in.
+_LINEAR_GROWTH = 15
+
+
+def sizes(run: Run) -> dict[str, Size]:
+    """The inputs by name. The last three each multiply one side of the large one."""
+    n, width, d = large = Size(run.shrink(2000), 200, 3)
+    return {
+        "small": Size(100, 24, 2),
+        "large": large,
+        "10 n": Size(10 * n, width, d),
+        "10 T": Size(n, 10 * width, d),
+        "10 d": Size(n, width, 10 * d),
+    }
+
+
+def rows(run: Run) -> Iterator[Row]:
+    """A row for each call: its time at each size and, in brackets, that over its yardstick's."""
+    times: dict[tuple[str, str], dict[str, tuple[float, float]]] = defaultdict(dict)
+    for title, size in sizes(run).items():
+        workload = Workload(size, Path(mkdtemp(dir=run.folder)), run.seed)
+        comparisons = tqdm(_comparisons(workload, run), title, leave=False, disable=None)
+        for yardstick, bound, calls in comparisons:
+            (least,) = fastest(bound, budget=0.1)
+            for name, call in calls.items():
+                times[name, yardstick][title] = (*fastest(call, budget=0.1), least)
+    for (name, yardstick), by_size in times.items():
+        cells = {k: f"{duration(t)} ({figure(t / least)})" for k, (t, least) in by_size.items()}
+        growth = [by_size[title][0] / by_size["large"][0] for title in ("10 n", "10 T")]
+        yield {
+            "Call": name,
+            "Yardstick": yardstick,
+            **cells,
+            "Growth in n, T": ", ".join(f"{factor:.1f}" for factor in growth),
+            f"At most {_LINEAR_GROWTH}": verdict(max(growth) <= _LINEAR_GROWTH),
+        }
+
+
+def _comparisons(w: Workload, run: Run) -> Iterator[tuple[str, Work, dict[str, Work]]]:
+    """Each yardstick's name and work, with the calls that it is set against."""
+    for group in GROUPS:
+        if calls := {k: partial(call, w) for k, call in group.calls.items() if run.wants(k)}:
+            for member in group.needs:
+                getattr(w, member)
+            yield group.yardstick, partial(group.bound, w), calls
+    other = w.positive.roll(sample=1)
+    for title, space in SPACES.items():
+        for operation, (call, formula) in operations(space, w.positive, other).items():
+            if run.wants(name := f"{title} {operation}"):
+                yield "its formula", formula, {name: call}

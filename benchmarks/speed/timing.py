@@ -1,0 +1,82 @@
+"""Measuring CPU time, and wording the figures."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import TypeAlias
+
+Work: TypeAlias = Callable[[], object]
+Row: TypeAlias = dict[str, str]
+
+_MOST_ROUNDS = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """The options of one run of the suite."""
+
+    folder: Path
+    seed: int = 0
+    quick: bool = False
+    pattern: str = "*"
+
+    def wants(self, name: str) -> bool:
+        """Whether to time the row of this name."""
+        return fnmatch(name, self.pattern)
+
+    def shrink(self, count: int) -> int:
+        """The size of an input, which is a tenth in a quick run."""
+        return count // 10 if self.quick else count
+
+
+def fastest(*works: Work, budget: float = 0.3) -> list[float]:
+    """The least CPU seconds of each work, taking turns until `budget` seconds are spent."""
+    rounds: list[list[float]] = []
+    while not rounds or (len(rounds) < _MOST_ROUNDS and sum(map(sum, rounds)) < budget):
+        rounds.append([_cpu_seconds(work) for work in works])
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def python(*arguments: str | Path, cache: Path) -> None:
+    """Run a new interpreter that keeps bytecode in `cache`, as an installed package would."""
+    settings = {"PYTHONDONTWRITEBYTECODE": "", "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-X", f"pycache_prefix={cache}", *arguments]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | settings)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def duration(seconds: float) -> str:
+    """A time in seconds or milliseconds."""
+    return f"{figure(seconds)} s" if seconds >= 1 else f"{figure(1000 * seconds)} ms"
+
+
+def verdict(met: bool) -> str:
+    """Whether a goal is met, with a miss made to stand out."""
+    return "yes" if met else "**no**"
+
+
+def _cpu_seconds(work: Work) -> float:
+    start = _clock()
+    work()
+    return _clock() - start
+
+
+def _clock() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
