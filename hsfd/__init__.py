@@ -7,6 +7,7 @@ from hsfd import accessor as accessor
 from hsfd import datasets
 from hsfd.core.backfitting import Backfitting
 from hsfd.files import open_fit
+from hsfd.inference import Inference
 from hsfd.model.fit import Fit
 from hsfd.model.folding import Blocks
 from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
@@ -22,6 +23,7 @@ __all__ = [
     "Density",
     "Fit",
     "Functional",
+    "Inference",
     "Interaction",
     "Linear",
     "Periodic",

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.core.arrays import FloatArray
 from hsfd.core.system import System
 
 _SINGULAR = 1e-11
@@ -31,18 +31,9 @@ def _same_or_reversed(a: np.ndarray, b: np.ndarray) -> bool:
     return bool((a == b).all() or (a + b == a.max()).all())
 
 
-def _unit_diagonal(matrices: FloatArray) -> FloatArray:
-    scale = np.sqrt(np.maximum(np.einsum("...ii->...i", matrices), np.finfo(float).tiny))
-    return matrices / scale[..., :, None] / scale[..., None, :]
-
-
-def singular(matrices: FloatArray) -> BoolArray:
-    """Tell which of some least-squares systems ``(systems, p, p)`` have no unique solution."""
-    return np.linalg.eigvalsh(_unit_diagonal(matrices))[:, 0] < _SINGULAR
-
-
 def collinear(system: System) -> list[int]:
     """Return the terms of a least-squares system that take part in a linear dependence."""
-    values, vectors = np.linalg.eigh(_unit_diagonal(system.matrix))
+    scale = np.sqrt(np.maximum(system.matrix.diagonal(), np.finfo(float).tiny))
+    values, vectors = np.linalg.eigh(system.matrix / scale / scale[:, None])
     involvement = np.square(vectors[:, values < _SINGULAR]).sum(axis=1)
     return [term for term, part in enumerate(system.parts) if involvement[part].sum() > 1e-8]

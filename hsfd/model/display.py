@@ -85,5 +85,7 @@ def _readable(effects: Sequence[Effect]) -> pd.DataFrame:
 
 def _bandwidth(effect: Effect) -> str:
     scales = [axis.scale for axis in effect.axes if isinstance(axis.grid, Continuum)]
-    pairs = zip(effect.tuning.bandwidths, scales, strict=False)
-    return ", ".join(f"{h:.4g} {scale.unit or ''}".strip() for h, scale in pairs)
+    units = ["" if scale.unit in (None, "1") else f" {scale.unit}" for scale in scales]
+    return ", ".join(
+        f"{h:.4g}{unit}" for h, unit in zip(effect.tuning.bandwidths, units, strict=False)
+    )

@@ -1,6 +1,7 @@
 """Scales: how a predictor's own values become numbers, and grid points become coordinates."""
 
 from abc import ABC, abstractmethod
+from calendar import day_abbr, day_name, month_abbr, month_name
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
@@ -14,6 +15,7 @@ from hsfd.core.arrays import FloatArray
 from hsfd.inputs import Predictor, read_predictor, times
 
 _KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels"}
+_CALENDAR_NAMES = (day_abbr, day_name, month_abbr, month_name)
 
 
 @dataclass(frozen=True)
@@ -188,9 +190,10 @@ class LevelScale(Scale):
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
-        """Collect the levels that occur, in a categorical's own order or else sorted."""
+        """Collect the levels that occur, in a categorical's or the calendar's order, or sorted."""
         found = _distinct(predictor)[1]
-        order = {level: place for place, level in enumerate(predictor.levels or ())}
+        known = predictor.levels or next((n for n in _CALENDAR_NAMES if set(found) <= set(n)), ())
+        order = {level: place for place, level in enumerate(known)}
         found.sort(key=lambda level: (order.get(level, 0), isinstance(level, str), level))
         return cls(predictor.name, tuple(found), attrs=predictor.attrs)
 
