@@ -1,6 +1,7 @@
 """A few columns that stand in for many when only inner products between samples matter."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class Sketch:
 
     def apply(self, values: FloatArray, positions: IntArray, scales: FloatArray) -> FloatArray:
         """Sketch the columns of ``values * scales``, (s, c), at `positions`, into (s, width)."""
+        return (self.matrix(positions, scales).astype(values.dtype, copy=False) @ values.T).T
+
+    def matrix(self, positions: IntArray, scales: FloatArray) -> Any:
+        """Give the sparse (width, c) matrix that `apply` multiplies by."""
         from scipy.sparse import csc_array
 
         positions = positions.astype(np.uint64)
@@ -35,8 +40,7 @@ class Sketch:
         buckets = ((positions + starts) % self.width).astype(np.int32)
         signed = np.where(self._hash(2 * positions + 1) >> 63, scales, -scales)
         pointers = np.arange(len(positions) + 1, dtype=np.int32)
-        entries = (signed.astype(values.dtype), buckets, pointers)
-        return (csc_array(entries, shape=(self.width, len(positions))) @ values.T).T
+        return csc_array((signed, buckets, pointers), shape=(self.width, len(positions)))
 
     def _hash(self, counters: np.ndarray) -> np.ndarray:
         """Give the SplitMix64 generator's outputs at `counters`, without those in between."""

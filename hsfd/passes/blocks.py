@@ -125,13 +125,16 @@ def reduce_array(
     samples: Span,
     elements: Span,
     advance: Callable[[int], object] | None = None,
+    earlier: Arrays | None = None,
 ) -> Totals:
-    """Reduce `values`, of shape (samples, *tile, *element), one block at a time."""
+    """Reduce `values`, of shape (samples, *tile, *element), one block at a time.
+
+    The ``by_element`` sums of `earlier` samples are merged in, and are not changed.
+    """
     height = max(BLOCK_VALUES // (len(elements) * geometry.size), BLOCK_SAMPLES)
     height = min(height, len(samples), max(8 * BLOCK_VALUES // geometry.size, 1))
     strips = split_evenly(len(elements), max(BLOCK_VALUES // (height * geometry.size), 1))
     totals = Totals()
-    is_first = True
     for run in split_evenly(len(samples), height):
         used = samples.inputs["weights"][run] > 0
         if advance:
@@ -148,11 +151,13 @@ def reduce_array(
             part = reduction.function(block)
             for name, sums in part.by_element.items():
                 total = allocate(totals.by_element, name, sums, axis=1, length=len(elements))
-                total[:, strip] = sums if is_first else reduction.merge(name, total[:, strip], sums)
+                total[:, strip] = (
+                    reduction.merge(name, earlier[name][:, strip], sums) if earlier else sums
+                )
             for name, sums in part.by_sample.items():
                 allocate(totals.by_sample, name, sums, axis=0, length=len(samples))[rows] += sums
             totals.notes.extend(part.notes)
-        is_first = False
+        earlier = totals.by_element
     return totals
 
 

@@ -9,6 +9,7 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import dask.array
@@ -23,6 +24,10 @@ from hsfd.passes.responses import Responses
 from hsfd.passes.source import Source
 from hsfd.passes.threads import single_threaded_blas
 from hsfd.passes.tiling import Tile, cut_tiles, group_slabs
+
+# This many tiles keep the workers busy, so a tile's slabs can wait their turn and add straight to
+# its total. That saves writing and reading a set of sums, which can be larger than the slab.
+PARALLEL_TILES = 4
 
 
 class PassGraph:
@@ -108,8 +113,11 @@ class PassGraph:
         for chunks, _, down in self.slabs:
             pieces = self._add_pieces(chunks, (*tile.chunk, *[0] * responses.element_ndim))
             settings = (self.reduction, responses.geometry, tile)
-            part = self._add("reduce", _reduce_pieces, *settings, down, across, pieces)
-            total = self._add("merge-slabs", _merge_slabs, self.reduction, total, part)
+            reduce = partial(self._add, "reduce", _reduce_pieces, *settings, down, across, pieces)
+            if len(self.tiles) >= PARALLEL_TILES:
+                total = reduce(total)
+            else:
+                total = self._add("merge-slabs", _merge_slabs, self.reduction, total, reduce(None))
             # Taken from the running total, so that whichever result Dask works towards, it reads
             # the slabs in order. Otherwise their sums pile up waiting for an earlier one.
             parts.append(self._add("by-sample", _keep_by_sample, total))
@@ -143,11 +151,16 @@ def _reduce_pieces(
     samples: Span,
     elements: Span,
     pieces: tuple[np.ndarray, ...],
+    earlier: Totals | None,
 ) -> Totals:
     cuts = [_unmask(piece[(slice(None), *tile.within)]) for piece in pieces]
     values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
+    earlier = earlier or Totals()
     with single_threaded_blas():
-        return reduce_array(reduction, geometry, values, samples, elements)
+        total = reduce_array(
+            reduction, geometry, values, samples, elements, earlier=earlier.by_element
+        )
+    return Totals(total.by_element, total.by_sample, earlier.notes + total.notes)
 
 
 def _unmask(values: np.ndarray) -> np.ndarray:

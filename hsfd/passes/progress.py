@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 QUIET_SECONDS = 3.0
+LARGE_GRAPH = "500 MB"
 
 
 def progress_bar(progress: bool | None, total: int | None = None) -> Any:
@@ -26,19 +27,13 @@ def run_graph(graph: Any, keys: list[Any], source: Any, progress: bool | None) -
     from dask.base import get_scheduler
 
     get: Any = get_scheduler(collections=[source])
+    # Under dask.distributed, the scheduler is a method of the client.
+    client = getattr(get, "__self__", None)
     with progress_bar(progress, len(keys)) as bar:
+        if client is not None:
+            return _run_on_cluster(client, graph, keys, bar)
         if bar.disable:
             return get(graph, keys)
-
-        # Under dask.distributed, the scheduler is a method of the client.
-        client = getattr(get, "__self__", None)
-        if client is not None:
-            from distributed import as_completed
-
-            futures = get(graph, keys, sync=False)
-            for _ in as_completed(futures, loop=client.loop):
-                bar.update()
-            return client.gather(futures)
 
         def count_tasks(graph: Any, state: dict[str, Any]) -> None:
             bar.total = len(state["ready"]) + len(state["waiting"])
@@ -47,3 +42,16 @@ def run_graph(graph: Any, keys: list[Any], source: Any, progress: bool | None) -
         return get(
             graph, keys, callbacks=[(None, count_tasks, None, lambda *_: bar.update(), None)]
         )
+
+
+def _run_on_cluster(client: Any, graph: Any, keys: list[Any], bar: Any) -> Sequence[Any]:
+    import dask
+    from distributed import as_completed
+
+    # A long record's weights make the graph large, and Dask would advise scattering them. They
+    # stay in the graph because scattered data is lost with its worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": LARGE_GRAPH}):
+        futures = client.get(graph, keys, sync=False)
+    for _ in as_completed(futures, loop=client.loop):
+        bar.update()
+    return client.gather(futures)

@@ -1,5 +1,6 @@
 """Split chunks that are too large by reading their parts separately."""
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ import dask.array
 import numpy as np
 from dask.graph_manipulation import clone
 
+from hsfd.passes.narrowing import narrow_reads
 from hsfd.passes.responses import Responses
 from hsfd.passes.tiling import split_evenly
 
@@ -18,15 +20,17 @@ SWEEP_BYTES = 384 * 2**20
 def read_in_parts(data: Any, axis: int, limit: int) -> Any:
     """Cut the chunks along `axis` to at most `limit`, each part with reading tasks of its own.
 
-    Rechunking would hold a whole chunk until all its parts were used. Here Dask narrows each read
-    to its part if the array comes straight from a file, and otherwise repeats the whole read.
+    Rechunking would hold a whole chunk until all its parts were used. Here each read from a file
+    is narrowed to its part, and any other chunk is computed again for each part.
     """
-    parts, start = [], 0
-    for length in data.chunks[axis]:
-        for run in split_evenly(length, max(limit, 1)):
-            index = (*[slice(None)] * axis, slice(start + run.start, start + run.stop))
-            parts.append(clone(data, seed=(axis, start + run.start))[index])
-        start += length
+    runs = [split_evenly(length, max(limit, 1)) for length in data.chunks[axis]]
+    if (narrowed := narrow_reads(data, axis, runs)) is not None:
+        return narrowed
+    edges = [0, *itertools.accumulate(run.stop - run.start for run in itertools.chain(*runs))]
+    parts = [
+        clone(data, seed=(axis, start))[(*[slice(None)] * axis, slice(start, stop))]
+        for start, stop in itertools.pairwise(edges)
+    ]
     return dask.array.concatenate(parts, axis=axis)
 
 

@@ -17,9 +17,13 @@ from hsfd.passes.tiling import SLAB_BYTES, fit_box
 LOAD_BYTES = 32 * 2**20
 # Up to this size, the speed of float32 is not worth its rounding.
 PROMOTE_BYTES = 4 * 2**20
-OVERSIZED_CHUNK_BYTES = 192 * 2**20
+# Chunks of a file above the first size are read in parts of the second.
+OVERSIZED_CHUNK_BYTES = 64 * 2**20
+PART_BYTES = 32 * 2**20
 # Where the storage leaves a choice, read runs of this many cells, and so more samples at a time.
 RUN_CELLS = 2**13
+# By these xarray records that a variable comes from a file.
+_STORAGE_KEYS = {"source", "contiguous", "preferred_chunks"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +85,8 @@ def open_responses(
     data = variable.to_numpy() if variable.chunks is None else variable.data
     if variable.dtype == np.float32 and variable.nbytes <= PROMOTE_BYTES:
         data = data.astype(np.float64)
-    elif variable.chunks is not None and variable.encoding.get("contiguous"):
-        data = _split_oversized(data)
+    elif variable.chunks is not None and variable.encoding.keys() & _STORAGE_KEYS:
+        data = _split_oversized(variable)
     return Responses(data.transpose(variable.get_axis_num(dims)), geometry, measure, element_ndim)
 
 
@@ -102,15 +106,26 @@ def _is_loaded(variable: xr.Variable) -> bool:
     return np.may_share_memory(variable[corner].data, variable[corner].data)
 
 
-def _split_oversized(data: Any) -> Any:
-    """Read in parts a file with no chunks on disk, which ``chunks={}`` opens as a single chunk."""
-    from hsfd.passes.rereading import read_in_parts
+def _split_oversized(variable: xr.Variable) -> Any:
+    """Read large chunks in slabs, where that takes nothing from the file twice.
 
-    chunk_bytes = math.prod(data.chunksize) * data.dtype.itemsize
-    # Two layers are the file and the reads from it. After any other step, reads are not narrowed.
-    if chunk_bytes <= OVERSIZED_CHUNK_BYTES or len(data.dask.layers) > 2:
+    ``open_mfdataset`` makes one chunk of each contiguous file, and chunks along the domain alone
+    grow with the record.
+    """
+    from hsfd.passes.narrowing import narrow_reads
+
+    data, first = variable.data, variable.dims[0]
+    step_bytes = math.prod(data.chunksize[1:]) * data.dtype.itemsize
+    if data.chunksize[0] * step_bytes <= OVERSIZED_CHUNK_BYTES:
         return data
-    return read_in_parts(data, 0, data.chunksize[0] * SLAB_BYTES // chunk_bytes)
+    stored = variable.encoding.get("preferred_chunks", {}).get(first, 1)
+    limit = max(PART_BYTES // (step_bytes * stored), 1) * stored
+    runs = [
+        [slice(start, min(start + limit, length)) for start in range(0, length, limit)]
+        for length in data.chunks[0]
+    ]
+    narrowed = narrow_reads(data, 0, runs)
+    return data if narrowed is None else narrowed
 
 
 def _slabs_along_storage(

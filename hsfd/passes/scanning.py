@@ -232,8 +232,9 @@ def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatA
     reference = embedded.reference.astype(np.float64)[None]
     if embedded.gaps is not None:
         reference = reference * ~embedded.gaps[..., None]
-    varying = sketch.apply(embedded.values.reshape(samples, count * width), positions, scales)
-    return varying + sketch.apply(reference.reshape(len(reference), -1), positions, scales)
+    matrix, flat = sketch.matrix(positions, scales), embedded.values.reshape(samples, count * width)
+    varying = matrix.astype(flat.dtype, copy=False) @ flat.T
+    return (varying + matrix @ reference.reshape(len(reference), -1).T).T
 
 
 def _fill_sketch(factor: FloatArray, sketch: Sketch, means: FloatArray, notes: list[Any]) -> None:

@@ -18,6 +18,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(responses, "LOAD_BYTES", 1000)
     monkeypatch.setattr(responses, "SLAB_BYTES", 10 * 108 * 8)
     monkeypatch.setattr(responses, "OVERSIZED_CHUNK_BYTES", 20 * 108 * 8)
+    monkeypatch.setattr(responses, "PART_BYTES", 10 * 108 * 8)
 
 
 @pytest.fixture
@@ -64,3 +65,33 @@ def test_many_files_and_zarr(dataset, field, operator, tmp_path):
         with source:
             found = project(opened(source.y), np.ones(50), operator)
         assert_allclose(found, np.tensordot(operator, field, 1))
+
+
+@pytest.mark.parametrize(
+    "selection", [{}, {"time": slice(3, 47)}, {"time": slice(1, None, 2), "lat": 5}]
+)
+def test_large_files_are_read_in_parts_and_once(dataset, tmp_path, monkeypatch, selection):
+    monkeypatch.setattr(responses, "OVERSIZED_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(responses, "PART_BYTES", 900)
+    paths = [tmp_path / "a.nc", tmp_path / "b.nc"]
+    xr.save_mfdataset([dataset.isel(time=slice(20)), dataset.isel(time=slice(20, 50))], paths)
+    sizes, read = [], xr.backends.netCDF4_.NetCDF4ArrayWrapper.__getitem__
+
+    def record(stored, index):
+        values = read(stored, index)
+        sizes.append(values.nbytes)
+        return values
+
+    expected = dataset.y.isel(selection)
+    with xr.open_mfdataset(paths, combine="nested", concat_dim="time") as files:
+        monkeypatch.setattr(xr.backends.netCDF4_.NetCDF4ArrayWrapper, "__getitem__", record)
+        assert_array_equal(opened(files.y.isel(selection), expected.dims).data.compute(), expected)
+    assert max(sizes) <= 900
+    assert sum(sizes) == expected.nbytes
+
+
+@pytest.mark.parametrize("change", [lambda y: y[::-1], lambda y: y.copy(data=y.data + 1)])
+def test_large_chunks_that_are_not_plain_reads_keep_their_values(dataset, tmp_path, change):
+    dataset.to_netcdf(tmp_path / "y.nc")
+    with xr.open_dataset(tmp_path / "y.nc", chunks={}) as file:
+        assert_array_equal(opened(change(file.y)).data, change(dataset.y))
