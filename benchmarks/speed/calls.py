@@ -120,6 +120,11 @@ GROUPS = (
         ("fit",),
     ),
     Group(
+        "NumPy gradient",
+        lambda w: np.gradient(w.y.u.values),
+        {"measure": lambda w: SPACES["L2"].measure(w.y)},
+    ),
+    Group(
         "SciPy Gaussian filter",
         lambda w: gaussian_filter1d(w.y.values, 2),
         {"smooth": lambda w: w.y.hsbf.smooth("u")},

@@ -1,5 +1,6 @@
 """How the time of each call grows with the samples n, the response's size T and the terms d."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -10,16 +11,26 @@ from tqdm import tqdm
 
 from benchmarks.speed.calls import GROUPS
 from benchmarks.speed.operations import SPACES, operations
-from benchmarks.speed.timing import Row, Run, Work, duration, fastest, figure, verdict
+from benchmarks.speed.timing import (
+    Row,
+    Run,
+    Work,
+    duration,
+    fastest,
+    fastest_within,
+    figure,
+    verdict,
+)
 from benchmarks.speed.workload import Size, Workload
 
 # Ten times the input, and room for the slower memory that it then lives in.
 _LINEAR_GROWTH = 15
+_LIMIT_SECONDS = 8
 
 
 def sizes(run: Run) -> dict[str, Size]:
     """The inputs by name. The last three each multiply one side of the large one."""
-    n, width, d = large = Size(run.shrink(2000), 200, 3)
+    n, width, d = large = Size(run.shrink(2000), 200, 2)
     return {
         "small": Size(100, 24, 2),
         "large": large,
@@ -38,17 +49,26 @@ def rows(run: Run) -> Iterator[Row]:
         for yardstick, bound, calls in comparisons:
             (least,) = fastest(bound, budget=0.1)
             for name, call in calls.items():
-                times[name, yardstick][title] = (*fastest(call, budget=0.1), least)
+                times[name, yardstick][title] = fastest_within(call, limit=_LIMIT_SECONDS), least
     for (name, yardstick), by_size in times.items():
-        cells = {k: f"{duration(t)} ({figure(t / least)})" for k, (t, least) in by_size.items()}
         growth = [by_size[title][0] / by_size["large"][0] for title in ("10 n", "10 T")]
         yield {
             "Call": name,
             "Yardstick": yardstick,
-            **cells,
-            "Growth in n, T": ", ".join(f"{factor:.1f}" for factor in growth),
-            f"At most {_LINEAR_GROWTH}": verdict(max(growth) <= _LINEAR_GROWTH),
+            **{title: _cell(*pair) for title, pair in by_size.items()},
+            "Growth in n, T": ", ".join(
+                f"{factor:.1f}" if math.isfinite(factor) else "unknown" for factor in growth
+            ),
+            f"At most {_LINEAR_GROWTH}": verdict(
+                all(factor <= _LINEAR_GROWTH for factor in growth)
+            ),
         }
+
+
+def _cell(seconds: float, yardstick: float) -> str:
+    if math.isinf(seconds):
+        return f"**over {_LIMIT_SECONDS} s**"
+    return f"{duration(seconds)} ({figure(seconds / yardstick)})"
 
 
 def _comparisons(w: Workload, run: Run) -> Iterator[tuple[str, Work, dict[str, Work]]]:

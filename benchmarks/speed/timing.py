@@ -1,7 +1,9 @@
 """Measuring CPU time, and wording the figures."""
 
+import math
 import os
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -41,6 +43,23 @@ def fastest(*works: Work, budget: float = 0.3) -> list[float]:
     while not rounds or (len(rounds) < _MOST_ROUNDS and sum(map(sum, rounds)) < budget):
         rounds.append([_cpu_seconds(work) for work in works])
     return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def fastest_within(work: Work, *, limit: float) -> float:
+    """As `fastest` for one work, but infinite if that is still running after `limit` seconds."""
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    # Wall time, because a timer of CPU time makes the CPU clock of Linux coarse.
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, limit)
+    try:
+        return fastest(work, budget=0.1)[0]
+    except TimeoutError:
+        return math.inf
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def python(*arguments: str | Path, cache: Path) -> None:
