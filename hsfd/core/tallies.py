@@ -33,10 +33,12 @@ class Deviations:
     @classmethod
     def of(cls, coordinates: FloatArray) -> "Deviations":
         """Take coordinates of shape (s, e, size), in which a missing element is NaN."""
+        if not np.isnan(coordinates[0, :, 0]).any():
+            # Subtracting first brings the block into the cache, where the search is quick.
+            values = coordinates - coordinates[0]
+            if not np.isnan(values.max()):
+                return cls(np.ones(coordinates.shape[1], dtype=bool), coordinates[0], values, None)
         missing = np.isnan(coordinates[..., 0])
-        if not missing.any():
-            everywhere = np.ones(coordinates.shape[1], dtype=bool)
-            return cls(everywhere, coordinates[0], coordinates - coordinates[0], None)
         present = np.asarray(~missing.all(axis=0))
         values = coordinates.compress(present, axis=1)
         if np.count_nonzero(missing) == len(missing) * np.count_nonzero(~present):
@@ -97,7 +99,9 @@ def moments(deviations: Deviations, weights: FloatArray) -> FloatArray:
     largest = weights.max()
     relative = (weights / largest).astype(flat.dtype)
     first = (relative @ flat).reshape(count, size) * largest
-    second = (relative @ np.square(flat)).reshape(count, size) * largest
+    even = relative.min() == 1
+    squares = np.einsum("sc,sc->c", flat, flat) if even else relative @ np.square(flat)
+    second = squares.reshape(count, size) * largest
     stack = np.empty((4, count, size))
     if deviations.gaps is None:
         stack[0], stack[1] = samples, weights.sum()

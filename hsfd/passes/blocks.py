@@ -125,16 +125,16 @@ def reduce_array(
     samples: Span,
     elements: Span,
     advance: Callable[[int], object] | None = None,
-    earlier: Arrays | None = None,
+    into: Arrays | None = None,
 ) -> Totals:
     """Reduce `values`, of shape (samples, *tile, *element), one block at a time.
 
-    The ``by_element`` sums of `earlier` samples are merged in, and are not changed.
+    `into` holds the ``by_element`` sums of earlier samples, and is updated in place.
     """
     height = max(BLOCK_VALUES // (len(elements) * geometry.size), BLOCK_SAMPLES)
     height = min(height, len(samples), max(8 * BLOCK_VALUES // geometry.size, 1))
     strips = split_evenly(len(elements), max(BLOCK_VALUES // (height * geometry.size), 1))
-    totals = Totals()
+    totals = Totals(into or {})
     for run in split_evenly(len(samples), height):
         used = samples.inputs["weights"][run] > 0
         if advance:
@@ -144,6 +144,7 @@ def reduce_array(
         rows = run if used.all() else run.start + np.flatnonzero(used)
         down = samples[rows]
         slab = values[rows].reshape(len(down), len(elements), geometry.size)
+        is_first = not totals.by_element
         for strip in strips:
             across = elements[strip]
             inputs = {**down.inputs, **across.inputs}
@@ -151,13 +152,15 @@ def reduce_array(
             part = reduction.function(block)
             for name, sums in part.by_element.items():
                 total = allocate(totals.by_element, name, sums, axis=1, length=len(elements))
-                total[:, strip] = (
-                    reduction.merge(name, earlier[name][:, strip], sums) if earlier else sums
-                )
+                if is_first:
+                    total[:, strip] = sums
+                elif name in reduction.mergers:
+                    total[:, strip] = reduction.merge(name, total[:, strip], sums)
+                else:
+                    total[:, strip] += sums
             for name, sums in part.by_sample.items():
                 allocate(totals.by_sample, name, sums, axis=0, length=len(samples))[rows] += sums
             totals.notes.extend(part.notes)
-        earlier = totals.by_element
     return totals
 
 

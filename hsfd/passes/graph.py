@@ -1,4 +1,4 @@
-"""A reduction as a Dask graph of pure tasks.
+"""A reduction as a Dask graph.
 
 Each task reduces one tile of one slab. Its sums then join a running total for the tile, and its
 per-sample results a running total for the slab. Running totals keep memory flat as the record
@@ -13,7 +13,9 @@ from functools import partial
 from typing import Any
 
 import dask.array
+import dask.threaded
 import numpy as np
+from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -71,10 +73,13 @@ class PassGraph:
 
     def compute(self, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
         """Run the pass, and yield the totals of each tile and of each slab."""
+        # Only these schedulers are sure to run each task once. Under others a task may be repeated
+        # after a failure, and must find its inputs unchanged.
+        in_place = get_scheduler(collections=[self.data]) in (dask.threaded.get, dask.get)
         tile_totals = []
         slab_totals: list[TaskRef | None] = [None] * len(self.slabs)
         for tile in self.tiles:
-            total, parts = self._add_tile(tile)
+            total, parts = self._add_tile(tile, in_place=in_place)
             slab_totals = [
                 self._add("add-tiles", _add_tiles, earlier, part)
                 for earlier, part in zip(slab_totals, parts, strict=True)
@@ -95,7 +100,7 @@ class PassGraph:
         element_shape = self.data.shape[1 + len(self.responses.outer_shape) :]
         sides: dict[int, dict[int, int]] = defaultdict(dict)
         for tile in self.tiles:
-            total, _ = self._add_tile(tile)
+            total, _ = self._add_tile(tile, in_place=False)
             key = (name, 0, *tile.index, *[0] * len(element_shape))
             self.tasks[key] = Task(key, _take, total, result, (rows, *tile.shape, *element_shape))
             for axis, (index, side) in enumerate(zip(tile.index, tile.shape, strict=True)):
@@ -105,14 +110,14 @@ class PassGraph:
         meta = np.empty((0,) * len(chunks))
         return dask.array.Array(self._graph(name), name, chunks, meta=meta)
 
-    def _add_tile(self, tile: Tile) -> tuple[TaskRef, list[TaskRef]]:
+    def _add_tile(self, tile: Tile, *, in_place: bool) -> tuple[TaskRef, list[TaskRef]]:
         """Add the tasks of one tile; give its finished total and its part of every slab."""
         responses = self.responses
         across = self._add_data("elements", self.elements[tile.elements(responses.outer_shape)])
         parts, total = [], None
         for chunks, _, down in self.slabs:
             pieces = self._add_pieces(chunks, (*tile.chunk, *[0] * responses.element_ndim))
-            settings = (self.reduction, responses.geometry, tile)
+            settings = (self.reduction, responses.geometry, tile, in_place)
             reduce = partial(self._add, "reduce", _reduce_pieces, *settings, down, across, pieces)
             if len(self.tiles) >= PARALLEL_TILES:
                 total = reduce(total)
@@ -148,6 +153,7 @@ def _reduce_pieces(
     reduction: Reduction,
     geometry: Geometry,
     tile: Tile,
+    in_place: bool,
     samples: Span,
     elements: Span,
     pieces: tuple[np.ndarray, ...],
@@ -156,10 +162,9 @@ def _reduce_pieces(
     cuts = [_unmask(piece[(slice(None), *tile.within)]) for piece in pieces]
     values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
     earlier = earlier or Totals()
+    into = {name: sums if in_place else sums.copy() for name, sums in earlier.by_element.items()}
     with single_threaded_blas():
-        total = reduce_array(
-            reduction, geometry, values, samples, elements, earlier=earlier.by_element
-        )
+        total = reduce_array(reduction, geometry, values, samples, elements, into=into)
     return Totals(total.by_element, total.by_sample, earlier.notes + total.notes)
 
 

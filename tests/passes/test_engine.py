@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from dask.callbacks import Callback
+from dask.task_spec import Task
 from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -79,6 +80,23 @@ def test_sums_held_at_once_do_not_grow_with_the_record(chunks):
         return max(counts)
 
     assert most_held(1000) <= most_held(100) + 1
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_tasks_may_be_repeated_under_other_schedulers(field, operator):
+    def twice(task):
+        return lambda *inputs: [task(*inputs), task(*inputs)][1]
+
+    def repeating(graph, keys, **options):
+        tasks = dict(graph)
+        for key, task in tasks.items():
+            if isinstance(task, Task) and key[0].startswith("reduce"):
+                tasks[key] = Task(key, twice(task.func), *task.args)
+        return dask.get(tasks, keys)
+
+    with dask.config.set(scheduler=repeating):
+        found = project(plain(dask.array.from_array(field, (45, 4, 9))), np.ones(50), operator)
+    assert_allclose(found, np.tensordot(operator, field, 1))
 
 
 def test_process_scheduler(field, operator):
