@@ -24,6 +24,8 @@ Position: TypeAlias = tuple[int, ...]
 Check: TypeAlias = Callable[[FloatArray, Position], None]
 
 _SLAB_VALUES = 2**18
+# Rows this long are added faster by NumPy than by BLAS.
+_LONG_ROW_BYTES = 512
 # About the root of netCDF's fill value, which leaves room for a small weight or factor.
 _SUSPICIOUS = 1e18
 
@@ -180,6 +182,8 @@ def _cut(array: FloatArray, slab: Slab) -> FloatArray:
 def _contract(values: FloatArray, weights: FloatArray, axes: tuple[int, ...]) -> FloatArray:
     """Take the weighted sum over `axes`, which keep length 1."""
     summed = [values.shape[axis] for axis in axes]
+    if weights.size == 1 and all(abs(values.strides[axis]) >= _LONG_ROW_BYTES for axis in axes):
+        return values.sum(axis=axes, keepdims=True, dtype=np.float64) * weights
     if not axes or weights.size != math.prod(weights.shape[axis] for axis in axes):
         return (values * weights).sum(axis=axes, keepdims=True)
     # The same weights apply to every other position, so this is a matrix product.

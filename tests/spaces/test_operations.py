@@ -135,6 +135,7 @@ def test_arrays_larger_than_a_slab():
     f = xr.DataArray(values, dims=("a", "b", "u"))
     close(L2().norm(f), np.sqrt(np.nansum(values**2)))
     close(L2("u").mean(f, "b"), np.nanmean(values, axis=1))
+    close(L2("u").mean(f, "a"), np.nanmean(values, axis=0))
     close(Simplex("u").add(f, f[0]), values * values[0] / (values * values[0]).sum(2)[..., None])
     stored_first = f.transpose().copy(data=values.T.copy())
     close(Simplex("u").norm(stored_first).T, Simplex("u").norm(f))
