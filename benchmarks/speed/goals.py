@@ -62,7 +62,7 @@ def against_itself(run: Run) -> Iterator[Row]:
     """The cost of gaps, of many terms, and of importing."""
     w = Workload(Size(500, run.shrink(20_000), 3), run.folder, run.seed)
     gappy = w.y.where(np.random.default_rng(run.seed).random(w.y.shape) >= 0.05)
-    ours, theirs = fastest(*(partial(y.hsbf.fit, w.X) for y in (gappy, w.y)), budget=3)
+    ours, theirs = fastest(*(partial(y.hsbf.fit, w.X) for y in (gappy, w.y)), fewest=2)
     work = f"5% missing, 500 samples, {w.size.T:,} cells"
     yield _slower(work, ours, "the same data complete", theirs, goal=20)
 
@@ -72,7 +72,7 @@ def against_itself(run: Run) -> Iterator[Row]:
     yield _limited(work, duration(ours), "under 10 s", met=ours < 10)
 
     imports = [partial(python, "-c", f"import {m}", cache=run.folder) for m in ("hsfd", "xarray")]
-    ours, theirs = fastest(*imports, budget=15)
+    ours, theirs = fastest(*imports, fewest=15)
     yield _slower("import hsfd", ours, "import xarray", theirs, goal=1.3)
 
 
@@ -91,7 +91,7 @@ def _as_task(size: Size, run: Run) -> Task:
 def _time_and_peak(size: Size, run: Run) -> tuple[float, int]:
     w = Workload(size, run.folder, run.seed)
     with threadpool_limits(1):
-        return fastest(partial(w.y.hsbf.fit, w.X), budget=5)[0], peak_bytes()
+        return fastest(partial(w.y.hsbf.fit, w.X), fewest=2)[0], peak_bytes()
 
 
 def _faster(work: str, ours: float, yardstick: str, theirs: float, *, goal: float) -> Row:

@@ -31,6 +31,7 @@ class Layout(NamedTuple):
 
 LAYOUTS = {
     "float64": Layout(tuple(SPACES)),
+    # NumPy's formulas stay in float32, while hsfd sums and takes logs in float64.
     "float32": Layout(("L2", "Density"), dtype=np.float32),
     "30% land": Layout(("L2",), lambda f: f.where(f.u > 0.3)),
     "long elements, stored first": Layout(
@@ -116,7 +117,7 @@ def rows(run: Run) -> Iterator[Row]:
         f, g = operands(layout, run.shrink(100 * 10**6), run.seed)
         for name in filter(run.wants, layout.spaces):
             pairs = operations(SPACES[name], f, g).items()
-            ratios = {call: np.divide(*fastest(*pair)) for call, pair in pairs}
+            ratios = {call: np.divide(*fastest(*pair, fewest=3)) for call, pair in pairs}
             cells = {k: f"{r:.2f}" if r <= GOAL else f"**{r:.2f}**" for k, r in ratios.items()}
             met = verdict(max(ratios.values()) <= GOAL)
             yield {"Space": name, "Data": title, **cells, "Goal": f"at most {GOAL}", "Met": met}

@@ -43,7 +43,9 @@ def sizes(run: Run) -> dict[str, Size]:
 def rows(run: Run) -> Iterator[Row]:
     """A row for each call: its time at each size and, in brackets, that over its yardstick's."""
     times: dict[tuple[str, str], dict[str, tuple[float, float]]] = defaultdict(dict)
-    for title, size in sizes(run).items():
+    inputs = list(sizes(run).items())
+    # The first round pays for imports and bytecode, and its times are overwritten.
+    for title, size in [inputs[0], *inputs]:
         workload = Workload(size, Path(mkdtemp(dir=run.folder)), run.seed)
         comparisons = tqdm(_comparisons(workload, run), title, leave=False, disable=None)
         for yardstick, bound, calls in comparisons:

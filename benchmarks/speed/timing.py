@@ -37,10 +37,10 @@ class Run:
         return count // 10 if self.quick else count
 
 
-def fastest(*works: Work, budget: float = 0.3) -> list[float]:
-    """The least CPU seconds of each work, taking turns until `budget` seconds are spent."""
+def fastest(*works: Work, budget: float = 0.3, fewest: int = 1) -> list[float]:
+    """The least CPU seconds of each work, over `fewest` rounds or as `budget` seconds allow."""
     rounds: list[list[float]] = []
-    while not rounds or (len(rounds) < _MOST_ROUNDS and sum(map(sum, rounds)) < budget):
+    while len(rounds) < fewest or (len(rounds) < _MOST_ROUNDS and sum(map(sum, rounds)) < budget):
         rounds.append([_cpu_seconds(work) for work in works])
     return [min(times) for times in zip(*rounds, strict=True)]
 
