@@ -25,7 +25,7 @@ from benchmarks.speed.workload import Size, Workload
 
 # Ten times the input, and room for the slower memory that it then lives in.
 _LINEAR_GROWTH = 15
-_LIMIT_SECONDS = 8
+_LIMIT_SECONDS = 6
 
 
 def sizes(run: Run) -> dict[str, Size]:
