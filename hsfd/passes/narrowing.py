@@ -40,7 +40,7 @@ def narrow_reads(data: Any, axis: int, runs: list[list[slice]]) -> Any | None:
     """Cut each chunk along `axis` into its `runs`, or give None if some chunk is no plain read."""
     graph, name = dict(data.dask), f"read-{uuid.uuid4().hex}"
     firsts = [0, *itertools.accumulate(map(len, runs))]
-    tasks = {}
+    tasks: dict[Any, Task] = {}
     for index in np.ndindex(data.numblocks):
         read = _trace(graph, (data.name, *index))
         if read is None:
