@@ -3,15 +3,20 @@
 Importing hsfd registers the ``hsbf`` accessor on DataArrays: ``da.hsbf.fit(X)``.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from hsfd import accessor as accessor
-from hsfd import datasets
-from hsfd.core.backfitting import Backfitting
-from hsfd.files import open_fit
-from hsfd.inference import Inference
-from hsfd.model.fit import Fit
-from hsfd.model.folding import Blocks
-from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
-from hsfd.terms import Categorical, Functional, Interaction, Linear, Periodic, Smooth
+
+if TYPE_CHECKING:
+    from hsfd import datasets
+    from hsfd.core.backfitting import Backfitting
+    from hsfd.files import open_fit
+    from hsfd.inference import Inference
+    from hsfd.model.fit import Fit
+    from hsfd.model.folding import Blocks
+    from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
+    from hsfd.terms import Categorical, Functional, Interaction, Linear, Periodic, Smooth
 
 __version__ = "0.1.0"
 
@@ -35,3 +40,27 @@ __all__ = [
     "datasets",
     "open_fit",
 ]
+
+# Each name is imported on first use, so that `import hsfd` costs no more than xarray does.
+_HOMES = {
+    "core.backfitting": ["Backfitting"],
+    "files": ["open_fit"],
+    "inference": ["Inference"],
+    "model.fit": ["Fit"],
+    "model.folding": ["Blocks"],
+    "spaces": ["L2", "Density", "Quantiles", "Simplex", "Sobolev", "Space"],
+    "terms": ["Categorical", "Functional", "Interaction", "Linear", "Periodic", "Smooth"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("datasets", "plots"):
+        return import_module(f"hsfd.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"hsfd.{module}"), name)
+    raise AttributeError(f"module 'hsfd' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

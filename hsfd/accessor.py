@@ -1,28 +1,25 @@
 """The ``da.hsbf`` accessor, which only delegates."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from importlib import import_module
+from types import MethodType
+from typing import Any
 
 import xarray as xr
 
-from hsfd import compare, prepare
-from hsfd.model import fitting
 
-Options = ParamSpec("Options")
-Result = TypeVar("Result")
+class _Delegate:
+    """A method that is the function of the same name in `module`, imported on first use."""
 
+    def __init__(self, module: str) -> None:
+        self._module = module
 
-def _method(
-    function: Callable[Concatenate[xr.DataArray, Options], Result],
-) -> Callable[Concatenate["HsbfAccessor", Options], Result]:
-    """Turn a function of a DataArray into a method, with its signature and docstring."""
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
 
-    @wraps(function)
-    def method(self: "HsbfAccessor", /, *args: Options.args, **kwargs: Options.kwargs) -> Result:
-        return function(self._da, *args, **kwargs)
-
-    return method
+    def __get__(self, accessor: "HsbfAccessor | None", owner: type) -> Callable[..., Any]:
+        function: Callable[..., Any] = getattr(import_module(self._module), self._name)
+        return function if accessor is None else MethodType(function, accessor._da)
 
 
 @xr.register_dataarray_accessor("hsbf")
@@ -32,9 +29,9 @@ class HsbfAccessor:
     def __init__(self, da: xr.DataArray) -> None:
         self._da = da
 
-    fit = _method(fitting.fit)
-    cross_validate = _method(compare.cross_validate)
-    fpca = _method(prepare.fpca)
-    smooth = _method(prepare.smooth)
-    to_curves = _method(prepare.to_curves)
-    to_density = _method(prepare.to_density)
+    fit = _Delegate("hsfd.model.fitting")
+    cross_validate = _Delegate("hsfd.compare")
+    fpca = _Delegate("hsfd.prepare")
+    smooth = _Delegate("hsfd.prepare")
+    to_curves = _Delegate("hsfd.prepare")
+    to_density = _Delegate("hsfd.prepare")

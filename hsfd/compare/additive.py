@@ -10,19 +10,16 @@ import pandas as pd
 
 from hsfd.compare.coordinates import continuous_coordinates, margins
 from hsfd.compare.method import Setting, Tile, Trainer
-from hsfd.core import factor as factors
 from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.bases import Basis
 from hsfd.core.gaps import GapSolver
 from hsfd.core.grids import Circle, Levels
-from hsfd.core.system import System
 from hsfd.inputs import Predictor, read_predictor
 from hsfd.model.binding import Model
 from hsfd.model.effects import Axis
 from hsfd.model.estimation import Estimator
 from hsfd.model.problem import Problem
 from hsfd.model.projection import Projection
-from hsfd.model.tuning import check_search, select
 from hsfd.terms import BoundTerm, Categorical, Linear, Term
 from hsfd.terms.defaults import complete_model, functional_terms
 from hsfd.terms.term import Key
@@ -34,9 +31,10 @@ def backfitting(setting: Setting) -> Trainer:
     """The model of ``fit``."""
     problem = setting.survey.problem
     # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
-    whole = Model.bind(setting.terms, problem.samples.predictors, problem.weights, problem.domain)
-    check_search(whole, setting.search)
-    return lambda held_out: _train(setting, _rescored(problem, setting.terms, held_out), held_out)
+    setting.procedure.bind(problem)
+    return lambda held_out: _train(
+        setting, _rescored(problem, setting.procedure.terms, held_out), held_out
+    )
 
 
 def linear(setting: Setting) -> Trainer:
@@ -44,7 +42,7 @@ def linear(setting: Setting) -> Trainer:
     problem = setting.survey.problem
     predictors: dict[str, Predictor] = {}
     terms: dict[str, Term] = {}
-    for name, margin in margins(problem, setting.terms).items():
+    for name, margin in margins(problem, setting.procedure.terms).items():
         if isinstance(margin.ruler, Circle):
             waves = np.zeros((problem.samples.size, 2))
             waves[problem.weights > 0] = continuous_coordinates(margin)
@@ -53,27 +51,16 @@ def linear(setting: Setting) -> Trainer:
         else:
             predictors[name] = problem.samples.predictors[name]
             terms[name] = Categorical() if isinstance(margin.ruler, Levels) else Linear()
-    return partial(_train, replace(setting, terms=terms, iteration=None), predictors)
+    return partial(_train, _solved_directly(setting, terms), predictors)
 
 
 def mean(setting: Setting) -> Trainer:
     """The intercept alone."""
-    return partial(_train, replace(setting, terms=None, iteration=None), {})
+    return partial(_train, _solved_directly(setting, None), {})
 
 
-def solve_fold(setting: Setting, model: Model) -> tuple[System, FloatArray]:
-    """Tune as ``fit`` does, and return the system with the matrix that solves it."""
-    if model.is_tuned and setting.iteration is None:
-        system = model.system()
-        return system, system.inverse
-    factor, samples = setting.survey.factor(model), setting.survey.problem.samples
-    options: dict[str, Any] = {"rule": setting.rule, "search": setting.search, "seed": setting.seed}
-    tunings = None if model.is_tuned else select(model, samples, factor, **options).tunings
-    system = model.system(tunings)
-    if setting.iteration is None:
-        return system, system.inverse
-    centred = factors.narrow(factors.centre(factor, model.weights))
-    return system, setting.iteration.solve(system, centred)[0]
+def _solved_directly(setting: Setting, terms: Any) -> Setting:
+    return replace(setting, procedure=replace(setting.procedure, terms=terms, iteration=None))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +85,12 @@ def _train(setting: Setting, predictors: Predictors, held_out: IntArray) -> _Add
     problem = setting.survey.problem
     weights = problem.weights.copy()
     weights[held_out] = 0
-    terms, varying = _without_constants(setting.terms, predictors, np.flatnonzero(weights))
+    terms, varying = _without_constants(
+        setting.procedure.terms, predictors, np.flatnonzero(weights)
+    )
     model = Model.bind(terms, varying, weights, problem.domain)
-    system, solution = solve_fold(setting, model)
+    solved = setting.procedure.solve(setting.survey, model)
+    system, solution = solved.system, solved.solution
     effects = [
         _evaluation(term, basis, predictors, model.rows, held_out)
         for term, basis in zip(model.terms, system.bases[1:], strict=True)

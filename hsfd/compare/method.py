@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray, IntArray
-from hsfd.core.backfitting import Backfitting
-from hsfd.model.folding import Rule
+from hsfd.model.procedure import Procedure
 from hsfd.model.survey import Survey
 
 
@@ -18,11 +17,7 @@ class Setting:
     """The surveyed data and the checked options of ``fit``, which all folds share."""
 
     survey: Survey
-    terms: Any
-    rule: Rule | None
-    search: str
-    iteration: Backfitting | None
-    seed: int
+    procedure: Procedure
 
 
 @dataclass(frozen=True, eq=False)

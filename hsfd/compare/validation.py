@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -15,13 +16,11 @@ from hsfd.compare.prediction import out_of_fold
 from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.folds import dealt_blocks
 from hsfd.core.neighbours import FixedWindows, NearestWindows
-from hsfd.model.binding import Model
-from hsfd.model.fitting import fit, read_solver
-from hsfd.model.folding import Folds, Rule, check_seed, make_folds, read_rule
+from hsfd.model.fitting import fit
+from hsfd.model.folding import Folds, Rule, make_folds, read_rule
 from hsfd.model.problem import Problem
-from hsfd.model.survey import Survey
+from hsfd.model.procedure import Procedure
 from hsfd.model.timeline import Timeline
-from hsfd.model.tuning import select
 from hsfd.passes import single_threaded_blas
 from hsfd.passes.progress import progress_bar
 
@@ -52,7 +51,7 @@ def cross_validate(
         The predictors, as for ``fit``.
     folds
         A number of shuffled folds, ``"loo"``, `Blocks`, one fold label per sample, or None for
-        ten folds of blocks as long as the default rule chooses.
+        the folds of the default rule.
     method
         ``"sbf"`` is the model of ``fit``. The yardsticks are ``"nw"`` (Nadaraya-Watson) and
         ``"knn"`` (kernel k-nearest neighbours), which do not assume additivity, ``"linear"``
@@ -82,19 +81,18 @@ def cross_validate(
     if not isinstance(method, str) or method not in _METHODS:
         raise ValueError(f"method must be one of {tuple(_METHODS)}, not {method!r}.")
     options = _with_defaults(fit_options)
-    check_seed(options["seed"])
-    iteration = read_solver(options["solver"])
     matching = {name: options[name] for name in ("dim", "space", "terms", "weights", "align")}
     problem = Problem.of(da, X, **matching)
-    outer, inner = (
-        None if rule is None else read_rule(rule, da, problem.samples, options["align"], what)
-        for what, rule in (("folds", folds), ("cv", options["cv"]))
+    steering = {
+        name: options[name] for name in ("terms", "cv", "search", "solver", "align", "seed")
+    }
+    procedure = Procedure.read(da, problem, **steering)
+    outer = (
+        None if folds is None else read_rule(folds, da, problem.samples, options["align"], "folds")
     )
-    exact, seed = inner is not None or iteration is not None, options["seed"]
     with single_threaded_blas():
-        survey = Survey.of(problem, exact=exact, seed=seed, progress=options["progress"])
-        problem = survey.problem
-        setting = Setting(survey, options["terms"], inner, options["search"], iteration, seed)
+        setting = Setting(procedure.survey(problem, options["progress"]), procedure)
+        problem = setting.survey.problem
         train = _METHODS[method](setting)
         division = _divide(setting, outer)
         fits = _train_all(train, problem, division.labels, options["progress"])
@@ -117,13 +115,12 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
 
 def _divide(setting: Setting, rule: Rule | None) -> Folds:
     """Divide the samples in use, in the same way whatever the method."""
-    problem, seed = setting.survey.problem, setting.seed
+    problem, seed = setting.survey.problem, setting.procedure.seed
     samples, rows = problem.samples, np.flatnonzero(problem.weights)
     if rule is not None:
         return make_folds(rule, samples, rows, seed)
-    model = Model.bind(setting.terms, samples.predictors, problem.weights, problem.domain)
-    factor = setting.survey.factor(model)
-    chosen = select(model, samples, factor, rule=None, search="cbs", seed=seed)
+    by_default = replace(setting.procedure, rule=None, search="cbs")
+    chosen = by_default.select(setting.survey, by_default.bind(problem))
     dealt = dealt_blocks(len(rows), chosen.block or 1, seed)
     return Folds(Timeline.of(samples, rows).unsorted(dealt), str(chosen.rule))
 

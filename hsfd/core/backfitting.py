@@ -58,7 +58,9 @@ class Backfitting:
         """
         weights = system.design.weights
         scale = np.average(np.square(factor).sum(axis=1), weights=weights) if self.relative else 1
-        iterates = _iterates(system, system.moments(factor))
+        # Only inner products count, so as many columns as there are rows will do.
+        triangle = np.asarray(np.linalg.qr(system.moments(factor).T, mode="r"))
+        iterates = _iterates(system, triangle.T)
         previous, changes = next(iterates), []
         for current in islice(iterates, self.max_iter):
             step = current - previous

@@ -9,7 +9,9 @@ _ROUNDING = 1e-14
 
 def centre(factor: FloatArray, weights: FloatArray) -> FloatArray:
     """Subtract the weighted mean row."""
-    return factor - weights @ factor / weights.sum()
+    mean = weights @ factor / weights.sum()
+    is_centred = mean @ mean * len(factor) <= _ROUNDING**2 * np.vdot(factor, factor)
+    return factor if is_centred else factor - mean
 
 
 def narrow(centred: FloatArray, width: int | None = None) -> FloatArray:

@@ -16,6 +16,7 @@ MOST_COEFFICIENTS = 8000
 """Beyond this the system needs gigabytes and minutes."""
 
 _FEW_SAMPLES = 4000
+_FEW_COLUMNS = 16
 _TABLE_VALUES = 2**23
 
 
@@ -54,23 +55,22 @@ class System:
     overlap: FloatArray
 
     @classmethod
-    def build(cls, bases: Sequence[Basis], design: Design) -> Self:
-        """Tabulate the samples."""
-        parts = spans([basis.size + basis.levels for basis in bases])
-        gram = np.zeros((parts[-1].stop, parts[-1].stop))
+    def build(cls, bases: Sequence[Basis], design: Design, *, diagnostics: bool = False) -> Self:
+        """Tabulate the samples; `reach` and `overlap` are empty unless for `diagnostics`."""
+        widths = [basis.size + diagnostics * basis.levels for basis in bases]
+        gram = np.zeros((sum(widths), sum(widths)))
         sums: list[Any] = [0.0] * len(bases)
         for slab in _slabs(bases, design):
             tables = []
             for term, basis in enumerate(bases):
                 columns, features = basis.tabulate(slab.rows(term))
                 sums[term] += slab.sums(term, features)[0]
-                tables.append(np.concatenate([columns, basis.evaluation(slab.rows(term))], axis=-1))
-            for term, part in enumerate(parts):
-                for other in range(term + 1):
-                    block = slab.cross(other, tables[other], term, tables[term])[0]
-                    gram[parts[other], part] += block
-                    gram[part, parts[other]] = gram[parts[other], part].T
-        is_column = np.concatenate([np.arange(b.size + b.levels) < b.size for b in bases])
+                evaluation = [basis.evaluation(slab.rows(term))] if diagnostics else []
+                tables.append(np.concatenate([columns, *evaluation], axis=-1))
+            gram += slab.gram(tables)
+        is_column = np.concatenate(
+            [np.arange(w) < b.size for w, b in zip(widths, bases, strict=True)]
+        )
         by_column, by_level = gram[is_column], gram[~is_column]
         matrix = by_column[:, is_column]
         system = cls(bases, design, matrix, sums, by_column[:, ~is_column], by_level[:, ~is_column])
@@ -174,7 +174,7 @@ def _slabs(bases: Sequence[Basis], design: Design) -> Iterator[Tabulation]:
         part = design.take(rows)
         return part, np.zeros(len(part.weights), np.intp), np.empty((len(part.weights), 0))
 
-    if count > _FEW_SAMPLES:
+    if count > _FEW_SAMPLES and max(basis.size for basis in bases) > _FEW_COLUMNS:
         pooled = ByValue(*arguments(slice(None)))
         values = sum(pooled.rows(term).shape[1] * basis.size for term, basis in enumerate(bases))
         if values <= min(_TABLE_VALUES, count * sum(basis.size for basis in bases) / 2):

@@ -60,6 +60,10 @@ class Tabulation(ABC):
     def responses(self, term: int) -> FloatArray:
         """Sum the responses onto a term's rows: ``(groups, u, r)``, weighted."""
 
+    @abstractmethod
+    def gram(self, tables: Sequence[FloatArray]) -> FloatArray:
+        """Return the weighted cross-products of all terms' tables, for a single group."""
+
     def sums(self, term: int, table: FloatArray) -> FloatArray:
         """Return the weighted column sums ``(groups, p)``."""
         return (self.weights(term)[:, None, :] @ table)[:, 0]
@@ -99,6 +103,12 @@ class BySample(Tabulation):
     def responses(self, term: int) -> FloatArray:
         """Return the weighted responses."""
         return self._responses
+
+    def gram(self, tables: Sequence[FloatArray]) -> FloatArray:
+        """Multiply all tables at once, which BLAS does in half the time for its symmetry."""
+        stacked = np.concatenate(tables, axis=-1)[0]
+        stacked *= np.sqrt(self._weights).T
+        return stacked.T @ stacked
 
 
 class ByValue(Tabulation):
@@ -153,6 +163,14 @@ class ByValue(Tabulation):
             shape = len(self.count), -1, self._responses.shape[1]
             self._sums[term] = (summed @ self._responses).reshape(shape)
         return self._sums[term]
+
+    def gram(self, tables: Sequence[FloatArray]) -> FloatArray:
+        """Multiply the tables pair by pair."""
+        terms = range(len(tables))
+        upper = {
+            (a, b): self.cross(a, tables[a], b, tables[b])[0] for a in terms for b in terms[a:]
+        }
+        return np.block([[upper[a, b] if a <= b else upper[b, a].T for b in terms] for a in terms])
 
 
 def _count(rows: IntArray, columns: IntArray, weights: FloatArray, shape: tuple[int, int]) -> Any:

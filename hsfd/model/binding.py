@@ -91,7 +91,7 @@ class Model:
         tunings = tunings or [term.menu.tunings[0] for term in self.terms]
         bases = [term.menu.basis(t) for term, t in zip(self.terms, tunings, strict=True)]
         self._check_size(bases)
-        system = System.build([Constant(), *bases], self.final_design)
+        system = System.build([Constant(), *bases], self.final_design, diagnostics=True)
         for position in system.unsupported():
             everything = [np.ones(len(self.rows), bool)]
             self.terms[position - 1].refuse(tunings[position - 1], everything)

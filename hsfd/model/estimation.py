@@ -11,6 +11,8 @@ from hsfd.core.gaps import GapSolver
 from hsfd.core.system import System
 from hsfd.model.binding import Model
 from hsfd.model.problem import Problem
+from hsfd.model.procedure import Solved
+from hsfd.model.survey import Survey
 from hsfd.passes import project
 
 # Past this many weights (2.8), it is cheaper to sum the responses first and solve afterwards.
@@ -60,20 +62,14 @@ class Estimator:
 
 
 def estimate(
-    problem: Problem,
-    model: Model,
-    system: System,
-    solution: FloatArray,
-    *,
-    gaps: bool,
-    lazy: bool,
-    progress: bool | None,
+    survey: Survey, model: Model, solved: Solved, *, lazy: bool, progress: bool | None
 ) -> Any:
     """Return the levels ``(levels, *shape)`` or, if `lazy`, the components ``(points, *shape)``."""
+    problem, system, solution = survey.problem, solved.system, solved.solution
     run = partial(project, problem.responses, problem.weights, lazy=lazy, progress=progress)
     rows = solution[system.levels]
     readout = system.readout(np.eye(len(rows))) if lazy else None
-    if gaps:
+    if survey.gappy.any():
         moments = Estimator.of(problem, model, system, np.eye(len(solution)))
         finish = _GapFinish(moments.after, GapSolver(system, model.skeleton, model.rows), readout)
         return run(moments.operator, finish=finish, rows=len(rows if readout is None else readout))

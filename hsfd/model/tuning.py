@@ -66,7 +66,8 @@ def pilot_system(model: Model) -> System:
 
 def _is_long(model: Model) -> bool:
     """Tell whether folds hold so many samples that pooling equal values pays."""
-    return len(model.rows) > _BINS * folds.DEFAULT_FOLDS * max(len(model.terms) / 4, 0.5)
+    count = len(model.rows)
+    return count > _BINS * folds.fold_count(count, 1) * max(len(model.terms) / 3, 1)
 
 
 def _draft_design(model: Model) -> Design:
@@ -102,7 +103,7 @@ class _Tuner:
         return self._selection(search, choice, given.rule)
 
     def by_default_rule(self, timeline: Timeline, seed: int) -> Selection:
-        """Use ten folds, made of blocks as long as the residuals' memory asks for."""
+        """Use folds made of blocks as long as the residuals' memory asks for."""
         count = len(self._factor)
         # Predicting a lone outlier is extrapolation, whose error would drown all others.
         remote = np.any([term.remote for term in self._model.terms], axis=0)
@@ -165,7 +166,7 @@ class _Tuner:
 
 
 def _in_words(samples: int, length: int) -> str:
-    count = min(folds.DEFAULT_FOLDS, math.ceil(samples / length))
+    count = folds.fold_count(samples, length)
     return (
         f"{count} folds of blocks of {length} samples" if length > 1 else f"{count} shuffled folds"
     )
