@@ -9,7 +9,7 @@ import dask.array
 import numpy as np
 from dask.graph_manipulation import clone
 
-from hsfd.passes.narrowing import narrow_reads
+from hsfd.passes.file_reads import narrow_reads
 from hsfd.passes.responses import Responses
 from hsfd.passes.tiling import split_evenly
 

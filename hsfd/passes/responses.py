@@ -17,9 +17,10 @@ from hsfd.passes.tiling import SLAB_BYTES, fit_box
 LOAD_BYTES = 32 * 2**20
 # Up to this size, the speed of float32 is not worth its rounding.
 PROMOTE_BYTES = 4 * 2**20
-# Chunks of a file above the first size are read in parts of the second.
+# Chunks of a file above the first size are split, and small ones joined, to the second.
 OVERSIZED_CHUNK_BYTES = 64 * 2**20
-PART_BYTES = 32 * 2**20
+# glibc keeps freed blocks of up to 32 MiB for reuse, but returns larger ones to the system.
+PART_BYTES = 48 * 2**20
 # Where the storage leaves a choice, read runs of this many cells, and so more samples at a time.
 RUN_CELLS = 2**13
 # By these xarray records that a variable comes from a file.
@@ -86,7 +87,7 @@ def open_responses(
     if variable.dtype == np.float32 and variable.nbytes <= PROMOTE_BYTES:
         data = data.astype(np.float64)
     elif variable.chunks is not None and variable.encoding.keys() & _STORAGE_KEYS:
-        data = _split_oversized(variable)
+        data = _resize_reads(variable)
     return Responses(data.transpose(variable.get_axis_num(dims)), geometry, measure, element_ndim)
 
 
@@ -106,17 +107,21 @@ def _is_loaded(variable: xr.Variable) -> bool:
     return np.may_share_memory(variable[corner].data, variable[corner].data)
 
 
-def _split_oversized(variable: xr.Variable) -> Any:
-    """Read large chunks in slabs, where that takes nothing from the file twice.
+def _resize_reads(variable: xr.Variable) -> Any:
+    """Split large chunks of a file and join small ones, without taking anything from it twice.
 
     ``open_mfdataset`` makes one chunk of each contiguous file, and chunks along the domain alone
     grow with the record.
     """
-    from hsfd.passes.narrowing import narrow_reads
+    from hsfd.passes.file_reads import join_reads, narrow_reads
 
     data, first = variable.data, variable.dims[0]
     step_bytes = math.prod(data.chunksize[1:]) * data.dtype.itemsize
-    if data.chunksize[0] * step_bytes <= OVERSIZED_CHUNK_BYTES:
+    chunk_bytes = data.chunksize[0] * step_bytes
+    if variable.nbytes > LOAD_BYTES and chunk_bytes <= PART_BYTES // 4:
+        joined = join_reads(data, PART_BYTES // step_bytes)
+        return data if joined is None else joined
+    if chunk_bytes <= OVERSIZED_CHUNK_BYTES:
         return data
     stored = variable.encoding.get("preferred_chunks", {}).get(first, 1)
     limit = max(PART_BYTES // (step_bytes * stored), 1) * stored

@@ -95,3 +95,20 @@ def test_large_chunks_that_are_not_plain_reads_keep_their_values(dataset, tmp_pa
     dataset.to_netcdf(tmp_path / "y.nc")
     with xr.open_dataset(tmp_path / "y.nc", chunks={}) as file:
         assert_array_equal(opened(change(file.y)).data, change(dataset.y))
+
+
+@pytest.mark.parametrize(
+    ("selection", "lengths"),
+    [
+        ({}, (10, 10, 10, 10, 10)),
+        ({"time": slice(3, 47)}, (10, 7, 10, 10, 7)),
+        ({"time": slice(0, 6, 2)}, (3,)),
+    ],
+)
+def test_single_steps_are_joined_within_each_file(dataset, tmp_path, selection, lengths):
+    paths = [tmp_path / "a.nc", tmp_path / "b.nc"]
+    xr.save_mfdataset([dataset.isel(time=slice(20)), dataset.isel(time=slice(20, 50))], paths)
+    with xr.open_mfdataset(paths, chunks={"time": 1}, combine="nested", concat_dim="time") as files:
+        found = opened(files.y.isel(selection)).data
+        assert found.chunks[0] == lengths
+        assert_array_equal(found, dataset.y.isel(selection))
