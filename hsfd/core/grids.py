@@ -220,7 +220,7 @@ def _pair(left: IntArray, right: IntArray, fraction: FloatArray) -> tuple[IntArr
 
 def row_products(a: FloatArray, b: FloatArray) -> FloatArray:
     """Return every product of a column of `a` with one of `b`; those of `b` vary fastest."""
-    return (a[..., :, None] * b[..., None, :]).reshape(*a.shape[:-1], -1)
+    return (a[..., :, None] * b[..., None, :]).reshape(*a.shape[:-1], a.shape[-1] * b.shape[-1])
 
 
 def stencil(grids: Sequence[Grid], values: FloatArray) -> tuple[IntArray, FloatArray]:
@@ -236,7 +236,8 @@ def stencil(grids: Sequence[Grid], values: FloatArray) -> tuple[IntArray, FloatA
 def interpolation(grids: Sequence[Grid], values: FloatArray) -> FloatArray:
     """Return the dense matrix ``(..., points)`` that evaluates a component at `values`."""
     index, weight = stencil(grids, values)
-    rows, width = index.size // index.shape[-1], math.prod(grid.size for grid in grids)
+    around = index.shape[-1]
+    rows, width = index.size // around, math.prod(grid.size for grid in grids)
     matrix = np.zeros((rows, width))
-    matrix[np.arange(rows)[:, None], index.reshape(rows, -1)] = weight.reshape(rows, -1)
+    matrix[np.arange(rows)[:, None], index.reshape(rows, around)] = weight.reshape(rows, around)
     return matrix.reshape(*values.shape[:-1], width)

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.files.values import Node, decode_value, encode_value, zone_name
+from hsfd.files.values import Node, decode_value, encode_value
+from hsfd.inputs.times import zone_name
 
 # With variable-length strings, netCDF-C can crash on opening a file that is already open.
 AS_CHARACTERS = {"dtype": "S1"}

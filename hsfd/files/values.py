@@ -13,6 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from hsfd.inputs.times import zone_name
+
 Node: TypeAlias = Any  # what the json module reads and writes
 
 _CLOCK_FIELDS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
@@ -87,15 +89,6 @@ def decode_value(node: Node) -> Any:
     if isinstance(node, dict):
         return _BUILDERS[node["type"]](decode_value(node["value"]))
     return node
-
-
-def zone_name(zone: dt.tzinfo) -> str:
-    """Name a time zone so that pandas finds it again."""
-    name = str(zone)
-    # Zones of dateutil print as tzfile('<path>').
-    return (
-        f"dateutil/{name[8:-2]}" if name.startswith("tzfile(") else name.replace("tzutc()", "UTC")
-    )
 
 
 def _plain(number: Any) -> Any:

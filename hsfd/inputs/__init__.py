@@ -2,7 +2,7 @@
 
 from hsfd.inputs.alignment import Samples, match_samples, match_values, read_samples
 from hsfd.inputs.labels import Align
-from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.inputs.predictors import Predictor, parse_dates, read_predictor
 
 __all__ = [
     "Align",
@@ -10,6 +10,7 @@ __all__ = [
     "Samples",
     "match_samples",
     "match_values",
+    "parse_dates",
     "read_predictor",
     "read_samples",
 ]

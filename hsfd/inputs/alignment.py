@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.core.arrays import IntArray
+from hsfd.core.faults import MESSAGES, storage_faults
 from hsfd.inputs.labels import check_align, describe_label, is_finer_than, match_labels
 from hsfd.inputs.members import Member, as_member, index_of, split_members
 from hsfd.inputs.predictors import Predictor, read_predictor
@@ -191,13 +192,14 @@ class _Rows:
         predictor = read_predictor(member.name, member.data)
         if (rows := self.locate(member)) is not None:
             predictor = predictor.take(rows)
-        if predictor.kind == "number" and (infinite := np.isinf(predictor.values)).any():
-            first = int(infinite.argmax())
+        if (
+            predictor.kind == "number"
+            and (codes := storage_faults(predictor.values[:, None])).any()
+        ):
+            first = int(np.argmax(codes != 0))
             label = f"position {first}" if self.index is None else describe_label(self.index, first)
-            raise ValueError(
-                f"{member.name!r} is infinite at {label} along {self.dim!r}. "
-                "Replace that value with a finite one, or drop the sample."
-            )
+            place = f"{label} along {self.dim!r}"
+            raise ValueError(MESSAGES[codes[first, 0]].format(name=repr(member.name), place=place))
         return predictor
 
     def read_curves(self, member: Member) -> xr.DataArray:

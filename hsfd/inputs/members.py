@@ -112,7 +112,7 @@ def _columns(
         # A coordinate is a predictor only when it is asked for by name.
         asked = [key for key in names or () if key in X.coords]
         return [(key, X[key]) for key in (*X.data_vars, *asked)]
-    if isinstance(X, pd.DataFrame | Mapping):
+    if isinstance(X, pd.DataFrame | Mapping) or _is_one_row(X, names):
         return list(X.items())
     if isinstance(X, xr.DataArray) and X.ndim == 2 and str(X.name) not in functional:
         return _table_columns(X, sample_dims)
@@ -124,6 +124,13 @@ def _columns(
         "X must be a Dataset, a DataFrame, a mapping of names to 1-D arrays, a named Series or "
         f"a DataArray, not {type(X).__name__}. Name the predictors, as in {{'temperature': x}}."
     )
+
+
+def _is_one_row(X: Any, names: Collection[str] | None) -> bool:
+    """Whether `X` is a Series indexed by the predictors, as ``frame.iloc[0]`` is."""
+    if not isinstance(X, pd.Series) or not names or str(X.name) in names:
+        return False
+    return X.index.inferred_type == "string" and set(names) <= set(X.index)
 
 
 def _table_columns(

@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.core.arrays import BoolArray, IntArray
-from hsfd.inputs.times import is_cftime
+from hsfd.inputs.packing import pending_decoding
+from hsfd.inputs.times import as_times, is_cftime, zone_name
 
 _KEPT_ATTRS = ("units", "long_name")
 
@@ -37,6 +38,8 @@ class Predictor:
         ``units`` and ``long_name``, where the input had them.
     timezone
         The zone of a zone-aware column, whose `values` are then UTC instants.
+    undecoded
+        The attributes, such as ``scale_factor``, that the input had and that were never applied.
     """
 
     name: str
@@ -46,6 +49,7 @@ class Predictor:
     levels: tuple[Any, ...] | None = None
     attrs: Mapping[str, str] = field(default_factory=dict)
     timezone: str | None = None
+    undecoded: tuple[str, ...] = ()
 
     def take(self, rows: IntArray | BoolArray | slice) -> Predictor:
         """The same predictor at some of its rows."""
@@ -64,7 +68,28 @@ def read_predictor(name: str, column: Any) -> Predictor:
     predictor = _read(name, _unwrap(column))
     source = getattr(column, "attrs", {})
     attrs = {key: str(source[key]) for key in _KEPT_ATTRS if key in source}
-    return replace(predictor, attrs={**attrs, **predictor.attrs}) if attrs else predictor
+    return replace(
+        predictor, attrs=attrs | dict(predictor.attrs), undecoded=pending_decoding(source)
+    )
+
+
+def parse_dates(predictor: Predictor, calendar: str) -> Predictor:
+    """Read a predictor of ISO strings as dates of `calendar`; any other is returned as it is."""
+    if predictor.kind != "label":
+        return predictor
+    text = predictor.values[~predictor.missing]
+    if pd.api.types.infer_dtype(text) != "string":
+        return predictor
+    try:
+        stamps = as_times(text, calendar)
+    except ValueError as error:
+        raise ValueError(
+            f"{predictor.name!r} needs times, but its strings, such as {text[0]!r}, are not all "
+            f"dates of the {calendar} calendar. Write them like '2001-06-30' or '2001-06-30T12:00'."
+        ) from error
+    zone = pd.Timestamp(text[0]).tz if stamps.dtype.kind == "M" else None
+    dates = _read_present(predictor.name, stamps, predictor.missing)
+    return replace(dates, timezone=None if zone is None else zone_name(zone))
 
 
 def _unwrap(column: Any) -> np.ndarray | pd.Index:
@@ -136,7 +161,7 @@ def _read_pandas(name: str, column: pd.Index) -> Predictor:
         return _read(name, column.to_timestamp().to_numpy())
     if isinstance(column, pd.DatetimeIndex) and column.tz is not None:
         instants = _read(name, column.tz_convert(None).to_numpy())
-        return replace(instants, timezone=str(column.tz))
+        return replace(instants, timezone=zone_name(column.tz))
     missing = np.asarray(column.isna())
     return _read_present(name, column[~missing].to_numpy(), missing)
 

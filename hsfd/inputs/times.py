@@ -157,6 +157,16 @@ def duration_in_days(value: Any) -> float:
     return float(days)
 
 
+def zone_name(zone: dt.tzinfo) -> str:
+    """Name a time zone so that pandas finds it again."""
+    name = str(zone)
+    if name.startswith("tzfile("):  # dateutil's, which print as tzfile('<path>')
+        return f"dateutil/{name[8:-2]}"
+    # A fixed offset prints in its library's own way, or as any name that it was given.
+    offset = zone.utcoffset(None)
+    return name if offset is None else str(dt.timezone(offset))
+
+
 def local_clock(values: ArrayLike, timezone: str | dt.tzinfo) -> np.ndarray:
     """Naive UTC instants (datetime64) as the naive wall-clock times of a time zone."""
     instants = np.asarray(values)

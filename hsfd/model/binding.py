@@ -135,7 +135,8 @@ class Model:
         if len(names) == 1:
             raise ValueError(
                 f"The samples do not determine the term {names[0]}: its predictor hardly varies "
-                "among those that count. Check its by= predictor and the weights, or drop it."
+                "among those that count, or its by= predictor does for its size. Subtract the "
+                "mean of a numeric by=, check the weights, or drop the term."
             )
         if names:
             raise ValueError(

@@ -14,6 +14,7 @@ from hsfd.core.diagnostics import Diagnostics
 from hsfd.core.grids import Continuum, Grid, Line, stencil
 from hsfd.core.search import Tuning
 from hsfd.inputs import Predictor
+from hsfd.model.cautions import warn_if_units_differ
 from hsfd.model.notices import counted, warn
 from hsfd.terms import BoundTerm, Term
 from hsfd.terms.scales import Scale
@@ -93,9 +94,14 @@ class Effect:
         return prod(self.shape)
 
     @property
+    def scales(self) -> list[Scale]:
+        """The scales of its axes, and then of any multiplier."""
+        return [axis.scale for axis in self.axes] + [s for s in [self.multiplier] if s]
+
+    @property
     def predictors(self) -> list[str]:
         """The names of the predictors that it reads."""
-        return [axis.name for axis in self.axes] + [s.name for s in [self.multiplier] if s]
+        return [scale.name for scale in self.scales]
 
     @property
     def key(self) -> Key:
@@ -191,6 +197,9 @@ def design_matrix(
         raise ValueError(
             f"extrapolate must be one of {get_args(Extrapolation)}, not {extrapolate!r}."
         )
+    for name, scale in {s.name: s for effect in effects for s in effect.scales}.items():
+        stated = predictors[name].attrs.get("units")
+        warn_if_units_differ(repr(name), scale.attrs.get("units"), stated)
     rows = len(next(iter(predictors.values())).missing)
     indices: list[IntArray] = [np.zeros((rows, 1), np.intp)]
     weights: list[FloatArray] = [np.ones((rows, 1))]

@@ -14,6 +14,7 @@ from hsfd.core.arrays import FloatArray
 from hsfd.core.system import spans
 from hsfd.inputs import Samples, match_samples, read_samples
 from hsfd.model import display, residuals
+from hsfd.model.cautions import warn_if_units_differ
 from hsfd.model.effects import Axis, Effect, Extrapolation, design_matrix
 from hsfd.model.named import Named
 from hsfd.model.problem import Problem
@@ -60,9 +61,10 @@ class Fit:
     changes: pd.DataFrame | None
 
     def __post_init__(self) -> None:
-        """Protect the coefficients, of which results may be views."""
-        if isinstance(self.coefficients, np.ndarray):
-            self.coefficients.flags.writeable = False
+        """Protect the weights, and the coefficients, of which results may be views."""
+        for array in (self.coefficients, getattr(self.weights, "data", None)):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
 
     def __repr__(self) -> str:
         """Show the summary."""
@@ -247,6 +249,7 @@ class Fit:
         others = [dim for dim in getattr(da, "dims", ()) if dim not in self.domain.dims]
         dim = others[0] if len(others) == 1 else self.training.dim
         self.domain.arrange(da, dim)
+        warn_if_units_differ("The response", self.domain.units, self.space.response_units(da))
         samples = self._scored(match_samples(da, X, dim=dim, **self._reading))
         return Problem.on(self.domain, da, samples, None)
 

@@ -8,6 +8,8 @@ import xarray as xr
 
 from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.inputs import Samples, match_samples, match_values
+from hsfd.inputs.packing import pending_decoding
+from hsfd.model.cautions import warn_if_undecoded
 from hsfd.model.notices import counted, warn
 from hsfd.model.projection import Projection
 from hsfd.passes import Fault, Responses, Scan, open_responses, scan
@@ -72,6 +74,9 @@ class Problem:
         cls, domain: Domain, da: xr.DataArray, samples: Samples, weights: FloatArray | None
     ) -> Self:
         """Put a response on a known domain."""
+        warn_if_undecoded("The response", pending_decoding(da.attrs))
+        for name, predictor in samples.predictors.items():
+            warn_if_undecoded(repr(name), predictor.undecoded)
         responses = open_responses(
             da.variable.to_base_variable(),
             (samples.dim, *domain.dims),

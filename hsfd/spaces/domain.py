@@ -62,9 +62,9 @@ class Domain:
             raise ValueError(
                 f"{space!r} names the sample dimension {sample_dim!r}. Choose from {order}."
             )
-        space.require_dims("the response", da)
         if empty := [dim for dim in order if not da.sizes[dim]]:
             raise ValueError(f"The response is empty along {empty[0]!r}. Check the selection.")
+        space.require_dims("the response", da)
         outer = sorted((dim for dim in order if dim not in space.element_dims), key=str)
         dims = (*outer, *space.element_dims)
         shape = tuple(da.sizes[dim] for dim in dims)

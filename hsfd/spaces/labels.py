@@ -75,6 +75,7 @@ def carry_coords(
     """Collect the coordinates that lie within `dims` from aligned arrays, without their encoding.
 
     The first array to have a coordinate supplies it; a scalar one on which they differ is dropped.
+    With `load` they are copies in memory, which later changes to the arrays do not reach.
     """
     variables: dict[Hashable, xr.Variable] = {}
     indexes = {}
@@ -85,7 +86,7 @@ def carry_coords(
             if not set(variable.dims) <= set(dims) or (name in dims and not variable.dims):
                 continue
             if name not in variables:
-                variables[name] = _without_storage(variable.compute() if load else variable)
+                variables[name] = _without_storage(variable.compute().copy() if load else variable)
                 if name in own_indexes:
                     indexes[name] = own_indexes[name]
             elif name not in indexes and _differ(variables[name], variable):

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.core.arrays import FloatArray
-from hsfd.inputs import Predictor, read_predictor, times
+from hsfd.inputs import Predictor, parse_dates, read_predictor, times
 
 _KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels"}
 _CALENDAR_NAMES = (day_abbr, day_name, month_abbr, month_name)
@@ -32,7 +32,8 @@ class Scale(ABC):
     def locate(self, value: Any) -> float:
         """Encode one value that the user typed."""
         predictor = read_predictor(self.name, value)
-        if len(predictor.values) != 1 or predictor.missing[0]:
+        infinite = predictor.kind == "number" and np.isinf(predictor.values).any()
+        if len(predictor.values) != 1 or predictor.missing[0] or infinite:
             raise ValueError(f"Give one value of {self.name!r}, not {value!r}.")
         return float(self.encode(predictor)[0])
 
@@ -99,6 +100,7 @@ class TimeScale(Scale):
 
     def encode(self, predictor: Predictor) -> FloatArray:
         """Return days."""
+        predictor = parse_dates(predictor, self.calendar)
         self._require(predictor, "time")
         return times.to_days(predictor.values, self.calendar)
 
@@ -155,6 +157,7 @@ class PhaseScale(Scale):
         """Return the phase. Numbers, such as a component's grid, are phases already."""
         if predictor.kind == "number":
             return predictor.values
+        predictor = parse_dates(predictor, self.calendar)
         self._require(predictor, "time")
         phase, present = np.full(len(predictor.missing), np.nan), ~predictor.missing
         stamps = predictor.values[present]
@@ -176,11 +179,6 @@ class PhaseScale(Scale):
         first = pd.Timestamp(stamps[0]).weekday() if stamps.dtype.kind == "M" else stamps[0].dayofwk
         return np.asarray((days - days[0] + first) % 7 + fraction)
 
-    def locate(self, value: Any) -> float:
-        """Encode one phase or date."""
-        is_text = isinstance(value, str)
-        return super().locate(times.as_times(value, self.calendar) if is_text else value)
-
 
 @dataclass(frozen=True)
 class LevelScale(Scale):
@@ -200,15 +198,17 @@ class LevelScale(Scale):
     def encode(self, predictor: Predictor) -> FloatArray:
         """Return the codes."""
         index, found = _distinct(predictor)
-        codes = {level: code for code, level in enumerate(self.levels)}
-        if unseen := [level for level in found if level not in codes]:
+        codes = {_key(level): code for code, level in enumerate(self.levels)}
+        if unseen := [level for level in found if _key(level) not in codes]:
             known = ", ".join(map(repr, self.levels[:12])) + ", ..." * (len(self.levels) > 12)
             raise ValueError(
                 f"{self.name!r} has the level {unseen[0]!r}, which was not seen in training. "
                 f"Use one of {known}, or refit with samples of that level."
             )
         encoded = np.full(len(predictor.missing), np.nan)
-        encoded[~predictor.missing] = np.array([codes[level] for level in found], float)[index]
+        encoded[~predictor.missing] = np.array([codes[_key(level)] for level in found], float)[
+            index
+        ]
         return encoded
 
     def decode(self, points: FloatArray) -> np.ndarray:
@@ -224,6 +224,13 @@ def _distinct(predictor: Predictor) -> tuple[np.ndarray, list[Any]]:
     if predictor.kind == "number":
         return index, [_as_typed(number) for number in distinct.tolist()]
     return index, [item.item() if isinstance(item, np.generic) else item for item in distinct]
+
+
+def _key(level: Any) -> Any:
+    """Write a categorical's date as `_distinct` writes a time, so that either finds the other."""
+    if isinstance(level, pd.Timestamp):
+        return str(level if level.tz is None else level.tz_convert(None))
+    return level
 
 
 def _as_typed(number: float) -> float:
