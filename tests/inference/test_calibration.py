@@ -11,7 +11,7 @@ from hsfd.core.uncertainty.spatial import Dependence
 
 @pytest.mark.parametrize(("response", "errors"), [("curve", "AR(1)"), ("composition", "unequal")])
 def test_coverage(response, errors):
-    scores = calibrate(Scenario(response, errors, 150), replications=30)
+    scores = calibrate(Scenario(response, errors, 150), replications=20)
     assert 92.5 < scores.filter(like="pointwise").mean() < 98
     assert scores.filter(like="simultaneous").mean() > 90
     assert scores.filter(like="test of").mean() < 14

@@ -125,7 +125,7 @@ class Reference:
         for cells, found in self.estimates(term, functionals):
             fit = -0.5 * ((1 / variances) @ found.ratio**2 + np.log(variances).sum(axis=1)[:, None])
             total += fit @ self.noise.noisy[cells]
-            count += np.count_nonzero(self.noise.noisy[cells])
+            count += int(self.noise.noisy[cells].sum())
             # A few cells with a strong effect must not be smoothed as the many without are.
             needed = max(needed, int(np.argmax(fit >= fit.max(axis=0) - tolerated, axis=0).max()))
         likely = scales[max(int(total.argmax()), needed)]
