@@ -51,10 +51,18 @@ def cycle_marks(cycle: str, calendar: str) -> Marks:
     if cycle == "week":
         ticks = dict(zip(np.arange(7.0), _WEEKDAYS, strict=True))
         return lambda day: f"{_WEEKDAYS[int(day) % 7]} {_clock(day % 1 * 24)}", ticks
-    months = xr.date_range("1970", periods=6, freq="2MS", calendar=calendar, use_cftime=True)
-    days = times.to_days(months.values, calendar) + 1
-    ticks = dict(zip(days, months.strftime("%b"), strict=True))
+    ticks = {day: _date(day - 1, calendar).strftime("%b") for day in _month_starts(calendar)[::2]}
     return lambda day: _date(day - 1, calendar).strftime("%d %b").lstrip("0"), ticks
+
+
+def mid_months(calendar: str) -> list[float]:
+    """Return the 15th of each month, in days of the year from 1."""
+    return [day + 14 for day in _month_starts(calendar)]
+
+
+def _month_starts(calendar: str) -> list[float]:
+    months = xr.date_range("1970", periods=12, freq="MS", calendar=calendar, use_cftime=True)
+    return list(times.to_days(months.values, calendar) + 1)
 
 
 def _date(day: float, calendar: str) -> Any:

@@ -28,7 +28,7 @@ def draw_shares(axes: Sequence[Axes], shown: Slice) -> None:
             else ax.fill_between(x, top - share, top, fc=colour, lw=0)
             for share, top, colour in zip(panel.values, tops, colours, strict=True)
         ]
-        shown.x.lay_along_x(ax)
+        shown.x.lay_along_x(ax, rug_colour="white")
         ax.set(ylim=(0, np.nan_to_num(tops).max() or 1), ylabel=style.plain(shown.quantity, 28))
     style.legend(axes[-1], handles[::-1], parts.words[::-1], parts.label)
 

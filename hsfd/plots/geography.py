@@ -68,5 +68,6 @@ def ruler(name: str, axis: str, degrees: FloatArray) -> Ruler:
 
 def _bearing(axis: str, degrees: float) -> str:
     signed = degrees if axis == "latitude" else (degrees + 180) % 360 - 180
+    signed = round(float(signed), 4)  # Further digits of a float32 coordinate are noise.
     side = ("SN" if axis == "latitude" else "WE")[int(signed > 0)]
     return f"{style.number(abs(signed))}°{side if signed % 180 else ''}"

@@ -32,7 +32,8 @@ def draw_meshes(axes: Sequence[Axes], shown: Slice) -> None:
             **placement,
         )
         if panel.significant is not None:
-            _stipple(ax, centres, panel.significant, np.abs(panel.values) > 0.65 * reach, placement)
+            dotted = panel.significant & _lattice(ax, shown)
+            _stipple(ax, centres, dotted, np.abs(panel.values) > 0.65 * reach, placement)
     style.colour_bar(axes, mesh, shown.quantity, as_key=shown.kind != "map")
 
 
@@ -41,7 +42,15 @@ def map_shape(shown: Slice) -> float | None:
     globe = shown.globe
     if globe is None or globe.is_torn:
         return None
-    return float(np.clip(globe.stretch * np.ptp(globe.lat) / np.ptp(globe.lon), 0.25, 1.6))
+    lon, lat = _cell_corners(globe)
+    return float(_aspect(globe) * np.ptp(lat) / np.ptp(lon))
+
+
+def _aspect(globe: geography.Globe) -> float:
+    """Return the drawn length of a degree of latitude over that of a degree of longitude."""
+    lon, lat = _cell_corners(globe)
+    square = np.ptp(lon) / np.ptp(lat)
+    return float(np.clip(globe.stretch, 0.25 * square, 1.6 * square))
 
 
 def _lay_out(ax: Axes, shown: Slice) -> tuple[Sequence[FloatArray], Any, dict[str, Any]]:
@@ -55,7 +64,7 @@ def _lay_out(ax: Axes, shown: Slice) -> tuple[Sequence[FloatArray], Any, dict[st
             y.lay_along_y(ax)
         return np.meshgrid(x.positions, y.positions), (x.edges, y.edges), {}
 
-    lon, lat = _corners(globe.lon, turn=True), _corners(globe.lat).clip(-90, 90)
+    lon, lat = _cell_corners(globe)
     if projected:
         from cartopy.crs import PlateCarree
 
@@ -63,8 +72,13 @@ def _lay_out(ax: Axes, shown: Slice) -> tuple[Sequence[FloatArray], Any, dict[st
     for name, degrees, axis in (("longitude", lon, ax.xaxis), ("latitude", lat, ax.yaxis)):
         geography.ruler(name, name, degrees.ravel()).mark(axis)
     ax.set(xlim=(lon.min(), lon.max()), ylim=(lat.min(), lat.max()), facecolor=_BLANK)
-    ax.set_box_aspect(map_shape(shown))
+    # A box aspect would pin the frame, so that a later set_aspect could only pad the map.
+    ax.set_aspect(_aspect(globe))
     return (globe.lon, globe.lat), (lon, lat), {}
+
+
+def _cell_corners(globe: geography.Globe) -> tuple[FloatArray, FloatArray]:
+    return _corners(globe.lon, turn=True), _corners(globe.lat).clip(-90, 90)
 
 
 def _corners(centres: FloatArray, *, turn: bool = False) -> FloatArray:
@@ -76,18 +90,29 @@ def _corners(centres: FloatArray, *, turn: bool = False) -> FloatArray:
     return centres
 
 
+def _lattice(ax: Axes, shown: Slice) -> BoolArray:
+    """Mark the cells that may get a dot: on a fine grid only some, so that colours still show."""
+    rulers = (shown.series, shown.x)
+    counts = np.array([len(ruler.positions) for ruler in rulers])
+    strides = np.ceil(counts / _MOST_DOTS_ACROSS)
+    # Dots that are closer one way than the other on the page would read as stripes.
+    cell = np.multiply(ax.get_position().size, ax.figure.bbox.size)[::-1] / counts
+    gap = np.max(strides * cell, where=strides > 1, initial=0)
+    even = np.clip(np.round(gap / cell), strides, counts)
+    # A label's neighbours cannot stand in for it.
+    rows, columns = np.where([ruler.discrete for ruler in rulers], 1, even).astype(int)
+    lattice = np.zeros(counts, bool)
+    lattice[rows // 2 :: rows, columns // 2 :: columns] = True
+    return lattice
+
+
 def _stipple(
     ax: Axes,
     centres: Sequence[FloatArray],
-    significant: BoolArray,
+    dotted: BoolArray,
     dark: BoolArray,
     placement: dict[str, Any],
 ) -> None:
-    """Dot the significant cells; on a fine grid only some, so that the colours still show."""
-    strides = [-(-size // _MOST_DOTS_ACROSS) for size in significant.shape]
-    dotted = np.zeros_like(significant)
-    lattice = tuple(slice(stride // 2, None, stride) for stride in strides)
-    dotted[lattice] = significant[lattice]
     x, y = (along[dotted] for along in centres)
     colours = np.where(dark[dotted], "white", "black").tolist()
     ax.scatter(x, y, s=1.8, c=colours, linewidths=0, gid="stipple", **placement)

@@ -31,6 +31,8 @@ class Ruler:
         Words one position, for a title or a key.
     ticks
         Tick labels by position, where plain numbers will not do.
+    landmarks
+        Evenly spread positions to choose curves and panels from, such as the middles of months.
     rug
         Where the training samples were.
     scale
@@ -46,6 +48,7 @@ class Ruler:
     cyclic: bool = False
     downward: bool = False
     ticks: Mapping[float, str] = field(default_factory=dict)
+    landmarks: Sequence[float] = ()
     rug: Sequence[float] = ()
     scale: Mapping[str, Any] = field(default_factory=dict)
 
@@ -78,7 +81,10 @@ class Ruler:
         if isinstance(scale, PhaseScale) and scale.cycle is not None:
             word, ticks = calendars.cycle_marks(scale.cycle, scale.calendar)
             label = f"{name} (time of {scale.cycle})"
-            return replace(ruler, label=label, word=word, ticks=ticks, unit=None)
+            landmarks = calendars.mid_months(scale.calendar) if scale.cycle == "year" else ()
+            return replace(
+                ruler, label=label, word=word, ticks=ticks, landmarks=landmarks, unit=None
+            )
         if isinstance(grid, Line) and grid.stretch is not None and len(rug):
             return replace(ruler, scale=_tail_scale(grid, rug))
         return ruler
@@ -115,9 +121,10 @@ class Ruler:
         x = self.positions
         if self.discrete:
             return x[np.linspace(len(x) - 1, 0, min(count, len(x))).round().astype(int)[::-1]]
+        if count <= len(self.landmarks):
+            return np.take(self.landmarks, np.arange(count) * len(self.landmarks) // count)
         if self.cyclic:
-            middle_of_january = 14 * (x[0] == 1)
-            return x[0] + (middle_of_january + np.arange(count) * np.ptp(x) / count) % np.ptp(x)
+            return x[0] + np.arange(count) * np.ptp(x) / count
         lower, upper = np.quantile(self.rug if len(self.rug) else x, [0.02, 0.98])
         if lower == upper:
             lower, upper = x[0], x[-1]
@@ -141,7 +148,7 @@ class Ruler:
         inside = steps[(steps >= lower) & (steps <= upper)]
         return inside if len(inside) > 2 else self.typical(count)
 
-    def lay_along_x(self, ax: Axes) -> None:
+    def lay_along_x(self, ax: Axes, rug_colour: str = style.INK) -> None:
         """Make this the horizontal axis, with its rug."""
         if self.scale:
             ax.set_xscale(**self.scale)
@@ -152,7 +159,7 @@ class Ruler:
                 text.set(rotation=40, ha="right", rotation_mode="anchor")
         if len(self.rug):
             foot = ax.get_xaxis_transform()
-            ax.vlines(self.rug, 0, 0.03, style.INK, lw=0.5, alpha=0.6, transform=foot, gid="rug")
+            ax.vlines(self.rug, 0, 0.03, rug_colour, lw=0.5, alpha=0.6, transform=foot, gid="rug")
 
     def lay_along_y(self, ax: Axes) -> None:
         """Make this the vertical axis. Labels, depths and pressures run downwards."""

@@ -162,7 +162,8 @@ def _cut(frame: Frame, view: View, values: FloatArray) -> Slice:
 
 def _quantity(frame: Frame, view: View) -> str:
     domain, per = frame.domain, view.effect.multiplier
-    subject = domain.attrs.get("long_name") or domain.name or "response"
+    standard_name = domain.attrs.get("standard_name", "").replace("_", " ")
+    subject = domain.attrs.get("long_name") or standard_name or domain.name or "response"
     unit = domain.units
     if isinstance(domain.space, Simplex | Density):
         subject = "share" if isinstance(domain.space, Simplex) else "density"

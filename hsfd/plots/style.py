@@ -13,6 +13,7 @@ SIGNED, UNSIGNED, CYCLIC = "RdBu_r", "viridis", "twilight"
 INK, FAINT = "0.15", "0.75"
 SMALL, MEDIUM = 8, 9
 _LETTERS_PER_INCH = 13
+_LONGEST_WORD = 32
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#444444", "#F0E442")
@@ -20,6 +21,8 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#4
 
 def plain(text: object, width: int = 38) -> str:
     """Wrap a user's text, and keep its dollar signs from starting mathematics."""
+    # Lines grow to keep a name whole, unless it is so long that it would squeeze the axes.
+    width = max([width, *(len(word) for word in str(text).split() if len(word) <= _LONGEST_WORD)])
     lines = [textwrap.fill(line, width, break_on_hyphens=False) for line in str(text).split("\n")]
     return "\n".join(lines).replace("$", r"\$")
 
