@@ -110,7 +110,9 @@ def _read(name: str, values: np.ndarray | pd.Index) -> Predictor:
     if isinstance(values, np.ma.MaskedArray):
         return _read_present(name, values.compressed(), np.ma.getmaskarray(values))
     match values.dtype.kind:
-        case "f" | "i" | "u":
+        case "i" | "u":
+            return _read_integers(name, values)
+        case "f":
             numbers = values.astype(np.float64)
             return Predictor(name, numbers, np.isnan(numbers), "number")
         case "m":
@@ -133,6 +135,18 @@ def _read(name: str, values: np.ndarray | pd.Index) -> Predictor:
     raise TypeError(
         f"{name!r} has dtype {values.dtype}. Give real numbers, times, booleans or strings."
     )
+
+
+def _read_integers(name: str, integers: np.ndarray) -> Predictor:
+    """Read integers as floats, unless that merges some, as it can 64-bit identifiers."""
+    numbers = integers.astype(np.float64)
+    inexact = np.abs(numbers) >= 2**53
+    if inexact.any() and len(pd.unique(numbers[inexact])) < len(np.unique(integers[inexact])):
+        raise ValueError(
+            f"{name!r} has integers that are too large to tell apart as floats. Subtract an "
+            "offset, or convert them with .astype(str) if they are identifiers."
+        )
+    return _read(name, numbers)
 
 
 def _read_present(name: str, present: np.ndarray, missing: BoolArray) -> Predictor:
@@ -176,7 +190,9 @@ def _read_objects(name: str, objects: np.ndarray) -> Predictor:
             return _read(name, objects.astype(bytes))
         case "boolean":
             return _read(name, objects.astype(bool))
-        case "integer" | "floating" | "mixed-integer-float" | "decimal" | "empty":
+        case "integer":
+            return _read_integers(name, objects)
+        case "floating" | "mixed-integer-float" | "decimal" | "empty":
             return _read(name, objects.astype(np.float64))
         case "timedelta" | "timedelta64":
             return _read(name, pd.to_timedelta(objects).to_numpy())

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import FloatArray
-from hsfd.inputs import Predictor
+from hsfd.inputs import Predictor, read_predictor
 from hsfd.model.decomposition import Curves, stack
 from hsfd.passes.covariance import Centred
 from hsfd.spaces import Domain
@@ -70,6 +70,8 @@ class Projection:
                 f"The predictor {self.name!r} must lie on its training grid, with the dimensions "
                 f"{(dim, *self.domain.order)} and the same labels. Select or interpolate it."
             ) from error
+        if not curves.sizes[dim]:
+            return {name: read_predictor(name, []) for name in self.score_names}
         opened = Curves.on(self.domain, curves, dim, repr(self.name))
         opened.scan(np.ones(curves.sizes[dim]))
         return self._score(opened)

@@ -99,6 +99,22 @@ def test_no_rows_give_empty_results(sample, terms):
         fit.mse(da[:0], X[:0])
 
 
+def test_no_curves_give_an_empty_prediction(sample):
+    da, _ = sample
+    curves = (da**2).rename(u="w")
+    fit = da.hsbf.fit({"c": curves}, terms={"c": hsfd.Functional(1)})
+    assert fit.predict({"c": curves[:0]}).shape == (0, 3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, pd.array])
+def test_large_identifiers_are_not_merged(sample, form):
+    da, _ = sample
+    sites, terms = 2**60 + np.array([0, 1, 4096] * 20), {"site": hsfd.Categorical()}
+    with pytest.raises(ValueError, match="'site' has integers that are too large"):
+        da.hsbf.fit({"site": form(sites)}, terms=terms)
+    assert da.hsbf.fit({"site": sites.astype(str)}).components["site"].sizes["site"] == 3
+
+
 def test_an_empty_domain_is_named(sample):
     da, X = sample
     with pytest.raises(ValueError, match="empty along 'u'"):
