@@ -29,14 +29,17 @@ class Diagnostics:
 
 
 def diagnose(
-    system: System, embedded: FloatArray, variance: float, dependants: Sequence[Sequence[int]]
+    system: System,
+    grams: Sequence[FloatArray],
+    variance: float,
+    dependants: Sequence[Sequence[int]],
 ) -> list[Diagnostics]:
     """Describe each term but the intercept.
 
     Parameters
     ----------
-    embedded
-        The levels ``(levels, width)``, where dot products are the inner product.
+    grams
+        For each basis, the inner products between its levels.
     dependants
         For each of those terms, the positions in the system of the terms that have it as their
         ``by``. They are centred against it, and cannot stand in for it.
@@ -46,7 +49,7 @@ def diagnose(
     refits = inverse @ system.reach
     results = []
     for term, own in enumerate(spans([basis.levels for basis in system.bases])[1:], start=1):
-        gram = embedded[own] @ embedded[own].T
+        gram = grams[term]
         square = np.vdot(overlap[own, own], gram)
         centred_square = square - overlap[0, own] @ gram @ overlap[0, own] / total
         edf = float(np.trace(refits[levels[own], own]))

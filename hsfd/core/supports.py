@@ -88,7 +88,7 @@ class Support:
     def rungs(self, samples: int) -> list[float]:
         """Return the default candidates as fractions of the width, widest first."""
         span = self.outline.span / self.width
-        finest = max(1 / _MOST_IN_BULK, 3 / samples, self.spacing / self.width / 2)
+        finest = max(1 / _MOST_IN_BULK, 1 / samples, self.spacing / self.width / 2)
         finest = max(finest, span / _MOST_IN_SPAN)
         # The widest is nearly parametric, and wide enough to bridge any gap without a penalty.
         top = max(3, math.ceil(math.log(span, RUNG) + 0.01))

@@ -104,9 +104,14 @@ class System:
         return level_rows(self.bases)
 
     def readout(self, levels: FloatArray) -> FloatArray:
-        """Turn all terms' levels ``(levels, t)`` into their components ``(points, t)``."""
+        """Turn levels ``(levels, t)``, which it may overwrite, into components ``(points, t)``."""
         parts = spans([basis.levels for basis in self.bases])
-        return np.vstack([b.readout(levels[p]) for b, p in zip(self.bases, parts, strict=True)])
+        places = spans([basis.points for basis in self.bases])
+        # A large fit should be held once, so where the rows stay put they are overwritten.
+        components = levels if parts == places else np.empty((places[-1].stop, levels.shape[1]))
+        for basis, part, place in zip(self.bases, parts, places, strict=True):
+            components[place] = basis.readout(levels[part])
+        return components
 
     def columns(self, rows: slice = slice(None)) -> FloatArray:
         """Return Phi, ``(n, size)``, or some of its rows."""

@@ -1,5 +1,6 @@
 """Sums over a block of samples that stay accurate in single precision and around gaps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,3 +153,15 @@ class MissingBits:
         if self.present.all():
             return gaps
         return gaps.take(np.cumsum(self.present) - 1, axis=1, mode="clip") | ~self.present
+
+
+def pack_along_samples(notes: Iterable[MissingBits], count: int, elements: IntArray) -> np.ndarray:
+    """Join blocks' records into one mask of `count` samples: ``(ceil(count / 8), elements)``."""
+    packed = np.zeros((-(-count // 8), len(elements)), dtype=np.uint8)
+    for note in notes:
+        first, last = note.samples[[0, -1]] // 8
+        unpacked = note.unpack()
+        mask = np.zeros((8 * (last + 1 - first), unpacked.shape[1]), dtype=bool)
+        mask[note.samples - 8 * first] = unpacked
+        packed[first : last + 1, np.searchsorted(elements, note.elements)] |= np.packbits(mask, 0)
+    return packed

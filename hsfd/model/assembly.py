@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
 from hsfd.core.diagnostics import diagnose
+from hsfd.core.system import spans
 from hsfd.model.binding import Model
 from hsfd.model.effects import Effect
 from hsfd.model.fit import Fit
@@ -22,17 +22,18 @@ def assemble(
     """Describe the terms and the training, given the result of `estimate`."""
     problem, system, selection = survey.problem, solved.system, solved.selection
     domain, samples = problem.domain, problem.samples
-    embedded: FloatArray
+    parts = spans([basis.levels for basis in system.bases])
     if lazy:
         # The fit of the Gram factor has the same summary, and needs no pass.
-        embedded = solved.solution[system.levels] @ system.moments(survey.factor(model))
+        stand_in = solved.solution[system.levels] @ system.moments(survey.factor(model))
+        grams = [stand_in[part] @ stand_in[part].T for part in parts]
         coefficients, undetermined = estimated, None
     else:
-        embedded = domain.embed(estimated)
+        grams = [domain.gram(estimated[part]) for part in parts]
         flat = estimated.reshape(len(estimated), -1)
         coefficients = system.readout(flat).reshape(-1, *domain.shape)
         undetermined = int(np.sum(np.isnan(flat[0, :: domain.geometry.size]) & survey.gappy))
-    diagnostics = diagnose(system, embedded, survey.scan.variance, model.dependants)
+    diagnostics = diagnose(system, grams, survey.scan.variance, model.dependants)
     described = zip(model.terms, system.bases[1:], selection.tunings, diagnostics, strict=True)
     training = Training(
         dim=samples.dim,

@@ -138,4 +138,9 @@ def _result_chunks(
         chunks = {}
     if isinstance(chunks, dict):
         chunks = automatic | chunks
-    return normalize_chunks(chunks, shape, limit=CHUNK_BYTES, dtype=np.float64)
+    try:
+        return normalize_chunks(chunks, shape, limit=CHUNK_BYTES, dtype=np.float64)
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        raise ValueError(
+            "chunks must be 'auto', a positive size, or sizes by dimension such as {'time': 365}."
+        ) from error

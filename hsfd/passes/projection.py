@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
-from hsfd.core.tallies import Deviations, MissingBits
+from hsfd.core.tallies import Deviations, MissingBits, pack_along_samples
 from hsfd.passes.blocks import Block, Reduction, Totals
 from hsfd.passes.engine import reduce_blocks, split_inputs
 from hsfd.passes.responses import Responses
@@ -119,14 +119,7 @@ def _project_block(block: Block, *, fill_gaps: bool) -> Totals:
 
 def _finish_tile(finish: Finish, n: int, totals: Totals, elements: IntArray) -> Totals:
     k, count, size = totals.by_element["products"].shape
-    missing = np.zeros((-(-n // 8), count), dtype=np.uint8)
-    for note in totals.notes:
-        first, last = note.samples[[0, -1]] // 8
-        unpacked = note.unpack()
-        mask = np.zeros((8 * (last + 1 - first), unpacked.shape[1]), dtype=bool)
-        mask[note.samples - 8 * first] = unpacked
-        places = np.searchsorted(elements, note.elements)
-        missing[first : last + 1, places] |= np.packbits(mask, axis=0)
+    missing = pack_along_samples(totals.notes, n, elements)
     products = totals.by_element["products"].reshape(k, count * size)
     finished = finish(products, missing.repeat(size, axis=1))
     return Totals({"products": finished.reshape(-1, count, size)})

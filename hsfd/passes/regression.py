@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
-from hsfd.core.tallies import MissingBits
+from hsfd.core.tallies import MissingBits, pack_along_samples
 from hsfd.passes.blocks import Block, Reduction, Totals
 from hsfd.passes.engine import reduce_blocks
 from hsfd.passes.responses import Responses
@@ -134,13 +134,7 @@ def _gaps(block: Block, missing: np.ndarray) -> MissingBits:
 
 
 def _collect_patterns(count: int, totals: Totals, elements: IntArray) -> Totals:
-    packed = np.zeros((len(elements), -(-count // 8)), np.uint8)
-    for note in totals.notes:
-        unpacked, start = note.unpack().T, note.samples[0] // 8
-        mask = np.zeros((len(unpacked), note.samples[-1] + 1 - 8 * start), bool)
-        mask[:, note.samples - 8 * start] = unpacked
-        bits = np.packbits(mask, axis=1)
-        packed[np.searchsorted(elements, note.elements), start : start + bits.shape[1]] |= bits
+    packed = np.ascontiguousarray(pack_along_samples(totals.notes, count, elements).T)
     patterns, index = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
     return Totals(totals.by_element, notes=[(elements, patterns.tolist(), index)])
 

@@ -11,6 +11,7 @@ import xarray as xr
 from hsfd.core.arrays import FloatArray
 from hsfd.core.geometry import Geometry
 from hsfd.passes.elements import Array
+from hsfd.passes.tiling import split_evenly
 from hsfd.spaces.arguments import require_real
 from hsfd.spaces.catalogue import resolve_space
 from hsfd.spaces.labels import carry_coords, name_position, require_same_labels
@@ -18,6 +19,7 @@ from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
 from hsfd.spaces.space import Space
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
+_GRAM_CELLS = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,13 +137,17 @@ class Domain:
                 labelled.coords.update(more)
         return labelled
 
-    def embed(self, coordinates: FloatArray) -> FloatArray:
-        """Map ``(k, *shape)`` to ``(k, width)``, where dots are inner products and NaN gives 0."""
-        count = len(coordinates)
-        elements = coordinates.reshape(count, self.measure.size, self.geometry.size)
-        embedded = self.geometry.embed(elements) * np.sqrt(self.measure)[:, None]
-        embedded[np.isnan(embedded)] = 0
-        return embedded.reshape(count, self.measure.size * embedded.shape[-1])
+    def gram(self, coordinates: FloatArray) -> FloatArray:
+        """Return the inner products between ``(k, *shape)`` flat coordinates, skipping NaN."""
+        count, size = len(coordinates), self.geometry.size
+        elements = coordinates.reshape(count, self.measure.size, size)
+        gram = np.zeros((count, count))
+        # In strips, so that a large fit is never copied whole.
+        for strip in split_evenly(self.measure.size, max(_GRAM_CELLS // size, 1)):
+            embedded = self.geometry.embed(elements[:, strip]) * np.sqrt(self.measure[strip, None])
+            embedded = np.where(np.isnan(embedded), 0, embedded).reshape(count, -1)
+            gram += embedded @ embedded.T
+        return gram
 
     def locate(self, flat_index: int) -> str:
         """Name a cell by its labels, such as ``lat=10.0, fuel='solar'``."""

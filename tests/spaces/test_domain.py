@@ -44,15 +44,15 @@ def test_a_new_dimension_may_share_a_scalar_coordinates_name(da):
 
 
 @pytest.mark.parametrize("space", [L2("u"), Sobolev("u", 2), Density("u"), Simplex("u")], ids=repr)
-def test_embedded_dots_are_the_inner_product_over_the_whole_domain(da, space):
+def test_gram_matrix_is_the_inner_product_over_the_whole_domain(da, space):
     domain = Domain.of(da, "time", space)
     values = domain.arrange(da, "time").values
     flat = map_elements(domain.geometry.encode, values, element_ndim=domain.element_ndim)
-    embedded = domain.embed(flat)
+    gram = domain.gram(flat)
     areas = np.diff(np.sin(np.deg2rad([-10, 30, 55, 65])))
     by_cell = space.inner(da[:, 0], da[:, 1]).values
-    assert_allclose(embedded[0] @ embedded[1], (by_cell * areas / areas.sum()).sum())
-    assert not domain.embed(flat * np.nan).any()
+    assert_allclose(gram[0, 1], (by_cell * areas / areas.sum()).sum())
+    assert not domain.gram(flat * np.nan).any()
 
 
 def test_mismatches_are_refused(da):
