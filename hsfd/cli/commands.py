@@ -4,7 +4,6 @@ import json
 from argparse import Namespace
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from hsfd.cli.calls import read_cv, read_space, read_terms
 from hsfd.cli.sources import Sources
 from hsfd.files import destination, open_fit, read_attrs, save_fit, save_result
 from hsfd.model.fit import Fit
+from hsfd.passes.cluster import on_cluster
 from hsfd.terms import Periodic
 
 # The attribute by which `predict` learns that, say, "season" was read from "time".
@@ -50,7 +50,7 @@ def fit(options: Namespace) -> None:
     terms, space = read_terms(options.terms), read_space(options.space)
     variables = _read_variables(options.predictors)
     with (
-        _cluster(options.scheduler),
+        on_cluster(options.scheduler),
         Sources.opened(options.inputs, options.dim) as inputs,
         Sources.opened(options.predictor_files, options.dim) as others,
     ):
@@ -84,7 +84,7 @@ def predict(options: Namespace) -> None:
     if unknown := [name for name in given if name not in needed]:
         raise ValueError(f"The fit has no predictor {unknown[0]!r}. Choose from {needed}.")
     remembered = json.loads(read_attrs(options.fit).get(_VARIABLES_ATTR, "{}"))
-    with _cluster(options.scheduler), Sources.opened(options.inputs, options.dim) as inputs:
+    with on_cluster(options.scheduler), Sources.opened(options.inputs, options.dim) as inputs:
         X = {}
         for name in needed:
             usual = remembered.get(name)
@@ -138,11 +138,3 @@ def _find(sources: Mapping[str, xr.DataArray], name: str, remedy: str = "") -> x
     if name not in sources:
         raise ValueError(f"The files have no variable {name!r}, only {list(sources)}.{remedy}")
     return sources[name]
-
-
-def _cluster(address: str | None) -> AbstractContextManager[Any]:
-    if address is None:
-        return nullcontext()
-    from dask.distributed import Client
-
-    return Client(address)

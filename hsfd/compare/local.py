@@ -19,25 +19,19 @@ _DENSE_SHARE = 0.05
 
 def local_average(kind: type[Windows], setting: Setting) -> Trainer:
     """A kernel average over all predictors, whose window is tuned by cross-validation."""
-    problem = setting.survey.problem
+    problem, procedure = setting.survey.problem, setting.procedure
     weights = problem.weights
-    used = np.hstack(
-        [coordinates(margin) for margin in margins(problem, setting.procedure.terms).values()]
-    )
+    used = np.hstack([coordinates(margin) for margin in margins(problem, procedure.terms).values()])
     points = np.zeros((len(weights), used.shape[1]))
     points[weights > 0] = used
     factor = factors.narrow(np.asarray(setting.survey.scan.factor))
 
     def train(held_out: IntArray) -> _LocalFold:
         rows = _training_rows(weights, held_out)
-        rule = (
-            min(DEFAULT_FOLDS, max(len(rows), 2))
-            if setting.procedure.rule is None
-            else setting.procedure.rule
-        )
-        labels = make_folds(rule, problem.samples, rows, setting.procedure.seed).labels
+        rule = min(DEFAULT_FOLDS, max(len(rows), 2)) if procedure.rule is None else procedure.rule
+        labels = make_folds(rule, problem.samples, rows, procedure.seed).labels
         own = factors.centre(factor[rows], weights[rows])
-        if setting.procedure.rule is None and own.shape[1] > _DEFAULT_WIDTH:
+        if procedure.rule is None and own.shape[1] > _DEFAULT_WIDTH:
             own = factors.narrow(own, _DEFAULT_WIDTH)
         windows = kind.tuned(points[rows], weights[rows], own, labels)
         return _LocalFold(held_out, points, weights, windows)

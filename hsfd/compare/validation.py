@@ -18,6 +18,7 @@ from hsfd.core.folds import dealt_blocks
 from hsfd.core.neighbours import FixedWindows, NearestWindows
 from hsfd.model.fitting import fit
 from hsfd.model.folding import Folds, Rule, make_folds, read_rule
+from hsfd.model.labelling import label_along_samples
 from hsfd.model.problem import Problem
 from hsfd.model.procedure import Procedure
 from hsfd.model.timeline import Timeline
@@ -146,12 +147,9 @@ def _train_all(
 
 
 def _label(problem: Problem, prediction: Any, errors: FloatArray) -> xr.Dataset:
-    domain, samples = problem.domain, problem.samples
-    attrs = {"long_name": "out-of-fold prediction"}
-    if domain.units is not None:
-        attrs["units"] = domain.units
-    labelled = domain.label(
-        prediction, {samples.dim: None}, name="prediction", attrs=attrs, coords=samples.coords
+    samples = problem.samples
+    labelled = label_along_samples(
+        problem.domain, prediction, samples, name="prediction", long_name="out-of-fold prediction"
     )
     error = xr.Variable([samples.dim], errors, {"long_name": "squared out-of-fold error"})
     if taken := {"prediction", "error"} & set(labelled.coords):

@@ -15,6 +15,7 @@ from hsfd.files.description import rebuild
 from hsfd.files.layout import DESCRIPTION, FORMAT_VERSION, VERSION_ATTR
 from hsfd.files.locking import NetcdfLock
 from hsfd.model.fit import Fit
+from hsfd.passes.storage import resolve_chunks
 from hsfd.spaces import Domain
 
 # What following a wrong description, or reading a damaged variable, can raise.
@@ -128,8 +129,6 @@ def _chunked(
     stored: xr.Dataset, intercept: str, domain: Domain, rows: int, chunks: Any
 ) -> xr.Dataset:
     """Cut all variables alike, along the domain only: a prediction needs all rows of a cell."""
-    from dask.array.core import normalize_chunks
-
     wanted = chunks if isinstance(chunks, Mapping) else dict.fromkeys(domain.order, chunks)
     if unknown := [dim for dim in wanted if dim not in domain.order]:
         raise ValueError(
@@ -137,7 +136,7 @@ def _chunked(
         )
     like = stored.variables[intercept]
     sizes = (-1, *(wanted.get(dim, "auto") for dim in domain.order))
-    _, *cuts = normalize_chunks(sizes, (int(rows), *like.shape), "32MiB", np.float64)
+    _, *cuts = resolve_chunks(sizes, (int(rows), *like.shape))
     return stored.chunk(dict.fromkeys(stored.dims, -1) | dict(zip(like.dims, cuts, strict=True)))
 
 

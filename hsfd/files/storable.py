@@ -65,7 +65,7 @@ def to_storable(variable: xr.Variable, dims: tuple[str, ...]) -> tuple[xr.Variab
     else:
         values = variable.to_numpy()
     native = isinstance(dtype, np.dtype) or "zone" in recipe
-    if native and values.size and _is_time(values):
+    if native and values.size and _is_cf_time(values):
         attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
         recipe["time"] = True
     elif not (values.size and (native or _is_string(dtype)) and _is_plain(values)):
@@ -110,7 +110,7 @@ def _decode_times(stored: xr.Variable, dtype: np.dtype) -> np.ndarray:
     return xr.decode_cf(alone, decode_times=coder, decode_timedelta=True)["_"].to_numpy()
 
 
-def _is_time(values: np.ndarray) -> bool:
+def _is_cf_time(values: np.ndarray) -> bool:
     """Tell whether xarray can write the values as CF times."""
     import cftime
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 from hsfd.files.atomic import replacing
 from hsfd.files.locking import NetcdfLock
+from hsfd.passes.storage import store_chunks
 
 
 def write_netcdf(dataset: xr.Dataset, path: str | PathLike[str]) -> None:
@@ -59,8 +60,4 @@ class _Target:
 def _stream(dataset: xr.Dataset, path: Path) -> None:
     lazy = {str(name): v.data for name, v in dataset.variables.items() if v.chunks is not None}
     if lazy:
-        import dask.array
-
-        targets: Any = [_Target(path, name) for name in lazy]
-        # This lock spans the scheduler's processes; the other one only threads.
-        dask.array.store(list(lazy.values()), targets, lock=True)
+        store_chunks(list(lazy.values()), [_Target(path, name) for name in lazy])

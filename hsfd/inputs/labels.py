@@ -56,12 +56,17 @@ def is_finer_than(labels: pd.Index, align: str) -> bool:
     return stamps is not None and not _time_keys(stamps, align, stamps.timezone).is_unique
 
 
+def quote(label: object) -> str:
+    """Write a label as a user would type it."""
+    return repr(str(label)) if isinstance(label, str) else str(label)
+
+
 def describe_label(labels: pd.Index, position: int) -> str:
     """One label, as a message shows it."""
     label = labels[position]
     if isinstance(label, tuple):
         return f"({', '.join(map(str, label))})"
-    return repr(str(label)) if isinstance(label, str) else str(label).removesuffix(" 00:00:00")
+    return quote(label).removesuffix(" 00:00:00")
 
 
 def _identical(samples: pd.Index, labels: pd.Index) -> bool:

@@ -23,6 +23,7 @@ def assemble(
     problem, system, selection = survey.problem, solved.system, solved.selection
     domain, samples = problem.domain, problem.samples
     parts = spans([basis.levels for basis in system.bases])
+    grams: list[np.ndarray]
     if lazy:
         # The fit of the Gram factor has the same summary, and needs no pass.
         stand_in = solved.solution[system.levels] @ system.moments(survey.factor(model))

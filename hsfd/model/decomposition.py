@@ -9,11 +9,10 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.model.notices import counted, warn
-from hsfd.passes import Responses, Scan, open_responses, scan, single_threaded_blas
+from hsfd.passes import Responses, Scan, scan, single_threaded_blas
 from hsfd.passes.covariance import Centred
 from hsfd.passes.principal import Modes, leading_modes
 from hsfd.spaces import Domain
-from hsfd.spaces.labels import name_position
 
 _FINEST_PRECISION = 1e-14
 _NOTICEABLE_ERROR = 1e-3
@@ -32,19 +31,13 @@ class Curves:
     @classmethod
     def on(cls, domain: Domain, source: xr.DataArray, dim: Hashable, subject: str) -> Self:
         """Open an array that lies on `domain`, without reading it."""
-        variable, dims = source.variable.to_base_variable(), (dim, *domain.dims)
-        responses = open_responses(
-            variable, dims, domain.geometry, domain.measure, domain.element_ndim
-        )
-        return cls(subject, source, dim, domain, responses)
+        return cls(subject, source, dim, domain, domain.open(source, dim))
 
     def scan(self, weights: FloatArray) -> Scan:
         """Read the samples of positive weight, and refuse an invalid value."""
         found = scan(self.responses, weights)
-        if fault := found.fault:
-            sample = name_position({self.dim: fault.sample}, self.source.indexes)
-            place = ", ".join(filter(None, [sample, self.domain.locate(fault.cell)]))
-            raise ValueError(self.domain.geometry.explain(fault.code, self.subject, place))
+        if found.fault is not None:
+            raise self.domain.fault_error(found.fault, self.subject, self.dim, self.source.indexes)
         return found
 
     def decompose(self, weights: FloatArray, count: int, *, exactly: bool) -> tuple[Centred, Modes]:

@@ -15,7 +15,7 @@ from hsfd.model.procedure import Solved
 from hsfd.model.survey import Survey
 from hsfd.passes import project
 
-# Past this many weights (2.8), it is cheaper to sum the responses first and solve afterwards.
+# Past this many of the weights of equation (2.8), it is cheaper to sum first and solve afterwards.
 _MOST_WEIGHTS = 2**22
 _NARROW_CELLS = 2048
 
@@ -71,16 +71,22 @@ def estimate(
     readout = system.readout(np.eye(len(rows))) if lazy else None
     if survey.gappy.any():
         moments = Estimator.of(problem, model, system, np.eye(len(solution)))
-        finish = _GapFinish(moments.after, GapSolver(system, model.skeleton, model.rows), readout)
+        finish = _SolveGappyTile(
+            moments.after, GapSolver(system, model.skeleton, model.rows), readout
+        )
         return run(moments.operator, finish=finish, rows=len(rows if readout is None else readout))
     estimator = Estimator.of(problem, model, system, rows if readout is None else readout @ rows)
     if lazy and estimator.after is not None:
-        return run(estimator.operator, finish=_Finish(estimator.after), rows=len(estimator.after))
+        return run(
+            estimator.operator, finish=_CompleteTile(estimator.after), rows=len(estimator.after)
+        )
     return estimator.complete(run(estimator.operator))
 
 
 @dataclass(frozen=True, eq=False)
-class _Finish:
+class _CompleteTile:
+    """`Estimator.complete` inside a task, without carrying the operator there."""
+
     after: Any
 
     def __call__(self, products: FloatArray, missing_bits: np.ndarray) -> FloatArray:
@@ -88,7 +94,9 @@ class _Finish:
 
 
 @dataclass(frozen=True, eq=False)
-class _GapFinish:
+class _SolveGappyTile:
+    """Turns a tile's sums into levels or components, each cell on the samples that it has."""
+
     after: Any
     solver: GapSolver
     readout: FloatArray | None

@@ -1,6 +1,6 @@
 """The fitted model."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -15,13 +15,14 @@ from hsfd.core.system import spans
 from hsfd.inputs import Samples, match_samples, read_samples
 from hsfd.model import display, residuals
 from hsfd.model.cautions import warn_if_units_differ
-from hsfd.model.effects import Axis, Effect, Extrapolation, design_matrix
+from hsfd.model.effects import Effect, Extrapolation, design_matrix
+from hsfd.model.labelling import chunks_by_axis, label_along_axes, label_along_samples
 from hsfd.model.named import Named
 from hsfd.model.problem import Problem
 from hsfd.model.projection import Projection
 from hsfd.model.training import Training
-from hsfd.passes import expand, map_elements
-from hsfd.spaces import Domain, Space, units
+from hsfd.passes import expand
+from hsfd.spaces import Domain, Space
 from hsfd.terms import Functional
 from hsfd.terms.term import Key, Term
 
@@ -81,7 +82,8 @@ class Fit:
     @property
     def intercept(self) -> xr.DataArray:
         """The mean response, less the mean effect of any varying coefficient."""
-        return self._vectors(self.coefficients[:1], (), "intercept", f"mean of {self._subject}")
+        flat, long_name = self.coefficients[:1], f"mean of {self.domain.subject}"
+        return label_along_axes(self.domain, flat, (), name="intercept", long_name=long_name)
 
     @property
     def components(self) -> Mapping[str, xr.DataArray]:
@@ -149,10 +151,11 @@ class Fit:
             self.coefficients,
             finish=domain.geometry.project,
             element_ndim=domain.element_ndim,
-            chunks=_by_axis(chunks, (samples.dim, *domain.dims), (samples.dim, *domain.order)),
+            chunks=chunks_by_axis(chunks, domain, samples.dim),
             lazy=training.chunked,
         )
-        return self._by_sample(values, samples, domain.name, f"predicted {self._subject}")
+        long_name = f"predicted {domain.subject}"
+        return label_along_samples(domain, values, samples, name=domain.name, long_name=long_name)
 
     def residuals(
         self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold"
@@ -161,8 +164,10 @@ class Fit:
         problem = self.match(da, X)
         design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
         values = residuals.residuals(problem, design, self.coefficients)
-        long_name = f"residual of {self._subject}"
-        return self._by_sample(values, problem.samples, "residual", long_name).transpose(*da.dims)
+        long_name = f"residual of {self.domain.subject}"
+        return label_along_samples(
+            self.domain, values, problem.samples, name="residual", long_name=long_name
+        ).transpose(*da.dims)
 
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold") -> float:
         """Return the mean squared distance from observed to predicted, skipping what is missing."""
@@ -177,18 +182,20 @@ class Fit:
         """
         effect = self.effect(name)
         matrix, axes = effect.contrast(a, b)
-        long_name = f"change in {self._subject} from {effect.name} = {b} to {a}"
-        per = [effect.multiplier]
-        return self._vectors(self._combined(effect, matrix), axes, "contrast", long_name, per)
+        long_name = f"change in {self.domain.subject} from {effect.name} = {b} to {a}"
+        flat, per = self._combined(effect, matrix), [effect.multiplier]
+        return label_along_axes(
+            self.domain, flat, axes, name="contrast", long_name=long_name, per=per
+        )
 
     def derivative(self, name: str) -> xr.DataArray:
         """Return the component's slope on its grid, per unit of its predictor (day, for times)."""
         effect = self.effect(name)
         matrix, axis = effect.derivative()
-        long_name = f"change in {self._subject} per unit of {axis.name}"
-        per = [effect.multiplier, axis.scale]
-        return self._vectors(
-            self._combined(effect, matrix), effect.axes, "derivative", long_name, per
+        long_name = f"change in {self.domain.subject} per unit of {axis.name}"
+        flat, per = self._combined(effect, matrix), [effect.multiplier, axis.scale]
+        return label_along_axes(
+            self.domain, flat, effect.axes, name="derivative", long_name=long_name, per=per
         )
 
     def infer(
@@ -236,9 +243,8 @@ class Fit:
 
     def effect(self, name: Key) -> Effect:
         """Look up a fitted term by name."""
-        return Named([e.name for e in self.effects], {e.name: e for e in self.effects}.__getitem__)[
-            name
-        ]
+        by_name = {effect.name: effect for effect in self.effects}
+        return Named(list(by_name), by_name.__getitem__)[name]
 
     def rows_of(self, effect: Effect) -> slice:
         """Return where a term's values stand in `coefficients`."""
@@ -250,12 +256,12 @@ class Fit:
         dim = others[0] if len(others) == 1 else self.training.dim
         self.domain.arrange(da, dim)
         warn_if_units_differ("The response", self.domain.units, self.space.response_units(da))
-        samples = self._scored(match_samples(da, X, dim=dim, **self._reading))
+        samples = self._with_scores(match_samples(da, X, dim=dim, **self._read_options))
         return Problem.on(self.domain, da, samples, None)
 
     def read(self, X: Any) -> Samples:
         """Read the predictors that the fit needs, a row for each row of `X`."""
-        samples = self._scored(read_samples(X, dim=self.training.dim, **self._reading))
+        samples = self._with_scores(read_samples(X, dim=self.training.dim, **self._read_options))
         if samples.dim in self.domain.dims:
             raise ValueError(
                 f"X lies along {samples.dim!r}, a dimension of the response's domain. Rename it."
@@ -263,70 +269,29 @@ class Fit:
         return samples
 
     @cached_property
-    def _reading(self) -> dict[str, Any]:
+    def _read_options(self) -> dict[str, Any]:
         """Say which members of X to read, and how."""
         functional = [projection.name for projection in self.projections]
         return {"align": self.training.align, "names": self.predictors, "functional": functional}
 
-    def _scored(self, samples: Samples) -> Samples:
+    def _with_scores(self, samples: Samples) -> Samples:
         for projection in self.projections:
             scores = projection.scores(samples.curves[projection.name], samples.dim)
             samples = replace(samples, predictors=samples.predictors | scores)
         return samples
 
-    @property
-    def _subject(self) -> str:
-        return self.domain.attrs.get("long_name") or str(self.domain.name or "the response")
-
     def _component(self, name: str) -> xr.DataArray:
         effect = self.effect(name)
-        long_name = f"effect of {name} on {self._subject}"
+        long_name = f"effect of {name} on {self.domain.subject}"
         if effect.multiplier is not None:
-            long_name = f"effect of one unit of {effect.multiplier.name} on {self._subject}"
-        values = self.coefficients[self.rows_of(effect)]
-        return self._vectors(values, effect.axes, "component", long_name, [effect.multiplier])
+            long_name = f"effect of one unit of {effect.multiplier.name} on {self.domain.subject}"
+        flat, per = self.coefficients[self.rows_of(effect)], [effect.multiplier]
+        return label_along_axes(
+            self.domain, flat, effect.axes, name="component", long_name=long_name, per=per
+        )
 
     def _combined(self, effect: Effect, matrix: FloatArray) -> Any:
         from scipy.sparse import csr_array
 
         values = self.coefficients[self.rows_of(effect)]
         return expand(csr_array(matrix), values, element_ndim=self.domain.element_ndim)
-
-    def _vectors(
-        self, flat: Any, axes: Sequence[Axis], name: str, long_name: str, per: Sequence[Any] = ()
-    ) -> xr.DataArray:
-        """Label flat coordinates ``(points, *shape)`` as vectors of the space along `axes`."""
-        domain, unit = self.domain, self.domain.units
-        if not domain.geometry.log_ratio:
-            for scale in filter(None, per):
-                unit = units.product(unit, units.power(scale.unit, -1))
-        values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)
-        values = values.reshape((*(axis.grid.size for axis in axes), *domain.shape))
-        if isinstance(values, np.ndarray) and not values.flags.writeable:
-            values = values.copy()
-        leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}
-        return domain.label(values, leading, name=name, attrs=_attrs(long_name, unit))
-
-    def _by_sample(
-        self, values: Any, samples: Samples, name: Hashable | None, long_name: str
-    ) -> xr.DataArray:
-        attrs = _attrs(long_name, self.domain.units)
-        leading = {samples.dim: None}
-        return self.domain.label(values, leading, name=name, attrs=attrs, coords=samples.coords)
-
-
-def _attrs(long_name: str, unit: str | None) -> dict[str, str]:
-    return {"long_name": long_name} | ({} if unit is None else {"units": unit})
-
-
-def _by_axis(chunks: Any, dims: Sequence[Hashable], shown: Sequence[Hashable]) -> Any:
-    """Translate chunks by name, or in the result's order `shown`, to the order `dims`."""
-    if isinstance(chunks, tuple | list):
-        chunks = dict(zip(shown, chunks, strict=False))
-    if not isinstance(chunks, Mapping):
-        return chunks
-    if unknown := [dim for dim in chunks if dim not in dims]:
-        raise ValueError(
-            f"chunks names {unknown[0]!r}, but a prediction has the dimensions {shown}."
-        )
-    return {dims.index(dim): size for dim, size in chunks.items()}

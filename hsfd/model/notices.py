@@ -1,10 +1,11 @@
-"""Warnings that point at the user's own line."""
+"""Messages to the user: warnings that point at their own line, and counts in words."""
 
 import inspect
+import os
 import warnings
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def warn(message: str) -> None:

@@ -12,7 +12,7 @@ from hsfd.inputs.packing import pending_decoding
 from hsfd.model.cautions import warn_if_undecoded
 from hsfd.model.notices import counted, warn
 from hsfd.model.projection import Projection
-from hsfd.passes import Fault, Responses, Scan, open_responses, scan
+from hsfd.passes import Fault, Responses, Scan, scan
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.labels import name_position
 from hsfd.terms.defaults import functional_terms
@@ -77,13 +77,7 @@ class Problem:
         warn_if_undecoded("The response", pending_decoding(da.attrs))
         for name, predictor in samples.predictors.items():
             warn_if_undecoded(repr(name), predictor.undecoded)
-        responses = open_responses(
-            da.variable.to_base_variable(),
-            (samples.dim, *domain.dims),
-            domain.geometry,
-            domain.measure,
-            domain.element_ndim,
-        )
+        responses = domain.open(da, samples.dim)
         nothing = np.zeros(samples.size, bool)
         gaps = [predictor.missing for predictor in samples.predictors.values()]
         return cls(domain, responses, samples, weights, np.any([nothing, *gaps], axis=0), nothing)
@@ -128,9 +122,7 @@ class Problem:
 def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueError:
     """Return the error for an invalid value of the response."""
     name = "The response" if domain.name is None else repr(domain.name)
-    sample = name_position({samples.dim: fault.sample}, samples.coords.indexes)
-    place = f"{sample}, {domain.locate(fault.cell)}" if domain.dims else sample
-    return ValueError(domain.geometry.explain(fault.code, name, place))
+    return domain.fault_error(fault, name, samples.dim, samples.coords.indexes)
 
 
 def _read_weights(da: xr.DataArray, weights: Any, samples: Samples, align: str) -> FloatArray:

@@ -13,9 +13,11 @@ from hsfd.model.tuning import pilot_system
 from hsfd.passes import Scan, read_elements
 
 _SKETCH_WIDTH = 128
+# A long record gets a narrower sketch, to keep the factor within this many values.
 _FACTOR_VALUES = 2**25
+# Responses up to this size are their own factor, where an exact one is wanted.
 _EXACT_VALUES = 2**22
-_GAPPY_CELLS = 512
+_MOST_STAND_IN_CELLS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +50,18 @@ class Survey:
     def factor(self, model: Model) -> FloatArray:
         """Return a Gram factor of the model's samples; with gaps, the first costs a pass."""
         if self.gappy.any():
-            values = self._some_cells[model.rows]
+            values = self._stand_in_cells[model.rows]
             return fill_gaps(pilot_system(model), values[:, ~np.isnan(values).all(axis=0)])
         factor = np.asarray(self.scan.factor)
         return factor if len(model.rows) == len(factor) else factor[model.rows]
 
     @cached_property
-    def _some_cells(self) -> FloatArray:
+    def _stand_in_cells(self) -> FloatArray:
         """Some elements that stand in for the whole domain, embedded, with NaN in their gaps."""
         domain, observed = self.problem.domain, self.scan.observed_by_element
         # A mostly filled element would only echo the provisional fit.
         eligible = np.flatnonzero((observed >= observed.max() / 2) & (domain.measure > 0))
-        cells = min(_GAPPY_CELLS, _FACTOR_VALUES // 4 // self.problem.samples.size)
+        cells = min(_MOST_STAND_IN_CELLS, _FACTOR_VALUES // 4 // self.problem.samples.size)
         count = min(len(eligible), max(cells // domain.geometry.size, 1))
         chosen = np.sort(np.random.default_rng(0).choice(eligible, count, replace=False))
         values = read_elements(self.problem.responses, chosen)

@@ -13,10 +13,9 @@ from numpy.typing import DTypeLike
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.slabs import ElementMap, ElementSum, flatten_elements
+from hsfd.passes.storage import CHUNK_BYTES
 
 Array: TypeAlias = Any  # NumPy or Dask
-
-_BLOCK_BYTES = 2**25
 
 
 def map_elements(function: Callable[..., FloatArray], *arrays: Array, element_ndim: int) -> Array:
@@ -92,7 +91,7 @@ def _common_chunks(
     wanted = ["auto" if joined or axis in merged else given[axis] for axis in range(split)]
     return tuple(
         normalize_chunks(
-            (*wanted, *shape[split:]), shape, _BLOCK_BYTES, np.float64, previous_chunks=given
+            (*wanted, *shape[split:]), shape, CHUNK_BYTES, np.float64, previous_chunks=given
         )
     )
 

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hsfd.core.arrays import FloatArray
+from hsfd.passes.storage import resolve_chunks
 from hsfd.passes.threads import single_threaded_blas
 from hsfd.passes.tiling import TILE_BYTES, fit_box, split_evenly
 
-CHUNK_BYTES = 32 * 2**20
 STEP_VALUES = 2**19
 # BLAS does about this many multiplications in the time that a sparse product takes for one.
 DENSE_ADVANTAGE = 12
@@ -125,8 +125,6 @@ def _result_chunks(
     shape: tuple[int, ...], coefficients: Any, element_ndim: int, chunks: Any
 ) -> tuple[tuple[int, ...], ...]:
     """Follow the request; otherwise keep the domain as whole as the coefficients allow."""
-    from dask.array.core import normalize_chunks
-
     outer_ndim = len(shape) - element_ndim
     if isinstance(coefficients, np.ndarray):
         cells = 8 * TILE_BYTES // (8 * len(coefficients) * math.prod(shape[outer_ndim:]))
@@ -139,7 +137,7 @@ def _result_chunks(
     if isinstance(chunks, dict):
         chunks = automatic | chunks
     try:
-        return normalize_chunks(chunks, shape, limit=CHUNK_BYTES, dtype=np.float64)
+        return resolve_chunks(chunks, shape)
     except (TypeError, ValueError, ZeroDivisionError) as error:
         raise ValueError(
             "chunks must be 'auto', a positive size, or sizes by dimension such as {'time': 365}."

@@ -10,6 +10,7 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.geometry import Geometry
+from hsfd.passes import Fault, Responses, open_responses
 from hsfd.passes.elements import Array
 from hsfd.passes.tiling import split_evenly
 from hsfd.spaces.arguments import require_real
@@ -95,6 +96,16 @@ class Domain:
         """The units of a prediction, which are not the response's if the space normalises."""
         return self.space.response_units(_template(self.dims, self.shape, self.coords, self.attrs))
 
+    @property
+    def subject(self) -> str:
+        """What the long names of results call the response."""
+        return self.attrs.get("long_name") or str(self.name or "the response")
+
+    def open(self, da: xr.DataArray, sample_dim: Hashable) -> Responses:
+        """Prepare an array that lies on this domain for passes."""
+        variable, dims = da.variable.to_base_variable(), (sample_dim, *self.dims)
+        return open_responses(variable, dims, self.geometry, self.measure, self.element_ndim)
+
     def arrange(self, da: xr.DataArray, sample_dim: Hashable) -> xr.Variable:
         """Check that `da` lies on this domain, and order it as ``(sample_dim, *dims)``."""
         require_real("The response", da)
@@ -153,6 +164,14 @@ class Domain:
         """Name a cell by its labels, such as ``lat=10.0, fuel='solar'``."""
         position = dict(zip(self.dims, np.unravel_index(flat_index, self.shape), strict=True))
         return name_position({dim: int(position[dim]) for dim in self.order}, self.coords.indexes)
+
+    def fault_error(
+        self, fault: Fault, name: str, sample_dim: Hashable, indexes: Mapping[Any, pd.Index]
+    ) -> ValueError:
+        """Return the error for an invalid value of `name`, whose samples `indexes` label."""
+        sample = name_position({sample_dim: fault.sample}, indexes)
+        place = f"{sample}, {self.locate(fault.cell)}" if self.dims else sample
+        return ValueError(self.geometry.explain(fault.code, name, place))
 
     def describe_measure(self) -> dict[str, str]:
         """Name the rule that weights each dimension."""

@@ -1,19 +1,15 @@
 """Comparing, quoting and carrying over the labels of arrays."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd.inputs.labels import quote
+
 # These describe how the source was stored, or variables that a result does not have.
 _STORAGE_ATTRS = {"bounds", "valid_range", "valid_min", "valid_max", "actual_range"}
-
-
-def quote(label: Any) -> str:
-    """Write a label as a user would type it."""
-    return repr(str(label)) if isinstance(label, str) else str(label)
 
 
 def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:

@@ -205,10 +205,9 @@ class LevelScale(Scale):
                 f"{self.name!r} has the level {unseen[0]!r}, which was not seen in training. "
                 f"Use one of {known}, or refit with samples of that level."
             )
+        found_codes = np.array([codes[_key(level)] for level in found], float)
         encoded = np.full(len(predictor.missing), np.nan)
-        encoded[~predictor.missing] = np.array([codes[_key(level)] for level in found], float)[
-            index
-        ]
+        encoded[~predictor.missing] = found_codes[index]
         return encoded
 
     def decode(self, points: FloatArray) -> np.ndarray:
