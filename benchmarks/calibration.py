@@ -20,6 +20,7 @@ from scipy.signal import lfilter
 from scipy.special import ndtr, softmax
 
 import hsfd  # noqa: F401 (registers the accessor)
+from benchmarks.markdown import line
 
 ERRORS = ("independent", "unequal", "heavy-tailed", "AR(1)")
 TARGETS = {
@@ -186,7 +187,7 @@ def _figure(scores: pd.Series, measure: str) -> str:
 
 
 def _print_row(cells: Iterable[object]) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    print(line(cells), flush=True)
 
 
 def _print_header(names: list[str]) -> None:

@@ -18,6 +18,7 @@ from typing import Any
 import xarray as xr
 
 import hsfd
+from benchmarks.markdown import print_table
 from benchmarks.records import (
     AUTOMATIC,
     GIVEN,
@@ -142,14 +143,6 @@ def compare_precisions(scale: float) -> Row:
         name: f"{float(abs(single.components[name] - exact).max() / exact.std()):.1e}"
         for name, exact in double.components.items()
     }
-
-
-def print_table(title: str, rows: Iterator[Row] | list[Row]) -> None:
-    """Print Markdown, each row as soon as it is known."""
-    for number, row in enumerate(rows):
-        if number == 0:
-            print(f"\n### {title}\n\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
-        print(f"| {' | '.join(row.values())} |", flush=True)
 
 
 def main() -> None:

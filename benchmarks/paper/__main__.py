@@ -7,10 +7,10 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from benchmarks.markdown import refreshed
 from benchmarks.paper import real_data, simulations, theory
 from benchmarks.paper.cbs_speed import speed_table
 from benchmarks.paper.figures import figures
-from benchmarks.paper.markdown import refreshed
 
 
 def _simulations(options: argparse.Namespace) -> dict[str, str]:

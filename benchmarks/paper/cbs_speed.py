@@ -6,8 +6,8 @@ import statistics
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.markdown import table
 from benchmarks.paper import protocol
-from benchmarks.paper.markdown import table
 
 _REPEATS = 5
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from tqdm import tqdm
 
+from benchmarks.markdown import NOT_RUN, change, mean_and_error, table
 from benchmarks.paper import compositional, functional, protocol, published
-from benchmarks.paper.markdown import NOT_RUN, change, mean_and_error, table
 from benchmarks.paper.protocol import Study
 from hsfd.core.folds import shuffled
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from benchmarks.markdown import NOT_RUN, change, mean_and_error, table
 from benchmarks.paper import protocol
-from benchmarks.paper.markdown import NOT_RUN, change, mean_and_error, table
 from benchmarks.paper.published import SIMULATIONS, Case
 
 _METHODS = {"sbf": "B-SBF", "nw": "NW", "knn": "k-NN"}

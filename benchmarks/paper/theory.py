@@ -13,7 +13,7 @@ from scipy.stats import sem
 from tqdm import tqdm
 
 import hsfd
-from benchmarks.paper.markdown import mean_and_error, table
+from benchmarks.markdown import mean_and_error, table
 
 _DIRECTION = np.full(4, 0.5)
 _TILT = 0.9

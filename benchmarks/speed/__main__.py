@@ -11,7 +11,7 @@ from pathlib import Path
 import matplotlib as mpl
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from benchmarks.paper.markdown import table
+from benchmarks.markdown import print_table
 from benchmarks.speed import goals, operations, scaling
 from benchmarks.speed.timing import Run
 
@@ -44,8 +44,7 @@ def main() -> None:
         run = Run(folder=Path(folder), seed=options.seed, quick=options.quick, pattern=options.rows)
         print(_conditions(run), flush=True)
         for title, part in (_PARTS[name] for name in options.only):
-            if rows := list(part(run)):
-                print(f"\n## {title}\n\n{table(rows)}", flush=True)
+            print_table(title, part(run))
 
 
 def _conditions(run: Run) -> str:

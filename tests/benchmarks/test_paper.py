@@ -7,9 +7,9 @@ import pytest
 from scipy import optimize, stats
 from scipy.special import softmax
 
+from benchmarks.markdown import refreshed, table
 from benchmarks.paper import compositional, functional, protocol, simulations, theory
 from benchmarks.paper.__main__ import main
-from benchmarks.paper.markdown import refreshed, table
 from benchmarks.paper.published import Case
 
 LEAST_SQUARES = partial(compositional.power_least_squares, alpha=1)

@@ -1,7 +1,7 @@
 """Tables as Markdown, and a page whose marked parts they replace."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from scipy.stats import sem
@@ -9,10 +9,29 @@ from scipy.stats import sem
 NOT_RUN = "not run"
 
 
-def table(rows: Sequence[Mapping[str, object]]) -> str:
-    """Lay out rows that have the same keys."""
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+def line(cells: Iterable[object]) -> str:
+    """Lay out one row of a table."""
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def table_lines(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    """Lay out rows that have the same keys, each as soon as it is known."""
+    for number, row in enumerate(rows):
+        if number == 0:
+            yield line(row)
+            yield line(["---"] * len(row))
+        yield line(row.values())
+
+
+def table(rows: Iterable[Mapping[str, object]]) -> str:
+    """Lay out a whole table."""
+    return "\n".join(table_lines(rows))
+
+
+def print_table(title: str, rows: Iterable[Mapping[str, object]]) -> None:
+    """Print a table under its title while it is measured, or nothing if it has no rows."""
+    for number, text in enumerate(table_lines(rows)):
+        print(text if number else f"\n### {title}\n\n{text}", flush=True)
 
 
 def mean_and_error(values: np.ndarray, digits: int) -> str:
