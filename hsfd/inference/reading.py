@@ -132,12 +132,10 @@ def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
     pattern_of = moments.pattern_of.repeat(fit.domain.geometry.size)
     unfitted: BoolArray = np.isnan(fit.coefficients[0]).ravel()
     pattern_of[unfitted] = -1
-    gaps = Gaps(moments.patterns, pattern_of.copy(), record.rows)
-    for missing, cells in gaps:
-        if missing.all():
-            raise not_training_data(f"nothing is observed at {fit.domain.locate(cells[0])}")
-        if np.count_nonzero(~missing) < rank + _LEAST_FREEDOM:
-            pattern_of[cells] = -1
+    observed = Gaps(moments.patterns, pattern_of, record.rows).observed
+    if len(empty := np.flatnonzero((observed == 0) & ~unfitted)):
+        raise not_training_data(f"nothing is observed at {fit.domain.locate(empty[0])}")
+    pattern_of[observed < rank + _LEAST_FREEDOM] = -1
     if (pattern_of < 0).all():
         raise ValueError(
             f"No cell has the {rank + _LEAST_FREEDOM} observed samples that are needed to "
@@ -157,21 +155,18 @@ def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, totals: FloatArray)
     is_mean = all(effect.multiplier is None for effect in fit.effects)
     slack = 1e-3 * np.abs(coefficients[1:]).max(axis=0) + 1e-6 * np.abs(coefficients[0])
     slack += 1e-6 * np.nanmean(slack)
-    for missing, cells in gaps:
-        means = totals[cells] / record.weights[~missing].sum()
-        wrong = ~np.isfinite(means)
-        if is_mean:
-            wrong |= np.abs(means - coefficients[0, cells]) > slack[cells]
-        if wrong.any():
-            place = f" at {fit.domain.locate(cells[wrong][0])}" if fit.domain.dims else ""
-            raise not_training_data(f"the mean response differs{place}")
+    means = totals / gaps.totals(record.weights[:, None])[0]
+    differs = ~np.isfinite(means)
+    if is_mean:
+        differs |= np.abs(means - coefficients[0]) > slack
+    if len(wrong := np.flatnonzero(differs & (gaps.pattern_of >= 0))):
+        place = f" at {fit.domain.locate(wrong[0])}" if fit.domain.dims else ""
+        raise not_training_data(f"the mean response differs{place}")
 
 
 def _pick_elements(fit: Fit, gaps: Gaps) -> IntArray:
     """Choose well-observed elements, whose residuals show what all cells have in common."""
-    size, observed = fit.domain.geometry.size, np.zeros(len(gaps.pattern_of))
-    for missing, cells in gaps:
-        observed[cells] = np.count_nonzero(~missing)
+    size, observed = fit.domain.geometry.size, gaps.observed
     eligible = np.flatnonzero(observed[::size] >= observed.max() / 2)
     wanted = max(min(_SAMPLED_CELLS, _SAMPLED_VALUES // len(gaps.rows)) // size, 1)
     return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])

@@ -110,17 +110,14 @@ class Noise:
         sample = np.nan_to_num(sample)
 
         expected = np.hstack(bins) * (unfitted * profile)[:, None]
-        counts = np.full(residuals.squares.shape, np.nan)
-        pairs, lag_one = np.zeros((2, len(total)))
-        for missing, cells in gaps:
-            seen, neighbours = np.sum(~missing), np.sum(~missing[1:] & ~missing[:-1])
-            # With fewer samples, the fit takes a greater part of each.
-            left = max(1 - rank / seen, 1 / seen) / (1 - rank / count)
-            counts[:, cells] = (~missing @ expected * left)[:, None]
-            cells = cells[noisy[cells]]
-            pairs[cells] = neighbours
-            per_pair = (count - 1) / count * seen / max(neighbours, 1)
-            lag_one[cells] = (residuals.lagged[cells] / total[cells] * per_pair).clip(-0.999, 0.999)
+        seen, pairs = gaps.observed.clip(1), gaps.neighbours * noisy.astype(float)
+        # With fewer samples, the fit takes a greater part of each.
+        left = np.maximum(1 - rank / seen, 1 / seen) / (1 - rank / count)
+        counts = gaps.totals(expected)
+        counts *= left
+        per_pair = (count - 1) / count * seen / pairs.clip(1)
+        lag_one = np.divide(residuals.lagged, total, out=np.zeros(len(total)), where=noisy)
+        lag_one = (lag_one * per_pair).clip(-0.999, 0.999)
 
         persistence = np.average(lag_one, weights=pairs) ** 2 if pairs.any() else 0.0
         samples = (count - rank) * (1 - persistence) / (1 + persistence)

@@ -57,16 +57,19 @@ class Reference:
         series, whole = self.series, self.series.whole
         combinations = self._combinations(whole, term, functionals) @ whole.completion.T
         exposure = self.noise.exposure(term, series.columns, combinations)
-        step = max(_SLAB_VALUES // len(functionals), 1)
-        for missing, pattern in self.gaps:
-            solver = series.without(missing)
+        count = len(functionals)
+        for solver, batch in series.solvers(self.gaps, count):
             rows = self._combinations(solver, term, functionals)
-            error = np.sum(rows @ self._moment_error(solver) * rows, axis=1).clip(0)
-            operator = rows @ (solver.gram + np.diag(solver.ridge))
-            for cells in np.split(pattern, range(step, len(pattern), step)):
-                value = operator @ self.coefficients[:, cells][series.free]
-                variance, freedom = self.noise.level(exposure, cells)
-                yield cells, Estimates(value, np.sqrt(variance * error[:, None]), freedom)
+            spread = rows @ solver.matrix(self._shrinkage_variance)
+            error = np.einsum("pkf,pkf->kp", spread, rows).clip(0)
+            operator = rows @ solver.matrix()
+            step = max(_SLAB_VALUES // error.size, 1)
+            for cells in np.split(batch, range(step, batch.shape[1], step), axis=1):
+                value = operator @ self.coefficients[:, cells][series.free].swapaxes(0, 1)
+                variance, freedom = self.noise.level(exposure, cells.ravel())
+                stderr = np.sqrt(variance * error.repeat(cells.shape[1], axis=1))
+                value = value.swapaxes(0, 1).reshape(count, -1)
+                yield cells.ravel(), Estimates(value, stderr, freedom)
 
     def error_factor(self, term: int, functionals: FloatArray) -> FloatArray:
         """Return a factor ``(k, r)`` of the estimates' covariance in a typical cell."""
@@ -77,7 +80,7 @@ class Reference:
         kept = values >= 1e-12 * values[0]
         weights = right[kept] @ whole.completion.T @ self.series.columns.T
         spread = noise.covariance(term, weights)
-        bias = right[kept] * self._bias_variance(whole) @ right[kept].T
+        bias = right[kept] * (self._shrinkage_variance + whole.ridge) @ right[kept].T
         variances, vectors = np.linalg.eigh(spread + bias)
         return (left * values)[:, kept] @ (vectors * np.sqrt(variances.clip(0)))
 
@@ -136,11 +139,10 @@ class Reference:
 
     def _combinations(self, solver: Solver, term: int, functionals: FloatArray) -> FloatArray:
         """Return the rows that turn the free modes' moments into the estimates."""
-        centred = functionals @ solver.completion[self.series.parts[term]]
-        return solver.solve(centred.T, self.penalty).T
+        centred = functionals @ solver.completion[..., self.series.parts[term], :]
+        return solver.solve(centred.mT, self.penalty).mT
 
-    def _bias_variance(self, solver: Solver) -> FloatArray:
-        return self.penalty**2 * self.prior + solver.ridge
-
-    def _moment_error(self, solver: Solver) -> FloatArray:
-        return solver.gram + np.diag(self._bias_variance(solver))
+    @property
+    def _shrinkage_variance(self) -> FloatArray:
+        """What the penalty's bias adds to the variance of each free mode's moment."""
+        return self.penalty**2 * self.prior

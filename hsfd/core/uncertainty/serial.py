@@ -12,13 +12,12 @@ from typing import Self
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.uncertainty.absorption import Absorption, padded
 
 _NODES = 7
 _STEP = 0.01
 # A noisy remainder must not make any frequency look free of noise.
 _LEAST_POWER = 0.2
-_RUNG = 0.2
-_MOST_GAIN = 5.0
 _CORRECTIONS = 2
 # The share of the lag window that is not tapered.
 _FLAT = 0.25
@@ -81,7 +80,9 @@ class Memory:
         length = padded(weights.shape[1])
         transform = np.fft.rfft(weights, length)
         spectrum = _spectrum(self.typical, self.remainder, length) * _halves(length) / length
-        return (transform * spectrum @ transform.conj().T).real
+        transform *= np.sqrt(spectrum)
+        parts = np.ascontiguousarray(transform).view(np.float64)
+        return parts @ parts.T
 
     def inflation(self, weights: FloatArray) -> "Inflation":
         """Find what correlation does to the variance of the sums ``weights (k, n) @ errors``."""
@@ -152,7 +153,7 @@ def estimate_memory(
     count, known = len(span), pairs > 0
     if block == 1 or not known[sampled].any():
         return Memory.none(len(pairs))
-    absorption = _Absorption(span)
+    absorption = Absorption(span)
     observed = np.average(lag_one, weights=pairs)
     common_variance = (1 - observed**2) / (pairs[known].mean() * independent_cells)
     if block is None and not is_serial:
@@ -205,51 +206,6 @@ def _choose_block(excess: FloatArray, variance: float) -> int:
             # The test stops short, as it overlooks the last weak lags.
             return int(2 * length if place else length)
     return int(lengths[-1])
-
-
-class _Absorption:
-    """What is left of correlated errors once a fit has taken its part."""
-
-    def __init__(self, span: FloatArray) -> None:
-        self._span, self._length = np.ascontiguousarray(span.T), padded(len(span))
-        self._transform = np.fft.rfft(self._span, self._length)
-
-    def power(self, lags: FloatArray) -> FloatArray:
-        """Return the residuals' expected periodogram, given the errors' autocorrelation."""
-        span, count = self._span, self._span.shape[1]
-        own = 2 * np.fft.rfft(lags * np.arange(count, 0, -1), self._length).real - count
-        spectrum = 2 * np.fft.rfft(lags, self._length).real - 1
-        spread = np.fft.irfft(self._transform * spectrum, self._length)[:, :count]
-        lost = np.fft.rfft(2 * spread - (spread @ span.T) @ span, self._length)
-        return own - np.einsum("kf,kf->f", lost, self._transform.conj()).real
-
-    def expect(self, rho: float) -> tuple[float, float]:
-        """Return the lag-1 autocorrelation of an AR(1)'s residuals, and their mean square."""
-        rank, count = self._span.shape
-        sums = np.fft.irfft(self.power(rho ** np.arange(count)))
-        return sums[1] / sums[0], sums[0] / (count - rank)
-
-    def invert(self, observed: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """Return the rho behind each lag-1 autocorrelation, its slope in that, and `absorbed`."""
-        limit = np.arctanh(max(1 - 4 / self._span.shape[1], 0.5))
-        places = [np.clip(np.arctanh(observed.min()) - _RUNG / 2, -limit, limit - _RUNG)]
-        table = [self.expect(np.tanh(places[0]))]
-        while len(table) < 2 or (table[-1][0] < observed.max() and places[-1] < limit):
-            places.append(min(places[-1] + _RUNG, limit))
-            table.append(self.expect(np.tanh(places[-1])))
-        lags, squares = np.array(table).T
-        lags = np.maximum.accumulate(lags)
-        found = np.interp(np.arctanh(observed), np.arctanh(lags), places)
-        slopes = np.diff(np.tanh(places)) / np.diff(lags).clip(1e-9)
-        gain = np.interp(observed, (lags[1:] + lags[:-1]) / 2, slopes.clip(1, _MOST_GAIN))
-        return np.tanh(found), gain, np.interp(found, places, squares)
-
-
-def padded(count: int) -> int:
-    """Return a quick, even FFT length at which `count` samples do not wrap around."""
-    from scipy.fft import next_fast_len
-
-    return 2 * int(next_fast_len(count, real=True))
 
 
 def _taper(block: int) -> FloatArray:

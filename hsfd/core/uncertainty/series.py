@@ -13,6 +13,7 @@ from hsfd.core.uncertainty.modes import TermModes
 
 # Per sample. It keeps undetermined modes solvable, and gives them a vast variance.
 _RIDGE = 1e-10
+_BATCH_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +34,45 @@ class Gaps:
     pattern_of: IntArray
     rows: IntArray
 
-    def __iter__(self) -> Iterator[tuple[BoolArray, IntArray]]:
-        """Yield the missing samples and the cells of each pattern."""
+    def batches(self, values_each: int = 0) -> Iterator[tuple[BoolArray, IntArray]]:
+        """Yield the missing samples ``(p, n)`` and the cells ``(p, c)`` of p patterns at a time.
+
+        `values_each` is the size of the caller's arrays for one pattern, which limits p.
+        """
         order = np.argsort(self.pattern_of, kind="stable")
-        starts = np.searchsorted(self.pattern_of[order], np.arange(len(self.bits)))
-        for bits, cells in zip(self.bits, np.split(order, starts)[1:], strict=True):
-            if len(cells):
-                yield np.unpackbits(bits)[self.rows] == 1, cells
+        starts = np.searchsorted(self.pattern_of[order], np.arange(len(self.bits) + 1))
+        sizes = np.diff(starts)
+        for size in np.unique(sizes[sizes > 0]):
+            alike = np.flatnonzero(sizes == size)
+            step = max(_BATCH_VALUES // max(values_each, len(self.rows)), 1)
+            for patterns in np.split(alike, range(step, len(alike), step)):
+                missing = np.unpackbits(self.bits[patterns], axis=1)[:, self.rows] == 1
+                yield missing, order[starts[patterns, None] + np.arange(size)]
+
+    def totals(self, values: FloatArray) -> FloatArray:
+        """Sum ``(n, k)`` over each cell's samples, to ``(k, cells)``; NaN without a fit."""
+        totals = np.full((values.shape[1], len(self.pattern_of)), np.nan)
+        for missing, cells in self.batches():
+            totals[:, cells] = (~missing @ values).T[..., None]
+        return totals
+
+    @cached_property
+    def observed(self) -> IntArray:
+        """``(cells,)``: the number of samples; 0 without a fit."""
+        return np.nan_to_num(self.totals(np.ones((len(self.rows), 1)))[0]).astype(np.intp)
+
+    @cached_property
+    def neighbours(self) -> IntArray:
+        """``(cells,)``: the number of pairs of consecutive samples; 0 without a fit."""
+        pairs = np.zeros(len(self.pattern_of), np.intp)
+        for missing, cells in self.batches():
+            pairs[cells] = np.sum(~(missing[:, 1:] | missing[:, :-1]), axis=1, keepdims=True)
+        return pairs
 
 
 @dataclass(frozen=True, eq=False)
 class Solver:
-    """The normal equations of one set of samples.
+    """The normal equations of one set of samples, or of several along a leading axis.
 
     Attributes
     ----------
@@ -60,9 +88,15 @@ class Solver:
     completion: FloatArray
     ridge: FloatArray
 
+    def matrix(self, diagonal: FloatArray | float = 0.0) -> FloatArray:
+        """Return `gram` with the ridge and `diagonal` added."""
+        matrix, index = self.gram.copy(), np.arange(self.gram.shape[-1])
+        matrix[..., index, index] += self.ridge + diagonal
+        return matrix
+
     def solve(self, moments: FloatArray, penalty: FloatArray | float = 0.0) -> FloatArray:
         """Solve the penalised equations for the free coefficients ``(free, t)``."""
-        return np.linalg.solve(self.gram + np.diag(self.ridge + penalty), moments)
+        return np.linalg.solve(self.matrix(penalty), moments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +150,7 @@ class Series:
     @cached_property
     def covariance_root(self) -> FloatArray:
         """R, where R'R is the unpenalised free coefficients' covariance under white noise."""
-        return np.linalg.inv(np.linalg.cholesky(self.whole.gram + np.diag(self.whole.ridge)))
+        return np.linalg.inv(np.linalg.cholesky(self.whole.matrix()))
 
     @cached_property
     def span(self) -> FloatArray:
@@ -125,29 +159,33 @@ class Series:
         kept = variances > _RIDGE * len(self.columns)
         return self.columns @ (self.whole.completion @ vectors[:, kept] / np.sqrt(variances[kept]))
 
-    def without(self, missing: BoolArray) -> Solver:
-        """Return the equations of the samples that are not `missing`."""
-        if not missing.any():
-            return self.whole
-        removed = self.columns[missing]
-        return self._solver(self.gram - removed.T @ removed)
+    def solvers(self, gaps: Gaps, outputs: int = 0) -> Iterator[tuple[Solver, IntArray]]:
+        """Yield the equations of p patterns at a time, with their cells ``(p, c)``.
+
+        `outputs` is the number of right-hand sides that each is to be solved for.
+        """
+        count, modes = self.columns.shape
+        for missing, cells in gaps.batches(modes * max(count, outputs)):
+            # Shorter lists of missing samples are padded with rows of zeros.
+            rows = np.argsort(~missing, axis=1, kind="stable")[:, : missing.sum(axis=1).max()]
+            removed = self.columns[rows] * np.take_along_axis(missing, rows, axis=1)[..., None]
+            yield self._solver(self.gram - removed.mT @ removed), cells
 
     def solve(self, moments: FloatArray, gaps: Gaps) -> FloatArray:
         """Turn ``columns.T @ Y``, ``(modes, cells)``, into unpenalised coefficients."""
         coefficients = np.full_like(moments, np.nan)
-        for missing, cells in gaps:
-            solver = self.without(missing)
-            free = solver.solve(solver.completion.T @ moments[:, cells])
-            coefficients[:, cells] = solver.completion @ free
+        for solver, cells in self.solvers(gaps):
+            free = solver.solve(solver.completion.mT @ moments[:, cells].swapaxes(0, 1))
+            coefficients[:, cells] = (solver.completion @ free).swapaxes(0, 1)
         return coefficients
 
     def _solver(self, gram: FloatArray) -> Solver:
         ridge = _RIDGE * len(self.columns)
-        completion = np.eye(len(gram))
+        completion = np.broadcast_to(np.eye(gram.shape[-1]), gram.shape).copy()
         for term, part in zip(self.terms, self.parts, strict=True):
             anchors = part.start + np.flatnonzero(term.anchors)
-            among = gram[np.ix_(anchors, anchors)] + ridge * np.eye(len(anchors))
-            completion[anchors, part] = -np.linalg.solve(among, gram[anchors, part])
-        completion = completion[:, self.free]
-        ridges = ridge * np.sum(completion[1:] ** 2, axis=0)  # none on the intercept
-        return Solver(completion.T @ gram @ completion, completion, ridges)
+            among = gram[..., anchors[:, None], anchors] + ridge * np.eye(len(anchors))
+            completion[..., anchors, part] = -np.linalg.inv(among) @ gram[..., anchors, part]
+        completion = completion.take(self.free, axis=-1)
+        ridges = ridge * np.sum(completion[..., 1:, :] ** 2, axis=-2)  # none on the intercept
+        return Solver(completion.mT @ gram @ completion, completion, ridges)
