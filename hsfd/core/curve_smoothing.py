@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
@@ -15,6 +17,11 @@ _WEIGHTS_PER_BLOCK = 2**20
 # exact in floating point wherever the rest weigh more than _FAINT.
 _REACH = 6.0
 _FAINT = 1e-16
+
+# On evenly spaced points, an FFT is quicker for kernels that reach further than this many
+# spacings. Its rounding is relative to the greatest total, so it must give up on small ones sooner.
+_FFT_FROM = 96
+_FFT_FAINT = 1e-3
 
 
 def default_bandwidths(points: FloatArray) -> FloatArray:
@@ -90,19 +97,14 @@ def _local_means(
     """Kernel means on `grid`; without one, at each observed point from all the others."""
     targets = points if grid is None else grid
     presence = np.ones((1, points.size)) if observed.all() else observed.astype(np.float64)
-    means = np.empty((len(values), targets.size))
-    totals = np.empty((len(presence), targets.size))
-    for start in range(0, targets.size, _TARGETS_PER_BLOCK):
-        block = slice(start, start + _TARGETS_PER_BLOCK)
-        ends = targets[block].min() - _REACH * bandwidth, targets[block].max() + _REACH * bandwidth
-        near = slice(np.searchsorted(points, ends[0]), np.searchsorted(points, ends[1], "right"))
-        weights = np.exp(_log_kernel(points[near, None] - targets[block], bandwidth))
-        if grid is None:
-            np.fill_diagonal(weights[start - near.start :], 0.0)
-        means[:, block] = values[:, near] @ weights
-        totals[:, block] = presence[:, near] @ weights
-    means /= np.maximum(totals, _FAINT)
-    faint = totals < _FAINT
+    if _suits_fft(points, targets, bandwidth):
+        sums, least = partial(_convolve, points=points), _FFT_FAINT
+    else:
+        sums, least = partial(_sum_in_blocks, points=points, targets=targets), _FAINT
+    both = sums(np.vstack([values, presence]), bandwidth=bandwidth, leave_out=grid is None)
+    means, totals = both[: len(values)], both[len(values) :]
+    means /= np.maximum(totals, least)
+    faint = totals < least
     if not faint.any():
         return means
 
@@ -120,6 +122,48 @@ def _local_means(
         weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         means[curve, place] = np.average(values[curve], axis=1, weights=weights)
     return means
+
+
+def _sum_in_blocks(
+    rows: FloatArray, *, points: FloatArray, targets: FloatArray, bandwidth: float, leave_out: bool
+) -> FloatArray:
+    """Kernel sums ``(k, g)`` of ``(k, m)``; with `leave_out`, without each target's own point."""
+    sums = np.empty((len(rows), targets.size))
+    for start in range(0, targets.size, _TARGETS_PER_BLOCK):
+        block = slice(start, start + _TARGETS_PER_BLOCK)
+        ends = targets[block].min() - _REACH * bandwidth, targets[block].max() + _REACH * bandwidth
+        near = slice(np.searchsorted(points, ends[0]), np.searchsorted(points, ends[1], "right"))
+        weights = np.exp(_log_kernel(points[near, None] - targets[block], bandwidth))
+        if leave_out:
+            np.fill_diagonal(weights[start - near.start :], 0.0)
+        sums[:, block] = rows[:, near] @ weights
+    return sums
+
+
+def _suits_fft(points: FloatArray, targets: FloatArray, bandwidth: float) -> bool:
+    """Whether a long kernel is wanted at every point of a long, evenly spaced curve."""
+    even, spacing = np.linspace(points[0], points[-1], points.size, retstep=True)
+    return bool(
+        min(_REACH * bandwidth / spacing, points.size / 4) > _FFT_FROM
+        and np.array_equal(points, targets)
+        and np.abs(points - even).max() < 1e-9 * spacing
+    )
+
+
+def _convolve(
+    rows: FloatArray, *, points: FloatArray, bandwidth: float, leave_out: bool
+) -> FloatArray:
+    """The same sums as `_sum_in_blocks`, at evenly spaced points themselves."""
+    from scipy import fft
+
+    spacing = float(np.ptp(points)) / (points.size - 1)
+    lags = np.arange(min(_REACH * bandwidth / spacing, points.size))
+    length = fft.next_fast_len(points.size + lags.size, real=True)
+    half = np.exp(_log_kernel(lags * spacing, bandwidth))
+    half[0] = 0.0 if leave_out else 0.5
+    transform = fft.rfft(rows, length)
+    transform *= 2 * fft.rfft(half, length).real
+    return np.asarray(fft.irfft(transform, length, overwrite_x=True)[:, : points.size])
 
 
 def _log_kernel(distances: FloatArray, bandwidth: float) -> FloatArray:

@@ -42,6 +42,18 @@ def test_each_curve_equals_brute_force(curves, gaps, candidates):
     )
 
 
+@pytest.mark.parametrize("gaps", [False, True])
+def test_long_even_curves_equal_brute_force(gaps):
+    x, candidates = np.linspace(5, 9, 420), [0.16, 0.4, 1, 3]
+    noise = np.random.default_rng(0).normal(size=(3, 420))
+    values = np.sin(2 * x) + np.array([[0.1], [1], [5]]) * noise
+    if gaps:
+        values[:, 100:220] = values[:, 221:340] = np.nan
+    expected = [brute_force(x, y, x, candidates) for y in values]
+    result = smooth(xr.DataArray(values, {"x": x}, ("curve", "x")), "x", bandwidth=candidates)
+    np.testing.assert_allclose(result, expected, atol=1e-9)
+
+
 def test_default_candidates_remove_noise_and_spare_clean_curves(curves):
     error = np.sqrt(((smooth(curves, "x") - np.sin(curves.x)) ** 2).mean("x"))
     assert error[0] < 0.02
