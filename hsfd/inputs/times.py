@@ -149,7 +149,8 @@ def duration_in_days(value: Any) -> float:
     if isinstance(value, str) and value.strip().endswith("MS"):
         raise ValueError(f"Months, as in {value!r}, differ in length. {remedy}")
     try:
-        days = pd.Timedelta(value) / pd.Timedelta(days=1)
+        # pandas 2 refuses NumPy's strings.
+        days = pd.Timedelta(str(value) if isinstance(value, str) else value) / pd.Timedelta(days=1)
     except ValueError as error:
         raise ValueError(f"Cannot read {value!r} as a duration. {remedy}") from error
     if np.isnan(days):

@@ -93,12 +93,15 @@ def value_range(data: Any) -> tuple[float, float]:
         return float(np.fmin.reduce(data, axis=None)), float(np.fmax.reduce(data, axis=None))
     import dask.array
 
-    ends = [
-        dask.array.reduction(data, end.reduce, end.reduce, dtype=data.dtype)
-        for end in (np.fmin, np.fmax)
-    ]
+    steps = [partial(_reduce, end) for end in (np.fmin, np.fmax)]
+    ends = [dask.array.reduction(data, step, step, dtype=data.dtype) for step in steps]
     low, high = dask.compute(*ends)
     return float(low), float(high)
+
+
+def _reduce(ufunc: np.ufunc, block: np.ndarray, axis: Any, keepdims: bool) -> Any:
+    # Dask reads its function's signature, which ufunc.reduce lacks before NumPy 2.4.
+    return ufunc.reduce(block, axis=axis, keepdims=keepdims)
 
 
 def _fold_block(series: np.ndarray, slots: IntArray, curves: IntArray, *, width: int) -> FloatArray:

@@ -14,7 +14,9 @@ def test_data_is_seeded_described_and_writable(generate, tmp_path):
         assert "long_name" in variable.attrs
         assert "units" in variable.attrs or variable.dtype.kind != "f"
     data.to_netcdf(tmp_path / "data.nc")
-    xr.testing.assert_equal(xr.load_dataset(tmp_path / "data.nc"), data)
+    # pandas 2 can call indexes of the same times unequal if their units differ.
+    loaded = xr.load_dataset(tmp_path / "data.nc")
+    xr.testing.assert_equal(*(one.drop_indexes(data.xindexes) for one in (loaded, data)))
 
 
 @pytest.mark.parametrize(("generate", "name"), [(load_curves, "demand"), (field, "sst")])

@@ -62,7 +62,9 @@ def test_layout_and_method_change_nothing(monkeypatch, n, chunks, iterate):
     if iterate:
         monkeypatch.setattr(principal, "EXACT_SIDE", 2)
     found = da.transpose("u", "time", "depth").chunk(chunks).hsbf.fpca("time", 3)
-    xr.testing.assert_allclose(found, expected, atol=1e-9, check_dim_order=False)
+    xr.testing.assert_allclose(
+        found.transpose(*expected.dims), expected.transpose(*expected.dims), atol=1e-9
+    )
     assert found.modes.dims == ("mode", "u", "depth")
     assert found.modes.isnull().sum() == 3
     assert found.scores.isnull().all("mode").values.nonzero()[0].tolist() == [3]
