@@ -55,15 +55,15 @@ class Menu:
 class Search:
     """Tries combinations of candidates, and keeps their CV errors in `trials`.
 
-    Among default candidates it leans towards the smoother: each degree of freedom raises the error
-    that it compares by the fraction `lean`.
+    Among default candidates it leans towards the smoother: each degree of freedom of a term raises
+    the error that it compares by that term's fraction in `leans`.
     """
 
     def __init__(
-        self, menus: Sequence[Menu], validation: CrossValidation, *, lean: float = 0.0
+        self, menus: Sequence[Menu], validation: CrossValidation, *, leans: Sequence[float] = ()
     ) -> None:
         self.trials: dict[Choice, float] = {}
-        self._menus, self._validation, self._lean = menus, validation, lean
+        self._menus, self._validation, self._leans = menus, validation, leans
         self._rounding = _TIE * validation.variance + sys.float_info.min
         self._basis = cache(lambda term, index: menus[term].basis(menus[term].tunings[index]))
         self._open = [term for term, menu in enumerate(menus) if len(menu.tunings) > 1]
@@ -107,7 +107,7 @@ class Search:
                 choice = self._best(choice, term, range(len(menu.tunings)))
             # A gain that is small beside a degree of freedom will not move the other terms.
             gain = 1 - self.trials[choice] / max(self.trials[before], self._rounding)
-            unmoved = choice == before or (self._lean > 0 and abs(gain) < _SMALL_GAIN * self._lean)
+            unmoved = choice == before or abs(gain) < _SMALL_GAIN * min(self._leans, default=0)
             settled, visits = (settled + 1 if unmoved else 1), visits + 1
         return choice
 
@@ -116,6 +116,7 @@ class Search:
         return self.trials[self._best(_replaced(start, term, index), term, [])]
 
     def _scan(self, choice: Choice, term: int, rungs: Sequence[float]) -> Choice:
+        """Try the smoothest candidate of all, and every third rung at the present degree."""
         tunings = self._menus[term].tunings
         degree = tunings[choice[term]].degree
         scanned = [
@@ -161,17 +162,17 @@ class Search:
             return True
         return self._basis(term, index).size <= max(_MOST_TRIED, self._basis(term, menu.start).size)
 
-    def _freedom(self, choice: Choice) -> float:
-        """Estimate the ladders' degrees of freedom, as the range over the bandwidth."""
+    def _charge(self, choice: Choice) -> float:
+        """Charge for the ladders' degrees of freedom, estimated from range over bandwidth."""
         return sum(
-            (0.75 / menu.rungs[index]) ** len(menu.tunings[index].bandwidths)
-            for menu, index in zip(self._menus, choice, strict=True)
+            lean * (0.75 / menu.rungs[index]) ** len(menu.tunings[index].bandwidths)
+            for menu, index, lean in zip(self._menus, choice, self._leans, strict=False)
             if menu.rungs is not None
         )
 
     def _lowest(self, choices: Iterable[Choice]) -> Choice:
         """Return the first of the choices that tie for the lowest error."""
-        errors = {c: self.trials[c] * (1 + self._lean * self._freedom(c)) for c in choices}
+        errors = {c: self.trials[c] * (1 + self._charge(c)) for c in choices}
         good_enough = min(errors.values()) + self._rounding
         return next(choice for choice, error in errors.items() if error <= good_enough)
 

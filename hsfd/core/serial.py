@@ -10,6 +10,8 @@ import numpy as np
 from hsfd.core.arrays import FloatArray
 from hsfd.core.folds import DEFAULT_FOLDS
 
+_LAGS = 5
+
 
 def lag_one(residuals: FloatArray) -> float:
     """Return the lag-1 autocorrelation if it is clearly positive, else 0."""
@@ -28,12 +30,32 @@ def short_range_bound(residuals: FloatArray) -> float:
     return float(far / near - 1 + 2 / math.sqrt(len(residuals))) if near > 0 else 0.0
 
 
-def block_length(rho: float, samples: int) -> int:
+def decay(residuals: FloatArray) -> float:
+    """Return the factor by which the autocorrelation falls with each lag after the first.
+
+    White noise on top of an AR(1) lowers `lag_one`, but leaves this at the AR(1)'s coefficient.
+    """
+    covariances = [np.vdot(residuals[lag:], residuals[:-lag]) for lag in range(1, _LAGS + 1)]
+    earlier = sum(covariances[:-1])
+    return float(sum(covariances[1:]) / earlier) if earlier > 0 else 0.0
+
+
+def dimensions(residuals: FloatArray) -> float:
+    """Return how many directions of equal variance the residuals amount to."""
+    covariance = residuals.T @ residuals
+    total = np.trace(covariance)
+    return float(1 / np.sum(np.square(covariance / total))) if total > 0 else 1.0
+
+
+def block_length(rho: float, samples: int, decay: float = 0.0) -> int:
     """Return about three correlation times, leaving at least two blocks for each fold.
 
-    Through its two edges a block of length b shares about ``2 rho / (1 - rho**2) / b`` of its
-    noise's covariance with the training samples, and shorter blocks reward fitting that noise.
+    The autocorrelation is `rho` at lag 1 and then falls by `decay`, or no faster than an AR(1)'s.
+    Through its two edges such a block shares about a sixth of its noise's long-run variance with
+    the training samples. Shorter ones share more, and reward fitting that noise.
     """
     rho = min(max(rho, 0.0), 1 - 1 / samples)
-    wanted = round(1 + 3 * ((1 + rho) / (1 - rho) - 1))
+    decay = min(max(decay, rho), 1 - 1 / samples)
+    long_run = 1 + 2 * rho / (1 - decay)
+    wanted = round(1 + 6 * rho * (1 + decay) / (1 - decay) ** 2 / long_run)
     return max(min(wanted, samples // (2 * DEFAULT_FOLDS)), 1)

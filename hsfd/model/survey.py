@@ -9,7 +9,7 @@ from hsfd.core.arrays import FloatArray
 from hsfd.core.gaps import fill_gaps
 from hsfd.model.binding import Model
 from hsfd.model.problem import Problem
-from hsfd.model.tuning import pilot_system
+from hsfd.model.tuner import pilot_system
 from hsfd.passes import Scan, read_elements
 
 _SKETCH_WIDTH = 128

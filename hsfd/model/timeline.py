@@ -53,6 +53,10 @@ class Timeline:
         is_serial = str(samples.dim).lower() in _TIME_NAMES or any(map(_is_trend, numbers))
         return cls(np.arange(len(rows)), None, is_serial)
 
+    def is_trend(self, values: FloatArray) -> bool:
+        """Tell whether a predictor only rises or falls in time, as a season does within a year."""
+        return _is_trend(values[self.order])
+
     def unsorted(self, in_time_order: IntArray) -> IntArray:
         """Put values that are in time order back into the samples' own."""
         values = np.empty_like(in_time_order)

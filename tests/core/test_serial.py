@@ -27,3 +27,15 @@ def test_a_slow_signal_fools_only_the_autocorrelation():
 )
 def test_block_length(rho, samples, length):
     assert serial.block_length(rho, samples) == length
+
+
+def test_decay_sees_through_white_noise():
+    residuals = autoregressive(0.9) + np.random.default_rng(1).normal(0, 2.3, (20_000, 2))
+    assert serial.lag_one(residuals) == pytest.approx(0.45, abs=0.04)
+    assert serial.decay(residuals) == pytest.approx(0.9, abs=0.02)
+    assert serial.block_length(0.45, 20_000, 0.9) > 5 * serial.block_length(0.45, 20_000)
+
+
+def test_dimensions_count_directions_of_equal_variance():
+    assert serial.dimensions(np.diag([2.0, 2.0, 2.0, 0.0])) == pytest.approx(3)
+    assert serial.dimensions(np.ones((5, 4))) == pytest.approx(1)
