@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,6 +15,7 @@ from hsfd.core.slots import SECONDS_PER_DAY, sampling_offset, sampling_step
 from hsfd.inputs import read_predictor, times
 from hsfd.inputs.labels import holds_times
 from hsfd.inputs.members import index_of
+from hsfd.model.notices import warn
 from hsfd.passes.records import fold_series
 from hsfd.prepare.raw import describe, descriptive_attrs, real_variable, relabel
 
@@ -189,11 +189,10 @@ def _own_slots(clock: _Clock, period: str) -> tuple[int, int]:
     offset = sampling_offset(clock.local, step)
     moves = np.abs((clock.local - offset + step // 2) % step - step // 2)
     if moved := np.count_nonzero(moves > step / 10):
-        warnings.warn(
+        warn(
             f"{moved} of {moves.size} stamps lie between the slots, {step / 60:g} minutes "
             f"apart, and were moved to the nearest by up to {moves.max() / 60:g} minutes. "
-            "Pass step= to choose the slots.",
-            stacklevel=4,
+            "Pass step= to choose the slots."
         )
     return step, offset
 
