@@ -11,8 +11,8 @@ from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.geometry import Geometry
 from hsfd.passes.tiling import split_evenly
 
-BLOCK_VALUES = 2**18
-BLOCK_SAMPLES = 512
+BLOCK_VALUES = 2**20
+BLOCK_SAMPLES = 1024
 
 Arrays: TypeAlias = dict[str, Any]
 

@@ -7,7 +7,7 @@ grows, where a tree would hold a full set of sums at each of its levels.
 
 import math
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -59,6 +59,7 @@ class PassGraph:
         self.data = data = self.source.array
         size = responses.geometry.size
         self.tiles = cut_tiles(data.chunks[1 : 1 + outer_ndim], size=size, rows=reduction.rows)
+        self.tiles_in_column = Counter(tile.chunk for tile in self.tiles)
         cells = math.prod(data.chunksize[1:])
         slabs = group_slabs(
             data.chunks[0],
@@ -116,7 +117,7 @@ class PassGraph:
         across = self._add_data("elements", self.elements[tile.elements(responses.outer_shape)])
         parts, total = [], None
         for chunks, _, down in self.slabs:
-            pieces = self._add_pieces(chunks, (*tile.chunk, *[0] * responses.element_ndim))
+            pieces = self._add_pieces(chunks, tile)
             settings = (self.reduction, responses.geometry, tile, in_place)
             reduce = partial(self._add, "reduce", _reduce_pieces, *settings, down, across, pieces)
             if len(self.tiles) >= PARALLEL_TILES:
@@ -128,11 +129,16 @@ class PassGraph:
             parts.append(self._add("by-sample", _keep_by_sample, total))
         return self._add("finish", _finish_tile, self.finish, total, across), parts
 
-    def _add_pieces(self, chunks: range, column: tuple[int, ...]) -> TaskRef:
-        """Add the task that reads a slab of one column of chunks, unless another tile has."""
+    def _add_pieces(self, chunks: range, tile: Tile) -> Task | TaskRef:
+        """Give the task that reads a slab of the tile's column of chunks, shared by its tiles."""
+        column = (*tile.chunk, *[0] * self.responses.element_ndim)
         key: Any = (f"slab-{self.token}", chunks.start, *column)
         if key not in self.tasks:
-            self.tasks[key] = self.source.gather(key, [(chunk, *column) for chunk in chunks])
+            read = self.source.gather(key, [(chunk, *column) for chunk in chunks])
+            if self.tiles_in_column[tile.chunk] == 1:
+                # Inside the reduction, since as a task of its own it would be read far ahead.
+                return read
+            self.tasks[key] = read
         return TaskRef(key)
 
     def _add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
