@@ -84,10 +84,10 @@ def fit(
     )
     with single_threaded_blas():
         model = procedure.bind(problem)
-        if model.is_tuned and compute and not procedure.wants_exact_factor:
+        if model.is_tuned and compute and cv is None and procedure.iteration is None:
             survey, model, solved, levels = _read_once(procedure, problem, model, progress)
         else:
-            survey, levels = procedure.survey(problem, progress), None
+            survey, levels = procedure.survey(problem, progress, tuned=model.is_tuned), None
             model = procedure.bind(survey.problem) if survey.problem.no_response.any() else model
             solved = procedure.solve(survey, model, score=cv is not None)
         if levels is None:

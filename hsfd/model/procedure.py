@@ -70,20 +70,17 @@ class Procedure:
         rule = None if cv is None else read_rule(cv, da, problem.samples, align)
         return cls(terms, rule, search, solver if isinstance(solver, Backfitting) else named, seed)
 
-    @property
-    def wants_exact_factor(self) -> bool:
-        """Whether a sketch of the responses would change something that the user specified."""
-        return self.rule is not None or self.iteration is not None
-
     def bind(self, problem: Problem) -> Model:
         """Put the terms on the samples in use."""
         model = Model.bind(self.terms, problem.samples.predictors, problem.weights, problem.domain)
         check_search(model, self.search)
         return model
 
-    def survey(self, problem: Problem, progress: bool | None) -> Survey:
-        """Make the first pass."""
-        return Survey.of(problem, exact=self.wants_exact_factor, seed=self.seed, progress=progress)
+    def survey(self, problem: Problem, progress: bool | None, *, tuned: bool = False) -> Survey:
+        """Make the first pass, for a model that is `tuned` already or not."""
+        # The default rule always works on a sketch, so that it chooses alike for either solver.
+        exact = self.rule is not None or (tuned and self.iteration is not None)
+        return Survey.of(problem, exact=exact, seed=self.seed, progress=progress)
 
     def select(self, survey: Survey, model: Model) -> Selection:
         """Cross-validate the model's candidates."""
