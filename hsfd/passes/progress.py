@@ -1,18 +1,26 @@
 """Progress bars for passes, in memory and on each of Dask's schedulers."""
 
+import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 QUIET_SECONDS = 3.0
 LARGE_GRAPH = "500 MB"
 
 
+@cache
+def _bar_class() -> Any:
+    # In a notebook without ipywidgets the import warns, even if no bar is ever shown.
+    with warnings.catch_warnings(action="ignore"):
+        from tqdm.auto import tqdm
+    return tqdm
+
+
 def progress_bar(progress: bool | None, total: int | None = None) -> Any:
     """Make a tqdm bar: always, never, or (None) after a while in a terminal or notebook."""
-    from tqdm.auto import tqdm
-
     automatic = progress is None
-    return tqdm(
+    return _bar_class()(
         total=total,
         desc="Reading responses",
         bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
