@@ -64,7 +64,7 @@ def electricity(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
 
     The data are by KOSIS and the Korea Meteorological Administration, as published by Jeon and
     Park. They are read from ``$HSFD_DATA/paper`` if that variable is set, and otherwise
-    downloaded once and checked against their SHA-256. Needs ``pip install "hsfd[datasets]"``.
+    downloaded once and checked against their SHA-256. Needs ``pip install ".[datasets]"``.
 
     Parameters
     ----------
