@@ -27,7 +27,7 @@ def out_of_fold(problem: Problem, fits: Iterable[FoldFit]) -> tuple[Any, FloatAr
     tile = _whole_tile(problem)
     fitted = _fitted(fits, tile)
     errors = _errors(problem, _difference(geometry, tile, fitted).reshape(responses.data.shape))
-    return _projected(geometry, fitted).reshape(responses.data.shape), errors
+    return geometry.project_cells(fitted).reshape(responses.data.shape), errors
 
 
 def _whole_tile(problem: Problem) -> Tile:
@@ -61,19 +61,15 @@ def _fitted(fits: Iterable[FoldFit], tile: Tile) -> FloatArray:
 
 
 def _prediction(geometry: Geometry, fits: Iterable[FoldFit], tile: Tile) -> FloatArray:
-    return _projected(geometry, _fitted(fits, tile))
+    return geometry.project_cells(_fitted(fits, tile))
 
 
 def _residual(geometry: Geometry, fits: Iterable[FoldFit], tile: Tile) -> FloatArray:
     return _difference(geometry, tile, _fitted(fits, tile))
 
 
-def _projected(geometry: Geometry, fitted: FloatArray) -> FloatArray:
-    return geometry.project(fitted.reshape(-1, geometry.size)).reshape(fitted.shape)
-
-
 def _difference(geometry: Geometry, tile: Tile, fitted: FloatArray) -> FloatArray:
-    difference = tile.values - (fitted if geometry.log_ratio else _projected(geometry, fitted))
+    difference = tile.values - geometry.as_predicted(fitted)
     difference[tile.missing] = np.nan
     return difference
 

@@ -47,6 +47,15 @@ class Geometry:
         """Map flat coordinates to the nearest valid response."""
         return self.decode(coordinates)
 
+    def project_cells(self, coordinates: FloatArray) -> FloatArray:
+        """Apply `project` to an array of any shape that holds whole elements one after another."""
+        return self.project(coordinates.reshape(-1, self.size)).reshape(coordinates.shape)
+
+    def as_predicted(self, coordinates: FloatArray) -> FloatArray:
+        """Give the flat coordinates of `project_cells`, which is what a residual subtracts."""
+        # Log-ratio coordinates are all valid responses, so projecting them changes nothing.
+        return coordinates if self.log_ratio else self.project_cells(coordinates)
+
     def embed(self, coordinates: FloatArray) -> FloatArray:
         """Map flat coordinates linearly to ``(..., width)``, where the inner product is a dot."""
         return coordinates

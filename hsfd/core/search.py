@@ -51,6 +51,10 @@ class Menu:
     start: int = 0
     rungs: Sequence[float] | None = None
 
+    def basis_at(self, index: int) -> Basis:
+        """Build the basis of the candidate at a position."""
+        return self.basis(self.tunings[index])
+
 
 class Search:
     """Tries combinations of candidates, and keeps their CV errors in `trials`.
@@ -65,7 +69,7 @@ class Search:
         self.trials: dict[Choice, float] = {}
         self._menus, self._validation, self._leans = menus, validation, leans
         self._rounding = _TIE * validation.variance + sys.float_info.min
-        self._basis = cache(lambda term, index: menus[term].basis(menus[term].tunings[index]))
+        self._basis = cache(lambda term, index: menus[term].basis_at(index))
         self._open = [term for term, menu in enumerate(menus) if len(menu.tunings) > 1]
 
     def bases(self, choice: Choice) -> list[Basis]:

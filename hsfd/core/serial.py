@@ -13,6 +13,12 @@ from hsfd.core.folds import DEFAULT_FOLDS
 _LAGS = 5
 
 
+def is_monotonic(values: FloatArray) -> bool:
+    """Tell whether values ``(n,)`` in time order never fall, or never rise."""
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
 def lag_one(residuals: FloatArray) -> float:
     """Return the lag-1 autocorrelation if it is clearly positive, else 0."""
     variance = np.vdot(residuals, residuals)

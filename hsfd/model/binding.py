@@ -57,7 +57,7 @@ class Model:
         bound = [spec.bind(key, predictors, specs) for key, spec in specs.items()]
         model = cls(bound, rows, weights[rows] / weights[rows].mean())
         model._check_names(domain)
-        model._check_size([term.menu.basis(term.menu.tunings[term.menu.start]) for term in bound])
+        model._check_size([term.menu.basis_at(term.menu.start) for term in bound])
         model._check_determined()
         return model
 

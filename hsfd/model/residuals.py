@@ -58,8 +58,7 @@ def _observed_and_fitted(problem: Problem, design: Any, coefficients: Any) -> li
 
 
 def _difference(geometry: Geometry, observed: FloatArray, fitted: FloatArray) -> FloatArray:
-    predicted = fitted if geometry.log_ratio else geometry.project(fitted)
-    return geometry.encode(observed.astype(np.float64, copy=False)) - predicted
+    return geometry.encode(observed.astype(np.float64, copy=False)) - geometry.as_predicted(fitted)
 
 
 def _write_vector(

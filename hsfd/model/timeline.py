@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.serial import is_monotonic
 from hsfd.inputs import Samples, read_predictor, times
 
 _TIME_NAMES = frozenset({"time", "t", "date", "year", "month", "week", "day", "hour", "step"})
@@ -65,5 +66,4 @@ class Timeline:
 
 
 def _is_trend(values: FloatArray) -> bool:
-    steps = np.diff(values)
-    return bool(np.count_nonzero(steps) > 1 and ((steps >= 0).all() or (steps <= 0).all()))
+    return is_monotonic(values) and bool(np.count_nonzero(np.diff(values)) > 1)

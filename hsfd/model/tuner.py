@@ -25,7 +25,7 @@ _MANY_TERMS = 15
 
 def pilot_system(model: Model) -> System:
     """Return the system of the starting candidates, for provisional fits."""
-    bases = [term.draft.basis(term.draft.tunings[term.draft.start]) for term in model.terms]
+    bases = [term.draft.basis_at(term.draft.start) for term in model.terms]
     return System.build([Constant(), *bases], _draft_design(model))
 
 
@@ -90,7 +90,7 @@ class Tuner:
         return Search(self._menus, validation, leans=leans)
 
     def _bases(self, choice: Choice) -> list[Basis]:
-        return [menu.basis(menu.tunings[i]) for menu, i in zip(self._menus, choice, strict=True)]
+        return [menu.basis_at(i) for menu, i in zip(self._menus, choice, strict=True)]
 
     def residuals(self, choice: Choice, rows: IntArray) -> FloatArray:
         """Return the weighted residuals of a candidate fit at some `rows`."""

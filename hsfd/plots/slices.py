@@ -80,8 +80,7 @@ def from_fit(fit: "Fit", frame: Frame, views: Sequence[View]) -> list[Slice]:
     for view, (index, weight) in zip(views, stencils, strict=True):
         values = _combine(stored, (np.searchsorted(rows, index), weight))
         if view.with_mean:
-            geometry = frame.domain.geometry
-            values = geometry.project(values.reshape(-1, geometry.size)).reshape(values.shape)
+            values = frame.domain.geometry.project_cells(values)
         slices.append(_cut(frame, view, values))
     return slices
 

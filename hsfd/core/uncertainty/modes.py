@@ -13,6 +13,7 @@ import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.core.grids import Circle, Grid, Levels, row_products
+from hsfd.core.serial import is_monotonic
 
 _MOST_MODES = 160
 _MOST_JOINT_MODES = 14
@@ -128,16 +129,11 @@ def mode_count(grid: Grid, x: FloatArray, bandwidth: float | None, *, joint: boo
     else:
         # A flexible trend would absorb the very frequencies that show the noise's memory.
         most = (
-            min(len(x) / _SAMPLES_PER_TREND_MODE, _MOST_MODES) if _is_monotonic(x) else _MOST_MODES
+            min(len(x) / _SAMPLES_PER_TREND_MODE, _MOST_MODES) if is_monotonic(x) else _MOST_MODES
         )
         wanted = max(2.8 * len(x) ** 0.25, min(1.5 * windows + 2, most))
     count = round(wanted) | isinstance(grid, Circle)  # sines and cosines come in pairs
     return min(count, len(np.unique(x)))
-
-
-def _is_monotonic(x: FloatArray) -> bool:
-    steps = np.diff(x)
-    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def within_budget(terms: Sequence[TermModes], samples: int) -> list[TermModes]:
