@@ -103,7 +103,7 @@ class Inference:
         """
         _check_level(level)
         effect = self.fit.effect(name)
-        values = self._limits(effect, None, (1 - level) / 2)
+        values = self._limits(effect, {effect.name: np.eye(effect.points)}, (1 - level) / 2, False)
         if simultaneous:
             self._widen(values["lower"], values["upper"], effect, level)
         attrs = {"level": level, "coverage": "simultaneous" if simultaneous else "pointwise"}
@@ -117,8 +117,8 @@ class Inference:
         """
         _check_level(level)
         effect = self.fit.effect(name)
-        matrix, axes = effect.contrast(a, b)
-        values = self._limits(effect, matrix, (1 - level) / 2)
+        matrices, axes = self.fit._contrast(effect, a, b)
+        values = self._limits(effect, matrices, (1 - level) / 2, True)
         values["significant"] = significance.discoveries(values["pvalue"], 1 - level)
         long_name = f"change from {effect.name} = {b} to {a}"
         return self._label(
@@ -193,14 +193,19 @@ class Inference:
                 limits = found.limits(tail, lower[:, cells], upper[:, cells])
                 lower[:, cells], upper[:, cells] = limits
 
-    def _limits(self, effect: Effect, matrix: FloatArray | None, tail: float) -> dict[str, Any]:
-        """Work out ``(k, cells)`` arrays for the component, or for a contrast's `matrix` of it."""
+    def _limits(
+        self, effect: Effect, matrices: Mapping[str, FloatArray], tail: float, pvalues: bool
+    ) -> dict[str, Any]:
+        """Work out ``(k, cells)`` arrays for the sum of some components, each times its matrix."""
         term, reference = self.fit.effects.index(effect), self._references["pointwise"]
-        functionals = reference.series.terms[term].readout
-        estimate = self.fit.coefficients[self.fit.rows_of(effect)].reshape(effect.points, -1)
-        if matrix is not None:
-            functionals, estimate = matrix @ functionals, matrix @ estimate
-        names = ["lower", "upper", "stderr", "corrected"] + ["pvalue"] * (matrix is not None)
+        series, fit = reference.series, self.fit
+        functionals = np.zeros((len(matrices[effect.name]), len(series.roughness)))
+        estimate = np.zeros((len(functionals), fit.coefficients[0].size))
+        for own, modes, part in zip(fit.effects, series.terms, series.parts, strict=True):
+            if (matrix := matrices.get(own.name)) is not None:
+                functionals[:, part] = matrix @ modes.readout
+                estimate += matrix @ fit.coefficients[fit.rows_of(own)].reshape(own.points, -1)
+        names = ["lower", "upper", "stderr", "corrected"] + ["pvalue"] * pvalues
         values = {name: np.full(estimate.shape, np.nan) for name in names}
         with single_threaded_blas():
             for cells, found in reference.estimates(term, functionals):
@@ -210,9 +215,9 @@ class Inference:
                     found.stderr,
                     found.value,
                 )
-                if matrix is not None:
+                if pvalues:
                     values["pvalue"][:, cells] = found.pvalues()
-        return {"estimate": estimate.copy(), **values}
+        return {"estimate": estimate, **values}
 
     def _label(
         self,

@@ -19,8 +19,8 @@ from hsfd.inputs import Predictor
 from hsfd.model.notices import counted
 from hsfd.spaces import Domain
 from hsfd.terms import BoundTerm
-from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.defaults import complete_model
+from hsfd.terms.nesting import absorb_nested
 
 # Longer records have their predictors binned, where the grids are the default ones.
 _BINNED_ABOVE = 30_000
@@ -55,6 +55,7 @@ class Model:
             predictors = {name: predictor.take(rows) for name, predictor in predictors.items()}
         specs = complete_model(terms, predictors)
         bound = [spec.bind(key, predictors, specs) for key, spec in specs.items()]
+        bound = absorb_nested(bound, weights[rows])
         model = cls(bound, rows, weights[rows] / weights[rows].mean())
         model._check_names(domain)
         model._check_size([term.menu.basis_at(term.menu.start) for term in bound])
@@ -69,9 +70,7 @@ class Model:
     @property
     def dependants(self) -> list[list[int]]:
         """For each term, where those that have it as their ``by`` stand in the system."""
-        modifiers = [
-            term.spec.by if isinstance(term.spec, ContinuousTerm) else None for term in self.terms
-        ]
+        modifiers = [t.nesting.host if t.nesting else t.modifier for t in self.terms]
         return [[j for j, by in enumerate(modifiers, 1) if by == term.name] for term in self.terms]
 
     def design(self, values: Sequence[FloatArray]) -> Design:

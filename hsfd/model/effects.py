@@ -18,7 +18,7 @@ from hsfd.model.cautions import warn_if_units_differ
 from hsfd.model.notices import counted, warn
 from hsfd.terms import BoundTerm, Term
 from hsfd.terms.scales import Scale
-from hsfd.terms.term import Key
+from hsfd.terms.term import Key, Nesting
 
 Extrapolation = Literal["hold", "linear", "nan", "raise"]
 
@@ -62,6 +62,8 @@ class Effect:
         The scale of a numeric ``by``, of which the component is the coefficient.
     rug
         Evenly spaced order statistics of the first axis's training values, on its numeric scale.
+    nesting
+        For a ``by`` factor without a term of its own.
     """
 
     name: str
@@ -71,6 +73,7 @@ class Effect:
     tuning: Tuning
     diagnostics: Diagnostics
     rug: tuple[float, ...]
+    nesting: Nesting | None = None
 
     @classmethod
     def of(cls, bound: BoundTerm, basis: Basis, tuning: Tuning, diagnostics: Diagnostics) -> Self:
@@ -81,7 +84,7 @@ class Effect:
         ordered = np.sort(bound.margins[0].values)
         picks = np.linspace(0, len(ordered) - 1, min(len(ordered), _RUG_MARKS)).astype(int)
         term, rug = bound.spec.tuned(tuning), tuple(ordered[picks].tolist())
-        return cls(bound.name, term, axes, multiplier, tuning, diagnostics, rug)
+        return cls(bound.name, term, axes, multiplier, tuning, diagnostics, rug, bound.nesting)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -160,6 +163,15 @@ class Effect:
         index, weight = stencil([axis.grid for axis in self.axes[:count]], values)
         row = np.bincount(index.ravel(), (weight * [[1], [-1]]).ravel(), prod(self.shape[:count]))
         return np.kron(row, np.eye(prod(self.shape[count:]))), self.axes[count:]
+
+    def level_contrast(self, a: Any, b: Any) -> tuple[str, FloatArray] | None:
+        """Return the factor's term and its row in a contrast between two levels' curves."""
+        if not self.modifiers or self.multiplier or not (isinstance(a, tuple) and len(a) == 2):
+            return None
+        factor = self.axes[1]
+        first, second = (int(factor.scale.locate(end[1])) for end in (a, b))
+        shares = np.array(self.nesting.shares) if self.nesting else np.eye(factor.grid.size)
+        return self.nesting.host if self.nesting else factor.name, shares[[first]] - shares[second]
 
     def derivative(self) -> tuple[FloatArray, Axis]:
         """Return the matrix that differentiates along the first continuous axis, and that axis."""

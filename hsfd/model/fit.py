@@ -15,7 +15,7 @@ from hsfd.core.system import spans
 from hsfd.inputs import Samples, match_samples, read_samples
 from hsfd.model import display, residuals
 from hsfd.model.cautions import warn_if_units_differ
-from hsfd.model.effects import Effect, Extrapolation, design_matrix
+from hsfd.model.effects import Axis, Effect, Extrapolation, design_matrix
 from hsfd.model.labelling import chunks_by_axis, label_along_axes, label_along_samples
 from hsfd.model.named import Named
 from hsfd.model.problem import Problem
@@ -23,7 +23,7 @@ from hsfd.model.projection import Projection
 from hsfd.model.training import Training
 from hsfd.passes import expand
 from hsfd.spaces import Domain, Space
-from hsfd.terms import Functional
+from hsfd.terms import Categorical, Functional
 from hsfd.terms.term import Key, Term
 
 if TYPE_CHECKING:
@@ -99,6 +99,7 @@ class Fit:
     def terms(self) -> dict[Key, Term | Functional]:
         """The terms with their chosen bandwidths and degrees, to pass to another fit."""
         terms: dict[Key, Term | Functional] = {e.key: e.term for e in self.effects}
+        terms |= {e.modifiers[0]: Categorical() for e in self.effects if e.nesting}
         for curves in self.projections:
             terms[curves.name] = Functional(len(curves.score_names), curves.domain.space)
         return terms
@@ -179,11 +180,13 @@ class Fit:
         """Return the component at `a` minus the component at `b`.
 
         For a component with two axes, single values fix the first and tuples fix both.
+        Between two levels of a ``by`` factor it is the whole difference, with the factor's own.
         """
         effect = self.effect(name)
-        matrix, axes = effect.contrast(a, b)
+        matrices, axes = self._contrast(effect, a, b)
         long_name = f"change in {self.domain.subject} from {effect.name} = {b} to {a}"
-        flat, per = self._combined(effect, matrix), [effect.multiplier]
+        flat = sum(self._combined(self.effect(term), m) for term, m in matrices.items())
+        per = [effect.multiplier]
         return label_along_axes(
             self.domain, flat, axes, name="contrast", long_name=long_name, per=per
         )
@@ -289,6 +292,14 @@ class Fit:
         return label_along_axes(
             self.domain, flat, effect.axes, name="component", long_name=long_name, per=per
         )
+
+    def _contrast(
+        self, effect: Effect, a: Any, b: Any
+    ) -> tuple[dict[str, FloatArray], tuple[Axis, ...]]:
+        """Return the matrix that a contrast applies to each component, and its own axes."""
+        matrix, axes = effect.contrast(a, b)
+        between_levels = effect.level_contrast(a, b)
+        return {effect.name: matrix} | dict([between_levels] if between_levels else []), axes
 
     def _combined(self, effect: Effect, matrix: FloatArray) -> Any:
         from scipy.sparse import csr_array

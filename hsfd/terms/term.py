@@ -35,6 +35,17 @@ class Margin:
         return self.support.outline if isinstance(self.support, Support) else self.support
 
 
+@dataclass(frozen=True)
+class Nesting:
+    """The finer factor whose term holds the effects of a ``by`` factor's levels.
+
+    `shares` has a row for each of those levels: how its weight is spread over the host's.
+    """
+
+    host: str
+    shares: tuple[tuple[float, ...], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class BoundTerm:
     """A term together with its training samples.
@@ -54,6 +65,8 @@ class BoundTerm:
     empty_window
         For a kernel without a penalty, words the error of a candidate that fails Condition S on
         the given sets of samples.
+    nesting
+        For a ``by`` factor without a term of its own.
     """
 
     name: str
@@ -65,6 +78,12 @@ class BoundTerm:
     may_pool: bool = False
     multiplier: str | None = None
     empty_window: Callable[[Tuning, list[BoolArray]], str] | None = None
+    nesting: Nesting | None = None
+
+    @property
+    def modifier(self) -> str | None:
+        """The name of its ``by`` predictor, if it has one."""
+        return getattr(self.spec, "by", None)
 
     @property
     def remote(self) -> BoolArray:

@@ -155,15 +155,17 @@ def test_varying_coefficient_is_recovered_uncentred(scale):
     assert_allclose(fit.intercept, 5)
 
 
-def test_factor_by_gives_each_level_its_own_centred_curve():
+def test_factor_by_gives_each_level_its_own_curve():
     slopes = {"low": 1.0, "mid": -2.0, "high": 4.0}
     y = pd.Series(F).map(slopes).to_numpy() * A + (F == "mid")
     fit = fit_series(y, {"a": A, "f": F}, {"a": hsfd.Smooth(0.2, degree=1, by="f")})
     assert list(fit.components) == ["a", "f"]
     assert fit.components["a"].dims == ("a", "f")
+    # All curves pass through one value at the mean of a, such that the term averages zero.
+    shared = -np.mean(pd.Series(F).map(slopes).to_numpy() * (A - A.mean()))
     for level, slope in slopes.items():
         curve = fit.components["a"].sel(f=level)
-        assert_allclose(curve, slope * (curve.a - A[np.equal(F, level)].mean()), atol=1e-9)
+        assert_allclose(curve, shared + slope * (curve.a - A.mean()), atol=1e-9)
         assert_allclose(fit.derivative("a").sel(f=level), slope)
         assert_allclose(fit.contrast("a", 0.75, 0.25).sel(f=level), slope / 2)
 

@@ -109,6 +109,26 @@ class Interleaved:
 
 
 @dataclass(frozen=True, eq=False)
+class Constrained:
+    """`inner` plus ``C' C``, which of all equally good solutions picks that with ``C theta = 0``.
+
+    `rows` is C, ``(systems, constraints, size)``.
+    """
+
+    inner: Form
+    rows: FloatArray
+
+    def dense(self) -> FloatArray:
+        """Return the matrices, ``(systems, size, size)``."""
+        return self.inner.dense() + self.rows.mT @ self.rows
+
+    def apply(self, vectors: FloatArray) -> FloatArray:
+        """Multiply each row of ``(systems, size)`` by its own matrix."""
+        violations = self.rows @ vectors[..., None]
+        return self.inner.apply(vectors) + (violations.mT @ self.rows)[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
 class Bordered:
     """`inner` with a Lagrange multiplier for each row of `margins`, weighted by `masses`."""
 

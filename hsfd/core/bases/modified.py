@@ -1,20 +1,23 @@
 """Terms that depend on a second predictor: a curve per level, or a varying coefficient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.core.bases.basis import Basis
-from hsfd.core.bases.forms import EMPTY, Form, Interleaved
+from hsfd.core.bases.forms import EMPTY, Constrained, Form, Interleaved, Moments
 from hsfd.core.grids import Grid, Levels, interpolation, row_products
 
 
 @dataclass(frozen=True, eq=False)
 class PerLevel(Basis):
-    """A copy of `inner` for each level of a factor, centred within that level.
+    """A copy of `inner` for each level of a factor.
 
-    The `flat` levels hold one value of the inner predictor, so their centred curves are zero.
+    Averaged over the predictor values of all samples, every level's curve has the same mean. The
+    factor's own term then compares levels at equal values, which is direct standardisation.
+    The `flat` levels hold one value of the inner predictor, and their curves are zero.
     """
 
     inner: Basis
@@ -57,8 +60,23 @@ class PerLevel(Basis):
         return self._spread(columns, values), self._spread(features, values)
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
-        """Return the levels' inner blocks, interleaved."""
-        return Interleaved(self.inner.form(*self._by_level(sums, unit)), self.factor.size)
+        """Return the levels' inner blocks, interleaved, with one centring for them all."""
+        own = cast(Moments, self.inner.form(*self._by_level(sums, unit)))
+        columns, weights = cast(tuple[FloatArray, FloatArray], own.centring)
+        shape = len(sums), self.factor.size, -1
+        blocks = Interleaved(replace(own, centring=None), self.factor.size)
+        return Constrained(blocks, self._centring(columns.reshape(shape), weights.reshape(shape)))
+
+    def _centring(self, column_sums: FloatArray, weights: FloatArray) -> FloatArray:
+        """Return a constraint for each level: equal standardised means, and (2.5) overall."""
+        varies = weights > EMPTY
+        varies[:, list(self.flat)] = False
+        own_mean = column_sums / np.maximum(weights, EMPTY)
+        shares = weights * varies / np.maximum(np.sum(weights * varies, 1, keepdims=True), EMPTY)
+        excess = varies * (np.sum(shares * own_mean, 1, keepdims=True) - own_mean)
+        rows = (own_mean + excess)[..., None] * np.eye(self.factor.size)[:, None]
+        rows -= varies[..., None] * (shares * excess).mT[:, None]
+        return rows.reshape(*weights.shape[:2], -1) * np.sqrt(np.maximum(weights, 0))
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check the windows of every level."""

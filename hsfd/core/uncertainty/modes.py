@@ -107,6 +107,16 @@ class TermModes:
         free = self.anchors | (self.frequencies < 1) & (not self.is_joint)
         return np.where(free, 0, self.frequencies**4)
 
+    def centring(self, products: FloatArray) -> FloatArray:
+        """Turn the anchors' inner products with the modes into the constraints that centre them."""
+        if self.is_joint or len(self.axes) == 1:
+            return products
+        # Each level's difference from the first averages zero over all samples, as in `PerLevel`.
+        count = self.axes[1].count
+        constraints = np.kron(products[..., :1, ::count], np.eye(count))
+        constraints[..., 0, :] = products[..., 0, :]
+        return constraints
+
     def columns(self, values: FloatArray) -> FloatArray:
         """Evaluate the modes at the samples, ``(n, size)``."""
         modes = reduce(row_products, [a.at(x) for a, x in zip(self.axes, values.T, strict=False)])

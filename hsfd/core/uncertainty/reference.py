@@ -50,7 +50,7 @@ class Reference:
         return cls(series, gaps, noise, coefficients, nothing, nothing)
 
     def estimates(self, term: int, functionals: FloatArray) -> Iterator[tuple[IntArray, Estimates]]:
-        """Yield, for some cells at a time, ``functionals (k, modes of term) @ coefficients``.
+        """Yield, for some cells at a time, ``functionals (k, modes) @ coefficients``.
 
         The standard errors include the bias that is left, as far as the prior expects it.
         """
@@ -139,7 +139,9 @@ class Reference:
 
     def _combinations(self, solver: Solver, term: int, functionals: FloatArray) -> FloatArray:
         """Return the rows that turn the free modes' moments into the estimates."""
-        centred = functionals @ solver.completion[..., self.series.parts[term], :]
+        spans_all = functionals.shape[1] == len(self.series.roughness)
+        modes = slice(None) if spans_all else self.series.parts[term]
+        centred = functionals @ solver.completion[..., modes, :]
         return solver.solve(centred.mT, self.penalty).mT
 
     @property

@@ -184,8 +184,9 @@ class Series:
         completion = np.broadcast_to(np.eye(gram.shape[-1]), gram.shape).copy()
         for term, part in zip(self.terms, self.parts, strict=True):
             anchors = part.start + np.flatnonzero(term.anchors)
-            among = gram[..., anchors[:, None], anchors] + ridge * np.eye(len(anchors))
-            completion[..., anchors, part] = -np.linalg.inv(among) @ gram[..., anchors, part]
+            constraints = term.centring(gram[..., anchors, part])
+            among = constraints[..., term.anchors] + ridge * np.eye(len(anchors))
+            completion[..., anchors, part] = -np.linalg.inv(among) @ constraints
         completion = completion.take(self.free, axis=-1)
         ridges = ridge * np.sum(completion[..., 1:, :] ** 2, axis=-2)  # none on the intercept
         return Solver(completion.mT @ gram @ completion, completion, ridges)
