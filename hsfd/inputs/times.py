@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import datetime as dt
+import os
+import re
+from contextlib import suppress
 from operator import attrgetter, methodcaller
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -158,26 +162,38 @@ def duration_in_days(value: Any) -> float:
     return float(days)
 
 
-def zone_name(zone: dt.tzinfo) -> str:
-    """Name a time zone so that pandas finds it again."""
-    name = str(zone)
-    if name.startswith("tzfile("):  # dateutil's, which print as tzfile('<path>')
-        return f"dateutil/{name[8:-2]}"
+def zone_name(zone: str | dt.tzinfo) -> str:
+    """Name a time zone so that any machine finds it again: by its IANA name or fixed offset.
+
+    Examples
+    --------
+    >>> zone_name("dateutil//usr/share/zoneinfo/Asia/Tokyo")
+    'Asia/Tokyo'
+    """
     # A fixed offset prints in its library's own way, or as any name that it was given.
-    offset = zone.utcoffset(None)
-    return name if offset is None else str(dt.timezone(offset))
+    if not isinstance(zone, str) and (offset := zone.utcoffset(None)) is not None:
+        return str(dt.timezone(offset))
+    # dateutil knows a zone only by its file, and pandas reads a file that is absent as UTC.
+    name = re.sub(r"^dateutil/|^tzfile\('|'\)$", "", str(zone))
+    if re.fullmatch(r"UTC|(UTC)?[+-][\d:]+", name):
+        return name
+    if name == "tzlocal()":
+        name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
+    for path in (name, os.path.realpath(name)):
+        key = re.sub(r".*/zoneinfo[^/]*/(posix/|right/)?", "", re.sub(r"\\+", "/", path))
+        with suppress(KeyError, ValueError, OSError):
+            return ZoneInfo(key).key
+    raise ValueError(
+        f"Unknown time zone {zone!r}. Give an IANA name such as 'Australia/Melbourne', as in "
+        "times.tz_convert('Australia/Melbourne')."
+    )
 
 
 def local_clock(values: ArrayLike, timezone: str | dt.tzinfo) -> np.ndarray:
     """Naive UTC instants (datetime64) as the naive wall-clock times of a time zone."""
     instants = np.asarray(values)
-    index = pd.DatetimeIndex(instants.ravel()).tz_localize("UTC")
-    try:
-        local = index.tz_convert(timezone)
-    except (KeyError, ValueError) as error:
-        raise ValueError(
-            f"Unknown time zone {timezone!r}. Give an IANA name such as 'Australia/Melbourne'."
-        ) from error
+    zone = timezone if isinstance(timezone, dt.tzinfo) else zone_name(timezone)
+    local = pd.DatetimeIndex(instants.ravel()).tz_localize("UTC").tz_convert(zone)
     return local.tz_localize(None).to_numpy().reshape(instants.shape)
 
 

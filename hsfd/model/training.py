@@ -12,6 +12,8 @@ class Training:
     ----------
     dim, align
         The sample dimension, and how its labels are matched.
+    stamps
+        Which end of its interval an ambiguous time stamp marks, if that was given.
     samples, used
         How many samples there were, and how many of them were not left out.
     gappy_cells, undetermined_cells
@@ -30,6 +32,7 @@ class Training:
 
     dim: Hashable
     align: str
+    stamps: str | None = "start"  # as fits took it before they could be told
     samples: int
     used: int
     gappy_cells: int

@@ -85,6 +85,10 @@ class TimeScale(Scale):
 
     calendar: str
     cftime: bool
+    timezone: str | None = None
+    zoned: bool | None = None
+    resolution: str | None = None
+    anchor: float = 0.0
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
@@ -123,6 +127,8 @@ class PhaseScale(Scale):
     cycle: str | None
     calendar: str
     timezone: str | None
+    resolution: str | None = None
+    anchor: float = 0.0
 
     CYCLES: ClassVar[Mapping[str | None, str]] = {
         None: "days into the cycle",
@@ -185,6 +191,7 @@ class LevelScale(Scale):
     """The levels of a factor as the codes 0, 1, ..."""
 
     levels: tuple[Any, ...]
+    zoned: bool | None = None
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
