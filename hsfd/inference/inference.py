@@ -209,8 +209,10 @@ class Inference:
         values = {name: np.full(estimate.shape, np.nan) for name in names}
         with single_threaded_blas():
             for cells, found in reference.estimates(term, functionals):
-                own = estimate[:, cells]
-                values["lower"][:, cells], values["upper"][:, cells] = found.limits(tail, own, own)
+                fitted = estimate[:, cells]
+                values["lower"][:, cells], values["upper"][:, cells] = found.limits(
+                    tail, fitted, fitted
+                )
                 values["stderr"][:, cells], values["corrected"][:, cells] = (
                     found.stderr,
                     found.value,

@@ -31,7 +31,7 @@ def absorb_nested(terms: Sequence[BoundTerm], weights: FloatArray) -> list[Bound
     return [replace(t, nesting=nestings.get(t.modifier)) for t in terms if t.name not in nestings]
 
 
-def _crosstab(rows: Margin, columns: Margin, weights: FloatArray) -> FloatArray:
+def _crosstab(rows: Margin, columns: Margin, weights: FloatArray) -> np.ndarray:
     shape = rows.ruler.size, columns.ruler.size
     cells = (rows.values * shape[1] + columns.values).astype(np.intp)
     return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)
