@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
+from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.core.geometry import Geometry
 from hsfd.passes import Fault, Responses, open_responses
 from hsfd.passes.elements import Array
 from hsfd.passes.tiling import split_evenly
 from hsfd.spaces.arguments import require_real
 from hsfd.spaces.catalogue import resolve_space
+from hsfd.spaces.geography import grid_mapping
 from hsfd.spaces.labels import carry_coords, name_position, require_same_labels
 from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
 from hsfd.spaces.space import Space
@@ -42,7 +43,7 @@ class Domain:
     measure : ndarray
         One weight per element, over the outer dimensions in C order.
     name, attrs
-        The response's name, and its units, long_name and standard_name.
+        The response's name, and its units, long_name, standard_name and grid_mapping.
     """
 
     space: Space
@@ -74,6 +75,7 @@ class Domain:
         coords = carry_coords([da], order, load=True)
         like = _template(dims, shape, coords, {})
         factors = [f for f in _factors(space, like) if set(f.weights.dims) <= set(outer)]
+        attrs = {key: str(da.attrs[key]) for key in _DESCRIPTIVE_ATTRS if key in da.attrs}
         return cls(
             space=space,
             dims=dims,
@@ -83,7 +85,7 @@ class Domain:
             geometry=space.geometry(like),
             measure=flat_weights(factors, like, outer),
             name=da.name,
-            attrs={key: str(da.attrs[key]) for key in _DESCRIPTIVE_ATTRS if key in da.attrs},
+            attrs=attrs | grid_mapping(da),
         )
 
     @property
@@ -100,6 +102,16 @@ class Domain:
     def subject(self) -> str:
         """What the long names of results call the response."""
         return self.attrs.get("long_name") or str(self.name or "the response")
+
+    @property
+    def mapping(self) -> dict[str, str]:
+        """The ``grid_mapping`` attribute of every result on this domain, if there is one."""
+        # Not in the encoding: xarray would then unlink "lat" from "rotated_latitude_longitude".
+        return {key: text for key, text in self.attrs.items() if key == "grid_mapping"}
+
+    def extent(self, observed: BoolArray) -> float:
+        """Return what a squared distance over the `observed` elements is divided by, for a mean."""
+        return float(self.measure[observed].sum()) * self.space.extent(self.geometry)
 
     def open(self, da: xr.DataArray, sample_dim: Hashable) -> Responses:
         """Prepare an array that lies on this domain for passes."""
@@ -141,7 +153,7 @@ class Domain:
         own = self.coords.to_dataset().drop_vars(clashes).coords if clashes else self.coords
         dims = (*leading, *self.order)
         data = xr.Variable((*leading, *self.dims), values).transpose(*dims).data
-        labelled = xr.DataArray(data, own, dims, attrs=dict(attrs))
+        labelled = xr.DataArray(data, own, dims, attrs={**attrs, **self.mapping})
         labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
         for more in (added, coords):
             if more:

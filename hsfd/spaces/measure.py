@@ -13,13 +13,9 @@ from hsfd.core.arrays import FloatArray
 from hsfd.inputs import times
 from hsfd.passes.elements import map_elements
 from hsfd.spaces import units
+from hsfd.spaces.geography import geographic_axis, in_degrees
 
 _IDENTIFIERS = {"station", "member", "realization", "number"}
-_NAMES = {
-    "latitude": {"lat", "lats", "latitude", "nav_lat", "xlat", "grid_latitude"},
-    "longitude": {"lon", "lons", "long", "longitude", "nav_lon", "xlong", "grid_longitude"},
-}
-_UNITS = {"latitude": {"degreen", "degreenorth"}, "longitude": {"degreee", "degreeeast"}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,20 +97,6 @@ def _factor_of_dim(like: xr.DataArray, dim: Hashable) -> Factor:
     if not is_monotonic(points):
         return counting(dim, size)
     return Factor(xr.Variable((dim,), measures.trapezoid(points)), "trapezoid", point_units)
-
-
-def geographic_axis(name: Hashable, variable: xr.Variable) -> str | None:
-    """Tell whether a coordinate is a "latitude" or a "longitude"."""
-    if variable.dtype.kind not in "iuf":
-        return None
-    names = {str(name).lower(), str(variable.attrs.get("standard_name"))}
-    unit = str(variable.attrs.get("units")).lower().replace("degrees", "degree").replace("_", "")
-    return next((axis for axis in _NAMES if unit in _UNITS[axis] or names & _NAMES[axis]), None)
-
-
-def in_degrees(variable: xr.Variable) -> xr.Variable:
-    angles = variable.to_base_variable().astype(np.float64)
-    return angles * (180 / np.pi) if (units.of(variable) or "").startswith("rad") else angles
 
 
 def _area_of_axis(name: Hashable, variable: xr.Variable) -> Factor | None:

@@ -44,6 +44,11 @@ class Quantiles(OneDimensionalSpace):
         weights = flat_weights(self.factors(like), like, self.element_dims)
         return WassersteinGeometry(weights, np.argsort(self._levels(like)))
 
+    def extent(self, geometry: Geometry) -> float:
+        """Give the measure of the levels, so that a shift by 1 is an error of 1."""
+        ones = np.ones(geometry.size)
+        return geometry.dot(ones, ones).item()
+
     def _levels(self, like: xr.DataArray) -> FloatArray:
         if self.dim not in like.coords:
             return np.linspace(0, 1, like.sizes[self.dim])

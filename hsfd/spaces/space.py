@@ -58,6 +58,10 @@ class Space(ABC):
         """Give the measure of the space's dimensions, as factors of a product."""
         return factors_from_coords(like, self.own_dims())
 
+    def extent(self, geometry: Geometry) -> float:
+        """Give the measure over which a fit averages the squared error within one element."""
+        return 1.0
+
     def response_units(self, like: xr.DataArray) -> str | None:
         """Give the units that `like` has as a response, after any normalising."""
         return units.of(like)
