@@ -27,6 +27,7 @@ MOST_DRAWS = 1_000_000
 _SAMPLED_CELLS = 256
 _SAMPLED_VALUES = 2**21
 _LEAST_FREEDOM = 2
+_SINGLE = float(np.finfo(np.float32).eps)
 
 
 def infer(
@@ -94,7 +95,7 @@ def _fit_series(
             f"need at least {rank + _LEAST_FREEDOM}. Give more samples, or fewer terms or levels."
         )
     gaps = _find_gaps(fit, record, moments, rank)
-    _require_same_mean(fit, record, gaps, moments.products[0])
+    _require_same_mean(fit, record, gaps, moments)
     return record, series, gaps, series.solve(moments.products, gaps)
 
 
@@ -149,16 +150,20 @@ def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
     return Gaps(moments.patterns, pattern_of, record.rows)
 
 
-def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, totals: FloatArray) -> None:
+def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, moments: Moments) -> None:
     """Compare the mean response with the intercept, which is that unless a coefficient varies."""
-    coefficients = fit.coefficients.reshape(len(fit.coefficients), -1)
-    is_mean = all(effect.multiplier is None for effect in fit.effects)
-    slack = 1e-3 * np.abs(coefficients[1:]).max(axis=0) + 1e-6 * np.abs(coefficients[0])
-    slack += 1e-6 * np.nanmean(slack)
-    means = totals / gaps.totals(record.weights[:, None])[0]
+    weight = gaps.totals(record.weights[:, None])[0]
+    means = moments.products[0] / weight
     differs = ~np.isfinite(means)
-    if is_mean:
-        differs |= np.abs(means - coefficients[0]) > slack
+    if all(effect.multiplier is None for effect in fit.effects):
+        with np.errstate(invalid="ignore", over="ignore"):
+            spread = np.sqrt(np.maximum(moments.squares / weight - means**2, 0))
+        # Either copy of the data may be float32. Its values are rounded in their last digits, and
+        # a fit's long sums of their deviations may keep only half.
+        slack = 8 * _SINGLE * np.abs(means) + math.sqrt(_SINGLE) * spread
+        size = fit.domain.geometry.size  # the coordinates of an element share their rounding
+        slack = slack.reshape(-1, size).max(axis=1).repeat(size)
+        differs |= np.abs(means - fit.coefficients[0].ravel()) > slack
     if len(wrong := np.flatnonzero(differs & (gaps.pattern_of >= 0))):
         place = f" at {fit.domain.locate(wrong[0])}" if fit.domain.dims else ""
         raise not_training_data(f"the mean response differs{place}")

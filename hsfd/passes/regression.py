@@ -19,12 +19,15 @@ class Moments:
     Attributes
     ----------
     products : ndarray, shape (k, cells)
+    squares : ndarray, shape (cells,)
+        Weighted.
     patterns : ndarray of uint8, shape (patterns, ceil(n / 8))
         The distinct sets of missing samples, packed. Ignored samples are not among them.
     pattern_of : ndarray of int, shape (elements,)
     """
 
     products: FloatArray
+    squares: FloatArray
     patterns: np.ndarray
     pattern_of: IntArray
 
@@ -64,8 +67,8 @@ def read_moments(
         known = [numbers.setdefault(pattern, len(numbers)) for pattern in patterns]
         pattern_of[elements] = np.array(known)[index]
     patterns = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
-    products = totals.by_element["products"]
-    return Moments(products.reshape(len(products), -1), patterns, pattern_of)
+    products, squares = totals.by_element["products"], totals.by_element["squares"]
+    return Moments(products.reshape(len(products), -1), squares.ravel(), patterns, pattern_of)
 
 
 def read_residuals(
@@ -121,7 +124,8 @@ def _sum_moments(block: Block) -> Totals:
             np.copyto(values, 0, where=missing[..., None])
             notes.append(_gaps(block, missing))
         products = np.tensordot(block.inputs["columns"].T, values, 1)
-    return Totals({"products": products}, notes=notes)
+        squares = np.tensordot(block.inputs["weights"][None], np.square(values, out=values), 1)
+    return Totals({"products": products, "squares": squares}, notes=notes)
 
 
 def _gaps(block: Block, missing: np.ndarray) -> MissingBits:

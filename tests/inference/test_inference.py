@@ -259,6 +259,20 @@ def test_bad_options_are_refused(curves, options):
         inference.fit.infer(da, X, **options)
 
 
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e6])
+def test_float32_anomalies_are_recognised_and_shifted_ones_are_not(scale):
+    rng = np.random.default_rng(3)
+    x, y = rng.normal(size=200), rng.normal(size=(200, 6000))
+    design = np.c_[np.ones(200), x]
+    y -= design @ np.linalg.lstsq(design, y, rcond=None)[0]  # neither a mean nor a slope
+    da = xr.DataArray((scale * y).astype("f4"), dims=("s", "cell"))
+    fit = da.hsbf.fit({"x": x}, dim="s", terms=hsfd.Linear())
+    assert fit.infer(da, {"x": x}, draws=1).fit is fit
+    da[:, 17] += 0.002 * scale
+    with pytest.raises(ValueError, match=r"mean response differs.*17"):
+        fit.infer(da, {"x": x})
+
+
 def test_other_data_are_refused(curves):
     da, X, inference = curves
     others = [
