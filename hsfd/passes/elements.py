@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.slabs import ElementMap, ElementSum, flatten_elements
+from hsfd.passes.locality import compute_if_local
 from hsfd.passes.storage import CHUNK_BYTES
 
 Array: TypeAlias = Any  # NumPy or Dask
@@ -56,7 +57,8 @@ def sum_elements(
     parts = [(1,) * len(sizes) if i in task.axes else sizes for i, sizes in enumerate(leading)]
     sums = _map_blocks(task, arrays, chunks, (*parts, (math.prod(task.shape) + 1,)), np.float64)
     sums = sums.sum(axis=task.axes) if task.axes else sums
-    return _blockwise(close, [sums], (*sums.chunks[:-1], *((n,) for n in task.shape)), np.float64)
+    closed = (*sums.chunks[:-1], *((n,) for n in task.shape))
+    return compute_if_local(_blockwise(close, [sums], closed, np.float64))
 
 
 def _in_memory(arrays: Sequence[Array]) -> bool:

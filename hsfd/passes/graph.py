@@ -15,15 +15,15 @@ from typing import Any
 import dask.array
 import dask.threaded
 import numpy as np
-from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from hsfd.core.geometry import Geometry
 from hsfd.passes.blocks import Reduction, Span, Totals, reduce_array
+from hsfd.passes.dask_internals import Source, scheduler_for
+from hsfd.passes.locality import name_after
 from hsfd.passes.progress import run_graph
 from hsfd.passes.responses import Responses
-from hsfd.passes.source import Source
 from hsfd.passes.threads import single_threaded_blas
 from hsfd.passes.tiling import Tile, cut_tiles, group_slabs
 
@@ -50,9 +50,10 @@ class PassGraph:
 
         data = responses.data
         if not responses.chunked:
-            name = f"responses-{self.token}"
+            name = f"array-{self.token}"
             whole = {(name, *[0] * data.ndim): data}
             data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
+        self.given = data
         outer_ndim = len(responses.outer_shape)
         whole_elements = dict.fromkeys(range(1 + outer_ndim, data.ndim), -1)
         self.source = Source(data.rechunk(whole_elements, method="tasks"))
@@ -74,9 +75,10 @@ class PassGraph:
 
     def compute(self, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
         """Run the pass, and yield the totals of each tile and of each slab."""
+        scheduler = scheduler_for(self.given)
         # Only these schedulers are sure to run each task once. Under others a task may be repeated
         # after a failure, and must find its inputs unchanged.
-        in_place = get_scheduler(collections=[self.data]) in (dask.threaded.get, dask.get)
+        in_place = scheduler in (dask.threaded.get, dask.get)
         tile_totals = []
         slab_totals: list[TaskRef | None] = [None] * len(self.slabs)
         for tile in self.tiles:
@@ -90,14 +92,14 @@ class PassGraph:
         keys = [total.key for total in [*tile_totals, *slab_totals] if total]
         graph = self._graph(f"pass-{self.token}").cull(set(keys))
         with single_threaded_blas():
-            results = list(run_graph(graph, keys, self.data, progress))
+            results = list(run_graph(graph, keys, scheduler, progress))
         places: list[Tile | slice] = [*self.tiles, *(rows for _, rows, _ in self.slabs)]
         for place in reversed(places):
             yield place, results.pop()
 
     def lazy(self, result: str, rows: int) -> dask.array.Array:
         """Give ``by_element[result]`` as a Dask array of shape (rows, *domain)."""
-        name = f"{result}-{self.token}"
+        name = name_after(result, self.given)
         element_shape = self.data.shape[1 + len(self.responses.outer_shape) :]
         sides: dict[int, dict[int, int]] = defaultdict(dict)
         for tile in self.tiles:

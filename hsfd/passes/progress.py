@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,26 @@ def _bar_class() -> Any:
     # In a notebook without ipywidgets the import warns, even if no bar is ever shown.
     with warnings.catch_warnings(action="ignore"):
         from tqdm.auto import tqdm
-    return tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        """A bar that stays silent if it cannot be drawn, as on a closed stream."""
+
+        def __init__(self, **options: Any) -> None:
+            try:
+                super().__init__(**options)
+            except Exception:
+                super().__init__(disable=True)
+
+        def display(self, *args: Any, **options: Any) -> Any:
+            with suppress(Exception):
+                return super().display(*args, **options)
+            return False
+
+        def close(self) -> None:
+            with suppress(Exception):
+                super().close()
+
+    return Bar
 
 
 def progress_bar(progress: bool | None, total: int | None = None) -> Any:
@@ -30,26 +50,22 @@ def progress_bar(progress: bool | None, total: int | None = None) -> Any:
     )
 
 
-def run_graph(graph: Any, keys: list[Any], source: Any, progress: bool | None) -> Sequence[Any]:
-    """Compute `keys` under a bar, on the scheduler that would compute the Dask array `source`."""
-    from dask.base import get_scheduler
+def run_graph(graph: Any, keys: list[Any], scheduler: Any, progress: bool | None) -> Sequence[Any]:
+    """Compute `keys` under a bar."""
+    from dask.task_spec import DataNode
 
-    get: Any = get_scheduler(collections=[source])
-    # Under dask.distributed, the scheduler is a method of the client.
-    client = getattr(get, "__self__", None)
-    with progress_bar(progress, len(keys)) as bar:
-        if client is not None:
+    from hsfd.passes.dask_internals import after_each_task, client_of
+
+    if client := client_of(scheduler):
+        with progress_bar(progress, len(keys)) as bar:
             return _run_on_cluster(client, graph, keys, bar)
-        if bar.disable:
-            return get(graph, keys)
-
-        def count_tasks(graph: Any, state: dict[str, Any]) -> None:
-            bar.total = len(state["ready"]) + len(state["waiting"])
-
-        # Dask's callback context managers are global, and would mix up two fits in two threads.
-        return get(
-            graph, keys, callbacks=[(None, count_tasks, None, lambda *_: bar.update(), None)]
-        )
+    steps = sum(not isinstance(task, DataNode) for task in graph.values())
+    with progress_bar(progress, steps) as bar:
+        options = {} if bar.disable else after_each_task(scheduler, bar.update)
+        results: Sequence[Any] = scheduler(graph, keys, **options)
+        # A scheduler may fuse tasks, or report none.
+        bar.update(steps - bar.n)
+    return results
 
 
 def _run_on_cluster(client: Any, graph: Any, keys: list[Any], bar: Any) -> Sequence[Any]:

@@ -7,9 +7,8 @@ from typing import Any
 
 import dask.array
 import numpy as np
-from dask.graph_manipulation import clone
 
-from hsfd.passes.file_reads import narrow_reads
+from hsfd.passes.dask_internals import narrow_reads, with_own_tasks
 from hsfd.passes.responses import Responses
 from hsfd.passes.tiling import split_evenly
 
@@ -28,7 +27,7 @@ def read_in_parts(data: Any, axis: int, limit: int) -> Any:
         return narrowed
     edges = [0, *itertools.accumulate(run.stop - run.start for run in itertools.chain(*runs))]
     parts = [
-        clone(data, seed=(axis, start))[(*[slice(None)] * axis, slice(start, stop))]
+        with_own_tasks(data[(*[slice(None)] * axis, slice(start, stop))])
         for start, stop in itertools.pairwise(edges)
     ]
     return dask.array.concatenate(parts, axis=axis)

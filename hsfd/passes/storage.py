@@ -22,4 +22,6 @@ def store_chunks(arrays: Sequence[Any], targets: Any) -> None:
     """
     import dask.array
 
-    dask.array.store(list(arrays), targets, lock=True)
+    from hsfd.passes.dask_internals import scheduler_for
+
+    dask.array.store(list(arrays), targets, lock=True, scheduler=scheduler_for(*arrays))

@@ -3,11 +3,11 @@
 import importlib
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
-_owner = threading.Lock()
+_changing = threading.Lock()
 
 
 @cache
@@ -23,8 +23,8 @@ def _blas_libraries() -> Any:
 def single_threaded_blas() -> Iterator[None]:
     """Limit BLAS to one thread inside the block.
 
-    The limit is process-wide, so nested and concurrent uses leave it to the first. That one also
-    lifts it, since threadpoolctl ignores a restore from any thread but the one that set the limit.
+    The limit holds for the process under OpenBLAS with pthreads, but for one thread under MKL or
+    OpenMP. So each use limits, and later restores, just the libraries that it finds unlimited.
 
     Examples
     --------
@@ -33,11 +33,10 @@ def single_threaded_blas() -> Iterator[None]:
     ...     float(np.ones(3) @ np.ones(3))
     3.0
     """
-    if not _owner.acquire(blocking=False):
+    libraries = _blas_libraries()
+    with ExitStack() as limit:
+        with _changing:
+            threaded = [info["filepath"] for info in libraries.info() if info["num_threads"] != 1]
+            if threaded:
+                limit.enter_context(libraries.select(filepath=threaded).limit(limits=1))
         yield
-        return
-    try:
-        with _blas_libraries().limit(limits=1):
-            yield
-    finally:
-        _owner.release()

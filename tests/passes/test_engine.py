@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from dask.callbacks import Callback
 from dask.task_spec import Task
 from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 from hsfd.core.geometry import Geometry
 from hsfd.passes import (
@@ -171,6 +172,63 @@ def test_blas_threads_are_restored_after_overlapping_uses():
         released.set()
         other.join()
         assert (during, threads()) == ({1}, {2})
+
+
+def test_a_blas_limit_that_is_per_thread_reaches_the_threads_of_dask(monkeypatch, field):
+    class PerThread(threading.local):
+        """Stands in for MKL."""
+
+        filepath = prefix = internal_api = "mkl"
+        user_api, num_threads = "blas", 4
+
+        def info(self, **_):
+            names = ["filepath", "prefix", "internal_api", "user_api", "num_threads"]
+            return {name: getattr(self, name) for name in names}
+
+        def set_num_threads(self, count):
+            self.num_threads = count
+
+    mkl, controller = PerThread(), ThreadpoolController().select(user_api=[])
+    controller.lib_controllers.append(mkl)
+    monkeypatch.setattr("hsfd.passes.threads._blas_libraries", lambda: controller)
+    reduction = Reduction(lambda block: Totals(notes=[mkl.num_threads]))
+    with ThreadPoolExecutor(1) as pool, dask.config.set(scheduler="threads", pool=pool):
+        seen = reduce_blocks(plain(dask.array.from_array(field, 9)), np.ones(50), reduction).notes
+        after = pool.submit(lambda: mkl.num_threads).result()
+    assert (set(seen), after, mkl.num_threads) == ({1}, 4, 4)
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_scheduler_may_be_a_method_that_takes_no_options(field, operator, progress):
+    class Counting:
+        calls = 0
+
+        def get(self, graph, keys):
+            self.calls += 1
+            return dask.get(graph, keys)
+
+    counting, source = Counting(), plain(dask.array.from_array(field, 20))
+    with dask.config.set(scheduler=counting.get):
+        found = project(source, np.ones(50), operator, progress=progress)
+    assert counting.calls == 1
+    assert_allclose(found, np.tensordot(operator, field, 1))
+
+
+@pytest.mark.parametrize("writes", [0, 1])
+def test_a_bar_that_cannot_be_drawn_does_not_stop_a_pass(
+    monkeypatch, lay_out, field, operator, writes
+):
+    class Pipe(io.StringIO):
+        left = writes
+
+        def write(self, text):
+            self.left -= 1
+            if self.left < 0:
+                raise BrokenPipeError
+
+    monkeypatch.setattr(sys, "stderr", Pipe())
+    found = project(plain(lay_out(field)), np.ones(50), operator, progress=True)
+    assert_allclose(found, np.tensordot(operator, field, 1))
 
 
 def test_passes_in_memory_do_not_import_dask(pytestconfig):
