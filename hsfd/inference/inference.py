@@ -166,10 +166,8 @@ class Inference:
         within = getattr(domain.geometry, "weights", np.ones(1))
         measure = np.outer(domain.measure, within).ravel()
         with single_threaded_blas():
-            for term, effect in enumerate(self.fit.effects):
-                bends = (
-                    effect.term.kind == "smooth" and self._pilot.series.terms[term].roughness.any()
-                )
+            for term in range(len(self.fit.effects)):
+                bends = self._pilot.series.terms[term].can_bend
                 zero = significance.term_pvalue(self._pilot, term, measure, rough=False)
                 line = (
                     significance.term_pvalue(self._pilot, term, measure, rough=True)

@@ -7,15 +7,15 @@ import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import BoolArray, FloatArray, IntArray
-from hsfd.core.grids import Circle, Levels
-from hsfd.core.uncertainty.modes import Axis, TermModes, mode_count, within_budget
+from hsfd.core.grids import Circle
+from hsfd.core.uncertainty.modes import within_budget
 from hsfd.inputs import Predictor, Samples, match_values
 from hsfd.model.effects import Effect
 from hsfd.model.fit import Fit
 from hsfd.model.timeline import Timeline
 from hsfd.passes import Responses
-from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import LevelScale
+from hsfd.terms.series import TermSeries
 
 
 def not_training_data(reason: str) -> ValueError:
@@ -87,10 +87,13 @@ class Record:
         full[self.rows] = values
         return full
 
-    def modes(self, fit: Fit) -> list[TermModes]:
+    def modes(self, fit: Fit) -> list[TermSeries]:
         """Give each of the fit's terms its series."""
-        pairs = zip(fit.effects, self.values, strict=True)
-        return within_budget([_modes(fit, *pair) for pair in pairs], fit.training.used)
+        series = [
+            e.term.series([axis.grid for axis in e.axes], values, e.tuning, fit.terms)
+            for e, values in zip(fit.effects, self.values, strict=True)
+        ]
+        return within_budget(series, fit.training.used)
 
     def require_same_predictors(self, fit: Fit) -> None:
         """Compare the samples with what the fit remembers of its own."""
@@ -139,16 +142,3 @@ def _has_known_levels(fit: Fit, samples: Samples) -> BoolArray:
             new = [code for code, level in enumerate(found.levels) if level not in scale.levels]
             known &= ~np.isin(found.encode(column), new)
     return known
-
-
-def _modes(fit: Fit, effect: Effect, values: FloatArray) -> TermModes:
-    joint, bandwidths = effect.term.kind == "interaction", iter(effect.tuning.bandwidths)
-    axes = []
-    for axis, x in zip(effect.axes, values.T, strict=False):
-        bandwidth = None if isinstance(axis.grid, Levels) else next(bandwidths, None)
-        axes.append(Axis(axis.grid, mode_count(axis.grid, x, bandwidth, joint=joint)))
-    if effect.multiplier is None:
-        return TermModes(tuple(axes), joint)
-    its_term = fit.terms.get(effect.multiplier.name)
-    centred = isinstance(its_term, ContinuousTerm) and its_term.spans_lines
-    return TermModes(tuple(axes), scale=float(np.mean(values[:, -1] ** 2) ** 0.5), centred=centred)

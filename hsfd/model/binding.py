@@ -70,7 +70,7 @@ class Model:
     @property
     def dependants(self) -> list[list[int]]:
         """For each term, where those that have it as their ``by`` stand in the system."""
-        modifiers = [t.nesting.host if t.nesting else t.modifier for t in self.terms]
+        modifiers = [t.nesting.host if t.nesting else t.spec.modifier for t in self.terms]
         return [[j for j, by in enumerate(modifiers, 1) if by == term.name] for term in self.terms]
 
     def design(self, values: Sequence[FloatArray]) -> Design:
@@ -144,14 +144,13 @@ class Model:
             )
 
     def _check_ranks(self, terms: Sequence[BoundTerm]) -> None:
-        terms = [term for term in terms if term.spec.kind != "interaction"]
+        terms = [term for term in terms if term.name == term.margins[0].scale.name]
         for a, b in equally_ranked([term.margins[0].values for term in terms]):
             first, second = terms[a], terms[b]
             # Two lines are told apart unless collinear, as are coefficients of different things.
             if (
-                first.spec.kind == second.spec.kind == "linear"
-                or first.multiplier != second.multiplier
-            ):
+                first.spec.is_parametric and second.spec.is_parametric
+            ) or first.multiplier != second.multiplier:
                 continue
             raise ValueError(
                 f"The predictors {first.name!r} and {second.name!r} have a rank correlation of 1 "

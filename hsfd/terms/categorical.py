@@ -1,12 +1,19 @@
 """Factors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from hsfd.core.arrays import FloatArray
 from hsfd.core.bases import Indicators
-from hsfd.core.grids import Levels
+from hsfd.core.grids import Grid, Levels
+from hsfd.core.search import Tuning
 from hsfd.inputs import Predictor
 from hsfd.terms.scales import LevelScale
+from hsfd.terms.series import (
+    LevelModes,
+    TermSeries,
+)
 from hsfd.terms.term import BoundTerm, Key, Margin, Term, fixed_menu, varied
 
 MOST_LEVELS = 1000
@@ -24,6 +31,7 @@ class Categorical(Term):
     """
 
     kind = "categorical"
+    is_parametric = True
 
     def margin(self, predictor: Predictor) -> Margin:
         """Encode the levels."""
@@ -44,3 +52,9 @@ class Categorical(Term):
         margin = self.margin(predictors[str(key)])
         basis = Indicators(Levels(margin.ruler.size))
         return BoundTerm(str(key), self, (margin,), fixed_menu(basis), fixed_menu(basis), basis)
+
+    def series(
+        self, grids: Sequence[Grid], values: FloatArray, tuning: Tuning, model: Mapping[Key, Any]
+    ) -> TermSeries:
+        """Return the levels' indicators."""
+        return TermSeries((LevelModes(grids[0], grids[0].size),))

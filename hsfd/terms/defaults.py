@@ -54,7 +54,7 @@ def complete_model(terms: Any, predictors: Mapping[str, Predictor]) -> dict[Key,
                     f"terms names {name!r}, which is not in X. Its predictors are "
                     f"{', '.join(map(repr, predictors))}."
                 )
-        by = term.by if isinstance(term, ContinuousTerm) else None
+        by = term.modifier
         if by is not None and by not in named and not _is_factor(predictors[by]):
             model.pop(by, None)
     return model

@@ -1,16 +1,24 @@
 """Joint effects of two predictors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+from hsfd.core.arrays import FloatArray
 from hsfd.core.bases import Basis, Indicators, Local, TwoWay
+from hsfd.core.grids import Continuum, Grid
 from hsfd.core.search import Menu, Tuning
 from hsfd.core.supports import RUNG, Resolution, Support
 from hsfd.inputs import Predictor
 from hsfd.terms import options
 from hsfd.terms.kernel_term import kernel_grid, starting_place
+from hsfd.terms.series import (
+    LevelModes,
+    Modes,
+    TermSeries,
+    kernel_modes,
+)
 from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import BoundTerm, Key, Margin, Term
 
@@ -18,6 +26,7 @@ from hsfd.terms.term import BoundTerm, Key, Margin, Term
 _SHOWN, _DRAFT = Resolution(2.5, 16), Resolution(1.5, 3)
 _RUNGS = [2 * RUNG / RUNG**rung for rung in range(11)]
 _MOST_SEARCHED_POINTS = 1600
+_MOST_MODES = 14
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,6 +106,20 @@ class Interaction(Term):
             may_pool=self.grid is None and self.penalty != 0,
             empty_window=partial(_empty_window, name) if self.penalty == 0 else None,
         )
+
+    def series(
+        self, grids: Sequence[Grid], values: FloatArray, tuning: Tuning, model: Mapping[Key, Any]
+    ) -> TermSeries:
+        """Return the products of a short series along each axis."""
+        bandwidths = iter(tuning.bandwidths)
+
+        def modes(grid: Grid, x: FloatArray) -> Modes:
+            if not isinstance(grid, Continuum):
+                return LevelModes(grid, grid.size)
+            wanted = max(1.5 * len(x) ** 0.2, grid.span / next(bandwidths) + 2)
+            return kernel_modes(grid, x, min(wanted, _MOST_MODES))
+
+        return TermSeries(tuple(map(modes, grids, values.T)), is_joint=True)
 
     def _menu(self, margins: tuple[Margin, ...]) -> Menu:
         basis = partial(self._basis, margins, _SHOWN)

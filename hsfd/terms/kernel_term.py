@@ -6,14 +6,15 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self, cast
 
-from hsfd.core.arrays import BoolArray
+from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.core.bases import Basis, Local
-from hsfd.core.grids import Continuum
+from hsfd.core.grids import Continuum, Grid
 from hsfd.core.search import Menu, Tuning
 from hsfd.core.supports import DRAFT, RUNG, SHOWN, Resolution, Support, smallest_bandwidth
 from hsfd.inputs import Predictor
 from hsfd.terms import options
 from hsfd.terms.continuous import ContinuousTerm
+from hsfd.terms.series import Modes, kernel_modes, series_length
 from hsfd.terms.term import BoundTerm, Margin
 
 
@@ -72,6 +73,11 @@ class KernelTerm(ContinuousTerm):
             may_pool=self.grid is None and self.penalty != 0,
             empty_window=partial(self._empty_window, margin) if self.penalty == 0 else None,
         )
+
+    def modes(self, grid: Grid, x: FloatArray, tuning: Tuning) -> Modes:
+        """Return a series that is longer for long records and for narrow bandwidths."""
+        grid = cast(Continuum, grid)
+        return kernel_modes(grid, x, series_length(x, grid.span / tuning.bandwidths[0]))
 
     def _menu(self, margin: Margin, centred: bool) -> Menu:
         support = cast(Support, margin.support)

@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 
+from hsfd.core.arrays import FloatArray
 from hsfd.core.bases import Slope
-from hsfd.core.grids import Line
+from hsfd.core.grids import Grid, Line
+from hsfd.core.search import Tuning
 from hsfd.core.supports import Support
 from hsfd.inputs import Predictor
 from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import continuous_scale
+from hsfd.terms.series import (
+    CosineModes,
+    Modes,
+)
 from hsfd.terms.term import BoundTerm, Margin, fixed_menu, varied
 
 _SHOWN_POINTS = 21
@@ -32,6 +38,7 @@ class Linear(ContinuousTerm):
     by: str | None = None
 
     kind = "linear"
+    is_parametric = True
     holds_at_edge = False
 
     def margin(self, predictor: Predictor) -> Margin:
@@ -47,3 +54,7 @@ class Linear(ContinuousTerm):
         basis = Slope(grid, centred)
         menu = fixed_menu(basis)
         return BoundTerm(predictor.name, self, (margin,), menu, menu, basis)
+
+    def modes(self, grid: Grid, x: FloatArray, tuning: Tuning) -> Modes:
+        """Return the constant and the line."""
+        return CosineModes(grid, 2)

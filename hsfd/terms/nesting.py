@@ -16,7 +16,7 @@ def absorb_nested(terms: Sequence[BoundTerm], weights: FloatArray) -> list[Bound
 
     The curves need both predictors, but the two factors' own terms would be collinear.
     """
-    by = {term.modifier for term in terms}
+    by = {term.spec.modifier for term in terms}
     factors = [t for t in terms if len(t.margins) == 1 and isinstance(t.margins[0].ruler, Levels)]
     # The finest come first, and of equals the one that no curve depends on.
     factors.sort(key=lambda term: (-term.margins[0].ruler.size, term.name in by))
@@ -28,7 +28,9 @@ def absorb_nested(terms: Sequence[BoundTerm], weights: FloatArray) -> list[Bound
         if (np.count_nonzero(table, axis=0) == 1).all():
             shares = table / table.sum(axis=1, keepdims=True)
             nestings[coarse.name] = Nesting(fine.name, tuple(map(tuple, shares.tolist())))
-    return [replace(t, nesting=nestings.get(t.modifier)) for t in terms if t.name not in nestings]
+    return [
+        replace(t, nesting=nestings.get(t.spec.modifier)) for t in terms if t.name not in nestings
+    ]
 
 
 def _crosstab(rows: Margin, columns: Margin, weights: FloatArray) -> np.ndarray:

@@ -1,10 +1,10 @@
 """What every kind of term provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from hsfd.core.supports import Support
 from hsfd.core.tabulation import coarsen
 from hsfd.inputs import Predictor
 from hsfd.terms.scales import Scale
+from hsfd.terms.series import TermSeries
 
 Key = str | tuple[str, ...]
 """A predictor's name, or a pair of them for an interaction."""
@@ -81,11 +82,6 @@ class BoundTerm:
     nesting: Nesting | None = None
 
     @property
-    def modifier(self) -> str | None:
-        """The name of its ``by`` predictor, if it has one."""
-        return getattr(self.spec, "by", None)
-
-    @property
     def remote(self) -> BoolArray:
         """``(n,)``: which samples lie far out in a tail of a smoothed predictor."""
         first = self.margins[0]
@@ -115,6 +111,9 @@ class Term(ABC):
     """A specification of how one predictor, or a pair, enters the model."""
 
     kind: ClassVar[str]
+    """Its name in summaries and saved files."""
+    is_parametric: ClassVar[bool] = False
+    """Whether least squares determines it, with nothing smoothed."""
     holds_at_edge: ClassVar[bool] = True
     """Whether ``extrapolate=`` applies; if not, the component always continues."""
 
@@ -123,6 +122,16 @@ class Term(ABC):
         options = ((option, getattr(self, option.name)) for option in fields(self))
         shown = [f"{o.name}={value!r}" for o, value in options if not _is(value, o.default)]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    @property
+    def modifier(self) -> str | None:
+        """The name of its ``by`` predictor, if it has one."""
+        return None
+
+    @property
+    def spans_lines(self) -> bool:
+        """Whether it can be a straight line in its predictor."""
+        return False
 
     def needs(self, key: Key) -> tuple[str, ...]:
         """Return the names of the predictors that the term reads."""
@@ -139,6 +148,12 @@ class Term(ABC):
         self, key: Key, predictors: Mapping[str, Predictor], model: Mapping[Key, "Term"]
     ) -> BoundTerm:
         """Meet the training samples, as the term under `key` in `model`."""
+
+    @abstractmethod
+    def series(
+        self, grids: Sequence[Grid], values: FloatArray, tuning: Tuning, model: Mapping[Key, Any]
+    ) -> TermSeries:
+        """Return its basis for inference, given its fitted grids and predictors ``(n, k)``."""
 
     def tuned(self, tuning: Tuning) -> Self:
         """Return the specification that has nothing left to choose."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray, IntArray
 from hsfd.core.system import spans
-from hsfd.core.uncertainty.modes import TermModes
+from hsfd.terms.series import TermSeries
 
 # Per sample. It keeps undetermined modes solvable, and gives them a vast variance.
 _RIDGE = 1e-10
@@ -109,12 +109,12 @@ class Series:
         ``(n, modes)``, each row times the root of its sample's weight.
     """
 
-    terms: Sequence[TermModes]
+    terms: Sequence[TermSeries]
     columns: FloatArray
 
     @classmethod
     def of(
-        cls, terms: Sequence[TermModes], values: Sequence[FloatArray], weights: FloatArray
+        cls, terms: Sequence[TermSeries], values: Sequence[FloatArray], weights: FloatArray
     ) -> Self:
         """Evaluate the modes at each term's values."""
         columns = [term.columns(x) for term, x in zip(terms, values, strict=True)]
