@@ -1,5 +1,6 @@
 """The leading eigenvectors of the responses' covariance, from whichever side is smaller."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ EXACT_SIDE = 4096
 MOST_READS = 16
 _SPARE_VECTORS = 30
 _ROUNDING = 1e-12
+# Past MOST_READS, iteration goes on only while a relative residual exceeds this.
+_TOLERANCE = 1e-3
 _TIE = 1e-6
 
 
@@ -87,16 +90,17 @@ def _from_krylov(centred: Centred, count: int) -> Modes:
     roots = np.sqrt(centred.weights)[:, None]
     block = np.random.default_rng(0).standard_normal((len(roots), count + _SPARE_VECTORS))
     basis = images = np.empty((len(roots), 0))
-    for _ in range(MOST_READS // 2):
+    for reads in itertools.count(2, 2):
         fresh = np.linalg.qr(np.hstack([basis, block]))[0][:, basis.shape[1] :]
         block = roots * centred.scores(centred.combine(roots * fresh))[0]
         basis, images = np.hstack([basis, fresh]), np.hstack([images, block])
         variances, mixture = _leading(basis.T @ images, count)
         residuals = np.linalg.norm(images @ mixture - basis @ mixture * variances, axis=0)
         real = variances > _ROUNDING * variances[0]
-        if residuals.max() <= _ROUNDING * variances[0] or basis.shape[1] == len(basis):
+        error = np.max(residuals[real] / variances[real], initial=0)
+        exact = residuals.max() <= _ROUNDING * variances[0] or basis.shape[1] == len(basis)
+        if exact or (reads >= MOST_READS and error <= _TOLERANCE):
             break
-    error = np.max(residuals[real] / variances[real], initial=0)
     return Modes(centred.combine(roots * (basis @ mixture)), variances, float(error))
 
 
