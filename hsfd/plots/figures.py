@@ -30,6 +30,7 @@ _PAINTERS: Mapping[str, Callable[[Sequence[Axes], Slice], None]] = {
     "shares": compositions.draw_shares,
     "ternary": compositions.draw_ternary,
 }
+_MARKS = {"stipple": "dots", "hatching": "hatching"}
 
 
 def plot_fit(
@@ -93,6 +94,8 @@ def plot_inference(
 ) -> Figure:
     """Draw components with bands round lines, and dots on cells whose band excludes zero.
 
+    Cells that are too small for a dot each are hatched instead.
+
     Parameters
     ----------
     name, kind, ax, at, sel
@@ -127,12 +130,11 @@ def plot_inference(
     views = _plan(_planner(fit, effects, frame, kind, False, at), effects, axes)
     figure = _draw([slices.from_band(bands[v.effect.name], frame, v) for v in views], axes)
     if axes is None:
-        painters = {_PAINTERS[view.kind] for view in views}
-        notes = {
-            lines.draw_lines: f"Shading and bars: {band}.",
-            meshes.draw_meshes: f"Dots: {dots}.",
-        }
-        caption = "\n".join(note for painter, note in notes.items() if painter in painters)
+        drawn = {artist.get_gid() for ax in figure.axes for artist in ax.collections}
+        marks = " and ".join(word for gid, word in _MARKS.items() if gid in drawn).capitalize()
+        lined = any(_PAINTERS[view.kind] is lines.draw_lines for view in views)
+        notes = [f"Shading and bars: {band}."] * lined + [f"{marks}: {dots}."] * bool(marks)
+        caption = "\n".join(notes)
         figure.supxlabel(caption, fontsize=style.SMALL)
     return figure
 

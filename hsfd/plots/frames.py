@@ -1,5 +1,6 @@
 """The part of the domain that a figure shows."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,10 +15,14 @@ from hsfd.plots import geography, style
 from hsfd.plots.geography import Globe
 from hsfd.plots.rulers import Ruler
 from hsfd.spaces import Density, Domain, Simplex
+from hsfd.spaces.geography import geographic_axis
 from hsfd.spaces.measure import positions
 
 FEW = len(style.PALETTE)
 """As many labels as can each have a colour or a panel."""
+
+_PRESSURE_UNITS = r"[hk]?pa|(hecto|kilo)?pascals?|(m|d|milli|deci)?bars?|mb|atm"
+_DOWNWARD_NAMES = {"depth", "plev", "pres", "pressure", "air_pressure", "sea_water_pressure"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +58,14 @@ class Frame:
             raise TypeError(f"sel must map dimensions of {domain.order} to labels, not {sel!r}.")
         if unknown := [dim for dim in sel if dim not in domain.dims]:
             raise ValueError(f"sel names {unknown[0]!r}. Choose from {list(domain.order)}.")
-        lat, lon = (geography.find(domain.coords, axis) for axis in ("latitude", "longitude"))
-        compass = {"latitude": lat, "longitude": lon}
+        compass = geography.find(domain.coords)
         cells, rulers = {}, {}
         for dim in domain.order:
             cells[dim], rulers[dim] = _along(domain, dim, compass, sel.get(dim, slice(None)))
 
         free = [dim for dim in domain.order if len(cells[dim]) > 1]
-        mapped = () if lat is None or lon is None else tuple(dict.fromkeys(lat.dims + lon.dims))
-        is_map = len(mapped) == 2 and set(mapped) <= set(free)
-        plane = mapped if is_map else _plane(domain, free, rulers)
+        mapped, globe = geography.locate(domain.coords, cells)
+        plane = mapped or _plane(domain, free, rulers)
         rest = [dim for dim in free if dim not in plane]
         listed = [d for d in rest if d in sel or d == _parts(domain) or _is_few(rulers[d])]
         panelled = tuple(sorted(listed, key=lambda dim: dim == _parts(domain))[-1:])
@@ -74,12 +77,6 @@ class Frame:
                 else int(cells[dim].argmin())
             )
             cells[dim], rulers[dim] = cells[dim][[held]], rulers[dim].at([held])
-
-        globe = None
-        if is_map and lat is not None and lon is not None:
-            sizes = {dim: domain.shape[domain.dims.index(dim)] for dim in plane}
-            x, y = (v.set_dims(sizes).isel({d: cells[d] for d in plane}).values for v in (lon, lat))
-            globe = Globe(geography.joined(x), y)
         return cls(domain, cells, rulers, plane, panelled, globe)
 
     @property
@@ -112,12 +109,35 @@ def _plane(
         return tuple(own[-2:][::-1])
     others = [dim for dim in free if dim != _parts(domain)]
     long = [dim for dim in others if not _is_few(rulers[dim])]
-    upright_first = sorted(long[-2:], key=lambda dim: not rulers[dim].downward)
+    upright_first = sorted(long[-2:], key=lambda d: (not rulers[d].downward, not _is_y(domain, d)))
     return tuple(upright_first or others[-1:] or free)
 
 
+def _is_y(domain: Domain, dim: Hashable) -> bool:
+    """Tell whether a dimension is a projected grid's northing."""
+    variable = domain.coords.variables.get(dim)
+    return variable is not None and (
+        dim == "y"
+        or variable.attrs.get("axis") == "Y"
+        or geographic_axis(dim, variable) == "latitude"
+    )
+
+
+def _points_down(coordinate: xr.DataArray) -> bool:
+    """Tell whether greater values lie lower, as for a pressure or a depth."""
+    if coordinate.dtype.kind not in "iuf":
+        return False
+    attrs = {key: str(value).lower() for key, value in coordinate.attrs.items()}
+    if re.fullmatch(_PRESSURE_UNITS, attrs.get("units", "")):
+        return True
+    if "positive" in attrs:
+        return attrs["positive"] == "down"
+    names = {str(coordinate.name).lower(), attrs.get("standard_name")}
+    return bool(names & _DOWNWARD_NAMES and (coordinate >= 0).all())
+
+
 def _along(
-    domain: Domain, dim: Hashable, compass: Mapping[str, xr.Variable | None], wanted: Any
+    domain: Domain, dim: Hashable, compass: Mapping[str, xr.Variable], wanted: Any
 ) -> tuple[IntArray, Ruler]:
     """Return the indices wanted along one dimension, in drawing order, and their ruler."""
     name, size = str(dim), domain.shape[domain.dims.index(dim)]
@@ -126,17 +146,19 @@ def _along(
     index = coordinate.to_index()
     label = coordinate.attrs.get("long_name", name)
     located = positions(coordinate, dim) if labelled else (np.arange(float(size)), None)
+    downward = labelled and _points_down(coordinate)
     counted = domain.describe_measure()[name] == "counting" and (labelled or size <= FEW)
     # Both latitude and longitude along one dimension are a list of places, not an axis.
-    bearings = [(key, v) for key, v in compass.items() if v is not None and v.dims == (dim,)]
+    bearings = [(key, v) for key, v in compass.items() if v.dims == (dim,)]
 
     if len(bearings) == 1:
         axis, degrees = bearings[0]
-        cells = _select(pd.Index(degrees.values), dim, wanted, turn=axis == "longitude")
+        turn = axis.endswith("longitude")
+        cells = _select(pd.Index(degrees.values), dim, wanted, turn=turn)
         points = degrees.values[cells]
-        points = geography.joined(points) if axis == "longitude" else points
+        points = geography.joined(points) if turn else points
         return cells[points.argsort()], geography.ruler(name, axis, np.sort(points))
-    if located is None or counted or dim == _parts(domain):
+    if located is None or (counted and not downward) or dim == _parts(domain):
         cells = _select(index, dim, wanted, exact=True)
         return cells, Ruler.of_labels(name, label, list(index[cells]))
     cells = _select(index, dim, wanted)
@@ -145,7 +167,6 @@ def _along(
         calendar = times.calendar_of(stamps)
         return cells, Ruler.of_times(name, label, times.to_days(stamps, calendar), calendar)
     unit = located[1]
-    downward = coordinate.attrs.get("positive") == "down" or unit in ("hPa", "millibars")
     label = style.with_unit(label, unit)
     return cells, Ruler(name, label, located[0][cells], unit=unit, downward=downward)
 

@@ -1,21 +1,25 @@
 """Latitudes and longitudes: finding them, wording them, and mending the dateline."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.ticker import MaxNLocator
 
-from hsfd.core.arrays import FloatArray
+from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.plots import style
 from hsfd.plots.rulers import Ruler
-from hsfd.spaces.measure import geographic_axis, in_degrees
+from hsfd.spaces.geography import frame, geographic_axis, in_degrees
+
+_LIMITS = {"latitude": 90.001, "longitude": 720}
 
 
 @dataclass(frozen=True, eq=False)
 class Globe:
-    """Where the cells of a map lie: degrees, each ``(y, x)``."""
+    """Where the cells of a map lie: true degrees, each ``(y, x)``."""
 
     lon: FloatArray
     lat: FloatArray
@@ -32,15 +36,61 @@ class Globe:
         return float(1 / np.cos(np.radians(np.clip(middle, -70, 70))))
 
 
-def find(coords: xr.Coordinates, axis: str) -> xr.Variable | None:
-    """Return the "latitude" or the "longitude" in degrees, preferring a true one to a rotated."""
-    found = [
-        in_degrees(variable)
-        for name, variable in coords.variables.items()
-        if variable.ndim in (1, 2) and geographic_axis(name, variable) == axis
-    ]
-    usable = [degrees for degrees in found if np.isfinite(degrees.values).all()]
-    return max(usable, key=lambda degrees: degrees.ndim, default=None)
+def find(coords: xr.Coordinates) -> dict[str, xr.Variable]:
+    """Return the "latitude" and "longitude" in degrees, or else the "rotated latitude" and so on.
+
+    Coordinates that only bear such names, and hold metres for instance, are left out.
+    """
+    found: dict[str, xr.Variable] = {}
+    impossible = set()
+    for name, variable in sorted(coords.variables.items(), key=lambda item: item[1].ndim):
+        axis = geographic_axis(name, variable)
+        if axis is None or variable.ndim not in (1, 2):
+            continue
+        degrees = in_degrees(variable)
+        system = frame(coords, name)
+        if system == "projected" or not abs(degrees.values).max() <= _LIMITS[axis]:
+            impossible.add(variable.ndim)
+        else:
+            found[f"rotated {axis}" if system == "rotated" else axis] = degrees
+    # Eastings may be small enough to pass for degrees, where their northings are not.
+    return {axis: degrees for axis, degrees in found.items() if degrees.ndim not in impossible}
+
+
+def locate(
+    coords: xr.Coordinates, cells: Mapping[Hashable, IntArray]
+) -> tuple[tuple[Hashable, ...], Globe | None]:
+    """Return the ``(y, x)`` dimensions of the map that `cells` make, if any, and where it lies."""
+    found = find(coords)
+    for prefix in ("", "rotated "):
+        pair = [
+            found[axis] for axis in (f"{prefix}latitude", f"{prefix}longitude") if axis in found
+        ]
+        sizes = {dim: size for degrees in pair for dim, size in degrees.sizes.items()}
+        if len(pair) == len(sizes) == 2 and all(len(cells[dim]) > 1 for dim in sizes):
+            lat, lon = (v.set_dims(sizes).isel({d: cells[d] for d in sizes}).values for v in pair)
+            if prefix:
+                if (pole := _rotated_pole(coords)) is None:
+                    return tuple(sizes), None
+                lon, lat = _unrotate(lon, lat, pole)
+            return tuple(sizes), Globe(joined(lon), lat)
+    return (), None
+
+
+def _rotated_pole(coords: xr.Coordinates) -> Mapping[Any, Any] | None:
+    """Return the attributes of the CF grid mapping that places a rotated grid's pole."""
+    needed = {"grid_north_pole_latitude", "grid_north_pole_longitude"}
+    return next((v.attrs for v in coords.variables.values() if needed <= set(v.attrs)), None)
+
+
+def _unrotate(lon: FloatArray, lat: FloatArray, pole: Mapping[Any, Any]) -> FloatArray:
+    """Turn degrees on CF's ``rotated_latitude_longitude`` grid into true ``(lon, lat)``."""
+    lon, lat = np.radians([lon - float(pole.get("north_pole_grid_longitude", 0)), lat])
+    tilt = np.radians(float(pole["grid_north_pole_latitude"]))
+    x, y, z = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
+    x, z = x * np.sin(tilt) - z * np.cos(tilt), x * np.cos(tilt) + z * np.sin(tilt)
+    east = np.degrees(np.arctan2(y, x)) + float(pole["grid_north_pole_longitude"])
+    return np.stack([east % 360 - 180, np.degrees(np.arctan2(z, np.hypot(x, y)))])
 
 
 def joined(lon: FloatArray) -> FloatArray:
@@ -67,7 +117,9 @@ def ruler(name: str, axis: str, degrees: FloatArray) -> Ruler:
 
 
 def _bearing(axis: str, degrees: float) -> str:
-    signed = degrees if axis == "latitude" else (degrees + 180) % 360 - 180
+    signed = degrees if axis.endswith("latitude") else (degrees + 180) % 360 - 180
     signed = round(float(signed), 4)  # Further digits of a float32 coordinate are noise.
+    if axis.startswith("rotated"):
+        return f"{style.number(signed)}°"
     side = ("SN" if axis == "latitude" else "WE")[int(signed > 0)]
     return f"{style.number(abs(signed))}°{side if signed % 180 else ''}"

@@ -13,7 +13,10 @@ _RIDGE_HEIGHT = 2.2  # of the tallest ridge, in gaps between baselines
 
 
 def draw_lines(axes: Sequence[Axes], shown: Slice) -> None:
-    """Draw a line along x for each position of y, or dots where x holds labels."""
+    """Draw a line along x for each position of y, or dots where x holds labels.
+
+    A profile over depth or pressure stands upright, with x running down the page.
+    """
     series = shown.series
     colours = style.colours(len(series.positions), ordered=not (series.discrete or series.cyclic))
     lower, upper = shown.limits
@@ -22,10 +25,16 @@ def draw_lines(axes: Sequence[Axes], shown: Slice) -> None:
     margin = 0.07 * (upper - lower) or 1.0
     for ax, panel in zip(axes, shown.panels, strict=True):
         handles = [_series(ax, shown, panel, row, colour) for row, colour in enumerate(colours)]
+        limits, label = (lower - margin, upper + margin), style.plain(shown.quantity, 28)
         if shown.signed:
-            ax.axhline(0, color=style.FAINT, lw=0.7, zorder=0)
-        shown.x.lay_along_x(ax)
-        ax.set(ylim=(lower - margin, upper + margin), ylabel=style.plain(shown.quantity, 28))
+            zero_line = ax.axvline if shown.x.downward else ax.axhline
+            zero_line(0, color=style.FAINT, lw=0.7, zorder=0)
+        if shown.x.downward:
+            shown.x.lay_along_y(ax)
+            ax.set(xlim=limits, xlabel=label)
+        else:
+            shown.x.lay_along_x(ax)
+            ax.set(ylim=limits, ylabel=label)
         ax.spines[["top", "right"]].set_visible(False)
     if shown.y is not None:
         style.legend(axes[-1], handles, series.words, series.heading)
@@ -36,8 +45,10 @@ def _series(ax: Axes, shown: Slice, panel: Panel, row: int, colour: Any) -> Any:
     band = None if panel.lower is None or panel.upper is None else (panel.lower, panel.upper)
     if not shown.x.discrete:
         if band:
-            ax.fill_between(x, band[0][row], band[1][row], color=colour, alpha=0.22, lw=0)
-        return ax.plot(x, values, color=colour, lw=1.5)[0]
+            fill = ax.fill_betweenx if shown.x.downward else ax.fill_between
+            fill(x, band[0][row], band[1][row], color=colour, alpha=0.22, lw=0)
+        points = (values, x) if shown.x.downward else (x, values)
+        return ax.plot(*points, color=colour, lw=1.5)[0]
     x = x + (row - (count - 1) / 2) * min(0.6 / count, 0.15)
     if band:
         ax.vlines(x, band[0][row], band[1][row], color=colour, lw=1.2)

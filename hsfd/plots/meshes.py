@@ -1,10 +1,12 @@
-"""Heat maps and maps, with stippling."""
+"""Heat maps and maps, with their significant cells dotted or hatched."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 
 from hsfd.core.arrays import BoolArray, FloatArray
@@ -12,7 +14,7 @@ from hsfd.plots import geography, style
 from hsfd.plots.slices import Slice
 
 _MOST_VECTOR_CELLS = 500
-_MOST_DOTS_ACROSS = 45
+_LEAST_DOT_SPACING = 2.0  # In points. Any closer, and dots would hide the colours.
 _BLANK = "0.82"  # Behind missing cells, which white would confuse with no effect.
 
 
@@ -32,15 +34,19 @@ def draw_meshes(axes: Sequence[Axes], shown: Slice) -> None:
             **placement,
         )
         if panel.significant is not None:
-            dotted = panel.significant & _lattice(ax, shown)
-            _stipple(ax, centres, dotted, np.abs(panel.values) > 0.65 * reach, placement)
+            dark = np.abs(panel.values) > 0.65 * reach
+            _mark(ax, centres, corners, panel.significant, dark, placement)
     style.colour_bar(axes, mesh, shown.quantity, as_key=shown.kind != "map")
 
 
 def map_shape(shown: Slice) -> float | None:
-    """Return the height over the width of a geographic map, kept within what can be read."""
-    globe = shown.globe
-    if globe is None or globe.is_torn:
+    """Return the height over the width of a map in degrees or metres, if that can be read."""
+    globe, x, y = shown.globe, shown.x, shown.series
+    if globe is None:
+        shape = float(np.ptp(y.edges) / np.ptp(x.edges))
+        level = style.is_length(x.unit) and x.unit == y.unit and not y.downward
+        return shape if level and 0.25 <= shape <= 1.6 else None
+    if globe.is_torn:
         return None
     lon, lat = _cell_corners(globe)
     return float(_aspect(globe) * np.ptp(lat) / np.ptp(lon))
@@ -56,18 +62,29 @@ def _aspect(globe: geography.Globe) -> float:
 def _lay_out(ax: Axes, shown: Slice) -> tuple[Sequence[FloatArray], Any, dict[str, Any]]:
     """Set up the axes, and return the cells' centres and corners and how to place them."""
     globe, x, y = shown.globe, shown.x, shown.series
-    projected = hasattr(ax, "projection")  # cartopy's axes, which mark and frame themselves
+    projection: Any = getattr(ax, "projection", None)
+    projected = projection is not None  # cartopy's axes, which mark and frame themselves
     if globe is None or (globe.is_torn and not projected):
         if not projected:
             ax.set_facecolor(_BLANK)
             x.lay_along_x(ax)
             y.lay_along_y(ax)
-        return np.meshgrid(x.positions, y.positions), (x.edges, y.edges), {}
+            if map_shape(shown):
+                ax.set_aspect(1)
+        elif x.label == "rotated longitude" and "o_lat_p" not in projection.proj4_params:
+            raise ValueError(
+                "The grid is rotated, and the fit does not know its pole. Fit a response opened "
+                "with decode_coords='all', or pass axes with the grid's own RotatedPole projection."
+            )
+        return np.meshgrid(x.centres, y.centres), np.meshgrid(x.edges, y.edges), {}
 
     lon, lat = _cell_corners(globe)
     if projected:
         from cartopy.crs import PlateCarree
 
+        # Cartopy frames a mesh by its corners alone, which would crop a curved one.
+        outline = projection.transform_points(PlateCarree(), lon.ravel(), lat.ravel())
+        ax.update_datalim(outline[:, :2])
         return (globe.lon, globe.lat), (lon, lat), {"transform": PlateCarree()}
     for name, degrees, axis in (("longitude", lon, ax.xaxis), ("latitude", lat, ax.yaxis)):
         geography.ruler(name, name, degrees.ravel()).mark(axis)
@@ -90,29 +107,39 @@ def _corners(centres: FloatArray, *, turn: bool = False) -> FloatArray:
     return centres
 
 
-def _lattice(ax: Axes, shown: Slice) -> BoolArray:
-    """Mark the cells that may get a dot: on a fine grid only some, so that colours still show."""
-    rulers = (shown.series, shown.x)
-    counts = np.array([len(ruler.positions) for ruler in rulers])
-    strides = np.ceil(counts / _MOST_DOTS_ACROSS)
-    # Dots that are closer one way than the other on the page would read as stripes.
-    cell = np.multiply(ax.get_position().size, ax.figure.bbox.size)[::-1] / counts
-    gap = np.max(strides * cell, where=strides > 1, initial=0)
-    even = np.clip(np.round(gap / cell), strides, counts)
-    # A label's neighbours cannot stand in for it.
-    rows, columns = np.where([ruler.discrete for ruler in rulers], 1, even).astype(int)
-    lattice = np.zeros(counts, bool)
-    lattice[rows // 2 :: rows, columns // 2 :: columns] = True
-    return lattice
-
-
-def _stipple(
+def _mark(
     ax: Axes,
     centres: Sequence[FloatArray],
-    dotted: BoolArray,
+    corners: Sequence[FloatArray],
+    significant: BoolArray,
     dark: BoolArray,
     placement: dict[str, Any],
 ) -> None:
-    x, y = (along[dotted] for along in centres)
-    colours = np.where(dark[dotted], "white", "black").tolist()
-    ax.scatter(x, y, s=1.8, c=colours, linewidths=0, gid="stipple", **placement)
+    """Dot every significant cell, or hatch them all if cells are too small for a dot each."""
+    inches = ax.get_position().size * ax.figure.bbox.size / ax.figure.dpi
+    spacing = 72 * min(inches[::-1] / significant.shape)
+    if spacing >= _LEAST_DOT_SPACING:
+        x, y = (along[significant] for along in centres)
+        colours = np.where(dark[significant], "white", "black").tolist()
+        area = min(1.8, (spacing / 2) ** 2)
+        ax.scatter(x, y, s=area, c=colours, linewidths=0, gid="stipple", **placement)
+        return
+    for colour, cells in (("black", significant & ~dark), ("white", significant & dark)):
+        outlines = _outlines(np.stack(corners, axis=-1), cells)
+        if placement:  # Round a pole, longitudes jump by a turn within a row.
+            outlines = [np.unwrap(outline, period=360, axis=0) for outline in outlines]
+        with rc_context({"hatch.linewidth": 0.5}):
+            hatching = PolyCollection(
+                outlines, fc="none", ec=colour, lw=0, hatch="////", gid="hatching", **placement
+            )
+        hatching.set_rasterized(len(outlines) > _MOST_VECTOR_CELLS)
+        ax.add_collection(hatching, autolim=False)
+
+
+def _outlines(corners: FloatArray, cells: BoolArray) -> list[FloatArray]:
+    """Outline each run of `cells` along a row, given the ``(y + 1, x + 1, 2)`` corners."""
+    rows, ends = np.nonzero(np.diff(cells, axis=1, prepend=False, append=False))
+    return [
+        np.vstack([corners[row, start : stop + 1], corners[row + 1, start : stop + 1][::-1]])
+        for row, start, stop in zip(rows[::2], ends[::2], ends[1::2], strict=True)
+    ]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as PlotAxis
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.grids import Circle, Line
@@ -107,6 +107,13 @@ class Ruler:
             return np.r_[x - 0.5, x[-1] + 0.5]
         return np.r_[x[0], (x[1:] + x[:-1]) / 2, x[-1]]
 
+    @property
+    def centres(self) -> FloatArray:
+        """The positions, with the first and last moved off the frame and into their cells."""
+        x, edges = self.positions.copy(), self.edges
+        x[[0, -1]] = edges[:2].mean(), edges[-2:].mean()
+        return x
+
     def at(self, indices: Sequence[int]) -> Self:
         """Keep some of the positions."""
         return replace(self, positions=self.positions[list(indices)])
@@ -181,6 +188,8 @@ class Ruler:
         elif axis.get_scale() == "linear":
             whole = bool(np.ptp(self.positions) >= 5)
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=whole))
+            if np.abs(self.positions).max() > 2e5:  # Such as metres, whose digits would collide.
+                axis.set_major_formatter(EngFormatter(sep=""))
         else:
             label_as_numbers(axis, self.positions)
 

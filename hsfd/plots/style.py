@@ -1,5 +1,6 @@
 """Colours, type sizes and wording that all kinds of plot share."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,11 @@ def plain(text: object, width: int = 38) -> str:
 def with_unit(name: object, unit: str | None) -> str:
     """Word a quantity for an axis."""
     return str(name) if unit in (None, "", "1") else f"{name} [{unit}]"
+
+
+def is_length(unit: object) -> bool:
+    """Tell whether a unit is the metre or the kilometre."""
+    return re.fullmatch(r"k?m|(kilo)?met(er|re)s?", str(unit).lower()) is not None
 
 
 def number(value: float) -> str:

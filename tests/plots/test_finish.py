@@ -26,22 +26,34 @@ def stippled(response, **options):
     return ax, next(c for c in ax.collections if c.get_gid() == "stipple").get_offsets().data
 
 
-@pytest.mark.parametrize(
-    ("lat", "lon"),
-    [
-        (np.linspace(15, 60, 37), np.linspace(225, 315, 49)),
-        (np.linspace(-5, 5, 18), np.linspace(0, 359, 432)),
-        (np.linspace(-40, 40, 81), np.linspace(0, 80, 41)),
-    ],
-)
-def test_thinned_dots_form_no_stripes(lat, lon):
+def test_a_grid_with_room_has_a_dot_in_every_significant_cell():
+    lat, lon = np.arange(-32.0, 33, 4), np.arange(30.0, 290, 4)
     ax, dots = stippled(rising(lat=lat, lon=lon), at=1)
-    across, up = (np.diff(np.unique(v.round(6))).mean() for v in ax.transData.transform(dots).T)
-    assert len(dots) < len(lat) * len(lon)
-    assert across / up == pytest.approx(1, abs=0.25)
+    assert set(map(tuple, dots)) == {(x, y) for x in lon for y in lat}
+    assert ax.figure.get_supxlabel().startswith("Dots:")
 
 
-def test_thinning_skips_no_label():
+def test_a_fine_grid_is_hatched_over_exactly_its_significant_cells():
+    response = rising(lat=np.linspace(-5, 5, 6), lon=np.linspace(0, 359, 432))
+    patches = (response.lon // 50 + response.lat // 4) % 2
+    response = response - xr.DataArray(X["x"], dims="sample") * patches
+    inference = fit_to(response).infer(response, X)
+    ax, band = inference.plot(at=1).axes[0], inference.band("x").sel(x=1, method="nearest")
+    centres = np.stack(np.meshgrid(response.lon, response.lat), axis=-1).reshape(-1, 2)
+    paths = [path for c in ax.collections if c.get_hatch() for path in c.get_paths()]
+    hatched = np.any([path.contains_points(centres) for path in paths], axis=0)
+    assert 0.3 < hatched.mean() < 0.7
+    np.testing.assert_array_equal(hatched, ((band.lower > 0) | (band.upper < 0)).values.ravel())
+    assert ax.figure.get_supxlabel().startswith("Hatching:")
+
+
+def test_no_dot_hides_under_the_frame():
+    ax, dots = stippled(rising(hour=np.arange(24.0)), kind="heatmap")
+    assert len(set(dots[:, 1])) == 24
+    assert ax.get_ylim()[0] < dots[:, 1].min() < dots[:, 1].max() < ax.get_ylim()[1]
+
+
+def test_stippling_skips_no_label():
     _, dots = stippled(rising(station=[f"s{k}" for k in range(60)]))
     assert set(dots[:, 1]) == set(range(60))
 
