@@ -240,7 +240,7 @@ class Inference:
             raise ValueError(f"{taken[0]!r} names a coordinate and a result. Rename it and refit.")
         variables = {}
         for name, flat in values.items():
-            own = {"long_name": _LONG_NAMES.get(name, long_name)}
+            own = {"long_name": _LONG_NAMES.get(name, long_name), **domain.mapping}
             if name not in ("pvalue", "significant"):
                 own |= scale | ({} if unit is None else {"units": unit})
             variable = xr.Variable((*leading, *domain.dims), flat.reshape(shape), own)
