@@ -75,7 +75,7 @@ def _difference(geometry: Geometry, tile: Tile, fitted: FloatArray) -> FloatArra
 
 
 def _errors(problem: Problem, residuals: Any) -> FloatArray:
-    """Integrate each sample's squared residual over the elements where it is known."""
+    """Average each sample's squared residual over the elements where it is known."""
     domain, outer = problem.domain, problem.responses.outer_shape
     task = ElementSum(
         kernel=partial(_square, domain.geometry),
@@ -85,7 +85,8 @@ def _errors(problem: Problem, residuals: Any) -> FloatArray:
         element_ndim=domain.element_ndim,
     )
     measure = domain.measure.reshape(1, *outer, *[1] * domain.element_ndim)
-    return np.asarray(sum_elements(task, [residuals, measure], reductions.total))
+    means = sum_elements(task, [residuals, measure], partial(reductions.average, Geometry()))
+    return np.asarray(means) / domain.space.extent(domain.geometry)
 
 
 def _square(geometry: Geometry, residuals: FloatArray) -> FloatArray:

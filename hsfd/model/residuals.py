@@ -29,7 +29,7 @@ def residuals(problem: Problem, design: Any, coefficients: Any) -> Any:
 
 
 def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> float:
-    """Return the mean squared distance; each element is averaged over its observed samples."""
+    """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
     task = ElementSum(
         kernel=partial(_square, domain.geometry),
@@ -42,12 +42,12 @@ def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> floa
     equally = np.ones((1,) * (1 + len(domain.shape)))
     arrays = [*_observed_and_fitted(problem, design, coefficients), equally]
     means = np.asarray(sum_elements(task, arrays, partial(reductions.average, Geometry()))).ravel()
-    if np.isnan(means).all():
+    if not (extent := domain.extent(~np.isnan(means))):
         raise ValueError(
             "No sample has both a response and a prediction, so there is no error to average. "
             "Check the response and X for missing values."
         )
-    return float(np.nansum(means * domain.measure))
+    return float(np.nansum(means * domain.measure)) / extent
 
 
 def _observed_and_fitted(problem: Problem, design: Any, coefficients: Any) -> list[Any]:

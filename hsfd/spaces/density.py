@@ -9,7 +9,7 @@ import xarray as xr
 from hsfd.core.geometry import Geometry
 from hsfd.spaces import units
 from hsfd.spaces.arguments import Dims, as_dims
-from hsfd.spaces.measure import flat_weights
+from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
 from hsfd.spaces.normalised import checked_zeros, normalised_geometry
 from hsfd.spaces.space import Space
 
@@ -53,6 +53,10 @@ class Density(Space):
     def element_dims(self) -> tuple[Hashable, ...]:
         """The dimensions of the grid."""
         return as_dims(self.dim)
+
+    def factors(self, like: xr.DataArray) -> list[Factor]:
+        """Measure the grid, however unevenly it is spaced."""
+        return factors_from_coords(like, self.element_dims, continuous=True)
 
     def geometry(self, like: xr.DataArray) -> Geometry:
         """Build the metric's geometry on the grid of `like`."""

@@ -16,8 +16,9 @@ from hsfd.passes.tiling import split_evenly
 from hsfd.spaces.arguments import require_real
 from hsfd.spaces.catalogue import resolve_space
 from hsfd.spaces.geography import grid_mapping
-from hsfd.spaces.labels import carry_coords, name_position, require_same_labels
+from hsfd.spaces.labels import carry_coords, labels_of, name_position, require_same_labels
 from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
+from hsfd.spaces.own_points import shared_positions
 from hsfd.spaces.space import Space
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
@@ -72,6 +73,8 @@ class Domain:
         outer = sorted((dim for dim in order if dim not in space.element_dims), key=str)
         dims = (*outer, *space.element_dims)
         shape = tuple(da.sizes[dim] for dim in dims)
+        if positions := shared_positions(da, sample_dim):
+            da = da.assign_coords(positions)
         coords = carry_coords([da], order, load=True)
         like = _template(dims, shape, coords, {})
         factors = [f for f in _factors(space, like) if set(f.weights.dims) <= set(outer)]
@@ -96,7 +99,7 @@ class Domain:
     @property
     def units(self) -> str | None:
         """The units of a prediction, which are not the response's if the space normalises."""
-        return self.space.response_units(_template(self.dims, self.shape, self.coords, self.attrs))
+        return self.space.response_units(self._like)
 
     @property
     def subject(self) -> str:
@@ -126,11 +129,11 @@ class Domain:
                 f"The response has the dimensions {da.dims}, but the fit needs "
                 f"{(sample_dim, *self.order)}. Rename, select or expand dimensions to match."
             )
-        own, theirs = self.coords.indexes, da.indexes
+        own, theirs = labels_of(self._like), labels_of(da)
         for dim, size in zip(self.dims, self.shape, strict=True):
             indexes = own.get(dim), theirs.get(dim)
             require_same_labels(dim, (size, da.sizes[dim]), indexes, ("the fit", "the response"))
-        self._require_same_grid(da)
+        self._require_same_grid(da.assign_coords(shared_positions(da, sample_dim)))
         return da.variable.to_base_variable().transpose(sample_dim, *self.dims)
 
     def label(
@@ -175,7 +178,7 @@ class Domain:
     def locate(self, flat_index: int) -> str:
         """Name a cell by its labels, such as ``lat=10.0, fuel='solar'``."""
         position = dict(zip(self.dims, np.unravel_index(flat_index, self.shape), strict=True))
-        return name_position({dim: int(position[dim]) for dim in self.order}, self.coords.indexes)
+        return name_position({dim: int(position[dim]) for dim in self.order}, labels_of(self._like))
 
     def fault_error(
         self, fault: Fault, name: str, sample_dim: Hashable, indexes: Mapping[Any, pd.Index]
@@ -187,9 +190,13 @@ class Domain:
 
     def describe_measure(self) -> dict[str, str]:
         """Name the rule that weights each dimension."""
-        factors = _factors(self.space, _template(self.dims, self.shape, self.coords, {}))
+        factors = _factors(self.space, self._like)
         rules = {dim: factor.rule for factor in factors for dim in factor.weights.dims}
         return {str(dim): rules.get(dim, "counting") for dim in self.order}
+
+    @property
+    def _like(self) -> xr.DataArray:
+        return _template(self.dims, self.shape, self.coords, self.attrs)
 
     def _require_same_grid(self, da: xr.DataArray) -> None:
         """Compare the 2-D coordinates that place a curvilinear grid, unless they are lazy."""

@@ -10,8 +10,17 @@ from hsfd.spaces import units
 
 _ROTATED = {"latitude": {"rlat", "grid_latitude"}, "longitude": {"rlon", "grid_longitude"}}
 _NAMES = {
-    "latitude": {"lat", "lats", "latitude", "nav_lat", "xlat", *_ROTATED["latitude"]},
-    "longitude": {"lon", "lons", "long", "longitude", "nav_lon", "xlong", *_ROTATED["longitude"]},
+    "latitude": {"lat", "lats", "latitude", "nav_lat", "xlat", "geolat", *_ROTATED["latitude"]},
+    "longitude": {
+        "lon",
+        "lons",
+        "long",
+        "longitude",
+        "nav_lon",
+        "xlong",
+        "geolon",
+        *_ROTATED["longitude"],
+    },
 }
 _UNITS = {"latitude": {"degreen", "degreenorth"}, "longitude": {"degreee", "degreeeast"}}
 _LENGTHS = {"m", "km", "metre", "meter", "kilometre", "kilometer", "ft", "feet"}

@@ -6,10 +6,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd.inputs.coordinates import index_of, lasting_attrs
 from hsfd.inputs.labels import quote
 
-# These describe how the source was stored, or variables that a result does not have.
-_STORAGE_ATTRS = {"bounds", "valid_range", "valid_min", "valid_max", "actual_range"}
+
+def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:
+    """Give the labels of each dimension that has any, whatever kind of index holds them."""
+    variables = array.coords.variables
+    labelled = [dim for dim in array.dims if dim in variables and variables[dim].dims == (dim,)]
+    return {dim: index_of(array, dim) for dim in labelled}
 
 
 def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:
@@ -53,7 +58,7 @@ def require_same_labels(
 
 def require_aligned(arrays: Mapping[str, xr.DataArray]) -> None:
     """Refuse named arrays that differ along any dimension that two of them share."""
-    items = [(name, array.sizes, array.indexes) for name, array in arrays.items()]
+    items = [(name, array.sizes, labels_of(array)) for name, array in arrays.items()]
     for i, (name, sizes, indexes) in enumerate(items):
         for other, other_sizes, other_indexes in items[:i]:
             for dim in (dim for dim in sizes if dim in other_sizes):
@@ -83,7 +88,8 @@ def carry_coords(
                 continue
             if name not in variables:
                 variables[name] = _without_storage(variable.compute().copy() if load else variable)
-                if name in own_indexes:
+                # An index over several coordinates is of no use with only some of them.
+                if name in own_indexes and set(own_indexes.get_all_dims(name)) <= set(dims):
                     indexes[name] = own_indexes[name]
             elif name not in indexes and _differ(variables[name], variable):
                 disputed.add(name)
@@ -100,5 +106,5 @@ def _differ(first: xr.Variable, second: xr.Variable) -> bool:
 def _without_storage(variable: xr.Variable) -> xr.Variable:
     bare = variable.copy(deep=False)
     bare.encoding = {}
-    bare.attrs = {key: value for key, value in bare.attrs.items() if key not in _STORAGE_ATTRS}
+    bare.attrs = lasting_attrs(bare.attrs)
     return bare

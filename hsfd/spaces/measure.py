@@ -11,11 +11,12 @@ import xarray as xr
 from hsfd.core import measures
 from hsfd.core.arrays import FloatArray
 from hsfd.inputs import times
+from hsfd.inputs.coordinates import index_of
 from hsfd.passes.elements import map_elements
 from hsfd.spaces import units
-from hsfd.spaces.geography import geographic_axis, in_degrees
-
-_IDENTIFIERS = {"station", "member", "realization", "number"}
+from hsfd.spaces.geography import frame, geographic_axis, in_degrees
+from hsfd.spaces.identifiers import is_identifier, seems_identifier
+from hsfd.spaces.stacking import unstacked
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +33,18 @@ def counting(dim: Hashable, size: int) -> Factor:
     return Factor(xr.Variable((dim,), np.ones(size)), "counting")
 
 
-def factors_from_coords(like: xr.DataArray, dims: Sequence[Hashable]) -> list[Factor]:
-    """Measure `dims` by the coordinates of `like`. Lazy 2-D coordinates give lazy weights."""
+def factors_from_coords(
+    like: xr.DataArray, dims: Sequence[Hashable], *, continuous: bool = False
+) -> list[Factor]:
+    """Measure `dims` by the coordinates of `like`. Lazy 2-D coordinates give lazy weights.
+
+    If they are known to be `continuous`, no spacing makes their numbers identifiers.
+    """
     if not dims:
         return []
     areas = _areas_from_auxiliary_coords(like, dims)
     covered = {dim for factor in areas for dim in factor.weights.dims}
-    return areas + [_factor_of_dim(like, dim) for dim in dims if dim not in covered]
+    return areas + [_factor_of_dim(like, dim, continuous) for dim in dims if dim not in covered]
 
 
 def multiply_out(factors: Sequence[Factor], sizes: dict[Hashable, int]) -> xr.Variable:
@@ -61,7 +67,7 @@ def positions(like: xr.DataArray, dim: Hashable) -> tuple[FloatArray, str | None
     variable = like.coords.variables.get(dim)
     if variable is None or variable.dims != (dim,):
         return None
-    index = variable.to_index()
+    index = index_of(like, dim)
     if isinstance(index, pd.TimedeltaIndex):
         return np.asarray(index / pd.Timedelta(days=1)), "day"
     if isinstance(index, pd.DatetimeIndex):
@@ -83,61 +89,66 @@ def is_monotonic(points: FloatArray) -> bool:
     return bool((steps > 0).all() or (steps < 0).all())
 
 
-def _factor_of_dim(like: xr.DataArray, dim: Hashable) -> Factor:
+def _factor_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Factor:
     size = like.sizes[dim]
+    if stacked := unstacked(like, dim):
+        grid, cells = stacked
+        factors = factors_from_coords(grid, grid.dims, continuous=continuous)
+        rule = " and ".join(dict.fromkeys(factor.rule for factor in factors))
+        weights = multiply_out(factors, dict(grid.sizes)).isel(cells)
+        return Factor(weights, rule, units.product(*(factor.units for factor in factors)))
     located = positions(like, dim) if size > 1 else None
     if located is None:
         return counting(dim, size)
     variable = like.coords.variables[dim]
-    if "cf_role" in variable.attrs or str(dim).lower() in _IDENTIFIERS:
-        return counting(dim, size)
-    if area := _area_of_axis(dim, variable):
+    if area := _area_of_axis(like.coords, dim):
         return area
     points, point_units = located
-    if not is_monotonic(points):
+    if not is_monotonic(points) or is_identifier(dim, variable):
+        return counting(dim, size)
+    if not continuous and seems_identifier(dim, variable):
         return counting(dim, size)
     return Factor(xr.Variable((dim,), measures.trapezoid(points)), "trapezoid", point_units)
 
 
-def _area_of_axis(name: Hashable, variable: xr.Variable) -> Factor | None:
+def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Factor | None:
     """Give the shares of a 1-D latitude or longitude, or None if it cannot be a grid's axis."""
-    axis = geographic_axis(name, variable)
-    if axis is None:
+    if frame(coords, name) not in ("true", "rotated"):
         return None
+    variable = coords.variables[name]
     degrees = in_degrees(variable).to_numpy()
     if not is_monotonic(np.sort(degrees)):
         return None
-    if axis == "longitude":
-        if np.ptp(degrees) > 360.001:
-            return None
-        shares = measures.longitude_shares(degrees)
-    elif np.abs(degrees).max() > 90.001:
-        return None
-    else:
-        shares = measures.latitude_shares(degrees)
-    return Factor(xr.Variable(variable.dims, shares), "cell area")
+    is_latitude = geographic_axis(name, variable) == "latitude"
+    shares = measures.latitude_shares if is_latitude else measures.longitude_shares
+    return Factor(xr.Variable(variable.dims, shares(degrees)), "cell area")
 
 
 def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -> list[Factor]:
     """Find cell areas where latitude and longitude are not the dimensions themselves."""
-    found: dict[str | None, tuple[Hashable, xr.Variable]] = {}
-    for name, variable in like.coords.variables.items():
-        if variable.dims and set(variable.dims) <= set(dims) and min(variable.shape) > 1:
-            axis = geographic_axis(name, variable)
-            # A dimension's own coordinate wins: a rotated grid's areas are exact.
-            if axis not in found or name in dims:
-                found[axis] = name, variable
-    if "latitude" not in found or "longitude" not in found:
+    coords = like.coords
+    found: dict[str, list[Hashable]] = {"latitude": [], "longitude": []}
+    for name, variable in coords.variables.items():
+        spans = variable.ndim in (1, 2) and set(variable.dims) <= set(dims)
+        if spans and min(variable.shape) > 1 and (axis := geographic_axis(name, variable)):
+            found[axis].append(name)
+
+    def trust(name: Hashable) -> tuple[bool, int, bool]:
+        # A rotated grid's axes give exact areas. Other axes beside 2-D positions are nominal.
+        ndim = coords.variables[name].ndim
+        return ndim == 1 and frame(coords, name) == "rotated", ndim, name in dims
+
+    if not all(found.values()):
         return []
-    pair = found["latitude"], found["longitude"]
-    (lat_name, lat), (lon_name, lon) = pair
+    pair = [max(names, key=trust) for names in found.values()]
+    lat, lon = (coords.variables[name] for name in pair)
     if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
-        auxiliary = [_area_of_axis(name, variable) for name, variable in pair if name not in dims]
+        auxiliary = [_area_of_axis(coords, name) for name in pair if name not in dims]
         return [area for area in auxiliary if area]
-    if lat.ndim != 2 or set(lat.dims) != set(lon.dims):
+    if lat.ndim != 2 or set(lat.dims) != set(lon.dims) or frame(coords, pair[0]) == "projected":
         return []
     centres = in_degrees(lat).data, in_degrees(lon).transpose(*lat.dims).data
-    shares = partial(_curvilinear, lat.shape, f"{lat_name!r} and {lon_name!r}")
+    shares = partial(_curvilinear, lat.shape, " and ".join(map(repr, pair)))
     return [
         Factor(xr.Variable(lat.dims, map_elements(shares, *centres, element_ndim=2)), "cell area")
     ]
@@ -146,12 +157,11 @@ def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -
 def _curvilinear(
     shape: tuple[int, ...], names: str, lat: FloatArray, lon: FloatArray
 ) -> FloatArray:
-    if not ((np.abs(lat) <= 90.001).all() and np.isfinite(lon).all()):
+    if not ((np.abs(lat) <= 90.001) & np.isfinite(lon)).any():
         raise ValueError(
-            f"Cell areas cannot be worked out, because {names} have missing or impossible values. "
+            f"Cell areas cannot be worked out, as {names} hold only missing or impossible values. "
             "Pass the areas as L2(weights=...), or drop these coordinates to weight cells equally."
         )
     with np.errstate(invalid="ignore"):
-        return measures.curvilinear_shares(lat.reshape(shape), lon.reshape(shape)).reshape(
-            lat.shape
-        )
+        shares = measures.curvilinear_shares(lat.reshape(shape), lon.reshape(shape))
+    return shares.reshape(lat.shape)

@@ -11,7 +11,7 @@ from hsfd.core.arrays import FloatArray
 from hsfd.core.geometry import Geometry
 from hsfd.core.slabs import Check, ElementMap, ElementSum
 from hsfd.passes.elements import Array, fill_elements, sum_elements
-from hsfd.spaces.labels import carry_coords, name_position, require_aligned
+from hsfd.spaces.labels import carry_coords, labels_of, name_position, require_aligned
 
 
 class Operands:
@@ -101,7 +101,7 @@ class Operands:
             sizes = {dim: array.sizes.get(dim) for dim in self.dims}
             rules = geometry if is_element else Geometry()
             data.append(self.lay_out(array.variable))
-            checks.append(_FaultCheck(rules, title, sizes, dict(array.indexes)))
+            checks.append(_FaultCheck(rules, title, sizes, labels_of(array)))
         return data, checks
 
 

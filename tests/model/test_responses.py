@@ -136,13 +136,13 @@ def test_responses_need_not_be_normalised(field, space):
 def test_errors_are_measured_in_the_space(field, space):
     da, half = field[:, 0, 0], np.arange(N) % 2 == 0
     options = {"space": space, "terms": hsfd.Smooth(0.3, degree=1, grid=15, bounds=(0, 1))}
-    errors = []
+    errors, length = [], np.ptp(da.u.values) if isinstance(space, hsfd.L2 | hsfd.Quantiles) else 1
     for rows in (half, ~half):
         fit = da.hsbf.fit(X, weights=rows, **options)
         squares = space.distance(da, fit.predict(X)) ** 2
-        assert_allclose(fit.mse(da, X), squares.mean())
+        assert_allclose(fit.mse(da, X), squares.mean() / length)
         assert_allclose(space.norm(fit.residuals(da, X)) ** 2, squares)
-        errors.append(squares[~rows].mean())
+        errors.append(squares[~rows].mean() / length)
     assert_allclose(da.hsbf.fit(X, cv=half, **options).selection.cv_error, np.mean(errors))
 
 

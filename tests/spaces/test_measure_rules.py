@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from hsfd.spaces import L2
+from hsfd.spaces import L2, Density
 
 
 def weights_of(dim, labels, **attrs):
@@ -101,3 +101,93 @@ def test_given_weights_replace_every_rule():
     assert_allclose(space.inner(f, f), 21)
     with pytest.raises(ValueError, match="align dimension 'lat'"):
         space.norm(f.assign_coords(lat=[0, 61]))
+
+
+@pytest.mark.parametrize(
+    ("dim", "labels"),
+    [
+        ("gauge", [1, 2, 3, 4]),
+        ("StationID", [7.0, 9.0, 12.0]),
+        ("sites", [2, 4, 8]),
+        ("wmo", [10384, 10410, 10488, 10637]),
+        ("tag", [3, 17, 18, 204]),
+    ],
+)
+def test_sorted_identifiers_count_equally(dim, labels):
+    assert_allclose(weights_of(dim, labels), 1)
+
+
+@pytest.mark.parametrize(
+    ("dim", "labels", "attrs"),
+    [
+        ("plev", [1000, 990, 500], {}),
+        ("wavelength", [400, 401, 700], {}),
+        ("model_level_number", [1, 2, 30], {}),
+        ("channel", [400, 401, 700], {"units": "nm"}),
+        ("strike", [1, 3, 6, 12, 24], {}),
+        ("strike", [100.0, 100.5, 140.0], {}),
+    ],
+)
+def test_uneven_axes_keep_the_trapezoid_rule(dim, labels, attrs):
+    expected = np.abs(np.trapezoid(np.eye(len(labels)), labels))
+    assert_allclose(weights_of(dim, labels, **attrs), expected)
+
+
+def test_the_grid_of_a_density_is_never_taken_for_identifiers():
+    f = xr.DataArray(np.ones(3), {"income": [100, 101, 140]})
+    assert_allclose(Density("income").measure(f), [0.5, 20, 19.5])
+
+
+def ocean(curvilinear):
+    """Give a field with an island, a channel one cell wide and a belt of land."""
+    lat, lon = np.meshgrid(np.arange(11.0, 70, 2), np.arange(-19.0, 20, 2), indexing="ij")
+    values = np.ones(lat.shape)
+    values[3, 3] = values[8:14, 5:9] = values[8:14, 10:15] = values[20:24] = np.nan
+    coords = {"lat": ("lat", lat[:, 0]), "lon": ("lon", lon[0])}
+    if curvilinear:
+        coords = {"lat": (("j", "i"), lat), "lon": (("j", "i"), lon + lat**2 / 200)}
+    return xr.DataArray(values, coords, coords["lat"][0] if curvilinear else ("lat", "lon"))
+
+
+def assert_areas_follow_latitude(field):
+    weights = L2().measure(field).where(field.notnull())
+    expected = (field * np.cos(np.deg2rad(field.lat))).transpose(*weights.dims)
+    assert_allclose(weights / weights.sum(), expected / expected.sum(), rtol=0.03)
+
+
+@pytest.mark.parametrize("curvilinear", [False, True])
+@pytest.mark.parametrize("reset", [False, True])
+def test_a_stacked_grid_keeps_its_areas(curvilinear, reset):
+    field = ocean(curvilinear)
+    cells = field.stack(cell=field.dims).dropna("cell")
+    assert_areas_follow_latitude(cells.reset_index("cell") if reset else cells)
+
+
+def test_stacking_changes_no_norm():
+    coords = {"depth": [0, 5, 50], "lat": [60, 10, 0, -10, -20], "lon": [350, 0, 10]}
+    field = xr.DataArray(np.random.default_rng(0).random((3, 5, 3)), coords)
+    for f in (field, field.where(field > 0.3)):
+        cells = f.stack(cell=f.dims).dropna("cell")
+        assert_allclose(L2().norm(cells), L2().norm(f))
+
+
+@pytest.mark.parametrize("placeholder", [0, -1, 45, -999, 1e20, np.nan])
+def test_placeholders_over_land_leave_the_sea_alone(placeholder):
+    field = ocean(curvilinear=True)
+    blanked = {name: field[name].where(field.notnull(), placeholder) for name in ("lat", "lon")}
+    assert_areas_follow_latitude(field.assign_coords({k: v.variable for k, v in blanked.items()}))
+
+
+def test_true_positions_beat_nominal_axes_but_not_rotated_ones():
+    field = ocean(curvilinear=True)
+    j, i = np.linspace(-29, 29, 30), np.arange(20.0)
+    north, east = {"units": "degrees_north"}, {"units": "degrees_east"}
+    nominal = field.assign_coords(j=("j", j, north), i=("i", i, east))
+    assert_areas_follow_latitude(nominal)
+    pole = xr.Variable((), 0, {"grid_mapping_name": "rotated_latitude_longitude"})
+    rows = L2().measure(nominal.assign_coords(pole=pole)).sum("i")
+    assert_allclose(rows, np.cos(np.deg2rad(j)) / np.cos(np.deg2rad(j)).sum())
+
+
+def test_positions_in_metres_are_plain_numbers():
+    assert_allclose(weights_of("lat", [0, 20, 80], units="m"), [10, 40, 30])
