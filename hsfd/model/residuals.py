@@ -13,6 +13,7 @@ from hsfd.inputs import Samples
 from hsfd.model.problem import Problem, invalid_response
 from hsfd.passes import Fault, expand
 from hsfd.passes.elements import fill_elements, sum_elements
+from hsfd.passes.locality import compute_if_local
 from hsfd.spaces import Domain
 
 
@@ -25,7 +26,8 @@ def residuals(problem: Problem, design: Any, coefficients: Any) -> Any:
         element_ndim=domain.element_ndim,
         checks=[partial(_check, domain, problem.samples)],
     )
-    return fill_elements(task, _observed_and_fitted(problem, design, coefficients))
+    arrays = _observed_and_fitted(problem, design, coefficients)
+    return compute_if_local(fill_elements(task, arrays))
 
 
 def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> float:

@@ -145,13 +145,13 @@ def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -
     if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
         auxiliary = [_area_of_axis(coords, name) for name in pair if name not in dims]
         return [area for area in auxiliary if area]
-    if lat.ndim != 2 or set(lat.dims) != set(lon.dims) or frame(coords, pair[0]) == "projected":
+    sizes = {**lat.sizes, **lon.sizes}
+    if len(sizes) != 2 or frame(coords, pair[0]) == "projected":
         return []
-    centres = in_degrees(lat).data, in_degrees(lon).transpose(*lat.dims).data
-    shares = partial(_curvilinear, lat.shape, " and ".join(map(repr, pair)))
-    return [
-        Factor(xr.Variable(lat.dims, map_elements(shares, *centres, element_ndim=2)), "cell area")
-    ]
+    centres = [in_degrees(angles).set_dims(sizes).data for angles in (lat, lon)]
+    shares = partial(_curvilinear, tuple(sizes.values()), " and ".join(map(repr, pair)))
+    areas = xr.Variable(tuple(sizes), map_elements(shares, *centres, element_ndim=2))
+    return [Factor(areas, "cell area")]
 
 
 def _curvilinear(

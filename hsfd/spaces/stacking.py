@@ -36,16 +36,15 @@ def unstacked(
         axes: _Axes = dict(zip(index.names, levels, strict=True))
     elif len(placing) > 1 and not _STATIONS.search(str(dim)):
         axes = _find_axes(placing | along)
+        # A MultiIndex remembers the rows that were dropped, and plain coordinates do not.
+        for name in axes.keys() & placing.keys():
+            labels, codes = axes[name]
+            points = pd.Index(without_holes(labels.to_numpy(np.float64)))
+            axes[name] = points, points.get_indexer(labels)[codes]
     else:
         return None
-    # A MultiIndex remembers the rows that were dropped, and plain coordinates do not.
-    is_whole = isinstance(index, pd.MultiIndex) and len(index) == math.prod(_shape(axes))
-    if not _is_grid(axes, 0 if isinstance(index, pd.MultiIndex) else _LEAST_FILL):
+    if not _is_grid(axes, least_fill=0):
         return None
-    for name in () if is_whole else axes.keys() & placing.keys():
-        labels, codes = axes[name]
-        points = pd.Index(without_holes(labels.to_numpy(np.float64)))
-        axes[name] = points, points.get_indexer(labels)[codes]
     coords = {name: xr.Variable([name], axes[name][0], along[name].attrs) for name in axes}
     # Positions that are not axes belong to a curvilinear grid, which spans the last two.
     plane = dict(list(coords.items())[-2:])

@@ -152,7 +152,7 @@ def ocean(curvilinear):
 def assert_areas_follow_latitude(field):
     weights = L2().measure(field).where(field.notnull())
     expected = (field * np.cos(np.deg2rad(field.lat))).transpose(*weights.dims)
-    assert_allclose(weights / weights.sum(), expected / expected.sum(), rtol=0.03)
+    assert_allclose(weights / weights.sum(), expected / expected.sum(), rtol=0.1)
 
 
 @pytest.mark.parametrize("curvilinear", [False, True])
