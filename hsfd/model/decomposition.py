@@ -9,6 +9,7 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.model.notices import counted, warn
+from hsfd.model.validity import require_valid
 from hsfd.passes import Responses, Scan, scan, single_threaded_blas
 from hsfd.passes.covariance import Centred
 from hsfd.passes.principal import Modes, leading_modes
@@ -36,8 +37,7 @@ class Curves:
     def scan(self, weights: FloatArray) -> Scan:
         """Read the samples of positive weight, and refuse an invalid value."""
         found = scan(self.responses, weights)
-        if found.fault is not None:
-            raise self.domain.fault_error(found.fault, self.subject, self.dim, self.source.indexes)
+        require_valid(found, self.domain, self.subject, self.dim, self.source.indexes)
         return found
 
     def decompose(self, weights: FloatArray, count: int, *, exactly: bool) -> tuple[Centred, Modes]:

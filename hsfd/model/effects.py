@@ -14,8 +14,9 @@ from hsfd.core.diagnostics import Diagnostics
 from hsfd.core.grids import Continuum, Grid, Line, stencil
 from hsfd.core.search import Tuning
 from hsfd.inputs import Predictor
-from hsfd.model.cautions import warn_if_units_differ
+from hsfd.inputs.units import require_same_units
 from hsfd.model.notices import counted, warn
+from hsfd.model.validity import refuse_flags
 from hsfd.terms import BoundTerm, Term
 from hsfd.terms.scales import Scale
 from hsfd.terms.term import Key, Nesting
@@ -211,7 +212,13 @@ def design_matrix(
         )
     for name, scale in {s.name: s for effect in effects for s in effect.scales}.items():
         stated = predictors[name].attrs.get("units")
-        warn_if_units_differ(repr(name), scale.attrs.get("units"), stated)
+        require_same_units(repr(name), scale.attrs.get("units"), stated)
+        axes = [axis for effect in effects for axis in effect.axes if axis.name == name]
+        if not axes or isinstance(axes[0].grid, Continuum):
+            seen = axes[0].coordinate.values[[0, -1]] if axes else np.empty(0)
+            refuse_flags(
+                predictors[name], trained_on=seen.tolist() if seen.dtype.kind == "f" else ()
+            )
     rows = len(next(iter(predictors.values())).missing)
     indices: list[IntArray] = [np.zeros((rows, 1), np.intp)]
     weights: list[FloatArray] = [np.ones((rows, 1))]

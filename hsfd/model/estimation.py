@@ -8,6 +8,7 @@ import numpy as np
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.gaps import GapSolver
+from hsfd.core.gaps.determinacy import parameters
 from hsfd.core.system import System
 from hsfd.model.binding import Model
 from hsfd.model.problem import Problem
@@ -74,13 +75,26 @@ def estimate(
         finish = _SolveGappyTile(
             moments.after, GapSolver(system, model.skeleton, model.rows), readout
         )
-        return run(moments.operator, finish=finish, rows=len(rows if readout is None else readout))
+        most, needed = int(survey.scan.observed_by_element.max()), parameters(model.skeleton) + 1
+        if most < needed:
+            raise _undetermined(f"none has more than {most}, and the terms need {needed}")
+        found = run(moments.operator, finish=finish, rows=len(rows if readout is None else readout))
+        if not lazy and np.isnan(found[0]).all():
+            raise _undetermined("each lacks a level of a factor, or the spread of a predictor")
+        return found
     estimator = Estimator.of(problem, model, system, rows if readout is None else readout @ rows)
     if lazy and estimator.after is not None:
         return run(
             estimator.operator, finish=_CompleteTile(estimator.after), rows=len(estimator.after)
         )
     return estimator.complete(run(estimator.operator))
+
+
+def _undetermined(reason: str) -> ValueError:
+    return ValueError(
+        f"No cell of the response has the samples to determine a fit: {reason}. Use fewer terms, "
+        "merge rare levels, or put the samples on common cells, as with coarsen or hsbf.smooth."
+    )
 
 
 @dataclass(frozen=True, eq=False)

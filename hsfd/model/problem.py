@@ -1,5 +1,6 @@
 """A response and its predictors, matched up and ready for passes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,13 +9,14 @@ import xarray as xr
 
 from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.inputs import Samples, match_samples, match_values
-from hsfd.inputs.packing import pending_decoding
-from hsfd.model.cautions import warn_if_undecoded
 from hsfd.model.notices import counted, warn
 from hsfd.model.projection import Projection
+from hsfd.model.validity import refuse_flags, require_valid
 from hsfd.passes import Fault, Responses, Scan, scan
+from hsfd.passes.screening import screen
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.labels import name_position
+from hsfd.terms import Categorical
 from hsfd.terms.defaults import functional_terms
 
 
@@ -55,6 +57,9 @@ class Problem:
         samples = match_samples(da, X, dim=dim, align=align, functional=functional)
         domain = Domain.of(da, samples.dim, space)
         given = None if weights is None else _read_weights(da, weights, samples, align)
+        for name, predictor in samples.predictors.items():
+            if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
+                refuse_flags(predictor, samples, used=True if given is None else given > 0)
         projections = []
         for name, term in functional.items():
             counted_as = np.ones(samples.size) if given is None else given
@@ -74,9 +79,6 @@ class Problem:
         cls, domain: Domain, da: xr.DataArray, samples: Samples, weights: FloatArray | None
     ) -> Self:
         """Put a response on a known domain."""
-        warn_if_undecoded("The response", pending_decoding(da.attrs))
-        for name, predictor in samples.predictors.items():
-            warn_if_undecoded(repr(name), predictor.undecoded)
         responses = domain.open(da, samples.dim)
         nothing = np.zeros(samples.size, bool)
         gaps = [predictor.missing for predictor in samples.predictors.values()]
@@ -100,10 +102,18 @@ class Problem:
         """Read the responses once, refuse invalid ones, and leave out the empty samples."""
         weights = self.weights
         found = scan(self.responses, weights, **options)
-        if found.fault is not None:
-            raise invalid_response(self.domain, self.samples, found.fault)
+        samples = self.samples
+        require_valid(found, self.domain, _name(self.domain), samples.dim, samples.coords.indexes)
         empty = (found.observed_by_sample == 0) & (weights > 0)
         return replace(self, no_response=self.no_response | empty), found
+
+    def screened(self) -> Self:
+        """Refuse flags in responses that are compared with a fit, and so never scanned."""
+        responses, samples = self.responses, self.samples
+        indexes = {dim: samples.coords.indexes.get(dim) for dim in [samples.dim]}
+        indexes |= {dim: self.domain.coords.indexes.get(dim) for dim in self.domain.dims}
+        data = screen(responses.data, responses.storage, _name(self.domain), indexes)
+        return replace(self, responses=replace(responses, data=data))
 
     def warn_of_omissions(self) -> None:
         """Mention, once, the samples left out for missing values."""
@@ -121,8 +131,11 @@ class Problem:
 
 def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueError:
     """Return the error for an invalid value of the response."""
-    name = "The response" if domain.name is None else repr(domain.name)
-    return domain.fault_error(fault, name, samples.dim, samples.coords.indexes)
+    return domain.fault_error(fault, _name(domain), samples.dim, samples.coords.indexes)
+
+
+def _name(domain: Domain) -> str:
+    return "The response" if domain.name is None else repr(domain.name)
 
 
 def _read_weights(da: xr.DataArray, weights: Any, samples: Samples, align: str) -> FloatArray:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.inputs import Predictor, read_predictor
+from hsfd.inputs.units import require_same_units
 from hsfd.model.decomposition import Curves, stack
 from hsfd.passes.covariance import Centred
 from hsfd.spaces import Domain
@@ -70,6 +71,8 @@ class Projection:
                 f"The predictor {self.name!r} must lie on its training grid, with the dimensions "
                 f"{(dim, *self.domain.order)} and the same labels. Select or interpolate it."
             ) from error
+        stated = self.domain.space.response_units(curves)
+        require_same_units(repr(self.name), self.domain.units, stated)
         if not curves.sizes[dim]:
             return {name: read_predictor(name, []) for name in self.score_names}
         opened = Curves.on(self.domain, curves, dim, repr(self.name))

@@ -3,14 +3,16 @@
 import math
 import uuid
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import FloatArray
+from hsfd.core.flags import Storage
 from hsfd.core.geometry import Geometry
+from hsfd.inputs.packing import decode, storage_of
 from hsfd.passes.tiling import SLAB_BYTES, fit_box
 
 # Files up to this size are simply loaded.
@@ -40,12 +42,15 @@ class Responses:
         One weight per element, in C order over the outer axes.
     element_ndim : int
         How many trailing axes form one element.
+    storage : Storage
+        The valid range and the packing that the source states; `data` is already decoded.
     """
 
     data: Any
     geometry: Geometry
     measure: FloatArray
     element_ndim: int
+    storage: Storage = field(default_factory=Storage)
 
     @property
     def chunked(self) -> bool:
@@ -65,7 +70,7 @@ def open_responses(
     measure: FloatArray,
     element_ndim: int,
 ) -> Responses:
-    """Prepare a variable for passes, without loading it unless it is small.
+    """Decode a variable for passes, without loading it unless it is small.
 
     Parameters
     ----------
@@ -84,11 +89,13 @@ def open_responses(
     """
     variable = chunk_if_on_disk(variable, dims, element_ndim)
     data = variable.to_numpy() if variable.chunks is None else variable.data
-    if variable.dtype == np.float32 and variable.nbytes <= PROMOTE_BYTES:
-        data = data.astype(np.float64)
-    elif variable.chunks is not None and variable.encoding.keys() & _STORAGE_KEYS:
+    if variable.chunks is not None and variable.encoding.keys() & _STORAGE_KEYS:
         data = _resize_reads(variable)
-    return Responses(data.transpose(variable.get_axis_num(dims)), geometry, measure, element_ndim)
+    data = decode(data, variable.attrs)
+    if data.dtype == np.float32 and data.nbytes <= PROMOTE_BYTES:
+        data = data.astype(np.float64)
+    data = data.transpose(variable.get_axis_num(dims))
+    return Responses(data, geometry, measure, element_ndim, storage_of(variable))
 
 
 def chunk_if_on_disk(

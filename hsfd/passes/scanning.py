@@ -1,11 +1,13 @@
 """The first pass: validate, count, and summarise the responses in one read."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.flags import Extremes, Flag, Place, Storage
 from hsfd.core.sketch import Sketch
 from hsfd.core.tallies import Deviations, MissingBits, merge_moments, moments
 from hsfd.passes.blocks import Block, Reduction, Totals
@@ -36,6 +38,8 @@ class Scan:
     ----------
     fault : Fault or None
         The first invalid value. The other fields treat invalid elements as missing.
+    flag : Flag or None
+        The first number that stands for a missing value, placed by sample and flat cell.
     observed_by_sample : ndarray of int, shape (n,)
         Elements that are not missing; 0 for samples of weight zero.
     observed_by_element : ndarray of int, shape (elements,)
@@ -52,6 +56,7 @@ class Scan:
     """
 
     fault: Fault | None
+    flag: Flag | None
     observed_by_sample: IntArray
     observed_by_element: IntArray
     variance: float
@@ -97,7 +102,7 @@ def scan(
     sketch = None if factor_width is None or width <= factor_width else Sketch(factor_width, seed)
     exact = factor_width is not None and sketch is None
     reduction = Reduction(
-        _BlockScanner(sketch, width if exact else None),
+        _BlockScanner(responses.storage, sketch, width if exact else None),
         sample_inputs={} if operator is None else {"columns": operator_columns(operator)},
         rows=4 if operator is None else 4 + operator.shape[0],
         mergers={"moments": merge_moments},
@@ -117,8 +122,10 @@ def scan(
             factor -= scaled_means.ravel()
             np.copyto(factor, 0, where=np.isnan(factor))
         factor[np.asarray(sample_weights) == 0] = 0
+    extremes = Extremes.merged(note for note in totals.notes if isinstance(note, Extremes))
     return Scan(
         fault=min((note for note in totals.notes if isinstance(note, Fault)), default=None),
+        flag=extremes.flag(responses.storage),
         observed_by_sample=totals.by_sample["observed"],
         observed_by_element=totals.by_element["counts"].ravel(),
         variance=float(responses.measure @ totals.by_element["variances"].ravel()),
@@ -130,26 +137,33 @@ def scan(
 
 @dataclass(frozen=True)
 class _BlockScanner:
+    storage: Storage
     sketch: Sketch | None
     exact_width: int | None
 
     def __call__(self, block: Block) -> Totals:
         # Invalid values are found and reported here, so NumPy need not warn about them.
         with np.errstate(all="ignore"):
-            if block.is_plain:
-                deviations = Deviations.of(block.floats())
-                stack = moments(deviations, block.inputs["weights"])
-                if _looks_sound(deviations, stack):
-                    return self._totals(block, deviations, deviations, stack)
-            block, faults = _without_faults(block)
-            deviations = Deviations.of(block.encoded())
-            embedded = replace(
-                deviations,
-                reference=block.geometry.embed(deviations.reference),
-                values=block.geometry.embed(deviations.values),
-            )
-            stack = moments(embedded, block.inputs["weights"])
-            totals = self._totals(block, deviations, embedded, stack)
+            extremes = Extremes.of(block.raw, self.storage, partial(_place, block))
+            totals = self._summarise(block)
+        totals.notes.append(extremes)
+        return totals
+
+    def _summarise(self, block: Block) -> Totals:
+        if block.is_plain:
+            deviations = Deviations.of(block.floats())
+            stack = moments(deviations, block.inputs["weights"])
+            if _looks_sound(deviations, stack):
+                return self._totals(block, deviations, deviations, stack)
+        block, faults = _without_faults(block)
+        deviations = Deviations.of(block.encoded())
+        embedded = replace(
+            deviations,
+            reference=block.geometry.embed(deviations.reference),
+            values=block.geometry.embed(deviations.values),
+        )
+        stack = moments(embedded, block.inputs["weights"])
+        totals = self._totals(block, deviations, embedded, stack)
         totals.notes.extend(faults)
         return totals
 
@@ -170,6 +184,11 @@ class _BlockScanner:
             if not deviations.complete.all():
                 totals.notes.append(MissingBits.of(deviations, block.samples, block.elements))
         return totals
+
+
+def _place(block: Block, index: Place) -> Place:
+    row, element, part = index
+    return int(block.samples[row]), int(block.elements[element]) * block.geometry.size + part
 
 
 def _summarise_moments(totals: Totals, elements: IntArray) -> Totals:
@@ -198,9 +217,9 @@ def _without_faults(block: Block) -> tuple[Block, list[Fault]]:
     codes = block.geometry.faults(values)
     faults = []
     if codes.any():
-        row, element, part = np.unravel_index(np.argmax(codes != 0), codes.shape)
-        cell = block.elements[element] * block.geometry.size + part
-        faults.append(Fault(int(block.samples[row]), int(cell), int(codes[row, element, part])))
+        index = tuple(map(int, np.unravel_index(np.argmax(codes != 0), codes.shape)))
+        sample, cell = _place(block, index)
+        faults.append(Fault(sample, cell, int(codes[index])))
         values[codes.any(axis=-1)] = np.nan
     return replace(block, raw=values), faults
 

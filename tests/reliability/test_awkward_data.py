@@ -140,29 +140,20 @@ def test_an_unwritten_cell_of_a_predictor_is_named(sample):
         da.hsbf.fit(X.a, terms={"a": hsfd.Linear()})
 
 
-@pytest.mark.parametrize("attribute", ["scale_factor", "add_offset", "_FillValue", "missing_value"])
-def test_undecoded_data_are_mentioned(sample, attribute):
-    da, X = sample
-    with pytest.warns(UserWarning, match=f"The response still has the attribute '{attribute}'"):
-        da.assign_attrs({attribute: 9}).hsbf.fit(X.a)
-    with pytest.warns(UserWarning, match=f"'a' still has the attribute '{attribute}'"):
-        da.hsbf.fit({"a": xr.DataArray(X.a.to_numpy(), dims="sample", attrs={attribute: 9})})
-
-
-def test_packing_that_changes_nothing_is_not_mentioned(sample):
+def test_packing_that_changes_nothing_is_harmless(sample):
     da, X = sample
     fit = da.assign_attrs(scale_factor=1.0, add_offset=0.0, _FillValue=np.nan).hsbf.fit(X.a)
     assert_allclose(fit.intercept, da.mean("sample"))
 
 
-def test_other_units_than_in_training_are_mentioned(sample, reopened):
+def test_other_units_than_in_training_are_refused(sample, reopened):
     da, X = sample
     a = xr.DataArray(X.a.to_numpy(), dims="sample", name="a", attrs={"units": "K"})
     da = np.exp(da).assign_attrs(units="MW")
     fit = reopened(da.hsbf.fit(a))
-    with pytest.warns(UserWarning, match="'a' is in 'degC', but was in 'K'"):
+    with pytest.raises(ValueError, match="'a' is in 'degC', but was in 'K'"):
         fit.predict(a.assign_attrs(units="degC"))
-    with pytest.warns(UserWarning, match="The response is in 'GW', but was in 'MW'"):
+    with pytest.raises(ValueError, match="The response is in 'GW', but was in 'MW'"):
         fit.mse(da.assign_attrs(units="GW"), a)
     shares = da.hsbf.fit(a, space="simplex")
     assert_allclose(shares.mse((da / 1000).assign_attrs(units="GW"), a), shares.mse(da, a))

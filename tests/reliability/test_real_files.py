@@ -33,7 +33,8 @@ def test_written_residuals_are_those_of_least_squares(data_dir, reopened, tmp_pa
 
 
 @pytest.mark.parametrize(("file", "variable"), FILES[::2])
-def test_a_file_opened_without_decoding_is_mentioned(data_dir, file, variable):
+def test_a_file_opened_without_decoding_is_decoded(data_dir, file, variable):
     da = xr.load_dataset(data_dir / file, mask_and_scale=False)[variable]
-    with pytest.warns(UserWarning, match="xr.decode_cf"):
-        da.hsbf.fit({"trend": da.time}, terms={"trend": hsfd.Linear()})
+    fit = da.hsbf.fit({"trend": da.time}, terms={"trend": hsfd.Linear()})
+    decoded = xr.load_dataset(data_dir / file)[variable]
+    assert_allclose(fit.intercept, decoded.astype(float).mean("time"), rtol=1e-6)
