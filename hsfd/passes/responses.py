@@ -13,6 +13,7 @@ from hsfd.core.arrays import FloatArray
 from hsfd.core.flags import Storage
 from hsfd.core.geometry import Geometry
 from hsfd.inputs.packing import decode, storage_of
+from hsfd.passes.locality import LOCAL_PREFIX
 from hsfd.passes.tiling import SLAB_BYTES, fit_box
 
 # Files up to this size are simply loaded.
@@ -105,7 +106,7 @@ def chunk_if_on_disk(
     if variable.chunks is not None or variable.nbytes <= LOAD_BYTES or _is_loaded(variable):
         return variable
     chunks = _slabs_along_storage(variable, dims, element_ndim)
-    return variable.chunk(chunks, name=f"responses-{uuid.uuid4().hex}")
+    return variable.chunk(chunks, name=f"{LOCAL_PREFIX}{uuid.uuid4().hex}")
 
 
 def _is_loaded(variable: xr.Variable) -> bool:
@@ -120,7 +121,7 @@ def _resize_reads(variable: xr.Variable) -> Any:
     ``open_mfdataset`` makes one chunk of each contiguous file, and chunks along the domain alone
     grow with the record.
     """
-    from hsfd.passes.file_reads import join_reads, narrow_reads
+    from hsfd.passes.dask_internals import join_reads, narrow_reads
 
     data, first = variable.data, variable.dims[0]
     step_bytes = math.prod(data.chunksize[1:]) * data.dtype.itemsize
