@@ -1,7 +1,14 @@
 """Figures of a fit. This package imports Matplotlib, so ``import hsfd`` does not import it.
 
-What to draw is decided in `frames` (the part of the domain), `views` (the kind, and the role of
-each axis) and `slices` (the numbers). How is in `lines`, `meshes`, `compositions` and `profiles`.
+`figures` has the entry points, which take four steps:
+
+1. `subdomain` picks the part of the response's domain to show.
+2. `kinds` chooses a kind of plot for each term.
+3. `panels` evaluates the terms at the points to be drawn.
+4. `lines`, `maps` or `compositions` draws them.
+
+`coordinates`, `geography` and `style` label the axes and set the look. A figure of anything but
+components is one file that needs only those three, as `cross_validation` is.
 """
 
 from hsfd.plots.figures import plot_fit, plot_inference

@@ -9,39 +9,39 @@ from matplotlib.colors import LogNorm, Normalize
 
 from hsfd.core.arrays import FloatArray
 from hsfd.plots import style
-from hsfd.plots.slices import Slice
+from hsfd.plots.panels import PanelGroup
 
 # Where each part is everything: left, right and top.
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])
 _GRID_STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 
 
-def draw_shares(axes: Sequence[Axes], shown: Slice) -> None:
+def draw_shares(axes: Sequence[Axes], group: PanelGroup) -> None:
     """Stack the parts, as areas along a continuum or as a bar for each level."""
-    parts, x = shown.series, shown.x.positions
+    parts, x = group.series, group.x.positions
     colours = style.colours(len(parts.positions), ordered=False)
-    for ax, panel in zip(axes, shown.panels, strict=True):
+    for ax, panel in zip(axes, group.panels, strict=True):
         tops = panel.values.cumsum(axis=0)
         handles = [
             ax.bar(x, share, 0.75, top - share, fc=colour, lw=0)
-            if shown.x.discrete
+            if group.x.discrete
             else ax.fill_between(x, top - share, top, fc=colour, lw=0)
             for share, top, colour in zip(panel.values, tops, colours, strict=True)
         ]
-        shown.x.lay_along_x(ax, rug_colour="white")
-        ax.set(ylim=(0, np.nan_to_num(tops).max() or 1), ylabel=style.plain(shown.quantity, 28))
+        group.x.lay_along_x(ax, rug_colour="white")
+        ax.set(ylim=(0, np.nan_to_num(tops).max() or 1), ylabel=style.plain(group.quantity, 28))
     style.legend(axes[-1], handles[::-1], parts.words[::-1], parts.label)
 
 
-def draw_ternary(axes: Sequence[Axes], shown: Slice) -> None:
+def draw_ternary(axes: Sequence[Axes], group: PanelGroup) -> None:
     """Trace the composition as x changes, in the smallest round triangle that holds it."""
-    x = shown.x
-    values = np.stack([panel.values.T for panel in shown.panels])
+    x = group.x
+    values = np.stack([panel.values.T for panel in group.panels])
     total = float(np.nan_to_num(values.sum(axis=-1)).max()) or 1.0
     floor, step = _window(values.reshape(-1, 3) / total)
-    norm = (LogNorm if x.scale.get("value") == "log" else Normalize)(*x.positions[[0, -1]])
+    norm = (LogNorm if x.axis_scale.get("value") == "log" else Normalize)(*x.positions[[0, -1]])
     for ax, shares in zip(axes, values / total, strict=True):
-        _triangle(ax, shown.series.words, floor, step, total)
+        _triangle(ax, group.series.words, floor, step, total)
         points = (shares - floor) / (1 - floor.sum()) @ _CORNERS
         if x.discrete:
             pairs = zip(points, style.colours(len(points), ordered=False), strict=True)
@@ -61,7 +61,7 @@ def draw_ternary(axes: Sequence[Axes], shown: Slice) -> None:
     if x.discrete:
         style.legend(axes[-1], dots, x.words, x.label)
     else:
-        x.mark(style.colour_bar(axes, path, x.label, as_key=True).ax.yaxis)
+        x.label_axis(style.colour_bar(axes, path, x.label, as_legend=True).ax.yaxis)
 
 
 def _window(shares: FloatArray) -> tuple[FloatArray, float]:
@@ -75,7 +75,7 @@ def _window(shares: FloatArray) -> tuple[FloatArray, float]:
 
 
 def _triangle(ax: Axes, parts: Sequence[str], floor: FloatArray, step: float, total: float) -> None:
-    """Draw the frame. Each part's scale runs along the side that leads to its corner."""
+    """Draw the triangle. Each part's scale runs along the side that leads to its corner."""
     count = round((1 - floor.sum()) / step)
     ax.fill(*_CORNERS.T, fc="none", ec=style.INK, lw=0.8)
     for part, name in enumerate(parts):

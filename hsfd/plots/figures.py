@@ -1,4 +1,4 @@
-"""The two entry points: plan the views, read their numbers, find axes and draw."""
+"""The two entry points: plan the plots, evaluate the terms, find axes and draw."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 
 from hsfd.core.grids import Levels
 from hsfd.model.effects import Axis, Effect
-from hsfd.plots import compositions, layout, lines, meshes, profiles, slices, style
-from hsfd.plots.frames import Frame
-from hsfd.plots.slices import Slice
-from hsfd.plots.views import KINDS, Planner, View
+from hsfd.plots import compositions, lines, maps, panels, style
+from hsfd.plots.cross_validation import plot_cross_validation
+from hsfd.plots.kinds import KINDS, Plan, Planner
+from hsfd.plots.panels import PanelGroup
+from hsfd.plots.subdomain import Subdomain
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.term import Key
 
@@ -21,12 +22,12 @@ if TYPE_CHECKING:
     from hsfd.inference import Inference
     from hsfd.model.fit import Fit
 
-_PAINTERS: Mapping[str, Callable[[Sequence[Axes], Slice], None]] = {
+_DRAW: Mapping[str, Callable[[Sequence[Axes], PanelGroup], None]] = {
     "line": lines.draw_lines,
     "curves": lines.draw_lines,
     "ridges": lines.draw_ridges,
-    "heatmap": meshes.draw_meshes,
-    "map": meshes.draw_meshes,
+    "heatmap": maps.draw_maps,
+    "map": maps.draw_maps,
     "shares": compositions.draw_shares,
     "ternary": compositions.draw_ternary,
 }
@@ -51,8 +52,8 @@ def plot_fit(
         A term, a list of terms, or None for all.
     kind
         ``"line"``, ``"heatmap"``, ``"curves"``, ``"map"``, ``"shares"``, ``"ternary"``,
-        ``"ridges"``, or ``"cv"`` for the search's profiles. By default it follows the space and
-        the domain.
+        ``"ridges"``, or ``"cv"`` for the cross-validation error by bandwidth. By default it
+        follows the space and the domain.
     ax
         Axes to draw in, one for each panel. They may be cartopy's.
     at
@@ -72,12 +73,12 @@ def plot_fit(
     >>> [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
     ['5', '15', '25']
     """
-    effects, axes = _effects(fit, name), layout.given_axes(ax)
+    effects, axes = _effects(fit, name), style.given_axes(ax)
     if kind == "cv":
-        return _plot_profiles(fit, effects, axes)
-    frame = Frame.of(fit.domain, sel)
-    views = _plan(_planner(fit, effects, frame, kind, with_mean, at), effects, axes)
-    return _draw(slices.from_fit(fit, frame, views), axes)
+        return plot_cross_validation(effects, fit.selection, axes)
+    subdomain = Subdomain.of(fit.domain, sel)
+    plans = _plans(_planner(fit, effects, subdomain, kind, with_mean, at), effects, axes)
+    return _draw(panels.from_fit(fit, subdomain, plans), axes)
 
 
 def plot_inference(
@@ -107,9 +108,9 @@ def plot_inference(
         with dots where it is significant under control of the false discovery rate.
     """
     fit = inference.fit
-    effects, axes = _effects(fit, name), layout.given_axes(ax)
+    effects, axes = _effects(fit, name), style.given_axes(ax)
     if kind == "cv":
-        return _plot_profiles(fit, effects, axes)
+        return plot_cross_validation(effects, fit.selection, axes)
     band = f"{100 * level:g}% {'simultaneous' if simultaneous else 'pointwise'} confidence band"
     if contrast is None:
         bands = {e.name: inference.band(e.name, level, simultaneous=simultaneous) for e in effects}
@@ -126,13 +127,13 @@ def plot_inference(
         bands = {effect.name: change.drop_vars(axis.name, errors="ignore").expand_dims(axis.name)}
         dots = f"significant at a false discovery rate of {100 * (1 - level):g}%"
 
-    frame = Frame.of(fit.domain, sel)
-    views = _plan(_planner(fit, effects, frame, kind, False, at), effects, axes)
-    figure = _draw([slices.from_band(bands[v.effect.name], frame, v) for v in views], axes)
+    subdomain = Subdomain.of(fit.domain, sel)
+    plans = _plans(_planner(fit, effects, subdomain, kind, False, at), effects, axes)
+    figure = _draw([panels.from_band(bands[p.effect.name], subdomain, p) for p in plans], axes)
     if axes is None:
         drawn = {artist.get_gid() for ax in figure.axes for artist in ax.collections}
         marks = " and ".join(word for gid, word in _MARKS.items() if gid in drawn).capitalize()
-        lined = any(_PAINTERS[view.kind] is lines.draw_lines for view in views)
+        lined = any(_DRAW[plan.kind] is lines.draw_lines for plan in plans)
         notes = [f"Shading and bars: {band}."] * lined + [f"{marks}: {dots}."] * bool(marks)
         caption = "\n".join(notes)
         figure.supxlabel(caption, fontsize=style.SMALL)
@@ -147,11 +148,12 @@ def _effects(fit: "Fit", name: Key | list[Key] | None) -> list[Effect]:
 def _planner(
     fit: "Fit",
     effects: Sequence[Effect],
-    frame: Frame,
+    subdomain: Subdomain,
     kind: str | None,
     with_mean: bool | None,
     at: Any,
 ) -> Planner:
+    """Check ``kind=`` and ``at=``."""
     if kind is not None and kind not in KINDS:
         raise ValueError(f"There is no kind {kind!r}. Choose from {[*KINDS, 'cv']}.")
     predictors = list(dict.fromkeys(axis.name for effect in effects for axis in effect.axes))
@@ -162,52 +164,44 @@ def _planner(
     if unknown := [key for key in at or {} if key not in predictors]:
         raise ValueError(f"at names {unknown[0]!r}. Choose from {predictors}.")
     rugs = {effect.axes[0].name: effect.rug for effect in fit.effects}
-    return Planner(frame, kind, with_mean, at or {}, rugs)
+    return Planner(subdomain, kind, with_mean, at or {}, rugs)
 
 
-def _plan(planner: Planner, effects: Sequence[Effect], axes: list[Axes] | None) -> list[View]:
-    """Plan the usual views, or else one a term that fits the axes given."""
-    views = [view for effect in effects for view in planner.views(effect)]
-    if axes is not None and len(axes) != sum(view.panels for view in views):
-        views = [planner.views(effect, len(axes) // len(effects))[0] for effect in effects]
-    if unused := set(planner.at) - {name for view in views for name in view.picked}:
+def _plans(planner: Planner, effects: Sequence[Effect], axes: list[Axes] | None) -> list[Plan]:
+    """Plan the default plots, or else one a term that fits the axes given."""
+    plans = [plan for effect in effects for plan in planner.plans(effect)]
+    if axes is not None and len(axes) != sum(plan.panels for plan in plans):
+        plans = [planner.plans(effect, len(axes) // len(effects))[0] for effect in effects]
+    if unused := set(planner.at) - {name for plan in plans for name in plan.picked}:
         raise ValueError(
             f"{unused.pop()!r} runs along an axis of this plot, which has no use for at=. "
             "Drop it, or choose kind='curves' where the domain has one dimension."
         )
-    return views
+    return plans
 
 
-def _draw(groups: Sequence[Slice], axes: list[Axes] | None) -> Figure:
+def _draw(groups: Sequence[PanelGroup], axes: list[Axes] | None) -> Figure:
+    """Draw each group of panels, in the axes given or in a new figure."""
     counts = [len(group.panels) for group in groups]
     by_term = [sum(len(g.panels) for g in run) for _, run in groupby(groups, lambda g: g.term)]
-    homes = layout.deal(axes or layout.new_axes(by_term, *_grid(groups)), counts)
-    for home, group in zip(homes, groups, strict=True):
-        _PAINTERS[group.kind](home, group)
-        for ax, panel in zip(home, group.panels, strict=True):
-            style.finish(ax, panel.title)
+    shared = style.share_axes(axes or style.new_axes(by_term, *_grid(groups)), counts)
+    for own, group in zip(shared, groups, strict=True):
+        _DRAW[group.kind](own, group)
+        for ax, panel in zip(own, group.panels, strict=True):
+            style.set_title(ax, panel.title)
         if axes is None:
-            layout.drop_inner_labels(home)
-    return layout.figure_of(homes[0][0])
+            style.drop_inner_labels(own)
+    return style.figure_of(shared[0][0])
 
 
-def _grid(groups: Sequence[Slice]) -> tuple[int, tuple[float, float]]:
+def _grid(groups: Sequence[PanelGroup]) -> tuple[int, tuple[float, float]]:
     """Choose the number of columns and the size of a panel."""
     if groups[0].kind != "map":
         bare = all(group.y is None for group in groups)
-        return (3 if len(groups) != 4 else 2, (2.8, 2.4)) if bare else (2, layout.PANEL)
-    shape = meshes.map_shape(groups[0]) or 0.9
+        return (3 if len(groups) != 4 else 2, (2.8, 2.4)) if bare else (2, style.PANEL)
+    shape = maps.map_shape(groups[0]) or 0.9
     most = max(len(group.panels) for group in groups)
     columns, width = (2, 4.0) if most == 1 or (shape < 0.6 and most <= 7) else (4, 2.3)
     if most == len(groups) == 1 and shape < 0.6:
         width = 6.5
     return columns, (width, 0.85 * width * shape + 0.65)
-
-
-def _plot_profiles(fit: "Fit", effects: Sequence[Effect], axes: list[Axes] | None) -> Figure:
-    found = profiles.profiles_of(effects, fit.selection)
-    counts = [1] * len(found)
-    homes = layout.deal(axes or layout.new_axes(counts, 2), counts)
-    for (ax,), profile in zip(homes, found, strict=True):
-        profiles.draw_profile(ax, profile)
-    return layout.figure_of(homes[0][0])

@@ -1,4 +1,4 @@
-"""Latitudes and longitudes: finding them, wording them, and mending the dateline."""
+"""Latitudes and longitudes: finding and labelling them, across the dateline or a rotated pole."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.plots import style
-from hsfd.plots.rulers import Ruler
+from hsfd.plots.coordinates import Coordinate
 from hsfd.spaces.geography import frame, geographic_axis, in_degrees
 
 _LIMITS = {"latitude": 90.001, "longitude": 720}
@@ -30,7 +30,7 @@ class Globe:
         return any(np.abs(np.diff(self.lon, axis=axis)).max() > 180 for axis in (0, 1))
 
     @property
-    def stretch(self) -> float:
+    def aspect(self) -> float:
         """The length of a degree of latitude over one of longitude, in the middle of the map."""
         middle = (self.lat.min() + self.lat.max()) / 2
         return float(1 / np.cos(np.radians(np.clip(middle, -70, 70))))
@@ -106,14 +106,14 @@ def joined(lon: FloatArray) -> FloatArray:
     return np.where(lon <= ordered[gaps.argmax()], lon + 360, lon)
 
 
-def ruler(name: str, axis: str, degrees: FloatArray) -> Ruler:
+def coordinate(name: str, axis: str, degrees: FloatArray) -> Coordinate:
     """Describe ascending latitudes or longitudes."""
     word = partial(_bearing, axis)
     lower, upper = degrees.min(), degrees.max()
     steps = [1, 1.5, 2, 3, 4.5, 6, 9, 10] if upper - lower > 40 else [1, 2, 5, 10]
     ticks = np.asarray(MaxNLocator(4, steps=steps).tick_values(lower, upper))
     inside = ticks[(ticks >= lower) & (ticks <= upper)]
-    return Ruler(name, axis, degrees, word, ticks={tick: word(tick) for tick in inside})
+    return Coordinate(name, axis, degrees, word, ticks={tick: word(tick) for tick in inside})
 
 
 def _bearing(axis: str, degrees: float) -> str:

@@ -7,47 +7,47 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hsfd.plots import style
-from hsfd.plots.slices import Panel, Slice
+from hsfd.plots.panels import Panel, PanelGroup
 
 _RIDGE_HEIGHT = 2.2  # of the tallest ridge, in gaps between baselines
 
 
-def draw_lines(axes: Sequence[Axes], shown: Slice) -> None:
+def draw_lines(axes: Sequence[Axes], group: PanelGroup) -> None:
     """Draw a line along x for each position of y, or dots where x holds labels.
 
     A profile over depth or pressure stands upright, with x running down the page.
     """
-    series = shown.series
+    series = group.series
     colours = style.colours(len(series.positions), ordered=not (series.discrete or series.cyclic))
-    lower, upper = shown.limits
-    if shown.signed:
+    lower, upper = group.limits
+    if group.signed:
         lower, upper = min(lower, 0), max(upper, 0)
     margin = 0.07 * (upper - lower) or 1.0
-    for ax, panel in zip(axes, shown.panels, strict=True):
-        handles = [_series(ax, shown, panel, row, colour) for row, colour in enumerate(colours)]
-        limits, label = (lower - margin, upper + margin), style.plain(shown.quantity, 28)
-        if shown.signed:
-            zero_line = ax.axvline if shown.x.downward else ax.axhline
+    for ax, panel in zip(axes, group.panels, strict=True):
+        handles = [_draw_line(ax, group, panel, row, colour) for row, colour in enumerate(colours)]
+        limits, label = (lower - margin, upper + margin), style.plain(group.quantity, 28)
+        if group.signed:
+            zero_line = ax.axvline if group.x.downward else ax.axhline
             zero_line(0, color=style.FAINT, lw=0.7, zorder=0)
-        if shown.x.downward:
-            shown.x.lay_along_y(ax)
+        if group.x.downward:
+            group.x.lay_along_y(ax)
             ax.set(xlim=limits, xlabel=label)
         else:
-            shown.x.lay_along_x(ax)
+            group.x.lay_along_x(ax)
             ax.set(ylim=limits, ylabel=label)
         ax.spines[["top", "right"]].set_visible(False)
-    if shown.y is not None:
+    if group.y is not None:
         style.legend(axes[-1], handles, series.words, series.heading)
 
 
-def _series(ax: Axes, shown: Slice, panel: Panel, row: int, colour: Any) -> Any:
-    x, values, count = shown.x.positions, panel.values[row], len(panel.values)
+def _draw_line(ax: Axes, group: PanelGroup, panel: Panel, row: int, colour: Any) -> Any:
+    x, values, count = group.x.positions, panel.values[row], len(panel.values)
     band = None if panel.lower is None or panel.upper is None else (panel.lower, panel.upper)
-    if not shown.x.discrete:
+    if not group.x.discrete:
         if band:
-            fill = ax.fill_betweenx if shown.x.downward else ax.fill_between
+            fill = ax.fill_betweenx if group.x.downward else ax.fill_between
             fill(x, band[0][row], band[1][row], color=colour, alpha=0.22, lw=0)
-        points = (values, x) if shown.x.downward else (x, values)
+        points = (values, x) if group.x.downward else (x, values)
         return ax.plot(*points, color=colour, lw=1.5)[0]
     x = x + (row - (count - 1) / 2) * min(0.6 / count, 0.15)
     if band:
@@ -55,21 +55,21 @@ def _series(ax: Axes, shown: Slice, panel: Panel, row: int, colour: Any) -> Any:
     return ax.plot(x, values, "o", color=colour, ms=5 if x.size * count < 30 else 3)[0]
 
 
-def draw_ridges(axes: Sequence[Axes], shown: Slice) -> None:
+def draw_ridges(axes: Sequence[Axes], group: PanelGroup) -> None:
     """Draw a density for each position of y, one above another and all on one scale."""
-    series, x = shown.series, shown.x.positions
+    series, x = group.series, group.x.positions
     count = len(series.positions)
     colours = style.colours(count, ordered=not series.discrete)
-    peak = shown.limits[1] or 1.0
+    peak = group.limits[1] or 1.0
     # Peaks may overlap the ridge above, but a density that is high throughout must not bury it.
-    bulk = np.quantile(np.nan_to_num([panel.values for panel in shown.panels]), 0.6)
+    bulk = np.quantile(np.nan_to_num([panel.values for panel in group.panels]), 0.6)
     gap = max(peak / _RIDGE_HEIGHT, 1.15 * bulk)
-    for ax, panel in zip(axes, shown.panels, strict=True):
+    for ax, panel in zip(axes, group.panels, strict=True):
         for row, (values, colour) in enumerate(zip(panel.values, colours, strict=True)):
             base, depth = row * gap, 2 - row / count
             ax.fill_between(x, base, base + values, color=colour, alpha=0.75, lw=0, zorder=depth)
             ax.plot(x, base + values, color=style.INK, lw=0.7, zorder=depth)
-        shown.x.lay_along_x(ax)
+        group.x.lay_along_x(ax)
         every = -(-count // 14)
         words = [style.plain(word, 20) for word in series.words]
         ax.set_yticks(np.arange(count)[::every] * gap, words[::every])
@@ -80,4 +80,4 @@ def draw_ridges(axes: Sequence[Axes], shown: Slice) -> None:
         top = float(f"{peak:.1g}")
         scale.set_yticks([0, top], ["0", style.number(top)], fontsize=style.SMALL)
         scale.spines["right"].set_bounds(0, top)
-        scale.set_ylabel(style.plain(shown.quantity, 28), fontsize=style.SMALL, loc="bottom")
+        scale.set_ylabel(style.plain(group.quantity, 28), fontsize=style.SMALL, loc="bottom")

@@ -11,37 +11,37 @@ from matplotlib.colors import Normalize
 
 from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.plots import geography, style
-from hsfd.plots.slices import Slice
+from hsfd.plots.panels import PanelGroup
 
 _MOST_VECTOR_CELLS = 500
 _LEAST_DOT_SPACING = 2.0  # In points. Any closer, and dots would hide the colours.
 _BLANK = "0.82"  # Behind missing cells, which white would confuse with no effect.
 
 
-def draw_meshes(axes: Sequence[Axes], shown: Slice) -> None:
+def draw_maps(axes: Sequence[Axes], group: PanelGroup) -> None:
     """Colour each panel's cells on one scale, which centres on zero for an effect."""
-    estimates = np.ma.masked_invalid([panel.values for panel in shown.panels]).compressed()
+    estimates = np.ma.masked_invalid([panel.values for panel in group.panels]).compressed()
     reach = np.abs(estimates).max(initial=0) or 1.0
-    norm = Normalize(-reach, reach) if shown.signed else Normalize(*shown.limits)
-    for ax, panel in zip(axes, shown.panels, strict=True):
-        centres, corners, placement = _lay_out(ax, shown)
+    norm = Normalize(-reach, reach) if group.signed else Normalize(*group.limits)
+    for ax, panel in zip(axes, group.panels, strict=True):
+        centres, corners, placement = _lay_out(ax, group)
         mesh = ax.pcolormesh(
             *corners,
             np.ma.masked_invalid(panel.values),
-            cmap=style.SIGNED if shown.signed else style.UNSIGNED,
+            cmap=style.SIGNED if group.signed else style.UNSIGNED,
             norm=norm,
             rasterized=panel.values.size > _MOST_VECTOR_CELLS,
             **placement,
         )
         if panel.significant is not None:
             dark = np.abs(panel.values) > 0.65 * reach
-            _mark(ax, centres, corners, panel.significant, dark, placement)
-    style.colour_bar(axes, mesh, shown.quantity, as_key=shown.kind != "map")
+            _mark_significant(ax, centres, corners, panel.significant, dark, placement)
+    style.colour_bar(axes, mesh, group.quantity, as_legend=group.kind != "map")
 
 
-def map_shape(shown: Slice) -> float | None:
+def map_shape(group: PanelGroup) -> float | None:
     """Return the height over the width of a map in degrees or metres, if that can be read."""
-    globe, x, y = shown.globe, shown.x, shown.series
+    globe, x, y = group.globe, group.x, group.series
     if globe is None:
         shape = float(np.ptp(y.edges) / np.ptp(x.edges))
         level = style.is_length(x.unit) and x.unit == y.unit and not y.downward
@@ -56,20 +56,20 @@ def _aspect(globe: geography.Globe) -> float:
     """Return the drawn length of a degree of latitude over that of a degree of longitude."""
     lon, lat = _cell_corners(globe)
     square = np.ptp(lon) / np.ptp(lat)
-    return float(np.clip(globe.stretch, 0.25 * square, 1.6 * square))
+    return float(np.clip(globe.aspect, 0.25 * square, 1.6 * square))
 
 
-def _lay_out(ax: Axes, shown: Slice) -> tuple[Sequence[FloatArray], Any, dict[str, Any]]:
-    """Set up the axes, and return the cells' centres and corners and how to place them."""
-    globe, x, y = shown.globe, shown.x, shown.series
+def _lay_out(ax: Axes, group: PanelGroup) -> tuple[Sequence[FloatArray], Any, dict[str, Any]]:
+    """Set up the axes. Return the cells' centres, their corners, and any cartopy transform."""
+    globe, x, y = group.globe, group.x, group.series
     projection: Any = getattr(ax, "projection", None)
-    projected = projection is not None  # cartopy's axes, which mark and frame themselves
+    projected = projection is not None  # cartopy's axes, which have their own ticks and limits
     if globe is None or (globe.is_torn and not projected):
         if not projected:
             ax.set_facecolor(_BLANK)
             x.lay_along_x(ax)
             y.lay_along_y(ax)
-            if map_shape(shown):
+            if map_shape(group):
                 ax.set_aspect(1)
         elif x.label == "rotated longitude" and "o_lat_p" not in projection.proj4_params:
             raise ValueError(
@@ -82,12 +82,12 @@ def _lay_out(ax: Axes, shown: Slice) -> tuple[Sequence[FloatArray], Any, dict[st
     if projected:
         from cartopy.crs import PlateCarree
 
-        # Cartopy frames a mesh by its corners alone, which would crop a curved one.
+        # Cartopy's own limits would crop a grid whose sides curve.
         outline = projection.transform_points(PlateCarree(), lon.ravel(), lat.ravel())
         ax.update_datalim(outline[:, :2])
         return (globe.lon, globe.lat), (lon, lat), {"transform": PlateCarree()}
     for name, degrees, axis in (("longitude", lon, ax.xaxis), ("latitude", lat, ax.yaxis)):
-        geography.ruler(name, name, degrees.ravel()).mark(axis)
+        geography.coordinate(name, name, degrees.ravel()).label_axis(axis)
     ax.set(xlim=(lon.min(), lon.max()), ylim=(lat.min(), lat.max()), facecolor=_BLANK)
     # A box aspect would pin the frame, so that a later set_aspect could only pad the map.
     ax.set_aspect(_aspect(globe))
@@ -107,7 +107,7 @@ def _corners(centres: FloatArray, *, turn: bool = False) -> FloatArray:
     return centres
 
 
-def _mark(
+def _mark_significant(
     ax: Axes,
     centres: Sequence[FloatArray],
     corners: Sequence[FloatArray],
@@ -116,7 +116,7 @@ def _mark(
     placement: dict[str, Any],
 ) -> None:
     """Dot every significant cell, or hatch them all if cells are too small for a dot each."""
-    inches = ax.get_position().size * ax.figure.bbox.size / ax.figure.dpi
+    inches = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
     spacing = 72 * min(inches[::-1] / significant.shape)
     if spacing >= _LEAST_DOT_SPACING:
         x, y = (along[significant] for along in centres)

@@ -1,41 +1,64 @@
-"""Rulers: one dimension as numbers to draw at, and the words and ticks that go with them."""
+"""Predictors and domain dimensions as plot coordinates: positions, labels and ticks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as PlotAxis
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.grids import Circle, Line
+from hsfd.inputs import times
 from hsfd.model.effects import Axis
-from hsfd.plots import calendars, style
+from hsfd.plots import style
 from hsfd.terms.scales import LevelScale, PhaseScale, TimeScale
 
 _MOST_LABELS = 14
 _LETTERS_ACROSS = 36
 
+Ticks = tuple[Callable[[float], str], dict[float, str]]
+"""How to format any position, and the tick labels by position."""
+
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+_MOST_TICKS = 5
+_STRIDES = [digit * 10**power for power in range(6) for digit in (1, 2, 5)]
+
+# Frequency, its length in days, and the formats of a tick and of a date in a title.
+_UNITS = (
+    ("YS", 365, "%Y", "%b %Y"),
+    ("MS", 30, "%b\n%Y", "%d %b %Y"),
+    ("D", 1, "%d %b\n%Y", "%d %b %Y %H:%M"),
+    ("h", 1 / 24, "%H:%M\n%d %b", "%d %b %H:%M"),
+    ("min", 1 / 1440, "%H:%M", "%H:%M:%S"),
+    ("s", 1 / 86400, "%H:%M:%S", "%H:%M:%S.%f"),
+)
+
 
 @dataclass(frozen=True, eq=False)
-class Ruler:
+class Coordinate:
     """A predictor or a dimension of the domain, ready to draw along.
 
     Attributes
     ----------
     positions
-        Where the values stand: ascending along an axis, and codes if the ruler is `discrete`.
+        Where the values stand: ascending along an axis, or 0, 1, ... if `discrete`.
     word
-        Words one position, for a title or a key.
+        Formats one position, for a title or a legend.
+    discrete
+        Whether it holds labels, such as a factor's levels, and not a continuum.
+    downward
+        Whether greater values lie lower, as for a pressure or a depth.
     ticks
         Tick labels by position, where plain numbers will not do.
     landmarks
         Evenly spread positions to choose curves and panels from, such as the middles of months.
     rug
         Where the training samples were.
-    scale
+    axis_scale
         Arguments for ``set_xscale``, if a long tail would squeeze the samples into a corner.
     """
 
@@ -50,19 +73,19 @@ class Ruler:
     ticks: Mapping[float, str] = field(default_factory=dict)
     landmarks: Sequence[float] = ()
     rug: Sequence[float] = ()
-    scale: Mapping[str, Any] = field(default_factory=dict)
+    axis_scale: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of_labels(cls, name: str, label: str, labels: Sequence[Any]) -> Self:
-        """Stand labels at 0, 1, ..."""
+        """Place labels at 0, 1, ..."""
         words = [style.number(x) if isinstance(x, float) else str(x) for x in labels]
         codes = np.arange(len(words), dtype=float)
         return cls(name, label, codes, lambda code: words[round(code)], discrete=True)
 
     @classmethod
     def of_times(cls, name: str, label: str, days: FloatArray, calendar: str) -> Self:
-        """Stand times at their days since 1970, in any calendar."""
-        word, ticks = calendars.date_marks(days.min(), days.max(), calendar)
+        """Place times at their days since 1970, in any calendar."""
+        word, ticks = _date_ticks(days.min(), days.max(), calendar)
         return cls(name, label, days, word, ticks=ticks)
 
     @classmethod
@@ -75,19 +98,19 @@ class Ruler:
         if isinstance(scale, TimeScale):
             return replace(cls.of_times(name, name, grid.points, scale.calendar), rug=rug)
         label = style.with_unit(label, scale.unit)
-        ruler = cls(name, label, grid.points, unit=scale.unit, rug=rug)
+        coord = cls(name, label, grid.points, unit=scale.unit, rug=rug)
         if isinstance(grid, Circle):
-            ruler = replace(ruler, positions=np.r_[grid.points, grid.upper], cyclic=True)
+            coord = replace(coord, positions=np.r_[grid.points, grid.upper], cyclic=True)
         if isinstance(scale, PhaseScale) and scale.cycle is not None:
-            word, ticks = calendars.cycle_marks(scale.cycle, scale.calendar)
+            word, ticks = _cycle_ticks(scale.cycle, scale.calendar)
             label = f"{name} (time of {scale.cycle})"
-            landmarks = calendars.mid_months(scale.calendar) if scale.cycle == "year" else ()
+            landmarks = _mid_months(scale.calendar) if scale.cycle == "year" else ()
             return replace(
-                ruler, label=label, word=word, ticks=ticks, landmarks=landmarks, unit=None
+                coord, label=label, word=word, ticks=ticks, landmarks=landmarks, unit=None
             )
         if isinstance(grid, Line) and grid.stretch is not None and len(rug):
-            return replace(ruler, scale=_tail_scale(grid, rug))
-        return ruler
+            return replace(coord, axis_scale=_tail_scale(grid, rug))
+        return coord
 
     @property
     def words(self) -> list[str]:
@@ -96,7 +119,7 @@ class Ruler:
 
     @property
     def heading(self) -> str:
-        """The label over a key, whose words may need no unit."""
+        """The label over a legend, whose words may need no unit."""
         return self.name if self.ticks else self.label
 
     @property
@@ -119,7 +142,7 @@ class Ruler:
         return replace(self, positions=self.positions[list(indices)])
 
     def describe(self, position: float) -> str:
-        """Word one position with its name and unit."""
+        """Format one position with its name and unit, such as ``depth = 5 m``."""
         unit = "" if self.unit in (None, "1") else f" {self.unit}"
         return f"{self.name} = {self.word(position)}{unit}"
 
@@ -135,7 +158,7 @@ class Ruler:
         lower, upper = np.quantile(self.rug if len(self.rug) else x, [0.02, 0.98])
         if lower == upper:
             lower, upper = x[0], x[-1]
-        spread = np.geomspace if self.scale.get("value") == "log" else np.linspace
+        spread = np.geomspace if self.axis_scale.get("value") == "log" else np.linspace
         picks = spread(upper, lower, count)[::-1]
         gaps = np.gradient(picks) if count > 1 else (upper - lower) / 4
         precision = 10 ** np.floor(np.log10(gaps / (20 if self.ticks else 2)))
@@ -147,7 +170,7 @@ class Ruler:
         """Pick about `count` positions for a family of curves: every level, or even round steps."""
         if self.discrete:
             return self.positions
-        if self.cyclic or self.ticks or self.scale:
+        if self.cyclic or self.ticks or self.axis_scale:
             return self.typical(count - count % 4 if self.cyclic else count)
         lower, upper = np.quantile(self.rug if len(self.rug) else self.positions, [0.003, 0.997])
         locator = MaxNLocator(count + 2, steps=[1, 2, 2.5, 4, 5, 10])
@@ -157,9 +180,9 @@ class Ruler:
 
     def lay_along_x(self, ax: Axes, rug_colour: str = style.INK) -> None:
         """Make this the horizontal axis, with its rug."""
-        if self.scale:
-            ax.set_xscale(**self.scale)
-        self.mark(ax.xaxis)
+        if self.axis_scale:
+            ax.set_xscale(**self.axis_scale)
+        self.label_axis(ax.xaxis)
         ax.set_xlim(*self.edges[[0, -1]])
         if self.discrete and sum(len(word) + 1 for word in self.words) > _LETTERS_ACROSS:
             for text in ax.get_xticklabels():
@@ -170,14 +193,14 @@ class Ruler:
 
     def lay_along_y(self, ax: Axes) -> None:
         """Make this the vertical axis. Labels, depths and pressures run downwards."""
-        if self.scale:
-            ax.set_yscale(**self.scale)
-        self.mark(ax.yaxis)
+        if self.axis_scale:
+            ax.set_yscale(**self.axis_scale)
+        self.label_axis(ax.yaxis)
         ax.set_ylim(*self.edges[[-1, 0] if self.discrete or self.downward else [0, -1]])
 
-    def mark(self, axis: PlotAxis) -> None:
-        """Give an axis this ruler's label and ticks."""
-        note = f", {self.scale['value']} scale" if self.scale else ""
+    def label_axis(self, axis: PlotAxis) -> None:
+        """Give an axis this coordinate's label and ticks."""
+        note = f", {self.axis_scale['value']} scale" if self.axis_scale else ""
         axis.set_label_text(style.plain(self.label + note))
         ticks = self.ticks
         if self.discrete:
@@ -211,3 +234,50 @@ def _tail_scale(grid: Line, rug: Sequence[float]) -> dict[str, Any]:
     if not 0 < reach < 0.25 * (grid.upper - grid.lower):
         return {}
     return {"value": "log"} if grid.lower > 0 else {"value": "asinh", "linear_width": reach / 2}
+
+
+def _date_ticks(first: float, last: float, calendar: str) -> Ticks:
+    """Tick a range of days since 1970. Matplotlib's dates know only the standard calendar."""
+    frequency, length, on_tick, in_title = next(
+        (unit for unit in _UNITS if last - first >= 2.5 * unit[1]), _UNITS[-1]
+    )
+    whole = min(length, 1)
+    start, end = _date(np.floor(first / whole) * whole, calendar), _date(last, calendar)
+    dates = xr.date_range(start, end, freq=frequency, calendar=calendar, use_cftime=True).values
+    days = times.to_days(dates, calendar)
+    year, month, _ = times.date_parts(dates)
+    counts = {"YS": year, "MS": 12 * year + month - 1}.get(frequency, np.round(days / length))
+    strides = (1, 2, 3, 6, 12, 15, 30) if frequency not in ("YS", "D") else _STRIDES
+    stride = next(step for step in strides if (last - first) / length <= step * _MOST_TICKS + 1)
+    shown = (counts % stride == 0) & (days >= first)
+    ticks = {day: _date(day, calendar).strftime(on_tick) for day in days[shown]}
+    return lambda day: _date(day, calendar).strftime(in_title), ticks
+
+
+def _cycle_ticks(cycle: str, calendar: str) -> Ticks:
+    """Tick a day in hours, a week in days from Monday, or a year in days from 1."""
+    if cycle == "day":
+        return _clock, {float(hour): f"{hour:02d}:00" for hour in range(0, 25, 6)}
+    if cycle == "week":
+        ticks = dict(zip(np.arange(7.0), _WEEKDAYS, strict=True))
+        return lambda day: f"{_WEEKDAYS[int(day) % 7]} {_clock(day % 1 * 24)}", ticks
+    ticks = {day: _date(day - 1, calendar).strftime("%b") for day in _month_starts(calendar)[::2]}
+    return lambda day: _date(day - 1, calendar).strftime("%d %b").lstrip("0"), ticks
+
+
+def _mid_months(calendar: str) -> list[float]:
+    """Return the 15th of each month, in days of the year from 1."""
+    return [day + 14 for day in _month_starts(calendar)]
+
+
+def _month_starts(calendar: str) -> list[float]:
+    months = xr.date_range("1970", periods=12, freq="MS", calendar=calendar, use_cftime=True)
+    return list(times.to_days(months.values, calendar) + 1)
+
+
+def _date(day: float, calendar: str) -> Any:
+    return times.from_days([day], calendar, cftime=True)[0]
+
+
+def _clock(hour: float) -> str:
+    return "{:02d}:{:02d}".format(*divmod(round(hour * 60), 60))

@@ -1,4 +1,4 @@
-"""The part of the domain that a figure shows."""
+"""The part of the response's domain that a figure shows: what ``sel=`` does."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -12,9 +12,9 @@ import xarray as xr
 from hsfd.core.arrays import IntArray
 from hsfd.inputs import times
 from hsfd.plots import geography, style
+from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
-from hsfd.plots.rulers import Ruler
-from hsfd.spaces import Density, Domain, Simplex
+from hsfd.spaces import Density, Domain, Quantiles, Simplex, Space
 from hsfd.spaces.geography import geographic_axis
 from hsfd.spaces.measure import positions
 
@@ -26,15 +26,15 @@ _DOWNWARD_NAMES = {"depth", "plev", "pres", "pressure", "air_pressure", "sea_wat
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Subdomain:
     """A selection from the domain, with a role for each dimension.
 
     Attributes
     ----------
     cells
         The indices taken along each dimension, in drawing order.
-    rulers
-        A ruler for each dimension, over those indices.
+    coords
+        The plot coordinate of each dimension, at those indices.
     plane
         The dimensions drawn within a panel: none, one, or a map's ``(y, x)``.
     panelled
@@ -45,7 +45,7 @@ class Frame:
 
     domain: Domain
     cells: Mapping[Hashable, IntArray]
-    rulers: Mapping[Hashable, Ruler]
+    coords: Mapping[Hashable, Coordinate]
     plane: tuple[Hashable, ...]
     panelled: tuple[Hashable, ...]
     globe: Globe | None
@@ -58,16 +58,16 @@ class Frame:
             raise TypeError(f"sel must map dimensions of {domain.order} to labels, not {sel!r}.")
         if unknown := [dim for dim in sel if dim not in domain.dims]:
             raise ValueError(f"sel names {unknown[0]!r}. Choose from {list(domain.order)}.")
-        compass = geography.find(domain.coords)
-        cells, rulers = {}, {}
+        angles = geography.find(domain.coords)
+        cells, coords = {}, {}
         for dim in domain.order:
-            cells[dim], rulers[dim] = _along(domain, dim, compass, sel.get(dim, slice(None)))
+            cells[dim], coords[dim] = _along(domain, dim, angles, sel.get(dim, slice(None)))
 
         free = [dim for dim in domain.order if len(cells[dim]) > 1]
         mapped, globe = geography.locate(domain.coords, cells)
-        plane = mapped or _plane(domain, free, rulers)
+        plane = mapped or _plane(domain, free, coords)
         rest = [dim for dim in free if dim not in plane]
-        listed = [d for d in rest if d in sel or d == _parts(domain) or _is_few(rulers[d])]
+        listed = [d for d in rest if d in sel or d == _parts(domain) or _is_few(coords[d])]
         panelled = tuple(sorted(listed, key=lambda dim: dim == _parts(domain))[-1:])
         for dim in set(rest) - set(panelled):
             # The first level is usually the surface, but the first quantile is only an extreme.
@@ -76,40 +76,48 @@ class Frame:
                 if dim in domain.space.element_dims
                 else int(cells[dim].argmin())
             )
-            cells[dim], rulers[dim] = cells[dim][[held]], rulers[dim].at([held])
-        return cls(domain, cells, rulers, plane, panelled, globe)
+            cells[dim], coords[dim] = cells[dim][[held]], coords[dim].at([held])
+        return cls(domain, cells, coords, plane, panelled, globe)
 
     @property
-    def held(self) -> list[str]:
-        """Word the dimensions that are cut down to one label."""
+    def fixed_labels(self) -> list[str]:
+        """The dimensions that are cut down to one label, as a title states them."""
         sizes = dict(zip(self.domain.dims, self.domain.shape, strict=True))
-        cut = [self.rulers[d] for d, cells in self.cells.items() if len(cells) == 1 < sizes[d]]
-        return [ruler.describe(ruler.positions[0]) for ruler in cut]
+        cut = [self.coords[d] for d, cells in self.cells.items() if len(cells) == 1 < sizes[d]]
+        return [coord.describe(coord.positions[0]) for coord in cut]
 
     @property
-    def is_element(self) -> bool:
-        """Whether a panel shows one composition, density or quantile function."""
-        return bool(self.plane) and set(self.plane) == set(self.domain.space.element_dims)
+    def element(self) -> str | None:
+        """What a panel shows, if that is one whole composition, density or quantile function."""
+        space = self.domain.space
+        return element_of(space) if set(self.plane) == set(space.element_dims) else None
+
+
+def element_of(space: Space) -> str | None:
+    """Name the space's elements, if they have plots of their own. Others are drawn as arrays."""
+    names = {Simplex: "composition", Density: "density", Quantiles: "quantile function"}
+    return next((name for known, name in names.items() if isinstance(space, known)), None)
 
 
 def _parts(domain: Domain) -> Hashable | None:
-    return domain.space.dim if isinstance(domain.space, Simplex) else None
+    """Return the dimension along which a composition's parts lie."""
+    return domain.space.element_dims[0] if element_of(domain.space) == "composition" else None
 
 
-def _is_few(ruler: Ruler) -> bool:
-    return ruler.discrete and len(ruler.positions) <= FEW
+def _is_few(coord: Coordinate) -> bool:
+    return coord.discrete and len(coord.positions) <= FEW
 
 
 def _plane(
-    domain: Domain, free: list[Hashable], rulers: Mapping[Hashable, Ruler]
+    domain: Domain, free: list[Hashable], coords: Mapping[Hashable, Coordinate]
 ) -> tuple[Hashable, ...]:
     """Choose the dimensions to draw within a panel, where there is no map."""
     own = [dim for dim in free if dim in domain.space.element_dims]
-    if own and isinstance(domain.space, Density):
+    if own and element_of(domain.space) == "density":
         return tuple(own[-2:][::-1])
     others = [dim for dim in free if dim != _parts(domain)]
-    long = [dim for dim in others if not _is_few(rulers[dim])]
-    upright_first = sorted(long[-2:], key=lambda d: (not rulers[d].downward, not _is_y(domain, d)))
+    long = [dim for dim in others if not _is_few(coords[dim])]
+    upright_first = sorted(long[-2:], key=lambda d: (not coords[d].downward, not _is_y(domain, d)))
     return tuple(upright_first or others[-1:] or free)
 
 
@@ -123,52 +131,52 @@ def _is_y(domain: Domain, dim: Hashable) -> bool:
     )
 
 
-def _points_down(coordinate: xr.DataArray) -> bool:
+def _points_down(labels: xr.DataArray) -> bool:
     """Tell whether greater values lie lower, as for a pressure or a depth."""
-    if coordinate.dtype.kind not in "iuf":
+    if labels.dtype.kind not in "iuf":
         return False
-    attrs = {key: str(value).lower() for key, value in coordinate.attrs.items()}
+    attrs = {key: str(value).lower() for key, value in labels.attrs.items()}
     if re.fullmatch(_PRESSURE_UNITS, attrs.get("units", "")):
         return True
     if "positive" in attrs:
         return attrs["positive"] == "down"
-    names = {str(coordinate.name).lower(), attrs.get("standard_name")}
-    return bool(names & _DOWNWARD_NAMES and (coordinate >= 0).all())
+    names = {str(labels.name).lower(), attrs.get("standard_name")}
+    return bool(names & _DOWNWARD_NAMES and (labels >= 0).all())
 
 
 def _along(
-    domain: Domain, dim: Hashable, compass: Mapping[str, xr.Variable], wanted: Any
-) -> tuple[IntArray, Ruler]:
-    """Return the indices wanted along one dimension, in drawing order, and their ruler."""
+    domain: Domain, dim: Hashable, angles: Mapping[str, xr.Variable], wanted: Any
+) -> tuple[IntArray, Coordinate]:
+    """Return the indices wanted along one dimension, in drawing order, and their coordinate."""
     name, size = str(dim), domain.shape[domain.dims.index(dim)]
     labelled = dim in domain.coords
-    coordinate = domain.coords[dim] if labelled else xr.DataArray(np.arange(size), dims=[dim])
-    index = coordinate.to_index()
-    label = coordinate.attrs.get("long_name", name)
-    located = positions(coordinate, dim) if labelled else (np.arange(float(size)), None)
-    downward = labelled and _points_down(coordinate)
+    labels = domain.coords[dim] if labelled else xr.DataArray(np.arange(size), dims=[dim])
+    index = labels.to_index()
+    label = labels.attrs.get("long_name", name)
+    located = positions(labels, dim) if labelled else (np.arange(float(size)), None)
+    downward = labelled and _points_down(labels)
     counted = domain.describe_measure()[name] == "counting" and (labelled or size <= FEW)
     # Both latitude and longitude along one dimension are a list of places, not an axis.
-    bearings = [(key, v) for key, v in compass.items() if v.dims == (dim,)]
+    own_angles = [(key, v) for key, v in angles.items() if v.dims == (dim,)]
 
-    if len(bearings) == 1:
-        axis, degrees = bearings[0]
+    if len(own_angles) == 1:
+        axis, degrees = own_angles[0]
         turn = axis.endswith("longitude")
         cells = _select(pd.Index(degrees.values), dim, wanted, turn=turn)
         points = degrees.values[cells]
         points = geography.joined(points) if turn else points
-        return cells[points.argsort()], geography.ruler(name, axis, np.sort(points))
+        return cells[points.argsort()], geography.coordinate(name, axis, np.sort(points))
     if located is None or (counted and not downward) or dim == _parts(domain):
         cells = _select(index, dim, wanted, exact=True)
-        return cells, Ruler.of_labels(name, label, list(index[cells]))
+        return cells, Coordinate.of_labels(name, label, list(index[cells]))
     cells = _select(index, dim, wanted)
     cells = cells[located[0][cells].argsort()]
-    if times.is_time(stamps := coordinate.values[cells]):
+    if times.is_time(stamps := labels.values[cells]):
         calendar = times.calendar_of(stamps)
-        return cells, Ruler.of_times(name, label, times.to_days(stamps, calendar), calendar)
+        return cells, Coordinate.of_times(name, label, times.to_days(stamps, calendar), calendar)
     unit = located[1]
     label = style.with_unit(label, unit)
-    return cells, Ruler(name, label, located[0][cells], unit=unit, downward=downward)
+    return cells, Coordinate(name, label, located[0][cells], unit=unit, downward=downward)
 
 
 def _select(

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from hsfd.core.grids import Levels
 from hsfd.model.effects import Effect
 from hsfd.plots import style
-from hsfd.plots.rulers import label_as_numbers
+from hsfd.plots.coordinates import label_as_numbers
 
 _COLUMNS = ["bandwidth", "degree", "cv_error"]
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class _Curves:
     """One term's candidates, with the columns ``bandwidth``, ``degree`` and ``cv_error``.
 
     `trials` is its longest sweep with the other terms held still. `others` holds the least error
@@ -30,10 +31,22 @@ class Profile:
     chosen: float
 
 
-def profiles_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[Profile]:
-    """Return the profiles of those terms for which several candidates were tried."""
+def plot_cross_validation(
+    effects: Sequence[Effect], selection: pd.DataFrame, axes: list[Axes] | None
+) -> Figure:
+    """Draw a panel for each term whose bandwidth was searched."""
+    found = _curves_of(effects, selection)
+    counts = [1] * len(found)
+    shared = style.share_axes(axes or style.new_axes(counts, 2), counts)
+    for (ax,), curves in zip(shared, found, strict=True):
+        _draw(ax, curves)
+    return style.figure_of(shared[0][0])
+
+
+def _curves_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[_Curves]:
+    """Return the error curves of those terms for which several candidates were tried."""
     trials = selection[np.isfinite(selection["cv_error"])]
-    profiles = []
+    found = []
     for effect in effects:
         smoothed = [axis for axis in effect.axes if not isinstance(axis.grid, Levels)]
         stem, degree = f"bandwidth_{effect.name}", f"degree_{effect.name}"
@@ -49,29 +62,29 @@ def profiles_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[Prof
         least = table.sort_values("cv_error").drop_duplicates(_COLUMNS[:2])
         others = least.drop(along.index, errors="ignore")
         label = style.with_unit(f"bandwidth of {smoothed[0].name}", smoothed[0].scale.unit)
-        profiles.append(Profile(effect.name, label, along, others, effect.tuning.bandwidths[0]))
-    if not profiles:
+        found.append(_Curves(effect.name, label, along, others, effect.tuning.bandwidths[0]))
+    if not found:
         raise ValueError(
             f"No bandwidth was searched for {[effect.name for effect in effects]}, so there is no "
-            "profile. Name a Smooth or Periodic term whose bandwidth was left to be chosen."
+            "curve. Name a Smooth or Periodic term whose bandwidth was left to be chosen."
         )
-    return profiles
+    return found
 
 
-def draw_profile(ax: Axes, profile: Profile) -> None:
+def _draw(ax: Axes, curves: _Curves) -> None:
     """Draw a line for each degree, and mark the bandwidth in use."""
-    for degree, trials in profile.trials.groupby("degree"):
+    for degree, trials in curves.trials.groupby("degree"):
         colour, marker = (style.PALETTE[0], "o") if degree == 0 else (style.PALETTE[1], "s")
         x, y = trials["bandwidth"], trials["cv_error"]
         ax.plot(x, y, marker=marker, ms=3.5, color=colour, label=f"degree {degree}")
-    if len(profile.others):
-        x, y = profile.others["bandwidth"], profile.others["cv_error"]
+    if len(curves.others):
+        x, y = curves.others["bandwidth"], curves.others["cv_error"]
         ax.plot(x, y, "x", ms=3.5, color="0.6", label="other sweeps", zorder=1)
-    ax.axvline(profile.chosen, color=style.INK, ls=":", lw=1, label="chosen")
-    ax.set(xscale="log", xlabel=style.plain(profile.label))
+    ax.axvline(curves.chosen, color=style.INK, ls=":", lw=1, label="chosen")
+    ax.set(xscale="log", xlabel=style.plain(curves.label))
     ax.set_ylabel("mean squared CV error")
     ax.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
     label_as_numbers(ax.xaxis, np.array(ax.get_xlim()))
     ax.spines[["top", "right"]].set_visible(False)
     style.legend(ax, *ax.get_legend_handles_labels(), "")
-    style.finish(ax, profile.name)
+    style.set_title(ax, curves.name)

@@ -1,0 +1,186 @@
+"""The numbers behind each panel, read without loading the rest of a lazy fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from hsfd.core.arrays import BoolArray, FloatArray, IntArray
+from hsfd.core.grids import stencil
+from hsfd.model.effects import Effect
+from hsfd.plots import style
+from hsfd.plots.coordinates import Coordinate
+from hsfd.plots.geography import Globe
+from hsfd.plots.kinds import Plan
+from hsfd.plots.subdomain import Subdomain, element_of
+from hsfd.spaces import Domain, units
+
+if TYPE_CHECKING:
+    from hsfd.model.fit import Fit
+
+_VALUE_NAMES: dict[str | None, str] = {"composition": "share", "density": "density"}
+
+Stencil = tuple[IntArray, FloatArray]
+"""Interpolation: for each of m points, s rows of coefficients and their weights, ``(m, s)``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """The values ``(y, x)`` of one set of axes, with any band and the cells to stipple."""
+
+    title: str
+    values: FloatArray
+    lower: FloatArray | None = None
+    upper: FloatArray | None = None
+    significant: BoolArray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class PanelGroup:
+    """Panels that share their coordinates and their range of values.
+
+    Attributes
+    ----------
+    y
+        The vertical axis of a map, or what tells lines apart; None for a single line.
+    quantity
+        What the values are, with their unit.
+    signed
+        Whether zero means no effect.
+    """
+
+    term: str
+    kind: str
+    panels: Sequence[Panel]
+    y: Coordinate | None
+    x: Coordinate
+    quantity: str
+    signed: bool
+    globe: Globe | None
+
+    @property
+    def series(self) -> Coordinate:
+        """`y`, or a stand-in with one position."""
+        return self.y or Coordinate.of_labels("", "", [""])
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The range of all values and bands."""
+        layers = [a for p in self.panels for a in (p.values, p.lower, p.upper) if a is not None]
+        finite = np.ma.masked_invalid(layers).compressed()
+        return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def from_fit(fit: "Fit", subdomain: Subdomain, plans: Sequence[Plan]) -> list[PanelGroup]:
+    """Evaluate the plans. All are loaded together, as each load may reread the fit's source."""
+    stencils = [_fit_stencil(fit, plan) for plan in plans]
+    rows = np.unique(np.concatenate([index.ravel() for index, _ in stencils]))
+    stored = _load(fit.coefficients[None], rows, subdomain)
+    groups = []
+    for plan, (index, weight) in zip(plans, stencils, strict=True):
+        values = _interpolate(stored, rows, (index, weight))
+        if plan.with_mean:
+            values = subdomain.domain.geometry.project_cells(values)
+        groups.append(_cut(subdomain, plan, values))
+    return groups
+
+
+def from_band(band: xr.Dataset, subdomain: Subdomain, plan: Plan) -> PanelGroup:
+    """Evaluate a band. Without ``significant``, that is wherever it excludes zero."""
+    names = [name for name in ("estimate", "lower", "upper", "significant") if name in band]
+    axes = [axis.name for axis in plan.effect.axes]
+    layers = (
+        band[names].to_dataarray("layer of the band").transpose(..., *axes, *subdomain.domain.dims)
+    )
+    index, weight = _stencil(plan, plan.effect)
+    rows = np.unique(index)
+    stored = _load(layers.data.reshape(len(names), -1, *subdomain.domain.shape), rows, subdomain)
+    values = _interpolate(stored, rows, (index, weight))
+    if "significant" not in band:
+        values = np.concatenate([values, [(values[1] > 0) | (values[2] < 0)]])
+    return _cut(subdomain, plan, values)
+
+
+def _stencil(plan: Plan, effect: Effect) -> Stencil:
+    """Evaluate `effect`, whose predictors are among the plan's, at every point to be drawn."""
+    coords = plan.coords[: len(plan.effect.axes)]
+    mesh = np.meshgrid(*(coord.positions for coord in coords), indexing="ij")
+    points = {coord.name: along.ravel() for coord, along in zip(coords, mesh, strict=True)}
+    columns = np.stack([points[axis.name] for axis in effect.axes], axis=-1)
+    return stencil([axis.grid for axis in effect.axes], columns)
+
+
+def _fit_stencil(fit: "Fit", plan: Plan) -> Stencil:
+    """Interpolate a fit's coefficients. The mean brings the main effects, such as a ``by``'s."""
+    effects, names = [plan.effect], {axis.name for axis in plan.effect.axes}
+    if plan.with_mean:
+        effects += [e for e in fit.effects if set(e.predictors) < names]
+    parts = [_stencil(plan, effect) for effect in effects]
+    indices = [i + fit.rows_of(e).start for e, (i, _) in zip(effects, parts, strict=True)]
+    weights = [weight for _, weight in parts]
+    if plan.with_mean:
+        indices.append(np.zeros((len(indices[0]), 1), np.intp))
+        weights.append(np.ones((len(indices[0]), 1)))
+    return np.hstack(indices), np.hstack(weights)
+
+
+def _load(layers: Any, rows: IntArray, subdomain: Subdomain) -> FloatArray:
+    """Read some rows of ``(layers, rows, *shape)`` over the subdomain, keeping elements whole."""
+    dims = subdomain.domain.dims
+    outer = {dim: subdomain.cells[dim] for dim in dims[: len(dims) - subdomain.domain.element_ndim]}
+    # Integers cannot clash with the names of the domain's dimensions.
+    return xr.Variable((-2, -1, *dims), layers).isel({-1: rows, **outer}).to_numpy()
+
+
+def _interpolate(stored: FloatArray, rows: IntArray, points: Stencil) -> FloatArray:
+    """Interpolate between the `rows` that were loaded."""
+    index, weight = np.searchsorted(rows, points[0]), points[1]
+    return np.asarray(np.einsum("lms...,ms->lm...", stored[:, index], weight))
+
+
+def _cut(subdomain: Subdomain, plan: Plan, values: FloatArray) -> PanelGroup:
+    """Split ``(layers, points, ...)`` into panels. The layers are the estimate and any band."""
+    domain, coords = subdomain.domain, plan.coords
+    for back, dim in enumerate(domain.space.element_dims, start=-domain.element_ndim):
+        values = values.take(subdomain.cells[dim], axis=back)
+    values = values.reshape(len(values), *(len(coord.positions) for coord in coords))
+    within = [plan.x] if plan.y is None else [plan.y, plan.x]
+    values = np.moveaxis(values, 0, -1).transpose(*plan.across, -1, *within)
+    panelled = [len(plan.effect.axes) + domain.dims.index(dim) for dim in subdomain.panelled]
+    named = sorted(k for k in plan.across if k < len(plan.effect.axes) or k in panelled)
+    panels = []
+    for place in np.ndindex(values.shape[: len(plan.across)]):
+        where = dict(zip(plan.across, place, strict=True))
+        words = [coords[k].describe(coords[k].positions[where[k]]) for k in named]
+        if not (0 in named and plan.effect.key == plan.effect.name):
+            words.insert(0, plan.effect.name)
+        estimate, *band = (np.atleast_2d(layer) for layer in values[place])
+        limits = (band[0], band[1], band[2] > 0.999) if band else ()
+        panels.append(Panel(", ".join(words + subdomain.fixed_labels), estimate, *limits))
+    y = None if plan.y is None else coords[plan.y]
+    x, quantity, signed = coords[plan.x], _quantity(subdomain, plan), not plan.with_mean
+    return PanelGroup(plan.effect.name, plan.kind, panels, y, x, quantity, signed, subdomain.globe)
+
+
+def _transform(domain: Domain) -> str | None:
+    """Name the scale on which effects add, unless it is the response's own."""
+    return "centred log" if domain.geometry.log_ratio else None
+
+
+def _quantity(subdomain: Subdomain, plan: Plan) -> str:
+    """Say what the values are, with their unit."""
+    domain, per = subdomain.domain, plan.effect.multiplier
+    standard_name = domain.attrs.get("standard_name", "").replace("_", " ")
+    subject = domain.attrs.get("long_name") or standard_name or domain.name or "response"
+    unit = domain.units
+    subject = _VALUE_NAMES.get(element_of(domain.space), subject)
+    if plan.with_mean:
+        return style.with_unit(subject, unit) + (f" at {per.name} = 1" if per else "")
+    if transform := _transform(domain):
+        subject, unit = f"{transform} {subject}", "1"
+    if per is None:
+        return style.with_unit(f"effect on {subject}", unit)
+    unit = units.product(unit, units.power(per.unit, -1)) or unit
+    return style.with_unit(f"effect on {subject} per unit of {per.name}", unit)
