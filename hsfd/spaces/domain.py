@@ -15,7 +15,7 @@ from hsfd.passes.elements import Array
 from hsfd.passes.tiling import split_evenly
 from hsfd.spaces.arguments import require_real
 from hsfd.spaces.catalogue import resolve_space
-from hsfd.spaces.geography import grid_mapping
+from hsfd.spaces.geography import geographic_axis, grid_mapping
 from hsfd.spaces.labels import carry_coords, labels_of, name_position, require_same_labels
 from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
 from hsfd.spaces.own_points import shared_positions
@@ -199,10 +199,11 @@ class Domain:
         return _template(self.dims, self.shape, self.coords, self.attrs)
 
     def _require_same_grid(self, da: xr.DataArray) -> None:
-        """Compare the 2-D coordinates that place a curvilinear grid, unless they are lazy."""
+        """Compare the coordinates that place cells but do not label them, as 2-D ones do."""
         for name, own in self.coords.variables.items():
             theirs = da.coords.variables.get(name)
-            if own.ndim < 2 or own.dtype.kind != "f" or theirs is None or theirs.chunks:
+            places = own.ndim > 1 or (own.ndim and geographic_axis(name, own))
+            if not places or own.dtype.kind != "f" or theirs is None:
                 continue
             if set(own.dims) == set(theirs.dims) and not np.allclose(
                 own, theirs.transpose(*own.dims), rtol=1e-6, equal_nan=True

@@ -12,9 +12,8 @@ from hsfd.inputs.labels import quote
 
 def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:
     """Give the labels of each dimension that has any, whatever kind of index holds them."""
-    variables = array.coords.variables
-    labelled = [dim for dim in array.dims if dim in variables and variables[dim].dims == (dim,)]
-    return {dim: index_of(array, dim) for dim in labelled}
+    indexes = {dim: index_of(array, dim) for dim in array.dims}
+    return {dim: index for dim, index in indexes.items() if index is not None}
 
 
 def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:

@@ -64,17 +64,16 @@ def flat_weights(
 
 def positions(like: xr.DataArray, dim: Hashable) -> tuple[FloatArray, str | None] | None:
     """Give a dimension's coordinate as numbers and their units, or None if it holds labels."""
-    variable = like.coords.variables.get(dim)
-    if variable is None or variable.dims != (dim,):
-        return None
     index = index_of(like, dim)
+    if index is None:
+        return None
     if isinstance(index, pd.TimedeltaIndex):
         return np.asarray(index / pd.Timedelta(days=1)), "day"
     if isinstance(index, pd.DatetimeIndex):
         # Counting from the first stamp keeps the digits of short steps.
         return np.asarray((index - index.min()) / pd.Timedelta(days=1)), "day"
     if index.dtype.kind in "iuf":
-        return index.to_numpy(np.float64, na_value=np.nan), units.of(variable)
+        return index.to_numpy(np.float64, na_value=np.nan), units.of(like.coords.variables[dim])
     values = index.to_numpy()
     if times.is_time(values):
         return times.to_days(values, times.calendar_of(values)), "day"
@@ -127,6 +126,8 @@ def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Factor | None:
 def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -> list[Factor]:
     """Find cell areas where latitude and longitude are not the dimensions themselves."""
     coords = like.coords
+    if all(name in like.dims or not v.dims for name, v in coords.variables.items()):
+        return []
     found: dict[str, list[Hashable]] = {"latitude": [], "longitude": []}
     for name, variable in coords.variables.items():
         spans = variable.ndim in (1, 2) and set(variable.dims) <= set(dims)

@@ -43,7 +43,10 @@ def test_equals_refitting(da, X, labels, options):
     result = da.hsbf.cross_validate(X, labels, **options)
     expected = refitted(da, X, labels, **options)
     np.testing.assert_allclose(result.prediction, expected, rtol=1e-8)
-    np.testing.assert_allclose(result.error, ((da - expected) ** 2).integrate("u"), rtol=1e-6)
+    squares = (da - expected) ** 2
+    np.testing.assert_allclose(
+        result.error, squares.integrate("u") / np.ptp(da.u.values), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -87,8 +90,9 @@ def test_gaps_and_masks(gappy, X, labels):
     result = gappy.hsbf.cross_validate(X, labels)
     expected = refitted(gappy, X, labels)
     np.testing.assert_allclose(result.prediction, expected, rtol=1e-8)
-    squares = ((gappy - expected) ** 2).fillna(0)
-    np.testing.assert_allclose(result.error, squares.integrate("u"), rtol=1e-6)
+    squares = (gappy - expected) ** 2
+    means = squares.fillna(0).integrate("u") / (1.0 * squares.notnull()).integrate("u")
+    np.testing.assert_allclose(result.error, means, rtol=1e-6)
 
 
 def test_an_unseen_level_has_the_mean_effect(da, X, labels):

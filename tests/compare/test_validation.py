@@ -18,7 +18,7 @@ def test_the_result_is_labelled_like_the_response(da, X):
     assert result.prediction.attrs["units"] == "MW"
     assert result.attrs == {"method": "linear", "folds": "3 shuffled folds"}
     distance = hsfd.L2(("u", "lat")).distance(field, result.prediction)
-    np.testing.assert_allclose(result.error, distance**2)
+    np.testing.assert_allclose(result.error, distance**2 / np.ptp(da.u.values))
 
 
 @pytest.mark.parametrize("method", METHODS)

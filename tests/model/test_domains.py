@@ -108,3 +108,12 @@ def test_any_kind_of_label_serves_on_the_domain(kind):
     assert_allclose(hsfd.L2("u").subtract(da, fit.intercept), da.values - da.values.mean(0))
     with pytest.raises(ValueError, match="u="):
         hsfd.L2("u").norm(da * np.inf)
+
+
+@pytest.mark.parametrize("dims", [("cell",), ("j", "i")])
+def test_another_grid_of_the_same_shape_is_refused_even_if_lazy(dims):
+    lat = np.arange(4.0).reshape((2, 2) if len(dims) == 2 else 4)
+    da = xr.DataArray(noise(*lat.shape), {"lat": (dims, lat)}, ("s", *dims))
+    fit = da.hsbf.fit(X, dim="s", terms=LINE)
+    with pytest.raises(ValueError, match="'lat' of the response differs"):
+        fit.mse(da.assign_coords(lat=da.lat + 10).chunk(), X)
