@@ -10,11 +10,10 @@ import xarray as xr
 from matplotlib.ticker import MaxNLocator
 
 from hsfd.core.arrays import FloatArray, IntArray
+from hsfd.core.measures import misplaced
 from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.spaces.geography import frame, geographic_axis, in_degrees
-
-_LIMITS = {"latitude": 90.001, "longitude": 720}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,8 @@ def find(coords: xr.Coordinates) -> dict[str, xr.Variable]:
             continue
         degrees = in_degrees(variable)
         system = frame(coords, name)
-        if system == "projected" or not abs(degrees.values).max() <= _LIMITS[axis]:
+        known = np.isfinite(degrees.values)
+        if system == "projected" or not (known.all() if variable.ndim == 1 else known.any()):
             impossible.add(variable.ndim)
         else:
             found[f"rotated {axis}" if system == "rotated" else axis] = degrees
@@ -68,13 +68,25 @@ def locate(
         ]
         sizes = {dim: size for degrees in pair for dim, size in degrees.sizes.items()}
         if len(pair) == len(sizes) == 2 and all(len(cells[dim]) > 1 for dim in sizes):
-            lat, lon = (v.set_dims(sizes).isel({d: cells[d] for d in sizes}).values for v in pair)
+            grid = np.array([degrees.set_dims(sizes).values for degrees in pair])
+            if pair[0].ndim == 2:
+                grid[:, misplaced(*grid)] = np.nan
+            lat, lon = (_filled(degrees)[np.ix_(*(cells[d] for d in sizes))] for degrees in grid)
             if prefix:
                 if (pole := _rotated_pole(coords)) is None:
                     return tuple(sizes), None
                 lon, lat = _unrotate(lon, lat, pole)
             return tuple(sizes), Globe(joined(lon), lat)
     return (), None
+
+
+def _filled(degrees: FloatArray) -> FloatArray:
+    """Interpolate the positions that an ocean model leaves out over land, in place."""
+    for line in (*degrees, *degrees.T):
+        known = np.flatnonzero(np.isfinite(line))
+        if 0 < len(known) < len(line):
+            line[:] = np.interp(np.arange(len(line)), known, np.unwrap(line[known], period=360))
+    return degrees
 
 
 def _rotated_pole(coords: xr.Coordinates) -> Mapping[Any, Any] | None:

@@ -79,8 +79,9 @@ class Planner:
         """Plan a term's plots; with `room`, one plot of that many panels if it can be done."""
         suited = self._suited(effect)
         if self.kind is not None and self.kind not in suited:
+            dims = list(self.subdomain.plane)
             raise ValueError(
-                f"kind={self.kind!r} cannot show {effect.name!r} over {list(self.subdomain.plane)}. "
+                f"kind={self.kind!r} cannot show {effect.name!r} over {dims}. "
                 f"Choose from {[*suited, 'cv']}, or cut the domain down with sel=."
             )
         if self.kind in RESPONSE_KINDS and self.with_mean is False:
@@ -160,11 +161,8 @@ class Planner:
             y, x = None, 0
 
         plan = Plan(effect, kind, with_mean, tuple(coords), y, x)
-        spare = (
-            None
-            if room is None
-            else room // prod(len(subdomain.cells[d]) for d in subdomain.panelled)
-        )
+        per_value = prod(len(subdomain.cells[dim]) for dim in subdomain.panelled)
+        spare = None if room is None else room // per_value
         # Axes with given values go first, so that the others share what room is left.
         for k in sorted(range(count), key=lambda k: coords[k].name not in self.at):
             coord = coords[k]

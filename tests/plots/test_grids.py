@@ -24,7 +24,7 @@ def fit_on(coords):
     grid = xr.Dataset(coords=coords)
     values = np.random.default_rng(0).normal(size=(20, *grid.sizes.values()))
     response = xr.DataArray(values, grid.coords, ("sample", *grid.sizes))
-    return response.hsbf.fit(X, terms=hsfd.Linear())
+    return response.hsbf.fit(X, dim="sample", terms=hsfd.Linear())
 
 
 def centres(ax):
@@ -64,6 +64,15 @@ def test_a_rotated_grid_without_its_pole_is_refused_on_another_projection():
     fit_on(ROTATED).plot(ax=plt.figure().add_subplot(projection=crs.RotatedPole(-170, 40)))
     with pytest.raises(ValueError, match="decode_coords='all'"):
         fit_on(ROTATED).plot(ax=plt.figure().add_subplot(projection=crs.PlateCarree()))
+
+
+@pytest.mark.parametrize("placeholder", [-1, np.nan, 1e20])
+def test_placeholder_positions_over_land_leave_the_sea_in_place(placeholder):
+    true = np.stack(np.meshgrid(np.arange(170.0, 190), np.arange(30.0, 42)), axis=-1)
+    given = (true + 180) % 360 - 180
+    given[3:8, 6:14] = given[9] = placeholder
+    fit = fit_on({"lon": (("j", "i"), given[..., 0]), "lat": (("j", "i"), given[..., 1])})
+    assert_allclose(centres(fit.plot(at=1).axes[0]) % 360, true)
 
 
 @pytest.mark.parametrize(
