@@ -13,7 +13,7 @@ from hsfd.core.arrays import IntArray
 from hsfd.core.measures import without_holes
 from hsfd.inputs.coordinates import index_of
 from hsfd.spaces.geography import geographic_axis
-from hsfd.spaces.identifiers import is_identifier
+from hsfd.spaces.identifiers import is_identifier, names_a_quantity
 
 # Scattered points fill far less of the table of their latitudes and longitudes than this.
 _LEAST_FILL = 0.02
@@ -53,6 +53,7 @@ def unstacked(
             values = np.full(_shape(axes)[-2:], np.nan)
             values[tuple(axes[axis][1] for axis in plane)] = placing[name].to_numpy()
             coords[name] = xr.Variable(tuple(plane), values, placing[name].attrs)
+    coords = {name: v for name, v in coords.items() if not _is_numbering(name, v)}
     grid = xr.DataArray(np.broadcast_to(0.0, _shape(axes)), coords, tuple(axes))
     return grid, {name: xr.Variable([dim], codes) for name, (_, codes) in axes.items()}
 
@@ -77,6 +78,13 @@ def _is_grid(axes: _Axes, least_fill: float = _LEAST_FILL) -> bool:
     used = max(np.count_nonzero(np.bincount(row)) for row in codes)
     recur = len(codes[0]) >= min(size, 1.5 * used)
     return bool(recur and pd.Index(np.ravel_multi_index(codes, _shape(axes))).is_unique)
+
+
+def _is_numbering(name: Hashable, labels: xr.Variable) -> bool:
+    """Tell whether labels are the 0, 1, 2, ... that stacking gives a dimension without any."""
+    named = geographic_axis(name, labels) or (len(str(name)) > 1 and names_a_quantity(name))
+    counts = labels.dtype.kind == "i" and np.array_equal(labels, np.arange(labels.size))
+    return counts and not labels.attrs and not named
 
 
 def _shape(axes: _Axes) -> tuple[int, ...]:

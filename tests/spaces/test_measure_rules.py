@@ -166,7 +166,7 @@ def test_a_stacked_grid_keeps_its_areas(curvilinear, reset):
 def test_stacking_changes_no_norm():
     coords = {"depth": [0, 5, 50], "lat": [60, 10, 0, -10, -20], "lon": [350, 0, 10]}
     field = xr.DataArray(np.random.default_rng(0).random((3, 5, 3)), coords)
-    for f in (field, field.where(field > 0.3)):
+    for f in (field, field.where(field > 0.3), xr.DataArray(field.values[0], dims=("y", "x"))):
         cells = f.stack(cell=f.dims).dropna("cell")
         assert_allclose(L2().norm(cells), L2().norm(f))
 
