@@ -16,6 +16,7 @@ from hsfd.compare.prediction import out_of_fold
 from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.folds import dealt_blocks
 from hsfd.core.neighbours import FixedWindows, NearestWindows
+from hsfd.inputs import Alignment
 from hsfd.model.fitting import fit
 from hsfd.model.folding import Folds, Rule, make_folds, read_rule
 from hsfd.model.labelling import label_along_samples
@@ -82,15 +83,11 @@ def cross_validate(
     if not isinstance(method, str) or method not in _METHODS:
         raise ValueError(f"method must be one of {tuple(_METHODS)}, not {method!r}.")
     options = _with_defaults(fit_options)
-    matching = {name: options[name] for name in ("dim", "space", "terms", "weights", "align")}
-    problem = Problem.of(da, X, **matching)
-    steering = {
-        name: options[name] for name in ("terms", "cv", "search", "solver", "align", "seed")
-    }
+    matching = {name: options[name] for name in ("dim", "space", "terms", "weights")}
+    problem = Problem.of(da, X, align=Alignment(options["align"], options["stamps"]), **matching)
+    steering = {name: options[name] for name in ("terms", "cv", "search", "solver", "seed")}
     procedure = Procedure.read(da, problem, **steering)
-    outer = (
-        None if folds is None else read_rule(folds, da, problem.samples, options["align"], "folds")
-    )
+    outer = None if folds is None else read_rule(folds, da, problem.samples, "folds")
     with single_threaded_blas():
         setting = Setting(procedure.survey(problem, options["progress"]), procedure)
         problem = setting.survey.problem

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ import xarray as xr
 
 from hsfd.core.arrays import IntArray
 from hsfd.core.faults import MESSAGES, storage_faults
-from hsfd.inputs.labels import check_align, describe_label, is_finer_than, match_labels
-from hsfd.inputs.members import Member, as_member, index_of, split_members
+from hsfd.inputs.coordinates import coords_along
+from hsfd.inputs.labels import counts_cover, describe_label, is_finer_than, match_labels
+from hsfd.inputs.members import Member, as_member, split_members
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.inputs.sample_dim import check_dim, dim_named_by, find_sample_dim
+from hsfd.inputs.stamps import Alignment
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class Samples:
         The members of ``X`` that have one value per sample, in its order.
     curves
         Its functional members, each with dimensions ``(dim, *its own)``.
+    alignment
+        How they were matched, and how anything else should be.
     """
 
     dim: Hashable
@@ -37,6 +41,7 @@ class Samples:
     coords: xr.Coordinates
     predictors: dict[str, Predictor]
     curves: dict[str, xr.DataArray]
+    alignment: Alignment = field(default_factory=Alignment)
 
 
 def match_samples(
@@ -44,7 +49,7 @@ def match_samples(
     X: Any,
     *,
     dim: Hashable | None = None,
-    align: str = "exact",
+    align: Alignment | str = "exact",
     names: Collection[str] | None = None,
     functional: Collection[str] = (),
 ) -> Samples:
@@ -72,7 +77,7 @@ def match_samples(
     >>> match_samples(da, height).predictors["height"].values
     array([20., 10.])
     """
-    check_align(align)
+    align = Alignment.of(align)
     if dim is not None:
         check_dim(da, dim)
     sample_dims = da.dims if dim is None else (dim,)
@@ -83,18 +88,26 @@ def match_samples(
                 f"{member.name!r} is a single value, not one per sample. Drop it from X."
             )
     if dim is None:
-        dim = find_sample_dim(da, members, align)
+        dim = find_sample_dim(da, members, align.period)
         if functional:  # curves may share other dimensions with the response too
             members = split_members(X, sample_dims=(dim,), names=names, functional=functional)
     for member in members:
         _check_lies_along(da, member, dim)
+    align = align.among([da, *(member.data for member in members)])
+    members = [_placed(member, align) for member in members]
     rows = _Rows.of(da, dim, align)
     if dim not in rows.coords and (labelled := [m for m in members if _is_labelled(m, rows)]):
         # Without labels of its own the response goes by position, but its predictors must
         # still agree with each other.
-        first = labelled[0]
+        index = labelled[0].index
+        first = next(
+            m
+            for m in members
+            if m is labelled[0]
+            or (m.counts_rows and m.size == rows.size and counts_cover(rows.size, index))
+        )
         if first.dim not in rows.coords and first.size == rows.size:
-            rows = _Rows(dim, rows.size, rows.coords, first.index, align, first.name)
+            rows = replace(rows, index=first.index, leader=first.name)
     return _assemble(members, rows)
 
 
@@ -102,7 +115,7 @@ def read_samples(
     X: Any,
     *,
     dim: Hashable,
-    align: str = "exact",
+    align: Alignment | str = "exact",
     names: Collection[str] | None = None,
     functional: Collection[str] = (),
 ) -> Samples:
@@ -117,14 +130,17 @@ def read_samples(
     >>> samples.dim, samples.size, samples.predictors["day"].values
     ('time', 2, array(['Mon', 'Mon'], dtype=object))
     """
-    check_align(align)
+    align = Alignment.of(align)
     members = split_members(X, sample_dims=(dim,), names=names, functional=functional)
-    leader = _leading_member(members, dim, align)
+    align = align.among(member.data for member in members)
+    members = [_placed(member, align) for member in members]
+    leader = _leading_member(members, dim, align.period)
     dim = dim if leader.dim is None else leader.dim
     size = 1 if leader.size is None else leader.size
-    if isinstance(leader.data, xr.DataArray):
-        coords = _coords_along(leader.data, dim)
-    elif isinstance(leader.index, pd.MultiIndex):
+    if isinstance(leader.data, xr.DataArray) and leader.size is not None:
+        rows = replace(_Rows.of(leader.data, dim, align), leader=leader.name)
+        return _assemble(members, rows)
+    if isinstance(leader.index, pd.MultiIndex):
         coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
     elif leader.index is None or (leader.counts_rows and leader.dim is None):
         coords = xr.Coordinates()
@@ -135,7 +151,7 @@ def read_samples(
 
 
 def match_values(
-    da: xr.DataArray, values: Any, *, dim: Hashable, align: str, what: str
+    da: xr.DataArray, values: Any, *, dim: Hashable, align: Alignment | str, what: str
 ) -> Predictor:
     """Match weights or fold labels, called `what` in messages, to the samples of `da`."""
     if getattr(values, "ndim", 1) > 1:
@@ -147,7 +163,8 @@ def match_values(
     if member.size is None:
         raise ValueError(f"{what} is a single value. Give one per sample along {dim!r}.")
     _check_lies_along(da, member, dim)
-    return _Rows.of(da, dim, align).read(member)
+    align = Alignment.of(align)
+    return _Rows.of(da, dim, align).read(_placed(member, align))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,24 +175,32 @@ class _Rows:
     size: int
     coords: xr.Coordinates
     index: pd.Index | None
-    align: str
+    align: Alignment
     leader: str | None = None  # the member that the labels come from, if not the response
 
     @classmethod
-    def of(cls, da: xr.DataArray, dim: Hashable, align: str) -> _Rows:
-        return cls(dim, da.sizes[dim], _coords_along(da, dim), index_of(da, dim), align)
+    def of(cls, da: xr.DataArray, dim: Hashable, align: Alignment) -> _Rows:
+        coords = coords_along(da, dim)
+        for name, variable in coords.variables.items():
+            if align.ends(da[name]):  # results lose the bounds, and must be read alike
+                variable.attrs["stamps"] = "end"
+        return cls(dim, da.sizes[dim], coords, align.labels(coords, dim), align)
+
+    def labels_for(self, member: Member) -> pd.Index | None:
+        """The samples' labels of the kind that the member has."""
+        if member.dim != self.dim and member.dim in self.coords:
+            # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
+            return self.align.labels(self.coords, member.dim)
+        return self.index
 
     def locate(self, member: Member) -> IntArray | None:
         """The member's row for each sample; None if its rows are the samples already."""
         if member.size is None:
             return np.zeros(self.size, dtype=np.intp)
-        index = self.index
-        if member.dim != self.dim and member.dim in self.coords:
-            # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
-            index = self.coords.variables[member.dim].to_index()
+        index = self.labels_for(member)
         if index is not None and member.index is not None and _is_labelled(member, self):
             try:
-                return match_labels(index, member.index, align=self.align, name=member.name)
+                return match_labels(index, member.index, align=self.align.period, name=member.name)
             except ValueError as error:
                 if self.leader is not None:
                     error.add_note(f"The samples here are the rows of {self.leader!r}.")
@@ -189,7 +214,9 @@ class _Rows:
         return None
 
     def read(self, member: Member) -> Predictor:
-        predictor = read_predictor(member.name, member.data)
+        predictor = read_predictor(member.name, self.align.values(member.data))
+        if predictor.kind == "time" and self.align.period != "exact":
+            predictor = replace(predictor, resolution=self.align.period)
         if (rows := self.locate(member)) is not None:
             predictor = predictor.take(rows)
         if (
@@ -219,19 +246,28 @@ class _Rows:
 def _assemble(members: Sequence[Member], rows: _Rows) -> Samples:
     predictors = {member.name: rows.read(member) for member in members if not member.functional}
     curves = {member.name: rows.read_curves(member) for member in members if member.functional}
-    return Samples(rows.dim, rows.size, rows.coords, predictors, curves)
+    return Samples(rows.dim, rows.size, rows.coords, predictors, curves, rows.align)
+
+
+def _placed(member: Member, align: Alignment) -> Member:
+    """The member with each time label inside the period that it stands for."""
+    if member.index is None or not isinstance(member.data, xr.DataArray):
+        return member
+    return replace(member, index=align.labels(member.data.coords, member.dim))
 
 
 def _is_labelled(member: Member, rows: _Rows) -> bool:
     """Whether the member's index means more than its order.
 
-    pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One that is named after a
-    numeric coordinate of the samples is taken for such.
+    pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One is taken for such if the
+    samples' labels all lie in it, or if it is named after a numeric coordinate of theirs.
     """
     if not member.counts_rows:
         return member.index is not None
     coordinate = rows.coords.variables.get(member.dim)
-    return coordinate is not None and coordinate.dtype.kind in "iuf"
+    if coordinate is not None and coordinate.dtype.kind in "iuf":
+        return True
+    return counts_cover(member.size or 0, rows.labels_for(member))
 
 
 def _check_lies_along(da: xr.DataArray, member: Member, dim: Hashable) -> None:
@@ -260,16 +296,3 @@ def _leading_member(members: Sequence[Member], dim: Hashable, align: str) -> Mem
         )
 
     return max(members, key=claim)
-
-
-def _coords_along(da: xr.DataArray, dim: Hashable) -> xr.Coordinates:
-    """The coordinates that have `dim` as their only dimension, without their file encoding."""
-    variables = {
-        name: variable.copy(deep=False)
-        for name, variable in da.coords.variables.items()
-        if variable.dims == (dim,)
-    }
-    for variable in variables.values():
-        variable.encoding = {}
-    indexes = da.xindexes
-    return xr.Coordinates(variables, {name: indexes[name] for name in variables if name in indexes})

@@ -27,9 +27,9 @@ def lasting_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     return {key: value for key, value in attrs.items() if key not in _STALE_ATTRS}
 
 
-def index_of(da: xr.DataArray, name: Hashable) -> pd.Index | None:
+def index_of(da: xr.DataArray | xr.Coordinates, name: Hashable) -> pd.Index | None:
     """The labels in a 1-D coordinate, or None if there is no such coordinate."""
-    variable = da.coords.variables.get(name)
+    variable = (da.coords if isinstance(da, xr.DataArray) else da).variables.get(name)
     if variable is None or variable.ndim != 1:
         return None
     if variable.dtype.kind == "T":  # pandas cannot index NumPy's StringDType

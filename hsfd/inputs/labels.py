@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias, get_args
-
 import numpy as np
 import pandas as pd
 
 from hsfd.core.arrays import IntArray
 from hsfd.inputs import times
 from hsfd.inputs.predictors import Predictor, read_predictor
-
-Align: TypeAlias = Literal["exact", "day", "month", "year"]
-ALIGNMENTS: tuple[str, ...] = get_args(Align)
+from hsfd.inputs.stamps import ALIGNMENTS
 
 _NO_ROW, _SEVERAL_ROWS = -1, -2
 _BY_POSITION = "pass its values alone (.to_numpy()) to match by position"
-
-
-def check_align(align: str) -> None:
-    """Refuse an unknown ``align=``."""
-    if align not in ALIGNMENTS:
-        raise ValueError(f"align must be one of {ALIGNMENTS}, not {align!r}.")
+_WINTER = (
+    " Under align='year' a winter mean stamped in December goes with the year in which that winter "
+    "began. To pair it with the next, move its stamps forward by a month first."
+)
 
 
 def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) -> IntArray | None:
@@ -30,10 +24,13 @@ def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) 
     Raises
     ------
     ValueError
-        If a sample has no row, or several, in the predictor called `name`.
+        If a sample has no row, or several, in the predictor called `name`, or if the times of
+        only one side have a zone.
     """
     if _identical(samples, labels):
         return None
+    for wanted, offered in _paired_levels(samples, labels):
+        _check_zones(wanted, offered, align, name)
     rows = _find_rows(samples, labels, align)
     if (rows < 0).any():
         raise ValueError(_explain(samples, labels, rows, align, name))
@@ -43,6 +40,13 @@ def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) 
 def covers(labels: pd.Index, samples: pd.Index, align: str) -> bool:
     """Whether every sample has exactly one row in `labels`."""
     return _identical(samples, labels) or bool((_find_rows(samples, labels, align) >= 0).all())
+
+
+def counts_cover(count: int, samples: pd.Index | None) -> bool:
+    """Whether the samples' labels are all integers from 0 to below `count`."""
+    if samples is None or samples.inferred_type != "integer" or samples.hasnans:
+        return False
+    return bool(((samples >= 0) & (samples < count)).all())
 
 
 def holds_times(labels: pd.Index) -> bool:
@@ -81,6 +85,33 @@ def _identical(samples: pd.Index, labels: pd.Index) -> bool:
         and (samples.dtype != object or _calendar(samples) == _calendar(labels))
         and samples.equals(labels)
     )
+
+
+def _check_zones(samples: pd.Index, labels: pd.Index, align: str, name: str) -> None:
+    sides = {"The times of the samples": samples, f"The times of {name!r}": labels}
+    zones = {}
+    for side, index in sides.items():
+        # A date or a period is no instant: it is the same on every clock.
+        is_span = align != "exact" and index.inferred_type in ("date", "period")
+        if not is_span and (stamps := _as_times(index[:1])) is not None:
+            zones[side] = stamps.timezone
+    if len(set(map(bool, zones.values()))) > 1:
+        naive, zoned = sorted(zones, key=lambda side: bool(zones[side]))
+        raise times.mixed_zones(zoned, naive.replace("The", "the", 1), zones[zoned])
+
+
+def _paired_levels(samples: pd.Index, labels: pd.Index) -> list[tuple[pd.Index, pd.Index]]:
+    """The levels of two indexes, which pair up by name if they can, else in order."""
+    if samples.nlevels != labels.nlevels:
+        return []
+    by_name = None not in samples.names and set(samples.names) == set(labels.names)
+    return [
+        (
+            samples.get_level_values(level),
+            labels.get_level_values(list(labels.names).index(name) if by_name else level),
+        )
+        for level, name in enumerate(samples.names)
+    ]
 
 
 def _calendar(labels: pd.Index) -> str:
@@ -128,7 +159,7 @@ def _comparable_keys(
         return None if align != "year" or wanted is None or offered is None else (wanted, offered)
     if align == "exact" and not times.same_day_count(_calendar(samples), _calendar(labels)):
         return None
-    # The predictor's clock says where its days begin. Naive times are on that clock already.
+    # The predictor's clock says where its days begin. Dates are on that clock already.
     sample_zone = sample_times.timezone and (label_times.timezone or sample_times.timezone)
     return (
         _time_keys(sample_times, align, sample_zone),
@@ -139,14 +170,10 @@ def _comparable_keys(
 def _level_keys(
     samples: pd.Index, labels: pd.Index, align: str
 ) -> tuple[pd.Index, pd.Index] | None:
-    """Keys for two MultiIndexes, whose levels pair up by name if they can, else in order."""
-    by_name = None not in samples.names and set(samples.names) == set(labels.names)
+    """Keys for two MultiIndexes."""
     wanted, offered = [], []
-    for level, name in enumerate(samples.names):
-        partner = list(labels.names).index(name) if by_name else level
-        keys = _comparable_keys(
-            samples.get_level_values(level), labels.get_level_values(partner), align
-        )
+    for pair in _paired_levels(samples, labels):
+        keys = _comparable_keys(*pair, align)
         if keys is None:
             return None
         wanted.append(keys[0])
@@ -172,7 +199,7 @@ def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
         days, clock = times.day_and_clock(present)
         keys[~stamps.missing] = days * times.MICROSECONDS_PER_DAY + clock
     else:
-        year, month, day = times.date_parts(times.local_clock(present, zone) if zone else present)
+        year, month, day = times.date_parts(times.local_clock(present, zone))
         keys[~stamps.missing] = (
             year * 10_000 + month * 100 * (align != "year") + day * (align == "day")
         )
@@ -196,7 +223,8 @@ def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, na
     problem += f" ({count})." if align == "exact" else f" at align={align!r} ({count})."
     for other in ALIGNMENTS:
         if other != align and _would_help(samples, labels, other, several=several):
-            return f"{problem} Pass align={other!r}, under which every sample has one row."
+            advice = f"{problem} Pass align={other!r}, under which every sample has one row."
+            return advice + _WINTER * (other == "year")
     if several:
         unit = "label" if align == "exact" else align
         return f"{problem} Reduce it to one row per {unit}, by averaging or dropping duplicates."

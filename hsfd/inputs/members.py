@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd.inputs.coordinates import index_of
+
 
 @dataclass(frozen=True, eq=False)
 class Member:
@@ -94,12 +96,6 @@ def as_member(name: str, column: Any) -> Member:
     if isinstance(column, pd.Series):
         return Member(name, column, shape[0], column.index.name, column.index)
     return Member(name, column, shape[0])
-
-
-def index_of(da: xr.DataArray, name: Hashable) -> pd.Index | None:
-    """The labels in a 1-D coordinate, or None if there is no such coordinate."""
-    variable = da.coords.variables.get(name)
-    return None if variable is None or variable.ndim != 1 else variable.to_index()
 
 
 def _columns(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import datetime as dt
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -12,9 +14,10 @@ import xarray as xr
 
 from hsfd.core.arrays import BoolArray, IntArray
 from hsfd.inputs.packing import pending_decoding
-from hsfd.inputs.times import as_times, is_cftime, zone_name
+from hsfd.inputs.times import as_times, is_cftime, mixed_zones, zone_name
 
 _KEPT_ATTRS = ("units", "long_name")
+_UTC_OFFSET = re.compile(r"\d[T ]\d[\d:.]* ?(Z|[+-]\d[\d:]*)\s*$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,8 @@ class Predictor:
         ``units`` and ``long_name``, where the input had them.
     timezone
         The zone of a zone-aware column, whose `values` are then UTC instants.
+    resolution
+        The day, month or year by which it was matched to the samples, if not exactly.
     undecoded
         The attributes, such as ``scale_factor``, that the input had and that were never applied.
     """
@@ -49,6 +54,7 @@ class Predictor:
     levels: tuple[Any, ...] | None = None
     attrs: Mapping[str, str] = field(default_factory=dict)
     timezone: str | None = None
+    resolution: str | None = None
     undecoded: tuple[str, ...] = ()
 
     def take(self, rows: IntArray | BoolArray | slice) -> Predictor:
@@ -87,9 +93,21 @@ def parse_dates(predictor: Predictor, calendar: str) -> Predictor:
             f"{predictor.name!r} needs times, but its strings, such as {text[0]!r}, are not all "
             f"dates of the {calendar} calendar. Write them like '2001-06-30' or '2001-06-30T12:00'."
         ) from error
-    zone = pd.Timestamp(text[0]).tz if stamps.dtype.kind == "M" else None
+    zoned = _all_zoned(predictor.name, [bool(_UTC_OFFSET.search(item)) for item in text])
+    if zoned and stamps.dtype.kind != "M":
+        raise ValueError(
+            f"{predictor.name!r} has dates with a time zone, such as {text[0]!r}, but these dates "
+            f"of the {calendar} calendar can have none. Leave out the offset."
+        )
+    zone = pd.Timestamp(str(text[0])).tz if zoned else None
     dates = _read_present(predictor.name, stamps, predictor.missing)
     return replace(dates, timezone=None if zone is None else zone_name(zone))
+
+
+def _all_zoned(name: str, zoned: Sequence[bool]) -> bool:
+    if any(zoned) and not all(zoned):
+        raise mixed_zones(f"Some times of {name!r}", "others", None)
+    return any(zoned)
 
 
 def _unwrap(column: Any) -> np.ndarray | pd.Index:
@@ -199,7 +217,8 @@ def _read_objects(name: str, objects: np.ndarray) -> Predictor:
         case "period" | "interval":
             return _read(name, pd.Index(objects.tolist()))
         case "date" | "datetime" | "datetime64":
-            zone = getattr(objects[0], "tzinfo", None)
+            zones: list[dt.tzinfo | None] = [getattr(item, "tzinfo", None) for item in objects]
+            zone = zones[0] if _all_zoned(name, [z is not None for z in zones]) else None
             return _read(name, pd.to_datetime(objects, utc=True).tz_convert(zone))
     types = set(map(type, objects))
     if len(types) == 1 and is_cftime(objects[0]):

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Sequence
 
 import xarray as xr
 
-from hsfd.inputs.labels import covers, holds_times
-from hsfd.inputs.members import Member, index_of
+from hsfd.inputs.coordinates import index_of
+from hsfd.inputs.labels import counts_cover, covers, holds_times
+from hsfd.inputs.members import Member
 
 
 def check_dim(da: xr.DataArray, dim: Hashable) -> None:
@@ -54,8 +55,11 @@ def _possible_dims(da: xr.DataArray, member: Member, align: str) -> set[Hashable
     if member.functional and (shared := set(member.data.dims) & set(da.dims)):
         return shared
     same_length = {dim for dim, size in da.sizes.items() if size == member.size}
-    if member.index is None or member.counts_rows:
+    if member.index is None:
         return same_length
+    if member.counts_rows:
+        first = da.dims[:1]
+        return same_length or {d for d in first if counts_cover(len(member.index), index_of(da, d))}
     indexes = {dim: index for dim in da.dims if (index := index_of(da, dim)) is not None}
     covered = {dim for dim, index in indexes.items() if covers(member.index, index, align)}
     time_dims = {dim for dim, index in indexes.items() if holds_times(index)}

@@ -17,9 +17,11 @@ from numpy.typing import ArrayLike
 from hsfd.core.arrays import BoolArray, FloatArray, IntArray
 
 MICROSECONDS_PER_DAY = 86_400_000_000
+PROLEPTIC = "proleptic_gregorian"
 
 # These count the same days from 1970, so they convert without the fraction of the year.
-_GREGORIAN = frozenset({"standard", "gregorian", "proleptic_gregorian"})
+_GREGORIAN = frozenset({"standard", "gregorian", PROLEPTIC})
+_REFORM = np.datetime64("1582-10-15")  # before which the standard calendar is the Julian
 
 
 def is_cftime(value: object) -> bool:
@@ -34,9 +36,9 @@ def is_time(values: ArrayLike) -> bool:
 
 
 def calendar_of(values: ArrayLike) -> str:
-    """The CF calendar of an array of times; ``"standard"`` for datetime64."""
+    """The CF calendar of an array of times; datetime64 is Gregorian even before 1582."""
     first = _first_object(np.asarray(values))
-    return str(first.calendar) if is_cftime(first) else "standard"
+    return str(first.calendar) if is_cftime(first) else PROLEPTIC
 
 
 def same_day_count(calendar: str, other: str) -> bool:
@@ -56,9 +58,9 @@ def to_days(values: ArrayLike, calendar: str) -> FloatArray:
     """
     present, times = _present(values)
     if same_day_count(calendar_of(times), calendar):
-        return _scatter(_own_days(times), present)
+        return _scatter(own_days(times), present)
     years, fraction = _year_and_fraction(times)
-    start, length = _year_spans(years, calendar, cftime=calendar not in _GREGORIAN)
+    start, length = _year_spans(years, calendar, cftime=calendar != PROLEPTIC)
     return _scatter(start + fraction * length, present)
 
 
@@ -113,6 +115,26 @@ def day_and_clock(times: np.ndarray) -> tuple[IntArray, IntArray]:
     return days - _new_year_ordinal(1970, calendar_of(times)), clock
 
 
+def own_days(times: np.ndarray) -> FloatArray:
+    """Days since 1970-01-01 of the times' own calendar. None of them may be missing."""
+    days, clock = day_and_clock(times)
+    return days + clock / MICROSECONDS_PER_DAY
+
+
+def period_spans(times: np.ndarray, period: str) -> tuple[IntArray, IntArray]:
+    """The first day, as in `own_days`, and the length of each time's day, month or year."""
+    if times.dtype.kind == "M":
+        own = times.astype(f"M8[{period[0].upper()}]")
+        first, after = (edge.astype("M8[D]").astype(np.int64) for edge in (own, own + 1))
+        return first, after - first
+    if period == "day":
+        return day_and_clock(times)[0], np.ones(times.size, np.int64)
+    if period == "year":
+        return _year_spans(_field(times, "year"), calendar_of(times), cftime=True)
+    first = day_and_clock(np.array([time.replace(day=1) for time in times]))[0]
+    return first, _field(times, "daysinmonth")
+
+
 def as_times(value: Any, calendar: str) -> np.ndarray:
     """A user's date, or list of dates, as a 1-D time array.
 
@@ -125,15 +147,7 @@ def as_times(value: Any, calendar: str) -> np.ndarray:
     if items.dtype.kind not in "OUS" or any(isinstance(item, int | float) for item in items):
         raise TypeError(f"Expected a date such as '2001-06-30', not {value!r}.")
     try:
-        if calendar not in _GREGORIAN and all(isinstance(item, str) for item in items):
-            import xarray as xr
-
-            ranges = (
-                xr.date_range(str(item), periods=1, calendar=calendar, use_cftime=True)
-                for item in items
-            )
-            return np.array([dates[0] for dates in ranges], dtype=object)
-        return pd.to_datetime(items, utc=True, format="ISO8601").tz_localize(None).to_numpy()
+        return _parse(items, calendar)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"Cannot read {value!r} as a date of the {calendar} calendar. "
@@ -189,12 +203,50 @@ def zone_name(zone: str | dt.tzinfo) -> str:
     )
 
 
-def local_clock(values: ArrayLike, timezone: str | dt.tzinfo) -> np.ndarray:
-    """Naive UTC instants (datetime64) as the naive wall-clock times of a time zone."""
+def mixed_zones(zoned: str, naive: str, zone: str | None) -> ValueError:
+    """The error for times with a zone, called `zoned`, beside times without."""
+    zone = zone or "Europe/Paris"
+    return ValueError(
+        f"{zoned} have a time zone and {naive} have none, so they may be hours apart. Give both a "
+        f"zone, with times.tz_localize({zone!r}) for local times or times.tz_localize('UTC') for "
+        "UTC, or an offset as in '2001-06-30T12:00+02:00'. Or drop it, with "
+        "times.tz_localize(None) for the local clock or times.tz_convert(None) for UTC."
+    )
+
+
+def local_clock(values: ArrayLike, timezone: str | dt.tzinfo | None) -> np.ndarray:
+    """Naive UTC instants (datetime64) as the naive wall-clock times of a time zone, if any."""
     instants = np.asarray(values)
+    if timezone is None:
+        return instants
     zone = timezone if isinstance(timezone, dt.tzinfo) else zone_name(timezone)
     local = pd.DatetimeIndex(instants.ravel()).tz_localize("UTC").tz_convert(zone)
     return local.tz_localize(None).to_numpy().reshape(instants.shape)
+
+
+def instants_of(clock: np.ndarray, timezone: str | None) -> np.ndarray:
+    """The inverse of `local_clock`; a repeated time is its first, and a skipped one the next."""
+    if timezone is None:
+        return clock
+    first = np.ones(len(clock), bool)
+    local = pd.DatetimeIndex(clock).tz_localize(zone_name(timezone), first, "shift_forward")
+    return local.tz_convert(None).to_numpy()
+
+
+def _parse(items: np.ndarray, calendar: str) -> np.ndarray:
+    is_text = all(isinstance(item, str) for item in items)
+    if calendar in _GREGORIAN or not is_text:
+        # pandas knows neither the Julian leap days nor, in version 2, any date before 1677.
+        with suppress(*[ValueError] * is_text):
+            dates = pd.to_datetime(items, utc=True, format="ISO8601").tz_localize(None).to_numpy()
+            if not is_text or calendar == PROLEPTIC or not (dates.astype("M8[D]") < _REFORM).any():
+                return dates
+    import xarray as xr
+
+    ranges = (
+        xr.date_range(str(item), periods=1, calendar=calendar, use_cftime=True) for item in items
+    )
+    return np.array([dates[0] for dates in ranges], dtype=object)
 
 
 def _first_object(values: np.ndarray) -> Any:
@@ -223,11 +275,6 @@ def _scatter(numbers: FloatArray, present: BoolArray) -> FloatArray:
 
 def _field(dates: np.ndarray, name: str) -> IntArray:
     return np.fromiter(map(attrgetter(name), dates), np.int64, dates.size)
-
-
-def _own_days(times: np.ndarray) -> FloatArray:
-    days, clock = day_and_clock(times)
-    return days + clock / MICROSECONDS_PER_DAY
 
 
 def _year_and_fraction(times: np.ndarray) -> tuple[IntArray, FloatArray]:

@@ -16,9 +16,7 @@ from hsfd.model.survey import Survey
 from hsfd.model.training import Training
 
 
-def assemble(
-    survey: Survey, model: Model, solved: Solved, estimated: Any, *, align: str, lazy: bool
-) -> Fit:
+def assemble(survey: Survey, model: Model, solved: Solved, estimated: Any, *, lazy: bool) -> Fit:
     """Describe the terms and the training, given the result of `estimate`."""
     problem, system, selection = survey.problem, solved.system, solved.selection
     domain, samples = problem.domain, problem.samples
@@ -38,7 +36,8 @@ def assemble(
     described = zip(model.terms, system.bases[1:], selection.tunings, diagnostics, strict=True)
     training = Training(
         dim=samples.dim,
-        align=align,
+        align=samples.alignment.period,
+        stamps=samples.alignment.stamps,
         samples=samples.size,
         used=len(model.rows),
         gappy_cells=int(survey.gappy.sum()),

@@ -12,7 +12,7 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.system import spans
-from hsfd.inputs import Samples, match_samples, read_samples
+from hsfd.inputs import Alignment, Samples, match_samples, read_samples
 from hsfd.model import display, residuals
 from hsfd.model.cautions import warn_if_units_differ
 from hsfd.model.effects import Axis, Effect, Extrapolation, design_matrix
@@ -275,7 +275,8 @@ class Fit:
     def _read_options(self) -> dict[str, Any]:
         """Say which members of X to read, and how."""
         functional = [projection.name for projection in self.projections]
-        return {"align": self.training.align, "names": self.predictors, "functional": functional}
+        align = Alignment(self.training.align, self.training.stamps)
+        return {"align": align, "names": self.predictors, "functional": functional}
 
     def _with_scores(self, samples: Samples) -> Samples:
         for projection in self.projections:

@@ -8,6 +8,7 @@ import xarray as xr
 
 from hsfd.core.arrays import FloatArray
 from hsfd.core.backfitting import Backfitting
+from hsfd.inputs import Align, Alignment, Stamps
 from hsfd.model.assembly import assemble
 from hsfd.model.binding import Model
 from hsfd.model.estimation import Estimator, estimate
@@ -31,7 +32,8 @@ def fit(
     cv: Any = None,
     search: Literal["cbs", "grid"] = "cbs",
     solver: Backfitting | Literal["direct", "backfitting"] = "direct",
-    align: Literal["exact", "day", "month", "year"] = "exact",
+    align: Align = "exact",
+    stamps: Stamps | None = None,
     compute: bool = True,
     progress: bool | None = None,
     seed: int = 0,
@@ -64,6 +66,9 @@ def fit(
         ``"direct"``, a `Backfitting`, or ``"backfitting"`` for that with a tight tolerance.
     align
         Match samples to `X` by exact label, or by ``"day"``, ``"month"`` or ``"year"``.
+    stamps
+        Whether a time stamp marks the ``"start"`` or the ``"end"`` of its interval. It is needed
+        under a coarse `align` for an axis with CF bounds whose stamps all lie between two periods.
     compute
         If False the components stay lazy, and read the source until `Fit.compute`.
     progress
@@ -78,9 +83,10 @@ def fit(
     >>> da.hsbf.fit({"x": x}).predict({"x": [0.5]}).values.round(6)
     array([[0.5, 1. ]])
     """
-    problem = Problem.of(da, X, dim=dim, space=space, terms=terms, weights=weights, align=align)
+    times = Alignment(align, stamps)
+    problem = Problem.of(da, X, dim=dim, space=space, terms=terms, weights=weights, align=times)
     procedure = Procedure.read(
-        da, problem, terms=terms, cv=cv, search=search, solver=solver, align=align, seed=seed
+        da, problem, terms=terms, cv=cv, search=search, solver=solver, seed=seed
     )
     with single_threaded_blas():
         model = procedure.bind(problem)
@@ -93,7 +99,7 @@ def fit(
         if levels is None:
             levels = estimate(survey, model, solved, lazy=not compute, progress=progress)
         survey.problem.warn_of_omissions()
-        return assemble(survey, model, solved, levels, align=align, lazy=not compute)
+        return assemble(survey, model, solved, levels, lazy=not compute)
 
 
 def _read_once(

@@ -73,7 +73,7 @@ Rule = int | str | Blocks | Predictor
 """A checked ``cv=``; a Predictor holds fold labels."""
 
 
-def read_rule(cv: Any, da: xr.DataArray, samples: Samples, align: str, what: str = "cv") -> Rule:
+def read_rule(cv: Any, da: xr.DataArray, samples: Samples, what: str = "cv") -> Rule:
     """Check the argument called `what`, and match fold labels to the samples."""
     if isinstance(cv, Blocks) or (isinstance(cv, str) and cv == "loo"):
         return cv
@@ -83,7 +83,7 @@ def read_rule(cv: Any, da: xr.DataArray, samples: Samples, align: str, what: str
         return int(cv)
     if np.ndim(cv) == 0:
         raise ValueError(f"{what} must be {_CHOICES}, not {cv!r}.")
-    return match_values(da, cv, dim=samples.dim, align=align, what=what)
+    return match_values(da, cv, dim=samples.dim, align=samples.alignment, what=what)
 
 
 def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds:

@@ -57,7 +57,6 @@ class Procedure:
         cv: Any,
         search: str,
         solver: Backfitting | str,
-        align: str,
         seed: int,
     ) -> Self:
         """Check the options of ``fit`` that have these names."""
@@ -67,7 +66,7 @@ class Procedure:
                 f"solver must be 'direct', 'backfitting' or hsfd.Backfitting(...), not {solver!r}."
             )
         named = _TIGHT if solver == "backfitting" else None
-        rule = None if cv is None else read_rule(cv, da, problem.samples, align)
+        rule = None if cv is None else read_rule(cv, da, problem.samples)
         return cls(terms, rule, search, solver if isinstance(solver, Backfitting) else named, seed)
 
     def bind(self, problem: Problem) -> Model:

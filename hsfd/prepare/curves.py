@@ -12,9 +12,10 @@ import xarray as xr
 
 from hsfd.core.arrays import IntArray
 from hsfd.core.slots import SECONDS_PER_DAY, sampling_offset, sampling_step
-from hsfd.inputs import read_predictor, times
+from hsfd.inputs import Stamps, read_predictor, times
+from hsfd.inputs.coordinates import index_of
 from hsfd.inputs.labels import holds_times
-from hsfd.inputs.members import index_of
+from hsfd.inputs.stamps import stated_stamps
 from hsfd.model.notices import warn
 from hsfd.passes.records import fold_series
 from hsfd.prepare.raw import describe, descriptive_attrs, real_variable, relabel
@@ -32,6 +33,7 @@ def to_curves(
     tz: str | dt.tzinfo | None = None,
     dim: Hashable | None = None,
     step: str | dt.timedelta | np.timedelta64 | None = None,
+    stamps: Stamps | None = None,
 ) -> xr.DataArray:
     """Fold a time series into one curve per day, week or year of the local clock.
 
@@ -50,6 +52,9 @@ def to_curves(
         The time dimension, if there are several.
     step
         The length of a slot of a day or week, such as ``"30min"``. By default the series' own.
+    stamps
+        ``"end"`` if each stamp closes its interval, as with hour-ending readings. Slots are
+        labelled by their start either way.
 
     Returns
     -------
@@ -69,7 +74,7 @@ def to_curves(
         raise ValueError("Yearly curves have one slot a day. Leave out step=.")
     dim = _time_dim(da, dim)
     series = real_variable(da, dim).transpose(dim, ...)
-    clock = _Clock.of(da, dim, tz)
+    clock = _Clock.of(da, dim, tz, step, ends=stated_stamps(da[dim], stamps) == "end")
     slots, coords = _year_slots(clock) if period == "year" else _clock_slots(clock, period, step)
     curves, width = (labels.size for labels in coords.values())
     folded = relabel(
@@ -94,8 +99,11 @@ class _Clock:
     cftime: bool
 
     @classmethod
-    def of(cls, da: xr.DataArray, dim: Hashable, tz: str | dt.tzinfo | None) -> _Clock:
-        index = da.get_index(dim)
+    def of(
+        cls, da: xr.DataArray, dim: Hashable, tz: str | dt.tzinfo | None, step: Any, *, ends: bool
+    ) -> _Clock:
+        """Read the stamps. Those that are `ends` of intervals become their starts."""
+        index = index_of(da, dim)
         stamps = read_predictor(str(dim), index)
         if stamps.missing.any():
             raise ValueError(
@@ -104,19 +112,31 @@ class _Clock:
             )
         days, microseconds = times.day_and_clock(stamps.values)
         # Stamps decoded from floats can fall a hair before midnight.
-        local = instants = days * SECONDS_PER_DAY + (microseconds + 500_000) // 1_000_000
-        calendar = times.calendar_of(stamps.values)
-        if zone := tz or getattr(index, "tz", None):
+        instants = days * SECONDS_PER_DAY + (microseconds + 500_000) // 1_000_000
+        calendar, zone = times.calendar_of(stamps.values), tz or getattr(index, "tz", None)
+        # An interval of whole days follows the clock; a shorter one passes through its changes.
+        back = _interval(instants, step) if ends else 0
+        whole_days, seconds = divmod(back, SECONDS_PER_DAY)
+        local = instants = instants - seconds
+        if zone:
             real = instants
-            if not times.same_day_count(calendar, "standard"):
+            if not times.same_day_count(calendar, times.PROLEPTIC):
                 # A model calendar takes the zone's offset at the same point of the real year.
-                real = (times.to_days(stamps.values, "standard") * SECONDS_PER_DAY).astype(np.int64)
+                real_days = times.to_days(stamps.values, times.PROLEPTIC)
+                real = (real_days * SECONDS_PER_DAY).astype(np.int64) - seconds
             utc = real.astype("datetime64[s]")
             local = instants + (times.local_clock(utc, zone) - utc) // np.timedelta64(1, "s")
+        local = local - whole_days * SECONDS_PER_DAY
         return cls(instants, local, calendar, stamps.values.dtype == object)
 
     def dates(self, days: IntArray) -> np.ndarray:
         return times.from_days(days, self.calendar, cftime=self.cftime)
+
+
+def _interval(instants: IntArray, step: Any) -> int:
+    """How many seconds before its stamp a reading counts: its length, or enough to be in a slot."""
+    own = sampling_step(instants)
+    return own if step is None or own > _seconds(step) else 1
 
 
 def _time_dim(da: xr.DataArray, dim: Hashable | None) -> Hashable:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from calendar import day_abbr, day_name, month_abbr, month_name
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -16,6 +16,10 @@ from hsfd.inputs import Predictor, parse_dates, read_predictor, times
 
 _KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels"}
 _CALENDAR_NAMES = (day_abbr, day_name, month_abbr, month_name)
+# The cycles that are long enough to tell one day, month or year from the next.
+_LONGER_CYCLES = {"day": ("week", "year"), "month": ("year",), "year": ()}
+# Stamps "at the same place" of months differ by a day or two, since the months do.
+_STAMP_SPREAD = 0.12
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,13 @@ class Scale(ABC):
             raise TypeError(f"{self.name!r} is not a time, so give a number, not {value!r}.")
         return times.duration_in_days(value) * (24 if self.unit == "hours" else 1)
 
+    def _require_zone(self, predictor: Predictor, zoned: bool | None, zone: str | None) -> None:
+        given = predictor.timezone is not None
+        if zoned not in (None, given) and not predictor.missing.all():
+            sides = f"The {'new' if given else 'training'} times of {self.name!r}"
+            others = f"the {'training' if given else 'new'} times"
+            raise times.mixed_zones(sides, others, predictor.timezone or zone)
+
     def _require(self, predictor: Predictor, kind: str) -> None:
         if predictor.kind != kind and not predictor.missing.all():
             raise TypeError(
@@ -79,23 +90,74 @@ class NumberScale(Scale):
         return numbers
 
 
-@dataclass(frozen=True)
-class TimeScale(Scale):
-    """Times as days since 1970 in the training calendar, whatever their own unit."""
+@dataclass(frozen=True, kw_only=True)
+class _DateScale(Scale):
+    """Times of one calendar and clock.
+
+    Attributes
+    ----------
+    resolution, anchor
+        If the training stamps each stood for a whole day, month or year: which, and how far
+        through it they lay, as a fraction. Any stamp is moved to that place in its own period.
+    """
 
     calendar: str
-    cftime: bool
     timezone: str | None = None
-    zoned: bool | None = None
     resolution: str | None = None
     anchor: float = 0.0
+
+    def _anchored(self, predictor: Predictor, spread: float = 1.0) -> Self:
+        """Note where the stamps lie, within `spread`, if no period has two."""
+        if predictor.resolution is None or predictor.missing.all():
+            return self
+        clock = times.local_clock(pd.unique(predictor.values[~predictor.missing]), self.timezone)
+        first, length = times.period_spans(clock, predictor.resolution)
+        # A stamp that closes its period stands a moment before the end; it counts as the start.
+        places = ((times.own_days(clock) - first) / length).round(4) % 1
+        if len(pd.unique(first)) < len(first) or np.ptp(places) > spread:
+            return self
+        return replace(self, resolution=predictor.resolution, anchor=float(np.median(places)))
+
+    def _dates(self, predictor: Predictor, zoned: bool | None) -> Predictor:
+        """Read new times as the training times were read."""
+        predictor = parse_dates(predictor, self.calendar)
+        self._require(predictor, "time")
+        self._require_zone(predictor, zoned, self.timezone)
+        if self.resolution is None or predictor.missing.all():
+            return predictor
+        stamps = predictor.values[~predictor.missing]
+        clock = times.local_clock(stamps, self.timezone)
+        first, length = times.period_spans(clock, self.resolution)
+        is_cftime = clock.dtype.kind != "M"
+        moved = times.from_days(
+            first + self.anchor * length, times.calendar_of(clock), cftime=is_cftime
+        )
+        values = np.full(len(predictor.missing), None, moved.dtype)
+        values[~predictor.missing] = times.instants_of(moved, self.timezone)
+        return replace(predictor, values=values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeScale(_DateScale):
+    """Times as days since 1970 in the training calendar, whatever their own unit.
+
+    `zoned` tells whether the training times had a zone, or is None if that was not recorded.
+    """
+
+    cftime: bool
+    zoned: bool | None = None
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
         """Describe a time predictor."""
-        attrs = {key: value for key, value in predictor.attrs.items() if key != "units"}
-        calendar = times.calendar_of(predictor.values)
-        return cls(predictor.name, calendar, predictor.values.dtype.kind != "M", attrs=attrs)
+        return cls(
+            predictor.name,
+            calendar=times.calendar_of(predictor.values),
+            timezone=predictor.timezone,
+            cftime=predictor.values.dtype.kind != "M",
+            zoned=predictor.timezone is not None,
+            attrs={key: value for key, value in predictor.attrs.items() if key != "units"},
+        )._anchored(predictor)
 
     @property
     def unit(self) -> str:
@@ -104,31 +166,21 @@ class TimeScale(Scale):
 
     def encode(self, predictor: Predictor) -> FloatArray:
         """Return days."""
-        predictor = parse_dates(predictor, self.calendar)
-        self._require(predictor, "time")
-        return times.to_days(predictor.values, self.calendar)
-
-    def locate(self, value: Any) -> float:
-        """Encode one date, which may be a string."""
-        return super().locate(times.as_times(value, self.calendar))
+        return times.to_days(self._dates(predictor, self.zoned).values, self.calendar)
 
     def decode(self, points: FloatArray) -> np.ndarray:
         """Return times of the training kind."""
         return times.from_days(points, self.calendar, cftime=self.cftime)
 
 
-@dataclass(frozen=True)
-class PhaseScale(Scale):
+@dataclass(frozen=True, kw_only=True)
+class PhaseScale(_DateScale):
     """Times as their place in the year, the week or the day, on the local clock.
 
     Without a `cycle` they are days since 1970, which a grid of any period wraps round.
     """
 
     cycle: str | None
-    calendar: str
-    timezone: str | None
-    resolution: str | None = None
-    anchor: float = 0.0
 
     CYCLES: ClassVar[Mapping[str | None, str]] = {
         None: "days into the cycle",
@@ -141,7 +193,13 @@ class PhaseScale(Scale):
     def of(cls, predictor: Predictor, cycle: str | None) -> Self:
         """Describe a time predictor on one of the `CYCLES`."""
         calendar, attrs = times.calendar_of(predictor.values), {"long_name": cls.CYCLES[cycle]}
-        return cls(predictor.name, cycle, calendar, predictor.timezone, attrs=attrs)
+        scale = cls(
+            predictor.name, cycle=cycle, calendar=calendar, timezone=predictor.timezone, attrs=attrs
+        )
+        if cycle is None:  # the cycle may be so short that uneven stamps are what it is about
+            return scale._anchored(predictor, _STAMP_SPREAD)
+        is_longer = cycle in _LONGER_CYCLES.get(str(predictor.resolution), ())
+        return scale._anchored(predictor) if is_longer else scale
 
     @property
     def start(self) -> float:
@@ -163,14 +221,11 @@ class PhaseScale(Scale):
         """Return the phase. Numbers, such as a component's grid, are phases already."""
         if predictor.kind == "number":
             return predictor.values
-        predictor = parse_dates(predictor, self.calendar)
-        self._require(predictor, "time")
+        predictor = self._dates(predictor, self.timezone is not None)
         phase, present = np.full(len(predictor.missing), np.nan), ~predictor.missing
         stamps = predictor.values[present]
-        if predictor.timezone is not None and self.cycle is not None:
-            stamps = times.local_clock(stamps, self.timezone or predictor.timezone)
         if len(stamps):
-            phase[present] = self._phase(stamps)
+            phase[present] = self._phase(times.local_clock(stamps, self.cycle and self.timezone))
         return phase
 
     def _phase(self, stamps: np.ndarray) -> FloatArray:
@@ -200,10 +255,13 @@ class LevelScale(Scale):
         known = predictor.levels or next((n for n in _CALENDAR_NAMES if set(found) <= set(n)), ())
         order = {level: place for place, level in enumerate(known)}
         found.sort(key=lambda level: (order.get(level, 0), isinstance(level, str), level))
-        return cls(predictor.name, tuple(found), attrs=predictor.attrs)
+        zoned = predictor.timezone is not None if predictor.kind == "time" else None
+        return cls(predictor.name, tuple(found), zoned, attrs=predictor.attrs)
 
     def encode(self, predictor: Predictor) -> FloatArray:
         """Return the codes."""
+        if predictor.kind == "time":
+            self._require_zone(predictor, self.zoned, None)
         index, found = _distinct(predictor)
         codes = {_key(level): code for code, level in enumerate(self.levels)}
         if unseen := [level for level in found if _key(level) not in codes]:
