@@ -66,7 +66,8 @@ def cross_validate(
     -------
     Dataset
         ``prediction``, shaped like the response and lazy if that is chunked, and ``error``, each
-        sample's squared distance from it. Both are NaN for a sample that is left out.
+        sample's squared error, averaged over its observed domain. Both are NaN for a sample that
+        is left out.
 
     Notes
     -----

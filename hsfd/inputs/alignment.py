@@ -204,6 +204,11 @@ class _Rows:
             except ValueError as error:
                 if self.leader is not None:
                     error.add_note(f"The samples here are the rows of {self.leader!r}.")
+                if self.align.stamps == "end":
+                    error.add_note(
+                        "stamps='end' holds for axes with bounds. Any other that it should hold "
+                        "for needs da.time.attrs['stamps'] = 'end'."
+                    )
                 raise
         if member.size != self.size:
             raise ValueError(

@@ -35,13 +35,13 @@ class Alignment:
     ----------
     period, stamps
         The options ``align`` and ``stamps`` of ``fit``.
-    everywhere
-        Whether `stamps` holds for every axis with bounds, rather than the ambiguous ones.
+    scope
+        The axes that ``stamps="end"`` holds for: the ambiguous ones, else any that have bounds.
     """
 
     period: str = "exact"
     stamps: str | None = None
-    everywhere: bool = False
+    scope: Literal["ambiguous", "bounded", "none"] = "ambiguous"
 
     def __post_init__(self) -> None:
         """Refuse unknown options."""
@@ -55,13 +55,15 @@ class Alignment:
         return align if isinstance(align, cls) else cls(str(align))
 
     def among(self, arrays: Iterable[Any]) -> Alignment:
-        """If no array has an ambiguous axis, `stamps` must mean finer ones, such as hours."""
-        if self.stamps != "end":
+        """Settle the scope. With no ambiguous axis, `stamps` must mean finer ones, such as hours."""
+        if self.stamps != "end" or self.period == "exact":
             return self
-        axes = (
-            axis for da in arrays if isinstance(da, xr.DataArray) for axis in da.coords.values()
-        )
-        return replace(self, everywhere=not any(map(self._is_ambiguous, axes)))
+        found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
+        axes = [axis for coords in found for axis in coords if _is_time_axis(axis)]
+        if any(map(self._is_ambiguous, axes)):
+            return replace(self, scope="ambiguous")
+        described = any(_has_bounds(axis) or "stamps" in axis.attrs for axis in axes)
+        return replace(self, scope="bounded" if described else "none")
 
     def ends(self, axis: Any) -> bool:
         """Whether each stamp of an axis closes its interval, so that it may lie in the next period.
@@ -74,7 +76,7 @@ class Alignment:
         if self.period == "exact" or not _is_time_axis(axis):
             return False
         stamps = stated_stamps(axis, self.stamps)
-        if "stamps" in axis.attrs or (self.everywhere and _has_bounds(axis)):
+        if "stamps" in axis.attrs or (self.scope == "bounded" and _has_bounds(axis)):
             return stamps == "end"
         if not self._is_ambiguous(axis):
             return False
@@ -107,7 +109,7 @@ class Alignment:
         return xr.DataArray(_earlier(stamps), attrs=column.attrs)
 
     def _is_ambiguous(self, axis: xr.DataArray) -> bool:
-        if self.period == "exact" or not (_has_bounds(axis) and _is_time_axis(axis)):
+        if not _has_bounds(axis):
             return False
         stamps = read_predictor(str(axis.name), axis)
         clock = times.local_clock(stamps.values[~stamps.missing], stamps.timezone)

@@ -22,6 +22,7 @@ from hsfd.model.problem import Problem
 from hsfd.model.projection import Projection
 from hsfd.model.training import Training
 from hsfd.passes import expand
+from hsfd.passes.locality import compute_if_local
 from hsfd.spaces import Domain, Space
 from hsfd.terms import Categorical, Functional
 from hsfd.terms.term import Key, Term
@@ -171,7 +172,7 @@ class Fit:
         ).transpose(*da.dims)
 
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold") -> float:
-        """Return the mean squared distance from observed to predicted, skipping what is missing."""
+        """Return the squared error, averaged over the samples and the observed domain."""
         problem = self.match(da, X)
         design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
         return residuals.mean_squared_error(problem, design, self.coefficients)
@@ -242,7 +243,7 @@ class Fit:
 
     def compute(self) -> "Fit":
         """Return the fit with its components in memory, no longer tied to any file."""
-        return replace(self, coefficients=np.asarray(self.coefficients))
+        return replace(self, coefficients=np.asarray(compute_if_local(self.coefficients)))
 
     def effect(self, name: Key) -> Effect:
         """Look up a fitted term by name."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import FloatArray
@@ -11,6 +12,7 @@ from hsfd.core.factor import centre
 from hsfd.core.system import System
 from hsfd.model.binding import Model
 from hsfd.model.folding import Rule, check_seed, read_rule
+from hsfd.model.notices import warn
 from hsfd.model.problem import Problem
 from hsfd.model.selection import Selection
 from hsfd.model.survey import Survey
@@ -65,6 +67,11 @@ class Procedure:
             raise ValueError(
                 f"solver must be 'direct', 'backfitting' or hsfd.Backfitting(...), not {solver!r}."
             )
+        if problem.samples.alignment.scope == "none":
+            warn(
+                "stamps='end' changes nothing, as it holds for time axes with bounds and none has "
+                "any. Mark each axis that it should hold for: da.time.attrs['stamps'] = 'end'."
+            )
         named = _TIGHT if solver == "backfitting" else None
         rule = None if cv is None else read_rule(cv, da, problem.samples)
         return cls(terms, rule, search, solver if isinstance(solver, Backfitting) else named, seed)
@@ -83,7 +90,8 @@ class Procedure:
 
     def select(self, survey: Survey, model: Model) -> Selection:
         """Cross-validate the model's candidates."""
-        samples, factor = survey.problem.samples, survey.factor(model)
+        extent = survey.problem.domain.extent(survey.scan.observed_by_element > 0)
+        samples, factor = survey.problem.samples, survey.factor(model) / np.sqrt(extent or 1)
         return select(model, samples, factor, rule=self.rule, search=self.search, seed=self.seed)
 
     def solve(self, survey: Survey, model: Model, *, score: bool = False) -> Solved:

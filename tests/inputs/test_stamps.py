@@ -1,0 +1,242 @@
+"""Which row, period and instant a label stands for, along every route into a fit."""
+
+import datetime as dt
+import zoneinfo
+
+import dateutil.tz
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import hsfd
+from hsfd.inputs import match_samples, times
+
+LINE = {"x": hsfd.Linear()}
+BOUNDS = {"bounds": "time_bnds"}
+CLOCK = pd.date_range("2021-03-20", periods=240, freq="h")
+ZONED = CLOCK.tz_localize("Asia/Kolkata")
+
+
+def series(values, time, attrs=None):
+    return xr.DataArray(values, {"time": time}, "time").assign_coords(
+        time=xr.DataArray(time, dims="time", attrs=attrs).variable
+    )
+
+
+def slope(fit):
+    return float(fit.contrast("x", 1, 0))
+
+
+def test_a_default_index_matches_a_subset_in_every_role(rng):
+    frame = pd.DataFrame({"x": rng.normal(size=60), "w": np.arange(60) % 2, "k": np.arange(60) % 3})
+    rows = rng.permutation(60)[:40]
+    values = 3 * frame.x.to_numpy() + 50 * (frame.w.to_numpy() == 0)
+    y = xr.DataArray(np.outer(values[rows], [1, 1]), {"row": rows}, ("row", "cell"))
+    fit = y.hsbf.fit(frame[["x"]], terms=LINE, weights=frame.w, cv=frame.k)
+    np.testing.assert_allclose(fit.contrast("x", 1, 0), 3)
+    np.testing.assert_allclose(fit.residuals(y, frame)[:, 0], 50 * (rows % 2 == 0), atol=1e-9)
+
+
+@pytest.mark.parametrize("labels", [[3, 2, 1], [2.0, 1.0, 0.0], [1, 0, -1]])
+def test_a_default_index_is_positional_for_other_labels(labels):
+    y = xr.DataArray(np.zeros(3), {"s": labels})
+    assert list(match_samples(y, {"x": pd.Series([5, 6, 7])}).predictors["x"].values) == [5, 6, 7]
+
+
+def test_columns_of_one_frame_agree_under_an_unlabelled_response():
+    a = pd.Series([5, 6, 7])
+    found = match_samples(xr.DataArray(np.zeros(3)), {"a": a, "b": a.iloc[[2, 0, 1]]}).predictors
+    assert list(found["a"].values) == list(found["b"].values) == [5, 6, 7]
+
+
+@pytest.mark.parametrize("align", ["exact", "day"])
+@pytest.mark.parametrize(("own", "other"), [(CLOCK, ZONED), (ZONED, CLOCK)])
+def test_zones_do_not_mix_in_matching(rng, own, other, align):
+    y, x = series(rng.random(240), own), pd.Series(rng.random(240), other)
+    plain = {"x": x.to_numpy()}
+    stacked = y.expand_dims(member=[0]).stack(s=("member", "time"))
+    for call in (
+        lambda: y.hsbf.fit({"x": x}, align=align),
+        lambda: y.hsbf.fit(plain, weights=x, align=align),
+        lambda: y.hsbf.cross_validate(plain, x > 0.5, align=align),
+        lambda: stacked.hsbf.fit({"x": pd.concat({0: x})}, align=align),
+    ):
+        with pytest.raises(ValueError, match="time zone.*tz_localize"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "term", [hsfd.Linear(), hsfd.Periodic("day", 4), hsfd.Periodic("12h", 0.1)]
+)
+@pytest.mark.parametrize(("own", "other"), [(CLOCK, ZONED), (ZONED, CLOCK)])
+def test_zones_do_not_mix_between_training_and_new_data(rng, term, own, other):
+    fit = series(rng.random(240), own).hsbf.fit({"t": own}, terms={"t": term})
+    text = [stamp.isoformat() for stamp in own[:3]]
+    np.testing.assert_allclose(fit.predict({"t": text}), fit.predict({"t": own[:3]}))
+    assert float(fit.contrast("t", own[2], text[2])) == 0
+    for new in (other, [other[0].isoformat()], [own[0], other[1]], [text[0], str(other[1])]):
+        with pytest.raises(ValueError, match="time zone"):
+            fit.predict({"t": new})
+    with pytest.raises(ValueError, match="time zone"):
+        fit.contrast("t", other[5], other[0])
+
+
+@pytest.mark.parametrize(("align", "freq"), [("day", "D"), ("month", "MS"), ("year", "YS")])
+@pytest.mark.parametrize(
+    "kind", [{}, {"tz": "Europe/Oslo"}, {"calendar": "360_day", "use_cftime": True}]
+)
+def test_stamps_on_the_edge_need_their_end_named(rng, align, freq, kind):
+    edges = xr.date_range("1990-03-10" if align == "day" else "1990", periods=41, freq=freq, **kind)
+    x = series(rng.normal(size=41), edges)
+    y = series(2 * x.values[:-1], edges[1:], BOUNDS)
+    with pytest.raises(ValueError, match="stamps='end'"):
+        y.hsbf.fit({"x": x}, align=align)
+    options = {"terms": LINE, "align": align, "stamps": "end"}
+    fit = y.hsbf.fit({"x": x}, weights=x[:-1] * 0 + 1, **options)
+    assert slope(fit) == pytest.approx(2)
+    residuals = fit.residuals(y, {"x": x})
+    np.testing.assert_allclose(residuals, 0, atol=1e-9)
+    assert residuals.indexes["time"].equals(edges[1:])
+    assert fit.mse(residuals + y.values, {"x": x}) == pytest.approx(0, abs=1e-15)
+    assert y.hsbf.cross_validate({"x": x}, 4, **options).error.max() < 1e-15
+    # The predictor may be the one with such stamps.
+    assert slope(x[:-1].hsbf.fit({"x": y}, **options)) == pytest.approx(0.5)
+    assert abs(slope(y.hsbf.fit({"x": x}, **options | {"stamps": "start"}))) < 1
+
+
+def test_bounds_are_found_in_the_encoding_and_in_a_stacked_level(rng):
+    edges = pd.date_range("2000", periods=31, freq="MS", name="time")
+    x = pd.Series(rng.normal(size=31), edges)
+    y = series(2 * x.to_numpy()[:-1], edges[1:])
+    y.time.encoding["bounds"] = "time_bnds"
+    stacked = series(y.values, edges[1:], BOUNDS).expand_dims(member=2).stack(s=("member", "time"))
+    for response, column in [(y, x), (stacked, x), (stacked, pd.concat({0: x, 1: x}))]:
+        with pytest.raises(ValueError, match="stamps"):
+            response.hsbf.fit({"x": column}, align="month")
+        fit = response.hsbf.fit({"x": column}, terms=LINE, align="month", stamps="end")
+        assert slope(fit) == pytest.approx(2)
+
+
+def test_finer_stamps_follow_only_if_nothing_is_ambiguous(rng):
+    months, days = pd.date_range("2000", periods=9, freq="MS"), pd.date_range("2000", "2000-09")
+    x = rng.normal(size=8)
+    values, options = 2 * x[days[:-1].month - 1], {"terms": LINE, "align": "month", "stamps": "end"}
+    for stamps, column in [
+        (days[1:], series(x, months[:-1])),
+        (days[:-1], series(x, months[1:], BOUNDS)),
+        (days[:-1], series(x, months[1:], {"stamps": "end"}) + 0),
+    ]:
+        attrs = None if "stamps" in column.time.attrs else BOUNDS
+        fit = series(values, stamps, attrs).hsbf.fit({"x": column}, **options)
+        assert slope(fit) == pytest.approx(2)
+    with pytest.warns(UserWarning, match="changes nothing"):
+        series(x, months[:-1]).hsbf.fit({"x": x}, **options)
+
+
+@pytest.mark.parametrize("term", [hsfd.Periodic("year", 45), hsfd.Periodic(365, 45), hsfd.Linear()])
+@pytest.mark.parametrize(
+    "kind", [{}, {"tz": "Pacific/Auckland"}, {"calendar": "noleap", "use_cftime": True}]
+)
+def test_any_stamp_of_a_month_predicts_that_month(term, kind):
+    edges = xr.date_range("2000", periods=49, freq="MS", **kind)
+    values = np.sin(np.arange(48) * np.pi / 6) + np.arange(48) / 10
+    options = {"terms": {"t": term}, "align": "month"}
+    exact = series(values, edges[:-1]).hsbf.fit({"t": edges[:-1]}, terms={"t": term})
+    expected = exact.predict({"t": edges[:-1]}).values
+    y = series(values, edges[1:], BOUNDS)
+    fit = y.hsbf.fit({"t": y.time}, stamps="end", **options)
+    for stamps in (y.time, edges[:-1], edges[:-1] + dt.timedelta(days=27, hours=5)):
+        np.testing.assert_allclose(fit.predict({"t": stamps}), expected, atol=1e-6)
+    np.testing.assert_allclose(fit.predict({"t": y.time[3]}), expected[3], atol=1e-6)
+
+
+def test_a_cycle_within_the_period_keeps_its_stamps(rng):
+    hours = rng.uniform(0, 24, 200)
+    stamps = pd.date_range("2000", periods=200) + pd.to_timedelta(hours, "h")
+    y = series(np.cos(hours * np.pi / 12), stamps)
+    fit = y.hsbf.fit({"t": y.time}, terms={"t": hsfd.Periodic("day", 2)}, align="day")
+    assert fit.mse(y, {"t": y.time}) < 1e-3
+
+
+@pytest.mark.parametrize("calendar", ["standard", "proleptic_gregorian", "julian"])
+def test_early_dates_are_read_in_the_training_calendar(calendar):
+    time = xr.date_range("1500-02-01", periods=90, calendar=calendar, use_cftime=True)
+    fit = series(np.arange(90.0), time).hsbf.fit({"t": time}, terms={"t": hsfd.Linear()})
+    text = [stamp.isoformat() for stamp in time]
+    np.testing.assert_allclose(fit.predict({"t": text}), np.arange(90), atol=1e-6)
+    np.testing.assert_allclose(fit.predict({"t": text[40]}), 40)
+    assert float(fit.contrast("t", text[60], time[0])) == pytest.approx(60)
+
+
+def test_the_advice_on_years_mentions_winters():
+    winters = series(np.zeros(5), pd.date_range("2000-12", periods=5, freq="12MS"))
+    with pytest.raises(ValueError, match=r"align='year'.*December"):
+        match_samples(winters, {"x": series(np.ones(6), pd.date_range("2000", "2005", freq="YS"))})
+
+
+@pytest.mark.parametrize(
+    "zone",
+    [
+        dateutil.tz.gettz("America/Argentina/Salta"),
+        zoneinfo.ZoneInfo("America/Argentina/Salta"),
+        "dateutil//opt/elsewhere/share/zoneinfo/posix/America/Argentina/Salta",
+        r"dateutil/C:\\conda\\zoneinfo\\America\\Argentina\\Salta",
+    ],
+)
+def test_zones_have_portable_names(zone):
+    assert times.zone_name(zone) == "America/Argentina/Salta"
+
+
+def test_a_zone_whose_file_is_lost_is_an_error():
+    with pytest.raises(ValueError, match="IANA"):
+        times.local_clock(CLOCK.to_numpy(), "dateutil//nowhere/localtime")
+
+
+@pytest.mark.parametrize("kind", ["text", "range", "points"])
+def test_samples_may_have_newer_kinds_of_label(rng, kind):
+    x = xr.DataArray(rng.normal(size=20), dims="s")
+    if kind == "text":
+        x["s"] = np.array([f"n{i}" for i in range(20)], np.dtypes.StringDType())
+    elif kind == "range":
+        index = xr.indexes.RangeIndex.arange(0.0, 10.0, 0.5, dim="s")
+        x = x.assign_coords(xr.Coordinates.from_xindex(index))
+    else:
+        x = x.assign_coords(a=("s", rng.random(20)), b=("s", rng.random(20)))
+        x = x.set_xindex(["a", "b"], xr.indexes.NDPointIndex)
+    y = x.copy(data=2 * x.values)
+    fit = y.hsbf.fit({"x": x if kind == "points" else x[::-1]}, terms=LINE, weights=x * 0 + 1)
+    assert slope(fit) == pytest.approx(2)
+    for result in (fit.predict({"x": x}), fit.residuals(y, {"x": x})):
+        for name in x.coords:
+            assert list(result[name].values) == list(x[name].values)
+
+
+def test_results_drop_attributes_that_belong_to_the_file(rng):
+    attrs = {"axis": "T", "valid_min": 4e5, "actual_range": [4e5, 5e5], "climatology": "c"} | BOUNDS
+    y = series(rng.random(240), CLOCK, attrs)
+    fit = y.hsbf.fit({"x": y.time}, terms=LINE)
+    assert fit.predict({"x": y.time}).time.attrs == {"axis": "T"}
+    assert y.time.attrs == attrs
+
+
+@pytest.mark.parametrize("day", ["2021-03-27", "2021-10-30"])
+@pytest.mark.parametrize(
+    ("freq", "options"),
+    [("h", {}), ("30min", {"step": "2h"}), ("h", {"period": "week"}), ("h", {"period": "year"})],
+)
+def test_ending_stamps_fold_as_their_starts_do_across_clock_changes(rng, day, freq, options):
+    edges = pd.date_range(day, periods=145, freq=freq, tz="Europe/Berlin")
+    values = rng.random(144)
+    xr.testing.assert_identical(
+        series(values, edges[1:]).hsbf.to_curves(stamps="end", **options),
+        series(values, edges[:-1]).hsbf.to_curves(**options),
+    )
+
+
+def test_days_that_end_at_midnight_fold_across_a_clock_change():
+    edges = pd.date_range("2021-03-22", periods=15, tz="Europe/Berlin")
+    weeks = series(np.arange(14.0), edges[1:]).hsbf.to_curves("week", stamps="end")
+    np.testing.assert_array_equal(weeks, np.arange(14.0).reshape(2, 7))
+    with pytest.raises(ValueError, match="'start' or 'end'"):
+        series(np.arange(14.0), edges[1:]).hsbf.to_curves("week", stamps="left")
