@@ -55,7 +55,7 @@ class Alignment:
         return align if isinstance(align, cls) else cls(str(align))
 
     def among(self, arrays: Iterable[Any]) -> Alignment:
-        """Settle the scope. With no ambiguous axis, `stamps` must mean finer ones, such as hours."""
+        """Settle the scope. If no axis is ambiguous, `stamps` must mean finer ones, as hours."""
         if self.stamps != "end" or self.period == "exact":
             return self
         found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))

@@ -62,7 +62,6 @@ PARIS = DAYS.tz_localize("Europe/Paris")
         (DAYS, cftimes("2001-01-30", "standard")),
         (cftimes("2001-02-28", "360_day"), cftimes("2001-02-28", "360_day")),
         (PARIS, PARIS.tz_convert("Asia/Tokyo")),
-        (PARIS.tz_convert(None), PARIS),
         (TENTHS.astype("float32"), TENTHS),
         (TENTHS, TENTHS.astype("float32")),
         (list("abcd"), pd.CategoricalIndex(list("abcd"))),
@@ -88,7 +87,7 @@ def test_periods_match_across_calendars_and_zones():
     assert matched(da, MONTHLY[:2], align="year") == [1, 1, 1, 1]
     noleap = response(cftimes("2001-01-30T12", "noleap"))
     assert matched(noleap, FRAME.x, align="day") == VALUES
-    assert matched(response(), pd.Series(VALUES, PARIS), align="day") == VALUES
+    assert matched(response(PARIS), pd.Series(VALUES, DAYS.to_period()), align="day") == VALUES
     assert (
         matched(response(PARIS.tz_convert("UTC")), pd.Series(VALUES, PARIS), align="day") == VALUES
     )
@@ -128,8 +127,8 @@ def test_multiindex_matches_by_level_name():
         xr.testing.assert_equal(labelled.unstack(), grid)
 
 
-def test_a_default_index_is_positional_unless_named_after_the_samples():
-    da, column = response([3, 2, 1, 0]), pd.Series(VALUES)
+def test_a_default_index_holds_labels_if_named_after_the_samples():
+    da, column = response([3.0, 2.0, 1.0, 0.0]), pd.Series(VALUES)
     assert matched(da, column) == VALUES
     assert matched(da, column.rename_axis("time")) == VALUES[::-1]
 

@@ -18,6 +18,11 @@ CLOCK = pd.date_range("2021-03-20", periods=240, freq="h")
 ZONED = CLOCK.tz_localize("Asia/Kolkata")
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
 def series(values, time, attrs=None):
     return xr.DataArray(values, {"time": time}, "time").assign_coords(
         time=xr.DataArray(time, dims="time", attrs=attrs).variable
@@ -148,7 +153,8 @@ def test_any_stamp_of_a_month_predicts_that_month(term, kind):
     fit = y.hsbf.fit({"t": y.time}, stamps="end", **options)
     for stamps in (y.time, edges[:-1], edges[:-1] + dt.timedelta(days=27, hours=5)):
         np.testing.assert_allclose(fit.predict({"t": stamps}), expected, atol=1e-6)
-    np.testing.assert_allclose(fit.predict({"t": y.time[3]}), expected[3], atol=1e-6)
+    one = y.time[[3] if "tz" in kind else 3]  # xarray drops the zone of a scalar
+    np.testing.assert_allclose(fit.predict({"t": one}), expected[3], atol=1e-6)
 
 
 def test_a_cycle_within_the_period_keeps_its_stamps(rng):
