@@ -55,8 +55,3 @@ def _number(attribute: Any, default: float) -> float:
         return float(np.asarray(attribute).item())
     except (TypeError, ValueError):
         return default
-
-
-def pending_decoding(attrs: Mapping[Any, Any]) -> tuple[str, ...]:
-    """The CF attributes that have not been applied."""
-    return tuple(key for key in _CODING if key in attrs)

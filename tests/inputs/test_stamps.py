@@ -60,7 +60,8 @@ def test_columns_of_one_frame_agree_under_an_unlabelled_response():
 def test_zones_do_not_mix_in_matching(rng, own, other, align):
     y, x = series(rng.random(240), own), pd.Series(rng.random(240), other)
     plain = {"x": x.to_numpy()}
-    stacked = y.expand_dims(member=[0]).stack(s=("member", "time"))
+    pairs = pd.MultiIndex.from_product([[0], own], names=["member", "time"])
+    stacked = xr.DataArray(y.values, xr.Coordinates.from_pandas_multiindex(pairs, "s"), "s")
     for call in (
         lambda: y.hsbf.fit({"x": x}, align=align),
         lambda: y.hsbf.fit(plain, weights=x, align=align),
