@@ -19,10 +19,9 @@ _SHIFTED = [digits / 10**shift for digits, shift in product(_DIGITS, range(4))]
 _HUGE = [2**31, 2**32, 9.99e8, 1e15, 1e20, 1e30, 1e32, 9.99e33, 1e34, 1e35, 1e36, 1e37, 1e38]
 _HUGE += [99999999, 999999999, float(np.finfo(np.float32).max)]
 # Smaller positive ones, such as 9.99 and 99.9, are everyday prices and percentages.
-_SENTINELS = np.array(
-    [value for value in (*_SHIFTED, *_HUGE) if value > 99.95]
-    + [-value for value in (*_SHIFTED, *_HUGE, 99, 888, 8888, 9999999, 1e10, 9.96921e36) if value > 9]
-)
+_POSITIVE = [value for value in (*_SHIFTED, *_HUGE) if value > 99.95]
+_NEGATIVE = [-value for value in (*_SHIFTED, *_HUGE) if value > 9]
+_SENTINELS = np.array([*_POSITIVE, *_NEGATIVE, -99, -888, -8888, -9999999, -1e10, -9.96921e36])
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)
 # Values outside the valid range are flags up to this share, or if they repeat so few codes.
 _FEW, _CODES = 0.05, 8
@@ -47,11 +46,6 @@ class Storage:
         """The valid range, widened by what rounding may add to a value on its edge."""
         slack = _ROUNDING * (np.abs([self.low, self.high]) + abs(self.offset))
         return self.low - slack[0], self.high + slack[1]
-
-    @property
-    def excludes_anomalies(self) -> bool:
-        """Whether the range is so lopsided that values centred on zero may fall below it."""
-        return -self.low < self.high / 2
 
     def pack(self, value: float) -> float:
         """Give the number that was stored for a value."""
@@ -107,8 +101,8 @@ class Extremes:
     invalid, codes
         Each block's first place and value outside the valid range, and the distinct such values:
         all of them, if they are few.
-    count, invalid_count, positive, negative
-        How many values there are and how many are invalid; the sums of those of either sign.
+    count, invalid_count, total, negative
+        How many values there are and how many are invalid; the sum of all, and of the negative.
         They are only taken where a valid range needs them.
     """
 
@@ -119,7 +113,7 @@ class Extremes:
     codes: set[float] = field(default_factory=set)
     count: int = 0
     invalid_count: int = 0
-    positive: float = 0.0
+    total: float = 0.0
     negative: float = 0.0
 
     @classmethod
@@ -133,11 +127,15 @@ class Extremes:
             return tuple(map(int, locate(tuple(map(int, index)))))
 
         found = cls()
-        if values.dtype.kind not in "iuf" or values.itemsize > 8:
+        if values.dtype not in (np.float32, np.float64):
             values = values.astype(np.float64)
         low, high = _range(values)
         if storage.low > -np.inf or storage.high < np.inf:
-            found.count = values.size - int(np.count_nonzero(np.isnan(values)))
+            found.count, found.total = values.size, float(np.einsum("i->", values.ravel("K")))
+            found.negative = float(np.fmin(values, 0).sum()) if low < 0 else 0.0
+            if np.isnan(found.total):
+                found.count -= int(np.count_nonzero(np.isnan(values)))
+                found.total = float(np.fmax(values, 0).sum()) + found.negative
             least, most = storage.limits
             if low < least or high > most:
                 outside = values[(values < least) | (values > most)]
@@ -146,9 +144,6 @@ class Extremes:
                 codes = np.unique(outside[: 8 * _CODES])  # spares a long sort, as a rule
                 codes = codes if len(codes) > _CODES else np.unique(outside)
                 found.codes = set(codes[: _CODES + 1].tolist())
-            if storage.excludes_anomalies:
-                found.positive = float(np.fmax(values, 0).sum())
-                found.negative = float(np.fmin(values, 0).sum()) if low < 0 else 0.0
         rest = values
         while ends := [end for end in {low, high} if storage.is_sentinel(end)]:
             for end in ends:
@@ -171,7 +166,7 @@ class Extremes:
             whole.codes |= part.codes
             whole.count += part.count
             whole.invalid_count += part.invalid_count
-            whole.positive += part.positive
+            whole.total += part.total
             whole.negative += part.negative
         return whole
 
@@ -201,8 +196,10 @@ class Extremes:
 
     def _is_stale(self, storage: Storage) -> bool:
         """Whether the valid range describes other values, such as those before centring."""
-        centred = self.positive / 3 < -self.negative and -3 * self.high < self.low
-        if self.invalid_count == self.count or (centred and self.high <= storage.high):
+        # Anomalies balance about zero, and so spill below a range that starts near it.
+        centred = self.total < -2 * self.negative and -3 * self.high < self.low
+        spill = centred and self.high <= storage.high and -storage.low < storage.high / 2
+        if spill or self.invalid_count == self.count:
             return True
         repeats_codes = len(self.codes) <= min(_CODES, self.invalid_count / 4)
         return self.invalid_count > _FEW * self.count and not repeats_codes

@@ -32,13 +32,15 @@ class Deviations:
     gaps: BoolArray | None
 
     @classmethod
-    def of(cls, coordinates: FloatArray) -> "Deviations":
+    def of(cls, coordinates: FloatArray, *, overwrite: bool = False) -> "Deviations":
         """Take coordinates of shape (s, e, size), in which a missing element is NaN."""
         if not np.isnan(coordinates[0, :, 0]).any():
-            # Subtracting first brings the block into the cache, where the search is quick.
-            values = coordinates - coordinates[0]
+            # Copying first brings the block into the cache, where the search is quick.
+            values = coordinates if overwrite else coordinates.copy(order="K")
             if not np.isnan(values.max()):
-                return cls(np.ones(coordinates.shape[1], dtype=bool), coordinates[0], values, None)
+                reference = values[0].copy()
+                values -= reference
+                return cls(np.ones(coordinates.shape[1], dtype=bool), reference, values, None)
         missing = np.isnan(coordinates[..., 0])
         present = np.asarray(~missing.all(axis=0))
         values = coordinates.compress(present, axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import FloatArray
-from hsfd.model.notices import counted, warn
+from hsfd.model.notices import counted
 from hsfd.model.validity import require_valid
 from hsfd.passes import Responses, Scan, scan, single_threaded_blas
 from hsfd.passes.covariance import Centred
@@ -16,7 +16,6 @@ from hsfd.passes.principal import Modes, leading_modes
 from hsfd.spaces import Domain
 
 _FINEST_PRECISION = 1e-14
-_NOTICEABLE_ERROR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +58,6 @@ class Curves:
             raise ValueError(
                 f"n_components is {count}, but {self.subject} has rank {rank} once its {samples} "
                 f"are centred. Ask for at most {counted(rank, 'component')}."
-            )
-        if modes.error > _NOTICEABLE_ERROR:
-            warn(
-                f"The last modes of {self.subject} are approximate (relative residual "
-                f"{modes.error:.1g}), since the next ones have nearly the same variance. Ask for "
-                "fewer components."
             )
         return centred, modes
 

@@ -144,14 +144,16 @@ class _BlockScanner:
     def __call__(self, block: Block) -> Totals:
         # Invalid values are found and reported here, so NumPy need not warn about them.
         with np.errstate(all="ignore"):
-            extremes = Extremes.of(block.raw, self.storage, partial(_place, block))
-            totals = self._summarise(block)
+            # A compact copy stays in the cache, which makes its extremes nearly free.
+            values = block.floats().copy(order="K")
+            extremes = Extremes.of(values, self.storage, partial(_place, block))
+            totals = self._summarise(block, values)
         totals.notes.append(extremes)
         return totals
 
-    def _summarise(self, block: Block) -> Totals:
+    def _summarise(self, block: Block, values: FloatArray) -> Totals:
         if block.is_plain:
-            deviations = Deviations.of(block.floats())
+            deviations = Deviations.of(values, overwrite=True)
             stack = moments(deviations, block.inputs["weights"])
             if _looks_sound(deviations, stack):
                 return self._totals(block, deviations, deviations, stack)

@@ -10,6 +10,7 @@ import xarray as xr
 
 from hsfd.core.flags import Extremes, Storage
 from hsfd.inputs.packing import decode, storage_of
+from hsfd.passes.responses import LOAD_BYTES
 from hsfd.spaces.labels import name_position
 
 # Each dimension of an array in order, with its labels if it has any.
@@ -24,9 +25,16 @@ def clean(data: Any, source: xr.DataArray) -> Any:
 
 
 def screen(data: Any, storage: Storage, name: str, axes: Axes) -> Any:
-    """Return `data`, refusing flags: at once if it is in memory, or else as each chunk is read."""
+    """Return `data`, refusing flags: at once if it is in memory, or else when it is read.
+
+    A large lazy array is judged a chunk at a time, since no chunk can wait for all the others.
+    """
     check = partial(_check, storage, name, axes)
-    return check(data) if isinstance(data, np.ndarray) else data.map_blocks(check, meta=data._meta)
+    if isinstance(data, np.ndarray):
+        return check(data)
+    joined = data.rechunk(-1) if data.nbytes <= LOAD_BYTES else data
+    meta = np.empty((0,) * data.ndim, data.dtype)
+    return joined.map_blocks(check, meta=meta).rechunk(data.chunks)
 
 
 def _check(
