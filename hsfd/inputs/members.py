@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.inputs.coordinates import index_of
+from hsfd.inputs.packing import decode
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +142,7 @@ def _table_columns(
     rows, across = sorted(table.dims, key=holds_samples, reverse=True)
     labels = index_of(table, across)
     names = [f"x{j}" for j in range(table.sizes[across])] if labels is None else list(labels)
+    table = table.copy(data=decode(table.data, table.attrs))
     # The table's attributes cannot describe each of its columns.
     table = table.transpose(rows, across).compute().drop_attrs(deep=False)
     return [(name, table.isel({across: j}, drop=True)) for j, name in enumerate(names)]

@@ -13,7 +13,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.core.arrays import BoolArray, IntArray
-from hsfd.inputs.packing import pending_decoding
+from hsfd.core.flags import Storage
+from hsfd.inputs.packing import decode, storage_of
 from hsfd.inputs.times import as_times, is_cftime, mixed_zones, zone_name
 
 _KEPT_ATTRS = ("units", "long_name")
@@ -43,8 +44,8 @@ class Predictor:
         The zone of a zone-aware column, whose `values` are then UTC instants.
     resolution
         The day, month or year by which it was matched to the samples, if not exactly.
-    undecoded
-        The attributes, such as ``scale_factor``, that the input had and that were never applied.
+    storage
+        The valid range and the packing that the input stated.
     """
 
     name: str
@@ -55,7 +56,7 @@ class Predictor:
     attrs: Mapping[str, str] = field(default_factory=dict)
     timezone: str | None = None
     resolution: str | None = None
-    undecoded: tuple[str, ...] = ()
+    storage: Storage = field(default_factory=Storage)
 
     def take(self, rows: IntArray | BoolArray | slice) -> Predictor:
         """The same predictor at some of its rows."""
@@ -71,12 +72,10 @@ def read_predictor(name: str, column: Any) -> Predictor:
     >>> load.kind, load.values, load.missing
     ('number', array([ 3., nan]), array([False,  True]))
     """
-    predictor = _read(name, _unwrap(column))
     source = getattr(column, "attrs", {})
+    predictor = _read(name, decode(_unwrap(column), source))
     attrs = {key: str(source[key]) for key in _KEPT_ATTRS if key in source}
-    return replace(
-        predictor, attrs=attrs | dict(predictor.attrs), undecoded=pending_decoding(source)
-    )
+    return replace(predictor, attrs=attrs | dict(predictor.attrs), storage=storage_of(column))
 
 
 def parse_dates(predictor: Predictor, calendar: str) -> Predictor:

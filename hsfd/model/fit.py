@@ -13,8 +13,8 @@ import xarray as xr
 from hsfd.core.arrays import FloatArray
 from hsfd.core.system import spans
 from hsfd.inputs import Alignment, Samples, match_samples, read_samples
+from hsfd.inputs.units import require_same_units
 from hsfd.model import display, residuals
-from hsfd.model.cautions import warn_if_units_differ
 from hsfd.model.effects import Axis, Effect, Extrapolation, design_matrix
 from hsfd.model.labelling import chunks_by_axis, label_along_axes, label_along_samples
 from hsfd.model.named import Named
@@ -163,7 +163,7 @@ class Fit:
         self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold"
     ) -> xr.DataArray:
         """Return observed minus predicted, in the space; lazy for chunked data."""
-        problem = self.match(da, X)
+        problem = self.match(da, X).screened()
         design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
         values = residuals.residuals(problem, design, self.coefficients)
         long_name = f"residual of {self.domain.subject}"
@@ -173,7 +173,7 @@ class Fit:
 
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold") -> float:
         """Return the squared error, averaged over the samples and the observed domain."""
-        problem = self.match(da, X)
+        problem = self.match(da, X).screened()
         design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
         return residuals.mean_squared_error(problem, design, self.coefficients)
 
@@ -259,7 +259,7 @@ class Fit:
         others = [dim for dim in getattr(da, "dims", ()) if dim not in self.domain.dims]
         dim = others[0] if len(others) == 1 else self.training.dim
         self.domain.arrange(da, dim)
-        warn_if_units_differ("The response", self.domain.units, self.space.response_units(da))
+        require_same_units("The response", self.domain.units, self.space.response_units(da))
         samples = self._with_scores(match_samples(da, X, dim=dim, **self._read_options))
         return Problem.on(self.domain, da, samples, None)
 
