@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.inputs import Samples, match_samples, match_values
+from hsfd.inputs import Alignment, Samples, match_samples, match_values
 from hsfd.model.notices import counted, warn
 from hsfd.model.projection import Projection
 from hsfd.model.validity import refuse_flags, require_valid
@@ -50,13 +50,13 @@ class Problem:
         space: Space | str,
         terms: Any,
         weights: Any,
-        align: str,
+        align: Alignment | str,
     ) -> Self:
         """Match everything by label, without reading the responses."""
         functional = functional_terms(terms)
         samples = match_samples(da, X, dim=dim, align=align, functional=functional)
         domain = Domain.of(da, samples.dim, space)
-        given = None if weights is None else _read_weights(da, weights, samples, align)
+        given = None if weights is None else _read_weights(da, weights, samples)
         for name, predictor in samples.predictors.items():
             if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
                 refuse_flags(predictor, samples, used=True if given is None else given > 0)
@@ -138,8 +138,8 @@ def _name(domain: Domain) -> str:
     return "The response" if domain.name is None else repr(domain.name)
 
 
-def _read_weights(da: xr.DataArray, weights: Any, samples: Samples, align: str) -> FloatArray:
-    column = match_values(da, weights, dim=samples.dim, align=align, what="weights")
+def _read_weights(da: xr.DataArray, weights: Any, samples: Samples) -> FloatArray:
+    column = match_values(da, weights, dim=samples.dim, align=samples.alignment, what="weights")
     if column.kind != "number" and column.values.dtype != bool:
         raise TypeError("weights must be numbers, one for each sample.")
     values = np.where(column.missing, np.nan, column.values)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hsfd.core.arrays import BoolArray
-from hsfd.core.flags import Extremes, Storage
+from hsfd.core.flags import Extremes
 from hsfd.inputs import Predictor, Samples
 from hsfd.passes import Scan
 from hsfd.spaces import Domain
@@ -37,7 +37,7 @@ def refuse_flags(
     """Raise for a flag among the `used` rows, judged beside the values seen in training."""
     if predictor.kind != "number":
         return
-    storage = getattr(predictor, "storage", Storage())
+    storage = predictor.storage
     own = Extremes.of(np.where(used, predictor.values, np.nan), storage)
     seen = Extremes(min(trained_on, default=np.inf), max(trained_on, default=-np.inf))
     if flag := Extremes.merged([own, seen]).flag(storage):
