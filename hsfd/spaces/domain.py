@@ -107,6 +107,11 @@ class Domain:
         return self.attrs.get("long_name") or str(self.name or "the response")
 
     @property
+    def labels(self) -> dict[Hashable, pd.Index]:
+        """The labels of each dimension that has any."""
+        return labels_of(self._like)
+
+    @property
     def mapping(self) -> dict[str, str]:
         """The ``grid_mapping`` attribute of every result on this domain, if there is one."""
         # Not in the encoding: xarray would then unlink "lat" from "rotated_latitude_longitude".
@@ -129,7 +134,7 @@ class Domain:
                 f"The response has the dimensions {da.dims}, but the fit needs "
                 f"{(sample_dim, *self.order)}. Rename, select or expand dimensions to match."
             )
-        own, theirs = labels_of(self._like), labels_of(da)
+        own, theirs = self.labels, labels_of(da)
         for dim, size in zip(self.dims, self.shape, strict=True):
             indexes = own.get(dim), theirs.get(dim)
             require_same_labels(dim, (size, da.sizes[dim]), indexes, ("the fit", "the response"))
@@ -178,7 +183,7 @@ class Domain:
     def locate(self, flat_index: int) -> str:
         """Name a cell by its labels, such as ``lat=10.0, fuel='solar'``."""
         position = dict(zip(self.dims, np.unravel_index(flat_index, self.shape), strict=True))
-        return name_position({dim: int(position[dim]) for dim in self.order}, labels_of(self._like))
+        return name_position({dim: int(position[dim]) for dim in self.order}, self.labels)
 
     def fault_error(
         self, fault: Fault, name: str, sample_dim: Hashable, indexes: Mapping[Any, pd.Index]
