@@ -11,7 +11,7 @@ import xarray as xr
 
 import hsfd
 
-FORMAT_1 = Path(__file__).with_name("format_1.nc")
+FORMAT_1 = Path(__file__).with_name("format_1") / "lines.nc"
 
 
 @pytest.fixture
