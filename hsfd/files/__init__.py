@@ -1,6 +1,6 @@
 """Fits and results as netCDF files."""
 
-from hsfd.files.atomic import destination
+from hsfd.files.netcdf import destination
 from hsfd.files.opening import open_fit, read_attrs
 from hsfd.files.saving import save_fit, save_result
 

@@ -3,17 +3,23 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from math import prod
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from xarray.indexes import NDPointIndex
 
-from hsfd.files.description import rebuild
-from hsfd.files.layout import DESCRIPTION, FORMAT_VERSION, VERSION_ATTR
-from hsfd.files.locking import NetcdfLock
+from hsfd.files.checksums import CELL_CHECKSUMS, checksum, verified
+from hsfd.files.labels import from_storable
+from hsfd.files.migration import from_format_1
+from hsfd.files.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR
+from hsfd.files.values import Node, decode_value
+from hsfd.files.xarray_lock import NetcdfLock
 from hsfd.model.fit import Fit
 from hsfd.passes.storage import resolve_chunks
 from hsfd.spaces import Domain
@@ -36,7 +42,7 @@ def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
     chunks
         By default the fit is loaded and the file closed. With ``"auto"``, a size, or a mapping
         from the domain's dimensions to sizes, the components are Dask arrays that read the file
-        until `Fit.compute`.
+        until `Fit.compute`, and check each chunk as they read it.
 
     Raises
     ------
@@ -56,19 +62,24 @@ def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
     file = Path(path).expanduser().absolute()
     with NetcdfLock(), ExitStack() as closing:
         dataset = closing.enter_context(_open(file))
-        _check_version(dataset, file)
+        version = _version(dataset, file)
         with _reporting_damage(file):
-            description = json.loads(dataset.variables[DESCRIPTION].to_numpy().item())
-            names = description.pop("coefficients")
-            parts = {key: rebuild(node, dataset) for key, node in description.items()}
-            domain = parts["domain"]
-            leading = [(), *(effect.shape for effect in parts["effects"])]
-            for name, shape in zip(names, leading, strict=True):
+            description = _description(dataset, version)
+            parts = _fields(description["fit"], dataset)
+            names, domain = parts.pop("coefficients"), parts["domain"]
+            grids = [(), *(effect.shape for effect in parts["effects"])]
+            for name, shape in zip(names, grids, strict=True):
                 _check_shape(dataset.variables[name], shape, domain)
-        stored = dataset[names]
+            by_cell = description["checksums"]["by_cell"]
+            stored = dataset[by_cell or list(names)]
         if chunks is not None:
-            stored = _chunked(stored, names[0], domain, sum(map(np.prod, leading)), chunks)
+            stored = _chunked(stored, names[0], domain, sum(map(prod, grids)), chunks)
         with _reporting_damage(file):
+            for row, name in enumerate(by_cell):
+                # Loaded now, so that another fit that takes the file's place cannot pass for it.
+                expected = dataset.variables[CELL_CHECKSUMS][row].load()
+                complaint = _damaged(file, f"{name!r} fails its checksum")
+                stored[name] = verified(stored.variables[name], expected, complaint)
             rows = [_rows(stored.variables[name], domain) for name in names]
             fit = Fit(coefficients=np.concatenate(rows), **parts)
             repr(fit)  # touches every part, so that one of the wrong type shows now
@@ -94,7 +105,7 @@ def _open(file: Path) -> xr.Dataset:
         ) from error
 
 
-def _check_version(dataset: xr.Dataset, file: Path) -> None:
+def _version(dataset: xr.Dataset, file: Path) -> int:
     version = dataset.attrs.get(VERSION_ATTR)
     if not isinstance(version, Integral) or int(version) < 1:
         raise ValueError(
@@ -106,6 +117,7 @@ def _check_version(dataset: xr.Dataset, file: Path) -> None:
             f"{str(file)!r} has format version {version}, newer than this hsfd reads "
             f"({FORMAT_VERSION}). Upgrade hsfd."
         )
+    return int(version)
 
 
 @contextmanager
@@ -113,10 +125,84 @@ def _reporting_damage(file: Path) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        raise ValueError(
-            f"The fit in {str(file)!r} is damaged or was edited ({type(error).__name__}: {error}). "
-            "Copy it again, or save the fit again."
-        ) from error
+        if repr(str(file)) in str(error):  # it is worded already
+            raise
+        raise ValueError(_damaged(file, f"{type(error).__name__}: {error}")) from error
+
+
+def _damaged(file: Path, reason: str) -> str:
+    return (
+        f"The fit in {str(file)!r} is damaged or was edited ({reason}). Copy it again, or save "
+        "the fit again."
+    )
+
+
+def _description(dataset: xr.Dataset, version: int) -> Node:
+    """Read the description in the current format, and check all that has one checksum."""
+    text = dataset.variables[DESCRIPTION].compute()
+    if version == 1:
+        return from_format_1(text.item())
+    if checksum(text) != text.attrs.get("crc32"):
+        raise ValueError("the description fails its checksum")
+    description = json.loads(text.item())
+    for name, expected in description["checksums"]["whole"].items():
+        if checksum(dataset.variables[name]) != expected:
+            raise ValueError(f"{name!r} fails its checksum")
+    return description
+
+
+def _rebuild(node: Node, dataset: xr.Dataset) -> Any:
+    """Return what a part of the description stands for, given the file without decoding."""
+    match node:
+        case list():
+            return tuple(_rebuild(item, dataset) for item in node)
+        case {"kind": "domain"}:
+            return _domain(node, dataset)
+        case {"kind": "labelled_array"}:
+            values, coords = _variable(node["data"], dataset), _coords(node["coords"], dataset)
+            name = decode_value(node["name"])
+            return xr.DataArray(values.data, coords, values.dims, name, values.attrs)
+        case {"kind": "table", "columns": columns, "first": first}:
+            table = pd.DataFrame(dict(_rebuild(columns, dataset)))
+            return table.set_axis(pd.RangeIndex(first, first + len(table), name=node["index"]))
+        case {"kind": "numbers", "variable": name}:
+            return dataset.variables[name].to_numpy()
+        case {"kind": kind}:
+            return RECORDS[kind].build(**_fields(node, dataset))
+        case {"variable": _}:
+            return _variable(node, dataset).data
+    return decode_value(node)
+
+
+def _fields(record: Node, dataset: xr.Dataset) -> dict[str, Any]:
+    fields = RECORDS[record["kind"]].fields
+    return {fields[key]: _rebuild(part, dataset) for key, part in record.items() if key != "kind"}
+
+
+def _variable(node: Node, dataset: xr.Dataset) -> xr.Variable:
+    values = from_storable(dataset.variables[node["variable"]], node)
+    return xr.Variable(decode_value(node["dims"]), values, decode_value(node["attrs"]))
+
+
+def _coords(node: Node, dataset: xr.Dataset) -> xr.Coordinates:
+    named = {decode_value(entry["name"]): entry for entry in node["variables"]}
+    found = xr.Dataset(coords={name: _variable(entry, dataset) for name, entry in named.items()})
+    for levels in decode_value(node["stacks"]):
+        found = found.set_xindex(levels)
+    for names in decode_value(node.get("points", [])):
+        found = found.drop_indexes(names, errors="ignore").set_xindex(names, NDPointIndex)
+    for name, entry in named.items():
+        if entry["indexed"] and name not in found.xindexes and found[name].ndim == 1:
+            found = found.set_xindex([name])
+    return found.coords
+
+
+def _domain(node: Node, dataset: xr.Dataset) -> Domain:
+    dims, sample = dict(decode_value(node["dims"])), object()
+    values = np.broadcast_to(0.0, (1, *(dataset.sizes[dim] for dim in dims.values())))
+    name, attrs = decode_value(node["name"]), decode_value(node["attrs"])
+    like = xr.DataArray(values, _coords(node["coords"], dataset), (sample, *dims), name, attrs)
+    return Domain.of(like, sample, _rebuild(node["space"], dataset))
 
 
 def _check_shape(variable: xr.Variable, leading: tuple[int, ...], domain: Domain) -> None:
@@ -136,7 +222,7 @@ def _chunked(
         )
     like = stored.variables[intercept]
     sizes = (-1, *(wanted.get(dim, "auto") for dim in domain.order))
-    _, *cuts = resolve_chunks(sizes, (int(rows), *like.shape))
+    _, *cuts = resolve_chunks(sizes, (rows, *like.shape))
     return stored.chunk(dict.fromkeys(stored.dims, -1) | dict(zip(like.dims, cuts, strict=True)))
 
 

@@ -1,87 +1,173 @@
-"""From a fit, or a result, to a netCDF file."""
+"""From a fit, or a result, to a netCDF file: its arrays as variables, and the rest as JSON."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from os import PathLike
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from hsfd.files.description import describe, describe_domain, domain_dims
-from hsfd.files.layout import CONVENTIONS, DESCRIPTION, FORMAT_VERSION, VERSION_ATTR
-from hsfd.files.shelf import Dims, Shelf
-from hsfd.files.storable import AS_CHARACTERS
-from hsfd.files.writing import write_netcdf
+from hsfd.files.builder import DatasetBuilder, Dims
+from hsfd.files.checksums import CELL_CHECKSUMS, CHECKED_DIM, cell_checksums, checksum
+from hsfd.files.netcdf import write_netcdf
+from hsfd.files.schema import DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_ATTR
+from hsfd.files.values import Node, encode_value
 from hsfd.model.effects import Effect
 from hsfd.model.fit import Fit
-
-# The names that a fit's fields go by in its interface, and so in the file.
-_SHOWN_AS = {"trials": "selection", "changes": "convergence", "weights": "sample_weights"}
+from hsfd.model.projection import Projection
+from hsfd.spaces import Domain, Space
+from hsfd.terms import Term
 
 
 def save_fit(
     fit: Fit, path: str | PathLike[str], *, attrs: Mapping[str, str] | None = None
 ) -> None:
     """Write a fit atomically, with any further global `attrs`. A lazy fit streams to disk."""
-    shelf = Shelf(reserved=(DESCRIPTION,))
+    file = DatasetBuilder(DESCRIPTION, CELL_CHECKSUMS, CHECKED_DIM)
     # The response's dimensions and the grids go first, and so keep their names if they can.
-    dims = domain_dims(fit.domain, shelf)
-    axes = [_put_axes(effect, shelf) for effect in fit.effects]
-    description = {"coefficients": _put_coefficients(fit, shelf, dims, axes)}
-    description["domain"] = describe_domain(fit.domain, shelf, "domain", main=True)
-    for name in (field.name for field in fields(fit) if field.name not in description):
-        description[name] = describe(getattr(fit, name), shelf, _SHOWN_AS.get(name, name))
+    dims = _domain_dims(fit.domain, file)
+    grids = [_add_grids(effect, file) for effect in fit.effects]
+    domain = _describe_domain(fit.domain, file, "domain", scalars=True)
+    shown, exact = _add_components(fit, file, dims, grids)
+    record = _describe_record(fit, file, "", domain=domain, coefficients=exact)
 
-    dataset = shelf.dataset({**(attrs or {}), **_global_attrs(fit)})
-    text = np.array(json.dumps(description, allow_nan=False), object)
-    about = {"long_name": "the model as JSON, for hsfd.open_fit"}
-    dataset[DESCRIPTION] = xr.Variable((), text, about, AS_CHARACTERS)
-    write_netcdf(dataset, path)
+    dataset = file.dataset({**(attrs or {}), **_global_attrs(fit)})
+    by_cell = list(dict.fromkeys(shown + exact))
+    checksums = _add_checksums(dataset, by_cell, dims)
+    description = {"fit": record, "extrapolate": "hold", "checksums": checksums}
+    text = xr.Variable((), json.dumps(description, allow_nan=False))
+    text.attrs = {"long_name": "the model as JSON, for hsfd.open_fit", "crc32": checksum(text)}
+    write_netcdf(dataset.assign({DESCRIPTION: text}), path)
 
 
 def save_result(
     result: xr.DataArray, path: str | PathLike[str], *, name: str, attrs: Mapping[str, str]
 ) -> None:
     """Write a result such as a prediction, atomically, under `name` if it has none."""
-    shelf = Shelf()
-    dims = shelf.dims(result.sizes, result.coords.variables)
-    shelf.put_coords(result.coords, dims, scalars=True)
-    shelf.put_numbers(name if result.name is None else result.name, result.variable, dims)
-    write_netcdf(shelf.dataset({**attrs, **_provenance()}), path)
+    file = DatasetBuilder()
+    dims = file.dims(result.sizes, result.coords.variables)
+    file.add_coords(result.coords, dims, scalars=True)
+    file.add_numbers(name if result.name is None else result.name, result.variable, dims)
+    write_netcdf(file.dataset({**attrs, **_provenance()}), path)
 
 
-def _put_axes(effect: Effect, shelf: Shelf) -> Dims:
+def _describe(value: Any, file: DatasetBuilder, name: str) -> Node:
+    """Return `value` as JSON. Its arrays go in the file, under names that begin with `name`."""
+    match value:
+        case tuple():
+            return [_describe(item, file, name) for item in value]
+        case Domain():
+            return _describe_domain(value, file, name)
+        case xr.DataArray():
+            dims = file.dims(value.sizes, value.coords.variables, name)
+            data, coords = file.add(name, value.variable, dims), file.add_coords(value.coords, dims)
+            label = encode_value(value.name)
+            return {"kind": "labelled_array", "data": data, "coords": coords, "name": label}
+        case pd.DataFrame():
+            return _describe_table(value, file, name)
+        case Projection():
+            return _describe_record(value, file, f"{name}_", modes=_add_modes(value, file))
+        case _ if type(value) in KINDS:
+            return _describe_record(value, file, f"{name}_")
+        case Term() | Space():
+            raise TypeError(
+                f"Cannot save a fit that uses {type(value).__name__}, which is not one of hsfd's "
+                "own terms and spaces: opening a file runs no code, so it could not be rebuilt. "
+                "Save fit.components or the predictions with xarray instead."
+            )
+    return encode_value(value)
+
+
+def _describe_record(value: Any, file: DatasetBuilder, prefix: str, **done: Node) -> Node:
+    kind = KINDS[type(value)]
+    return {"kind": kind} | {
+        key: done[key] if key in done else _describe(getattr(value, field), file, prefix + key)
+        for key, field in RECORDS[kind].fields.items()
+    }
+
+
+def _domain_dims(domain: Domain, file: DatasetBuilder, hint: str = "") -> Dims:
+    """Return the file's names for the dimensions of a domain, in the user's order."""
+    sizes = dict(zip(domain.dims, domain.shape, strict=True))
+    return file.dims({dim: sizes[dim] for dim in domain.order}, domain.coords.variables, hint)
+
+
+def _describe_domain(
+    domain: Domain, file: DatasetBuilder, name: str, *, scalars: bool = False
+) -> Node:
+    """Describe what a domain was made from; its geometry and measure follow from that."""
+    dims = _domain_dims(domain, file, name)
+    return {
+        "kind": "domain",
+        "dims": encode_value(tuple(dims.items())),
+        "coords": file.add_coords(domain.coords, dims, scalars=scalars),
+        "space": _describe(domain.space, file, name),
+        "name": encode_value(domain.name),
+        "attrs": encode_value(domain.attrs),
+    }
+
+
+def _describe_table(table: pd.DataFrame, file: DatasetBuilder, name: str) -> Node:
+    """Describe a table whose rows are numbered consecutively."""
+    dim, columns = table.index.name or name, []
+    for label, column in table.items():
+        values = xr.Variable((dim,), column.to_numpy())
+        if values.size:
+            node = file.add(f"{name}_{label}", values, file.dims(values.sizes, {}))
+        else:  # netCDF takes a dimension of length 0 for an unlimited one
+            node = encode_value(values.data)
+        columns.append([encode_value(label), node])
+    first = int(table.index[0]) if len(table) else 0
+    return {"kind": "table", "columns": columns, "first": first, "index": table.index.name}
+
+
+def _add_modes(projection: Projection, file: DatasetBuilder) -> Node:
+    name, domain, rows = projection.name, projection.domain, f"{projection.name}_mode"
+    dims = {**_domain_dims(domain, file, name), **file.dims({rows: len(projection.vectors)}, {})}
+    long_name = f"mean of {name}, then its principal components, in flat coordinates"
+    vectors = xr.Variable((rows, *domain.dims), projection.vectors, {"long_name": long_name})
+    return {"kind": "numbers", "variable": file.add_numbers(f"{name}_modes", vectors, dims)}
+
+
+def _add_grids(effect: Effect, file: DatasetBuilder) -> Dims:
     grids = {axis.name: axis.coordinate for axis in effect.axes}
-    sizes = {name: grid.size for name, grid in grids.items()}
-    dims = shelf.dims(sizes, grids, f"in_{effect.name}")
-    shelf.put_coords(xr.Coordinates(grids, indexes={}), dims)
+    dims = file.dims({name: grid.size for name, grid in grids.items()}, grids, f"in_{effect.name}")
+    file.add_coords(xr.Coordinates(grids, indexes={}), dims)
     return dims
 
 
-def _put_coefficients(fit: Fit, shelf: Shelf, dims: Dims, axes: list[Dims]) -> list[str]:
-    """Add the intercept and the components, and name the variables that hold their coefficients."""
+def _add_components(
+    fit: Fit, file: DatasetBuilder, dims: Dims, grids: list[Dims]
+) -> tuple[list[str], list[str]]:
+    """Add the intercept and the components. Name their variables, and their coefficients'."""
     parts: list[tuple[str, xr.Variable, slice, Dims]]
     parts = [("intercept", fit.intercept.variable, slice(1), {})]
-    for effect, own in zip(fit.effects, axes, strict=True):
+    for effect, own in zip(fit.effects, grids, strict=True):
         shown = fit.components[effect.name].variable
         shown.attrs |= _term_attrs(effect)
         parts.append((f"component_{effect.name}", shown, fit.rows_of(effect), own))
 
-    names = []
+    names, log_names = [], []
     for name, shown, rows, leading in parts:
-        along = {**leading, **dims}
-        stored = shelf.put_numbers(name, shown, along)
+        names.append(file.add_numbers(name, shown, {**leading, **dims}))
         if fit.domain.geometry.log_ratio:
             # The shown values lose digits, and all of them where their exp underflows.
             order = (*leading, *fit.domain.dims)
             values = fit.coefficients[rows].reshape([shown.sizes[dim] for dim in order])
-            attrs = {"long_name": f"{shown.attrs['long_name']}, as centred logs", "units": "1"}
-            logs = xr.Variable(order, values, attrs).transpose(*shown.dims)
-            stored = shelf.put_numbers(f"clr_{name}", logs, along)
-        names.append(stored)
-    return names
+            about = {"long_name": f"{shown.attrs['long_name']}, as centred logs", "units": "1"}
+            logs = xr.Variable(order, values, about).transpose(*shown.dims)
+            log_names.append(file.add_numbers(f"clr_{name}", logs, {**leading, **dims}))
+    return names, log_names or names
+
+
+def _add_checksums(dataset: xr.Dataset, by_cell: list[str], dims: Dims) -> Node:
+    whole = {name: checksum(v) for name, v in dataset.variables.items() if name not in by_cell}
+    sums = [cell_checksums(dataset.variables[name], list(dims.values())) for name in by_cell]
+    dataset[CELL_CHECKSUMS] = xr.Variable.concat(sums, CHECKED_DIM)
+    return {"whole": whole, "by_cell": by_cell}
 
 
 def _term_attrs(effect: Effect) -> dict[str, Any]:
@@ -113,4 +199,4 @@ def _global_attrs(fit: Fit) -> dict[str, Any]:
 def _provenance() -> dict[str, str]:
     from hsfd import __version__
 
-    return {"Conventions": CONVENTIONS, "source": f"hsfd {__version__}"}
+    return {"Conventions": "CF-1.11", "source": f"hsfd {__version__}"}

@@ -1,7 +1,4 @@
-"""Single values and containers as JSON, with their types.
-
-What JSON lacks is written as ``{"type": tag, "value": ...}``, and only these tags are ever read.
-"""
+"""Single values and containers as JSON. What JSON lacks is ``{"type": ..., "value": ...}``."""
 
 import datetime as dt
 import math
@@ -17,12 +14,13 @@ from hsfd.inputs.times import zone_name
 
 Node: TypeAlias = Any  # what the json module reads and writes
 
-_CLOCK_FIELDS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
-
-
-def tagged(tag: str, value: Node) -> Node:
-    """Mark a node with the type to rebuild from it."""
-    return {"type": tag, "value": value}
+# The classes whose values are saved as their text.
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    **{number.__name__: number for number in (float, complex, Decimal, Fraction)},
+    **{time.__name__: time.fromisoformat for time in (dt.date, dt.time, dt.datetime)},
+    "bytes": bytes.fromhex,
+    "NAType": lambda _: pd.NA,
+}
 
 
 def encode_value(value: Any) -> Node:
@@ -30,52 +28,35 @@ def encode_value(value: Any) -> Node:
     import cftime
 
     match value:
-        case np.str_():
-            return str(value)
-        case np.datetime64() | np.timedelta64():
-            return tagged("numpy time", [value.dtype.str, int(value.astype(np.int64))])
-        case np.number() | np.bool_():
-            return tagged("numpy", [value.dtype.name, encode_value(_plain(value))])
+        case np.ndarray() | np.datetime64() | np.timedelta64():
+            items = value.astype(np.int64) if value.dtype.kind in "mM" else value
+            dtype = "T" if value.dtype.kind == "T" else value.dtype.str
+            return _typed("array", dtype, value.shape, tuple(items.flat))
+        case np.generic():
+            return encode_value(float(value) if isinstance(value, np.floating) else value.item())
         case float() if not math.isfinite(value):
-            return tagged("float", repr(value))
+            return _typed("text", "float", str(value))
         case None | bool() | int() | float() | str():
             return value
-        case tuple():
+        case tuple() | list():
             return [encode_value(item) for item in value]
-        case list():
-            return tagged("list", encode_value(tuple(value)))
         case Mapping():
-            return tagged("dict", encode_value(tuple(value.items())))
-        case np.ndarray():
-            return tagged("array", encode_value((value.dtype.str, value.shape, tuple(value.flat))))
-        case bytes():
-            return tagged("bytes", value.hex())
-        case Decimal() | Fraction() | complex():
-            return tagged(type(value).__name__, str(value))
-        case _ if value is pd.NA or value is pd.NaT:
-            return tagged("missing", str(value))
-        case pd.Timestamp():
-            zone = None if value.tz is None else zone_name(value.tz)
-            return tagged("Timestamp", encode_value((value.to_datetime64(), zone)))
-        case pd.Timedelta():
-            return tagged("Timedelta", encode_value(value.to_timedelta64()))
-        case pd.Period():
-            return tagged("Period", [value.ordinal, value.freqstr])
-        case pd.Interval():
-            return tagged("Interval", encode_value((value.left, value.right, value.closed)))
-        case pd.offsets.Tick() | pd.offsets.Day():
-            return tagged("offset", value.freqstr)
-        case dt.datetime():
-            return tagged("datetime", value.isoformat())
-        case dt.date():
-            return tagged("date", value.isoformat())
-        case dt.time():
-            return tagged("time", value.isoformat())
+            return _typed("mapping", *value.items())
+        case _ if isinstance(value, pd.Timestamp) or value is pd.NaT:
+            return _typed("time", value.to_datetime64(), value.tzinfo and zone_name(value.tzinfo))
         case dt.timedelta():
-            return tagged("timedelta", [value.days, value.seconds, value.microseconds])
+            return _typed("duration", pd.Timedelta(value).to_timedelta64())
+        case pd.offsets.Tick() | pd.offsets.Day():
+            return _typed("duration", np.timedelta64(value.nanos, "ns"))
+        case pd.Period():
+            return _typed("period", value.ordinal, value.freqstr)
+        case pd.Interval():
+            return _typed("interval", value.left, value.right, value.closed)
         case cftime.datetime():
-            clock = [getattr(value, field) for field in _CLOCK_FIELDS]
-            return tagged("cftime", [clock, value.calendar, value.has_year_zero])
+            clock = (*value.timetuple()[:6], value.microsecond)
+            return _typed("cftime", clock, value.calendar, value.has_year_zero)
+        case _ if (name := type(value).__name__) in _PARSERS:
+            return _typed("text", name, value.hex() if name == "bytes" else str(value))
     raise TypeError(
         f"Cannot save {value!r}, of type {type(value).__name__}, in a netCDF file. Use strings, "
         "numbers or times as names, labels and levels."
@@ -83,23 +64,19 @@ def encode_value(value: Any) -> Node:
 
 
 def decode_value(node: Node) -> Any:
-    """Undo `encode_value`."""
+    """Undo `encode_value`. Sequences come back as tuples."""
     if isinstance(node, list):
         return tuple(map(decode_value, node))
     if isinstance(node, dict):
-        return _BUILDERS[node["type"]](decode_value(node["value"]))
+        return _TYPES[node["type"]](*decode_value(node["value"]))
     return node
 
 
-def _plain(number: Any) -> Any:
-    return float(number) if isinstance(number, np.floating) else number.item()
+def _typed(name: str, *parts: Any) -> Node:
+    return {"type": name, "value": encode_value(parts)}
 
 
-def _array(dtype: str, shape: tuple[int, ...], items: tuple[Any, ...]) -> np.ndarray:
-    return np.fromiter(items, object).astype(dtype).reshape(shape)
-
-
-def _timestamp(instant: np.datetime64, zone: str | None) -> pd.Timestamp:
+def _time(instant: np.datetime64, zone: str | None) -> pd.Timestamp:
     stamp = pd.Timestamp(instant)
     return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(zone)
 
@@ -112,26 +89,17 @@ def _cftime(clock: tuple[int, ...], calendar: str, has_year_zero: bool) -> Any:
     return kind(*clock, has_year_zero=has_year_zero)
 
 
-_BUILDERS: dict[str, Callable[[Any], Any]] = {
-    "numpy time": lambda parts: np.int64(parts[1]).astype(parts[0]),
-    "numpy": lambda parts: np.dtype(parts[0]).type(parts[1]),
-    "float": float,
-    "list": list,
-    "dict": dict,
-    "array": lambda parts: _array(*parts),
-    "bytes": bytes.fromhex,
-    "Decimal": Decimal,
-    "Fraction": Fraction,
-    "complex": complex,
-    "missing": {"<NA>": pd.NA, "NaT": pd.NaT}.__getitem__,
-    "Timestamp": lambda parts: _timestamp(*parts),
-    "Timedelta": pd.Timedelta,
-    "Period": lambda parts: pd.Period(ordinal=parts[0], freq=parts[1]),
-    "Interval": lambda parts: pd.Interval(*parts),
-    "offset": pd.tseries.frequencies.to_offset,
-    "datetime": dt.datetime.fromisoformat,
-    "date": dt.date.fromisoformat,
-    "time": dt.time.fromisoformat,
-    "timedelta": lambda parts: dt.timedelta(*parts),
-    "cftime": lambda parts: _cftime(*parts),
+def _array(dtype: str, shape: tuple[int, ...], items: tuple[Any, ...]) -> Any:
+    return np.fromiter(items, object).astype(dtype).reshape(shape)[()]
+
+
+_TYPES: dict[str, Callable[..., Any]] = {
+    "array": _array,
+    "mapping": lambda *items: dict(items),
+    "time": _time,
+    "cftime": _cftime,
+    "duration": pd.Timedelta,
+    "period": lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),
+    "interval": pd.Interval,
+    "text": lambda name, text: _PARSERS[name](text),
 }

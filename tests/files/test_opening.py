@@ -88,8 +88,8 @@ def test_a_file_of_data(path, small):
 
 def test_a_newer_version(path):
     with netCDF4.Dataset(path, "a") as file:
-        file.hsfd_format_version = 2
-    with pytest.raises(ValueError, match="version 2, newer.*Upgrade"):
+        file.hsfd_format_version = 3
+    with pytest.raises(ValueError, match="version 3, newer.*Upgrade"):
         hsfd.open_fit(path)
 
 

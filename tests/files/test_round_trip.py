@@ -213,7 +213,7 @@ def test_plain_xarray_sees_units_and_coordinates_but_no_packing(small, round_tri
     da[:, 0, 0] = np.nan
     fit = da.hsbf.fit(X, terms=GIVEN)
     plain = round_trip(fit, X)
-    assert plain.attrs["hsfd_format_version"] == 1
+    assert plain.attrs["hsfd_format_version"] == 2
     assert plain.component_x.attrs["units"] == plain.intercept.attrs["units"] == "K"
     assert plain.component_x.attrs["bandwidth"] == 0.8
     assert {"depth", "land", "height", "run", "start"} <= set(plain.intercept.coords)

@@ -2,6 +2,7 @@
 
 xarray locks its reads of values, but not its work on a file's header. Saving or opening a fit while
 another thread reads a file would crash the process, so both hold xarray's own lock throughout.
+That lock is the only undocumented part of xarray that they use.
 """
 
 import threading

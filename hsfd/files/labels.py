@@ -12,14 +12,18 @@ import xarray as xr
 from hsfd.files.values import Node, decode_value, encode_value
 from hsfd.inputs.times import zone_name
 
-# With variable-length strings, netCDF-C can crash on opening a file that is already open.
-AS_CHARACTERS = {"dtype": "S1"}
-
 _LONGEST_NAME = 60  # characters of up to 4 bytes; netCDF allows 256 bytes
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
-# With these, a reader would unpack or mask the values, or look for variables that are not there.
-_STORAGE_ATTRS = {"scale_factor", "add_offset", "missing_value", "dtype", "coordinates", "bounds"}
-_HDF5_ATTRS = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"}
+_DROPPED_ATTRS = {
+    # With these, a reader would unpack or mask the values,
+    *("scale_factor", "add_offset", "missing_value", "dtype"),
+    *("valid_min", "valid_max", "valid_range", "actual_range"),
+    # or look for variables that are not there.
+    *("coordinates", "bounds", "climatology", "formula_terms", "grid_mapping"),
+    *("ancillary_variables", "cell_measures"),
+    # HDF5 keeps these for itself.
+    *("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"),
+}
 
 
 def legal_name(name: Hashable, taken: Collection[str] = ()) -> str:
@@ -30,7 +34,7 @@ def legal_name(name: Hashable, taken: Collection[str] = ()) -> str:
     >>> legal_name("wind m/s", taken={"wind_m_s"})
     'wind_m_s_2'
     """
-    # xarray names the dimension of the characters of a text string1, string2 and so on.
+    # The dimension of the characters of a text is named string1, string2 and so on.
     text = re.sub(r"[^\w\x80-\U0010ffff]|\s|(?<=^string)(?=\d+$)", "_", legal_text(name))
     stem = unicodedata.normalize("NFC", text).strip("_")[:_LONGEST_NAME] or "unnamed"
     numbered = (f"{stem}_{number}" for number in range(2, len(taken) + 2))
@@ -47,43 +51,43 @@ def legal_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     return {
         legal_name(key): value if _is_numeric(value) else legal_text(value)
         for key, value in attrs.items()
-        if value is not None and key not in _STORAGE_ATTRS | _HDF5_ATTRS and str(key)[:1] != "_"
+        if value is not None and key not in _DROPPED_ATTRS and str(key)[:1] != "_"
     }
 
 
-def to_storable(variable: xr.Variable, dims: tuple[str, ...]) -> tuple[xr.Variable, Node]:
-    """Return a variable that netCDF holds, on `dims`, and the recipe that restores its values.
+def to_storable(variable: xr.Variable) -> tuple[np.ndarray, dict[str, Any], Node]:
+    """Return values and attributes that netCDF holds, and the recipe that restores the values.
 
     Labels of a kind that netCDF lacks become text, and the recipe lists the true ones.
     """
     dtype: Any = variable.dtype
-    attrs = legal_attrs(variable.attrs)
+    attrs, values = legal_attrs(variable.attrs), variable.to_numpy()
     recipe: dict[str, Any] = {"dtype": str(dtype)}
-    if isinstance(dtype, pd.DatetimeTZDtype):
+    if isinstance(dtype, np.dtypes.StringDType):
+        recipe["dtype"] = "object" if hasattr(dtype, "na_object") else "T"
+    elif isinstance(dtype, pd.CategoricalDtype):
+        recipe |= {"categories": encode_value(tuple(dtype.categories)), "ordered": dtype.ordered}
+    elif isinstance(dtype, pd.DatetimeTZDtype):
         recipe = {"dtype": f"datetime64[{dtype.unit}]", "zone": zone_name(dtype.tz)}
         values = pd.DatetimeIndex(variable.data).tz_convert(None).to_numpy()
-    else:
-        values = variable.to_numpy()
-    native = isinstance(dtype, np.dtype) or "zone" in recipe
-    if native and values.size and _is_cf_time(values):
-        attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
+
+    native = isinstance(dtype, np.dtype | pd.DatetimeTZDtype | pd.StringDtype)
+    labels = values.flat if native else variable.data
+    if native and _is_cf_time(values):
+        times = _encode_times(values)
+        attrs.pop("calendar", None)
+        values, attrs = times.to_numpy(), attrs | times.attrs
         recipe["time"] = True
-    elif not (values.size and (native or _is_string(dtype)) and _is_plain(values)):
-        labels = values.flat if native else variable.data
+        exact = values.dtype.kind == "i"
+    elif _is_plain(values):
+        exact = native
+        values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
+    else:
+        exact = False
+        values = np.array([legal_text(label) for label in values.flat], str).reshape(values.shape)
+    if not exact:
         recipe["values"] = [encode_value(label) for label in labels]
-        if isinstance(dtype, pd.CategoricalDtype):
-            recipe["categories"] = encode_value(tuple(dtype.categories))
-            recipe["ordered"] = bool(dtype.ordered)
-        if not (values.size and _is_plain(values)):
-            values = np.array([legal_text(label) for label in values.flat], str)
-            values = values.reshape(variable.shape)
-    encoding: dict[str, Any] = {}
-    if values.dtype.kind in "UOT" and "time" not in recipe:
-        encoding = dict(AS_CHARACTERS)
-    elif values.dtype.kind == "f" and not np.isnan(values).any():
-        # CF allows no missing values in a coordinate, and xarray would declare one for any float.
-        encoding = {"_FillValue": None}
-    return xr.Variable(dims, values, attrs, encoding), recipe
+    return values, attrs, recipe
 
 
 def from_storable(stored: xr.Variable, recipe: Node) -> Any:
@@ -103,6 +107,23 @@ def from_storable(stored: xr.Variable, recipe: Node) -> Any:
     return values.astype(dtype) if isinstance(dtype, np.dtype) else pd.array(values, dtype)
 
 
+def _encode_times(values: np.ndarray) -> xr.Variable:
+    """Count in whole days, hours, minutes or seconds, or else in fractions of a second."""
+    times = xr.Variable([f"dim_{axis}" for axis in range(values.ndim)], values)
+    if values.dtype.kind == "m":
+        return xr.coders.CFTimedeltaCoder().encode(times)
+    encoded = xr.coders.CFDatetimeCoder().encode(times)
+    # CDO and ncdump know no finer unit, and no fraction in the origin.
+    unit, origin = encoded.attrs["units"].split(" since ")
+    if unit in ("days", "hours", "minutes", "seconds") and "." not in origin:
+        return encoded
+    times.encoding = {
+        "units": f"seconds since {origin.partition('.')[0]}",
+        "dtype": np.dtype(float),
+    }
+    return xr.coders.CFDatetimeCoder().encode(times)
+
+
 def _decode_times(stored: xr.Variable, dtype: np.dtype) -> np.ndarray:
     unit: Any = "ns" if dtype.kind == "O" else np.datetime_data(dtype)[0]
     coder = xr.coders.CFDatetimeCoder(use_cftime=dtype.kind == "O", time_unit=unit)
@@ -115,13 +136,9 @@ def _is_cf_time(values: np.ndarray) -> bool:
     import cftime
 
     if values.dtype.kind in "mM":
-        return not np.isnat(values).any()
+        return values.size > 0 and not np.isnat(values).any()
     kinds = set(map(type, values.flat)) if values.dtype == object else set()
     return len(kinds) == 1 and issubclass(kinds.pop(), cftime.datetime)
-
-
-def _is_string(dtype: Any) -> bool:
-    return isinstance(dtype, pd.StringDtype)
 
 
 def _is_plain(values: np.ndarray) -> bool:
