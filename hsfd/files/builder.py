@@ -34,9 +34,8 @@ class DatasetBuilder:
     def add_numbers(self, name: Hashable, variable: xr.Variable, dims: Dims) -> str:
         """Add floats as they are, lazy or not, and return their name in the file."""
         claimed, attrs = self._claim(name), legal_attrs(variable.attrs)
-        mapping = variable.attrs.get("grid_mapping") or variable.encoding.get("grid_mapping")
         for stored, coordinate in self._coords.items():
-            if coordinate.attrs.get("original_name", stored) == mapping:
+            if coordinate.attrs.get("original_name", stored) == variable.attrs.get("grid_mapping"):
                 attrs["grid_mapping"] = stored
         self._data[claimed] = xr.Variable([dims[d] for d in variable.dims], variable.data, attrs)
         return claimed
@@ -53,8 +52,8 @@ class DatasetBuilder:
         A scalar coordinate applies to everything in a file, so it is data unless `scalars`.
         """
         groups = coords.xindexes.group_by_index()
-        stacks = {i.dim: tuple(on)[1:] for i, on in groups if isinstance(i, PandasMultiIndex)}
-        points = [tuple(on) for index, on in groups if isinstance(index, NDPointIndex)]
+        stacks = {i.dim: i.index for i, _ in groups if isinstance(i, PandasMultiIndex)}
+        points = tuple(tuple(on) for index, on in groups if isinstance(index, NDPointIndex))
         nodes = []
         for name, variable in coords.variables.items():
             if name in stacks:
@@ -64,10 +63,13 @@ class DatasetBuilder:
             if claimed != name:
                 stored.attrs["original_name"] = legal_text(name)
             (self._coords if variable.ndim or scalars else self._data).setdefault(claimed, stored)
-            indexed = isinstance(coords.xindexes.get(name), PandasIndex)
-            nodes.append(node | {"name": encode_value(name), "indexed": indexed})
-        indexes = {"stacks": list(stacks.values()), "points": points}
-        return {"variables": nodes} | {key: encode_value(on) for key, on in indexes.items()}
+            node["indexed"] = isinstance(coords.xindexes.get(name), PandasIndex)
+            # A stacked grid is measured on its whole levels, used or not.
+            if node["indexed"] and (stack := stacks.get(variable.dims[0])) is not None:
+                node["levels"] = encode_value(tuple(stack.levels[stack.names.index(name)]))
+            nodes.append(node | {"name": encode_value(name)})
+        stacked = tuple(tuple(stack.names) for stack in stacks.values())
+        return {"variables": nodes, "stacks": encode_value(stacked), "points": encode_value(points)}
 
     def _claim(self, name: Hashable) -> str:
         claimed = legal_name(name, self._taken)

@@ -1,12 +1,11 @@
 """From the description of format 1, which used the names in the code of hsfd 0.1.0, to format 2."""
 
 import json
-import re
-from pathlib import Path
 
 import pandas as pd
 
 from hsfd.files.values import Node
+from hsfd.inputs.times import zone_name
 
 _KINDS = {
     "Effect": "fitted_term",
@@ -46,14 +45,21 @@ def from_format_1(text: str) -> Node:
 def _migrate(node: Node) -> Node:
     """Convert one JSON object, whose members are converted already."""
     match node:
+        case {"class": "TimeScale", "fields": {"cftime": False} as parts}:
+            return _record("TimeScale", parts | {"calendar": "proleptic_gregorian"})
+        case {"class": "Training", "fields": {"cv_rule": str(rule)} as parts}:
+            # Errors are means now. The old totals cannot be converted without the old measure.
+            return _record("Training", parts | {"cv_rule": f"{rule}, summed over the domain"})
         case {"class": name, "fields": parts}:
             return _record(name, parts)
         case {"type": "Domain" | "DataArray" | "DataFrame" as name, "value": parts}:
             return _record(name, parts)
         case {"type": "variable", "value": name}:
             return {"kind": "numbers", "variable": name}
-        case {"type": "list", "value": plain} | {"type": "numpy", "value": [_, plain]}:
+        case {"type": "numpy", "value": [_, plain]}:
             return plain
+        case {"variables": _, "stacks": _}:
+            return node | {"points": []}
         case {"type": name, "value": value}:
             return dict(zip(("type", "value"), _value(name, value), strict=True))
     return {key: _zone(part) if key in ("zone", "timezone") else part for key, part in node.items()}
@@ -67,7 +73,7 @@ def _record(name: str, parts: Node) -> Node:
 
 def _value(name: str, value: Node) -> tuple[str, Node]:
     match name:
-        case "array" | "cftime" | "Period" | "Interval":
+        case "array" | "list" | "cftime" | "Period" | "Interval":
             return name.lower(), value
         case "dict":
             return "mapping", value
@@ -88,12 +94,4 @@ def _value(name: str, value: Node) -> tuple[str, Node]:
 
 def _zone(name: str | None) -> str | None:
     """Name a dateutil zone, which was saved as the path of its file."""
-    if name is None or not name.startswith("dateutil/"):
-        return name
-    path = name.removeprefix("dateutil/")
-    key = re.sub(r".*/zoneinfo[^/]*/(posix/|right/)?", "", re.sub(r"\\+", "/", path))
-    if not key.startswith("/"):
-        return key
-    if not Path(path).is_file():  # pandas would take it for UTC
-        raise ValueError(f"its time zone is the file {path!r}, which this machine lacks")
-    return name
+    return name and zone_name(name)

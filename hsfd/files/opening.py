@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.indexes import NDPointIndex
+from xarray.indexes import NDPointIndex, PandasMultiIndex
 
 from hsfd.files.checksums import CELL_CHECKSUMS, checksum, verified
 from hsfd.files.labels import from_storable
@@ -187,14 +187,30 @@ def _variable(node: Node, dataset: xr.Dataset) -> xr.Variable:
 def _coords(node: Node, dataset: xr.Dataset) -> xr.Coordinates:
     named = {decode_value(entry["name"]): entry for entry in node["variables"]}
     found = xr.Dataset(coords={name: _variable(entry, dataset) for name, entry in named.items()})
-    for levels in decode_value(node["stacks"]):
-        found = found.set_xindex(levels)
-    for names in decode_value(node.get("points", [])):
+    for names in decode_value(node["stacks"]):
+        found = found.assign_coords(
+            _stacked({name: found.variables[name] for name in names}, named)
+        )
+    for names in decode_value(node["points"]):
         found = found.drop_indexes(names, errors="ignore").set_xindex(names, NDPointIndex)
     for name, entry in named.items():
         if entry["indexed"] and name not in found.xindexes and found[name].ndim == 1:
             found = found.set_xindex([name])
     return found.coords
+
+
+def _stacked(labels: Mapping[Any, xr.Variable], nodes: Node) -> xr.Coordinates:
+    """Join coordinates in a MultiIndex, on the levels that were saved with them."""
+    stack = PandasMultiIndex.from_variables(labels, options={})
+    levels, codes = [], []
+    for name, used in zip(labels, stack.index.levels, strict=True):
+        whole = decode_value(nodes[name].get("levels")) or used
+        levels.append(pd.Index(list(whole), used.dtype, tupleize_cols=False))
+        codes.append(levels[-1].get_indexer(stack.index.get_level_values(name)))
+    index = pd.MultiIndex(levels, codes, names=list(labels))
+    stack = PandasMultiIndex(index, stack.dim, {name: v.dtype for name, v in labels.items()})
+    variables = stack.create_variables(labels)
+    return xr.Coordinates(variables, dict.fromkeys(variables, stack))
 
 
 def _domain(node: Node, dataset: xr.Dataset) -> Domain:

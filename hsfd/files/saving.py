@@ -158,7 +158,7 @@ def _add_components(
             order = (*leading, *fit.domain.dims)
             values = fit.coefficients[rows].reshape([shown.sizes[dim] for dim in order])
             about = {"long_name": f"{shown.attrs['long_name']}, as centred logs", "units": "1"}
-            logs = xr.Variable(order, values, about).transpose(*shown.dims)
+            logs = xr.Variable(order, values, about | fit.domain.mapping).transpose(*shown.dims)
             log_names.append(file.add_numbers(f"clr_{name}", logs, {**leading, **dims}))
     return names, log_names or names
 

@@ -18,6 +18,7 @@ from hsfd.model.training import Training
 from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
 from hsfd.terms import Categorical, Interaction, Linear, Periodic, Smooth
 from hsfd.terms.scales import LevelScale, NumberScale, PhaseScale, TimeScale
+from hsfd.terms.term import Nesting
 
 FORMAT_VERSION = 2
 VERSION_ATTR = "hsfd_format_version"
@@ -50,6 +51,7 @@ RECORDS = {
     "training": Record(
         Training,
         "align",
+        "stamps",
         "samples",
         "gappy_cells",
         "undetermined_cells",
@@ -62,15 +64,28 @@ RECORDS = {
         block_length="block",
     ),
     "fitted_term": Record(
-        Effect, "name", "term", "axes", "multiplier", "tuning", "diagnostics", "rug"
+        Effect, "name", "term", "axes", "multiplier", "tuning", "diagnostics", "rug", "nesting"
     ),
+    "nesting": Record(Nesting, "host", "shares"),
     "tuning": Record(Tuning, "bandwidths", "degree"),
     "diagnostics": Record(Diagnostics, "edf", "share", "concurvity"),
     "axis": Record(Axis, "scale", "grid"),
     "number_scale": Record(NumberScale, "name", "attrs"),
-    "time_scale": Record(TimeScale, "name", "attrs", "calendar", "cftime"),
-    "phase_scale": Record(PhaseScale, "name", "attrs", "cycle", "calendar", zone="timezone"),
-    "level_scale": Record(LevelScale, "name", "attrs", "levels"),
+    "time_scale": Record(
+        TimeScale,
+        "name",
+        "attrs",
+        "calendar",
+        "cftime",
+        "zoned",
+        "resolution",
+        "anchor",
+        zone="timezone",
+    ),
+    "phase_scale": Record(
+        PhaseScale, "name", "attrs", "cycle", "calendar", "resolution", "anchor", zone="timezone"
+    ),
+    "level_scale": Record(LevelScale, "name", "attrs", "levels", "zoned"),
     "line_grid": Record(Line, "size", "lower", "upper", tail_transform="stretch"),
     "circle_grid": Record(Circle, "size", "lower", "upper"),
     "level_grid": Record(Levels, "size"),

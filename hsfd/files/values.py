@@ -38,8 +38,10 @@ def encode_value(value: Any) -> Node:
             return _typed("text", "float", str(value))
         case None | bool() | int() | float() | str():
             return value
-        case tuple() | list():
+        case tuple():
             return [encode_value(item) for item in value]
+        case list():
+            return _typed("list", *value)
         case Mapping():
             return _typed("mapping", *value.items())
         case _ if isinstance(value, pd.Timestamp) or value is pd.NaT:
@@ -64,7 +66,7 @@ def encode_value(value: Any) -> Node:
 
 
 def decode_value(node: Node) -> Any:
-    """Undo `encode_value`. Sequences come back as tuples."""
+    """Undo `encode_value`."""
     if isinstance(node, list):
         return tuple(map(decode_value, node))
     if isinstance(node, dict):
@@ -95,6 +97,7 @@ def _array(dtype: str, shape: tuple[int, ...], items: tuple[Any, ...]) -> Any:
 
 _TYPES: dict[str, Callable[..., Any]] = {
     "array": _array,
+    "list": lambda *items: list(items),
     "mapping": lambda *items: dict(items),
     "time": _time,
     "cftime": _cftime,

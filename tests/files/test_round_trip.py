@@ -168,6 +168,9 @@ def test_names(small, round_trip, names):
         pd.Index([1, 2, 5], dtype="Int64"),
         pd.Index(["a ", "b", "温度"]),
         np.array(["", "", ""]),
+        np.array(["a", "bc", "温度"], np.dtypes.StringDType()),
+        pd.date_range("2020", periods=3, freq="1001ns"),
+        xr.date_range("2000", periods=3, freq="1500us", calendar="noleap"),
         pd.to_timedelta([1, 2, 5], "h"),
         np.array(["1900", "2000", "2100"], "datetime64[s]"),
         xr.date_range("2000-02-28", periods=3, calendar="360_day"),
@@ -196,6 +199,27 @@ def test_multi_indexes(small, round_trip):
     da = da.stack(cell=["lon", "lat"]).drop_vars("time")
     da = da.assign_coords(a=("time", np.arange(60) // 2), b=("time", ["u", "v"] * 30))
     round_trip(da.set_index(time=["a", "b"]).hsbf.fit(X, terms=GIVEN, weights=np.ones(60)), X)
+
+
+def test_a_stacked_grid_keeps_the_levels_that_it_does_not_use(small, round_trip, tmp_path):
+    da, X = small
+    da = xr.concat([da, da.assign_coords(lat=np.float32([35, 0]))], "lat")
+    da = da.stack(cell=["lat", "lon"]).isel(cell=[0, 1, 2, 3, 4, 9, 10, 11])
+    fit = da.hsbf.fit(X, terms=GIVEN)
+    round_trip(fit, X)
+    assert hsfd.open_fit(tmp_path / "fit.nc").mse(da, X) == fit.mse(da, X)
+
+
+def test_a_point_index(small, round_trip):
+    da, X = small
+    da = da.assign_coords(a=("lon", [1.0, 2, 3]), b=("lon", [5.0, 4, 6]))
+    round_trip(da.set_xindex(["a", "b"], xr.indexes.NDPointIndex).hsbf.fit(X, terms=GIVEN), X)
+
+
+def test_a_nested_factor(small, round_trip):
+    da, X = small
+    X = {"x": X["x"], "day": (np.arange(60) % 4).astype(str), "rest": np.arange(60) % 4 > 1}
+    round_trip(da.hsbf.fit(X, terms={"x": hsfd.Smooth(0.8, by="rest")}), X)
 
 
 def test_plain_xarray_sees_units_and_coordinates_but_no_packing(small, round_trip):
