@@ -7,12 +7,11 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hsfd.files.schema import SPACES, TERMS
 from hsfd.model.folding import Blocks
-from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
-from hsfd.terms import Categorical, Functional, Interaction, Linear, Periodic, Smooth
+from hsfd.terms import Functional, Interaction
 
-_TERMS = (Smooth, Periodic, Linear, Categorical, Interaction, Functional)
-_SPACES = (L2, Sobolev, Density, Simplex, Quantiles)
+_TERMS = (*TERMS, Functional)
 
 
 def read_terms(texts: Sequence[str]) -> Any:
@@ -40,7 +39,7 @@ def read_terms(texts: Sequence[str]) -> Any:
 
 def read_space(text: str) -> Any:
     """Read a space such as ``Simplex(fuel, total=100)``. A bare name is left for ``fit``."""
-    return _read_call("--space", text, _SPACES) if "(" in text else text.lower()
+    return _read_call("--space", text, SPACES) if "(" in text else text.lower()
 
 
 def read_cv(text: str | None, variable: Callable[[str], Any]) -> Any:

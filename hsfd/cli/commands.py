@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,14 @@ from hsfd.terms import Periodic
 
 # The attribute by which `predict` learns that, say, "season" was read from "time".
 _VARIABLES_ATTR = "predictor_variables"
+_NETCDF_SUFFIXES = ("", ".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5")
 _DEMO_VARIABLES = {name: name for name in ("temperature", "weekday", "holiday")} | {"season": "day"}
 
 
 def demo(options: Namespace) -> None:
     """Fit two years of generated load curves, and test on a third."""
-    if destination(options.output).exists() and not (options.force or _is_demo(options.output)):
+    _check_output(options.output, [])
+    if options.output.exists() and not (options.force or _is_demo(options.output)):
         raise FileExistsError(
             f"{str(options.output)!r} exists and is not from an earlier demo. Choose another "
             "--output, or add --force to replace it."
@@ -51,13 +54,14 @@ def fit(options: Namespace) -> None:
     variables = _read_variables(options.predictors)
     with (
         on_cluster(options.scheduler),
-        Sources.opened(options.inputs, options.dim) as inputs,
-        Sources.opened(options.predictor_files, options.dim) as others,
+        _sources(options.inputs, options) as inputs,
+        _sources(options.predictor_files, options) as others,
     ):
         response = _find(inputs, options.response)
         # The response's own times come first, as another file may stamp its months differently.
         places: list[Any] = [dict(response.coords), others, inputs]
         find = partial(_find, ChainMap(*places))
+        stated = (axis.attrs.get("stamps") for axis in response.coords.values())
         model = response.hsbf.fit(
             {name: find(variable) for name, variable in variables.items()},
             dim=options.dim,
@@ -68,6 +72,7 @@ def fit(options: Namespace) -> None:
             search=options.search,
             solver=options.solver,
             align=options.align,
+            stamps=options.stamps or next(filter(None, stated), None),
             compute=not options.lazy,
             progress=options.progress,
             seed=options.seed,
@@ -84,7 +89,7 @@ def predict(options: Namespace) -> None:
     if unknown := [name for name in given if name not in needed]:
         raise ValueError(f"The fit has no predictor {unknown[0]!r}. Choose from {needed}.")
     remembered = json.loads(read_attrs(options.fit).get(_VARIABLES_ATTR, "{}"))
-    with on_cluster(options.scheduler), Sources.opened(options.inputs, options.dim) as inputs:
+    with on_cluster(options.scheduler), _sources(options.inputs, options) as inputs:
         X = {}
         for name in needed:
             usual = remembered.get(name)
@@ -98,6 +103,10 @@ def predict(options: Namespace) -> None:
 def show(options: Namespace) -> None:
     """Print a saved fit's summary, without reading its components."""
     print(open_fit(options.fit, chunks="auto"))
+
+
+def _sources(paths: Sequence[Path], options: Namespace) -> closing[Sources]:
+    return closing(Sources(paths, options.dim, options.stamps))
 
 
 def _save(model: Fit, options: Namespace, variables: Mapping[str, str]) -> None:
@@ -114,7 +123,12 @@ def _is_demo(path: Path) -> bool:
 
 
 def _check_output(output: Path, inputs: Sequence[Path]) -> None:
-    """Refuse, before any work, an output that cannot be written or that is an input."""
+    """Refuse, before any work, an output that is misnamed, cannot be written, or is an input."""
+    if (suffix := output.suffix.lower()) not in _NETCDF_SUFFIXES and not suffix[1:].isdecimal():
+        raise ValueError(
+            f"The output is netCDF, which {str(output)!r} would hide. Name it "
+            f"{str(output.with_suffix('.nc'))!r}, and convert it afterwards."
+        )
     target = destination(output)
     for path in inputs:
         if target.exists() and target.samefile(path):

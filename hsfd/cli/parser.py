@@ -86,6 +86,7 @@ def _add_shared_flags(parser: argparse.ArgumentParser, *, fitting: bool) -> None
         help="a predictor, and the variable or coordinate to read it from; repeat for each",
     )
     add("--dim", help="the sample dimension, if the files do not show it")
+    add("--stamps", choices=("start", "end"), help="what times mark if their bounds are lost")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same files")
 
 

@@ -1,36 +1,46 @@
 """The variables of one or many netCDF files."""
 
+import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
 import xarray as xr
+
+from hsfd.inputs.times import is_time
 
 
 class Sources(Mapping[str, xr.DataArray]):
-    """Maps a name to that variable in chunks, joined over the files that hold it."""
+    """Maps a name to that variable in chunks, joined over the files that hold it.
 
-    def __init__(self, paths: Sequence[Path], dim: str | None, closing: ExitStack) -> None:
-        self._dim, self._closing = dim, closing
+    Pieces without labels are joined along `dim`, in order. `stamps` stands in for absent bounds.
+    """
+
+    def __init__(self, paths: Sequence[Path], dim: str | None, stamps: str | None) -> None:
+        self._dim, self._stamps, self._closing = dim, stamps, ExitStack()
+        self._decoding: dict[str, Any] = {}
         # Absolute paths, since the workers of a cluster have other working folders.
         self._files = {path: self._open(path) for path in map(Path.absolute, paths)}
+        # xarray turns to cftime for a file that passes 2262, and the two kinds do not join.
+        axes = [axis for file in self._files.values() for axis in _time_axes(file)]
+        if len({(axis.name, axis.dtype.kind) for axis in axes}) > len({axis.name for axis in axes}):
+            self._decoding = {"decode_times": xr.coders.CFDatetimeCoder(use_cftime=True)}
+            self._files = {path: self._open(path) for path in self._files}
 
-    @classmethod
-    @contextmanager
-    def opened(cls, paths: Sequence[Path], dim: str | None = None) -> Iterator[Self]:
-        """Open the files for a block. Pieces without labels are joined along `dim`, in order."""
-        with ExitStack() as closing:
-            yield cls(paths, dim, closing)
+    def close(self) -> None:
+        """Close the files."""
+        self._closing.close()
 
     def __getitem__(self, name: str) -> xr.DataArray:
         """Return a variable or a coordinate."""
         paths = [path for path, file in self._files.items() if name in file]
         if not paths:
             raise KeyError(name)
-        # Another record in the list may have its own times, which must not mix with the first's.
-        if record := set(self._files[paths[0]].data_vars):
-            paths = [path for path in paths if record & set(self._files[path].data_vars)]
+        if name in self._files[paths[0]].coords:
+            # Another record in the list may have its own times, which must not mix with these.
+            paths = [p for p in paths if _same_record(self._files[p], self._files[paths[0]])]
         pieces = [self._chunked(path, name) for path in paths]
         try:
             return pieces[0] if len(pieces) == 1 else _join(pieces, self._dim)
@@ -52,10 +62,22 @@ class Sources(Mapping[str, xr.DataArray]):
     def _open(self, path: Path, **options: Any) -> xr.Dataset:
         path.open("rb").close()  # the usual errors for a missing or forbidden file
         try:
-            return self._closing.enter_context(xr.open_dataset(path, engine="netcdf4", **options))
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Unable to decode time axis into full numpy")
+                file = xr.open_dataset(path, engine="netcdf4", **self._decoding, **options)
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise ValueError(f"Cannot read {str(path)!r} as netCDF: {reason}") from error
+        self._closing.enter_context(file)
+        # Bounds and grid mappings describe the grid, and are no record of their own.
+        links = [
+            v.attrs.get(k) for v in file.variables.values() for k in ("bounds", "grid_mapping")
+        ]
+        file = file.set_coords([name for name in links if name in file.variables])
+        for axis in _time_axes(file):
+            if stamps := _stamps_by_bounds(axis, file, self._stamps):
+                axis.attrs["stamps"] = stamps
+        return file
 
     def _chunked(self, path: Path, name: str) -> xr.DataArray:
         file = self._files[path]
@@ -66,28 +88,66 @@ class Sources(Mapping[str, xr.DataArray]):
         return self._open(path, chunks="auto", drop_variables=others)[name]
 
 
+def _time_axes(source: xr.Dataset | xr.DataArray) -> list[xr.DataArray]:
+    axes = [axis for axis in source.coords.values() if axis.ndim < 2 and axis.dtype.kind in "MO"]
+    return [axis for axis in axes if is_time(axis.values)]
+
+
+def _stamps_by_bounds(axis: xr.DataArray, file: xr.Dataset, given: str | None) -> str | None:
+    """Tell whether the times close their intervals. Any other lies in its own, as a start does."""
+    if "bounds" not in axis.attrs:
+        return None
+    bounds = file.variables.get(axis.attrs["bounds"])
+    if bounds is None or bounds.dtype.kind != axis.dtype.kind:
+        return given
+    lower, upper = np.sort(bounds.values).T
+    return "end" if np.all((axis.values == upper) & (lower < upper)) else "start"
+
+
+def _same_record(file: xr.Dataset, other: xr.Dataset) -> bool:
+    """Tell whether one file has all the variables of the other; two records may share a few."""
+    names, others = set(file.data_vars), set(other.data_vars)
+    return names <= others or others <= names
+
+
 def _join(pieces: list[xr.DataArray], dim: Hashable | None) -> xr.DataArray:
-    """Join pieces along `dim`, or else along the dimension whose labels differ.
+    """Join pieces along `dim`, or else along the dimension whose labels or times differ.
 
     ``xr.combine_by_coords`` would not do: of two files that begin alike, it drops one.
     """
     first = pieces[0]
     if len(units := {str(piece.attrs.get("units")) for piece in pieces}) > 1:
         raise ValueError(f"They give it in {sorted(units)}; convert them to one unit.")
+    labels = [*first.indexes, *(axis.name for axis in _time_axes(first) if axis.ndim)]
+    labels = [name for name in labels if all(name in piece.coords for piece in pieces)]
     if dim not in (*first.dims, *first.coords):
-        differing = [
-            name
-            for name, labels in first.indexes.items()
-            if not all(labels.equals(piece.indexes.get(name)) for piece in pieces)
-        ]
+        differing = {
+            first[name].dims[0]
+            for name in labels
+            if not all(first[name].variable.equals(piece[name].variable) for piece in pieces)
+        }
         if not differing and first.name in first.indexes:
             return first
         if len(differing) != 1:
             raise ValueError("They must differ in their samples only; name those with --dim.")
         (dim,) = differing
-    if all(dim in piece.indexes for piece in pieces):
-        pieces = sorted(pieces, key=lambda piece: piece.indexes[dim].min())
+    # NEMO's counter starts anew in each file, and the times are in another coordinate.
+    labels = [name for name in labels if first[name].dims == (dim,)]
+    if key := next((name for name in labels if _tells_apart(name, pieces)), None):
+        if len({piece[key].attrs.get("stamps") == "end" for piece in pieces}) > 1:
+            raise ValueError(f"Only some stamp {key!r} at the end of its bounds; stamp all alike.")
+        pieces = sorted(pieces, key=lambda piece: piece[key].values.min())
+        pieces = [piece.assign_coords({dim: piece[key].variable}) for piece in pieces]
     joined = xr.concat(pieces, dim, join="exact", coords="different", compat="equals")
-    if dim in joined.indexes and not (labels := joined.indexes[dim]).is_unique:
-        raise ValueError(f"They overlap at {dim}={labels[labels.duplicated()][0]}; give each once.")
+    if key is None and (labels or dim in joined.indexes):
+        name = labels[-1] if labels else dim
+        if not (index := joined[name].to_index()).is_unique:
+            raise ValueError(
+                f"They overlap at {name}={index[index.duplicated()][0]}; give each once."
+            )
     return joined
+
+
+def _tells_apart(name: Hashable, pieces: list[xr.DataArray]) -> bool:
+    labels = np.concatenate([piece[name].values for piece in pieces])
+    return len(np.unique(labels)) == len(labels)

@@ -1,6 +1,7 @@
 """The commands give what the Python calls give, and report mistakes in one line."""
 
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -104,6 +105,84 @@ def test_files_without_sample_labels_are_joined_in_order(data, run):
     assert_same_fit("fit.nc", record.t.hsbf.fit(record.x, cv=hsfd.Blocks(10)))
 
 
+def monthly(name, values, stamp, **others):
+    """Write monthly means from 2000 on, stamped a share of the way through their bounds."""
+    edges = pd.date_range("2000", periods=len(values) + 1, freq="MS")
+    time = ("time", edges[:-1] + stamp * (edges[1:] - edges[:-1]), {"bounds": "time_bnds"})
+    bounds = (("time", "nv"), np.c_[edges[:-1], edges[1:]])
+    record = xr.Dataset({name: ("time", values), "time_bnds": bounds, **others}, {"time": time})
+    record.to_netcdf(f"{name}.nc", encoding={"time": {"units": "hours since 2000-01-01"}})
+
+
+def test_records_that_share_bounds_and_bookkeeping_stay_apart(data, run):
+    x, days = data[0].x.values, ("time", np.full(60, 30))
+    monthly("y", 2 * x, 0.5, average_DT=days)
+    monthly("x", x, 0, average_DT=days)
+    run("fit y.nc -y y -X x.nc -x x -x trend=time -t Linear --align month -o fit.nc")
+    run("predict fit.nc y.nc x.nc -o out.nc")
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), xr.load_dataset("y.nc").y)
+
+
+@pytest.mark.parametrize(("y_stamp", "x_stamp"), [(1, 0), (0, 1), (1, 1), (0, 0)])
+def test_bounds_tell_which_month_a_stamp_stands_for(data, run, y_stamp, x_stamp):
+    x = data[0].x.values
+    monthly("y", 2 * x, y_stamp)
+    monthly("x", x, x_stamp)
+    run("fit y.nc -y y -X x.nc -x x -t Linear --align month -o fit.nc")
+    fit = hsfd.open_fit("fit.nc")
+    assert float(fit.contrast("x", 1, 0)) == pytest.approx(2)
+    assert fit.training.stamps == ["start", "end"][y_stamp]
+
+
+def test_stamps_stand_in_for_absent_bounds(data, run):
+    x = data[0].x.values
+    monthly("y", 2 * x, 1)
+    monthly("x", x, 0)
+    xr.load_dataset("y.nc", decode_times=False).drop_vars("time_bnds").to_netcdf("y.nc")
+    line = "fit y.nc -y y -X x.nc -x x -t Linear --align month -o fit.nc"
+    assert "stamps" in run(line, status=1).err
+    run(f"{line} --stamps end")
+    assert float(hsfd.open_fit("fit.nc").contrast("x", 1, 0)) == pytest.approx(2)
+
+
+def test_files_join_across_2262(data, run):
+    time = xr.date_range("2240", periods=40, freq="YS", use_cftime=True)
+    days = [(stamp - time[0]).days for stamp in time]
+    record = xr.DataArray(np.outer(days, [1.0, 2.0]), {"time": time}, ("time", "cell"), "t")
+    record[:20].to_netcdf("early.nc")
+    record[20:].to_netcdf("late.nc")
+    assert not run("fit late.nc early.nc -y t -x trend=time -t Linear -o fit.nc").err
+    run("predict fit.nc early.nc late.nc -o out.nc")
+    np.testing.assert_allclose(xr.load_dataset("out.nc", decode_times=False).t, record, atol=1e-6)
+
+
+@pytest.mark.parametrize("counter", [{}, {"step": np.arange(30)}], ids=["none", "restarts"])
+def test_files_join_by_an_auxiliary_time(data, run, counter):
+    record, _ = data
+    for name in ("early.nc", "late.nc"):
+        piece = xr.load_dataset(name).swap_dims(time="step")
+        piece.assign_coords(counter).to_netcdf(name)
+    run("fit late.nc early.nc -y t -x x -x trend=time -t Linear -o fit.nc")
+    X = {"x": record.x, "trend": record.time}
+    expected = record.t.hsbf.fit(X, terms=hsfd.Linear())
+    assert_same_fit("fit.nc", expected)
+    run("predict fit.nc late.nc early.nc -o out.nc")
+    np.testing.assert_allclose(xr.load_dataarray("out.nc"), expected.predict(X))
+    shutil.copy("late.nc", "again.nc")
+    assert "overlap" in run("fit early.nc late.nc again.nc -y t -x x -o fit.nc", status=1).err
+
+
+def test_the_grid_mapping_reaches_the_fit_and_the_prediction(data, run):
+    record = data[0].assign(crs=((), 0, {"grid_mapping_name": "transverse_mercator"}))
+    record.t.attrs["grid_mapping"] = "crs"
+    record.to_netcdf("all.nc")
+    run(f"{FIT} --space simplex -o fit.nc")
+    run("predict fit.nc all.nc -o out.nc")
+    for path, name in [("fit.nc", "clr_component_x"), ("out.nc", "t")]:
+        file = xr.load_dataset(path)
+        assert file[file[name].grid_mapping].grid_mapping_name == "transverse_mercator"
+
+
 def test_a_functional_predictor(data, run):
     record, _ = data
     record = record.assign(c=np.sin(9 * record.t).rename(part="level"))
@@ -176,6 +255,9 @@ def test_an_input_is_never_overwritten(data, run, command, victim, link):
         ("fit all.nc -y t -x x -t 'x=Smooth(width=1)' -o f.nc", 1, "width"),
         ("fit all.nc -y t -x x --space 'Simplex(' -o f.nc", 1, "Cannot read --space"),
         (f"{FIT} -o absent/f.nc", 1, "No such folder"),
+        ("fit absent.nc -y t -x x -o f.CSV", 1, "'f.nc'"),
+        ("predict absent.nc all.nc -o f.zarr", 1, "is netCDF"),
+        ("demo -o f.txt", 1, "is netCDF"),
         ("show all.nc", 1, "not an hsfd fit"),
     ],
 )
