@@ -96,6 +96,11 @@ def cross_validate(
         division = _divide(setting, outer)
         fits = _train_all(train, problem, division.labels, options["progress"])
         prediction, errors = out_of_fold(problem, fits)
+    if np.isnan(errors).all():
+        raise ValueError(
+            "No cell of the response has the samples to determine a fit without a fold. Use more "
+            "folds, fewer terms or coarser cells."
+        )
     problem.warn_of_omissions()
     result = _label(problem, prediction, errors).transpose(*da.dims)
     return result.assign_attrs(method=method, folds=division.rule)

@@ -15,7 +15,7 @@ import xarray as xr
 from hsfd.core.arrays import BoolArray, IntArray
 from hsfd.core.flags import Storage
 from hsfd.inputs.packing import decode, storage_of
-from hsfd.inputs.times import as_times, is_cftime, mixed_zones, zone_name
+from hsfd.inputs.times import SEVERAL_ZONES, as_times, is_cftime, mixed_zones, zone_name
 
 _KEPT_ATTRS = ("units", "long_name")
 _UTC_OFFSET = re.compile(r"\d[T ]\d[\d:.]* ?(Z|[+-]\d[\d:]*)\s*$")
@@ -218,7 +218,9 @@ def _read_objects(name: str, objects: np.ndarray) -> Predictor:
         case "date" | "datetime" | "datetime64":
             zones: list[dt.tzinfo | None] = [getattr(item, "tzinfo", None) for item in objects]
             zone = zones[0] if _all_zoned(name, [z is not None for z in zones]) else None
-            return _read(name, pd.to_datetime(objects, utc=True).tz_convert(zone))
+            dates = _read(name, pd.to_datetime(objects, utc=True).tz_convert(zone))
+            several = len(set(map(str, zones))) > 1
+            return replace(dates, timezone=SEVERAL_ZONES) if several else dates
     types = set(map(type, objects))
     if len(types) == 1 and is_cftime(objects[0]):
         return Predictor(name, objects, nothing_missing, "time")

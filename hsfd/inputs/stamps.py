@@ -134,7 +134,7 @@ def _is_time_axis(axis: Any) -> bool:
     return axis.dtype.kind == "M" or (axis.dtype == object and times.is_time(axis.values))
 
 
-def _earlier(stamps: Any) -> pd.Index:
+def _earlier(stamps: Any) -> Any:
     if isinstance(stamps, pd.DatetimeIndex):
         return stamps - _MOMENT
-    return pd.Index([t if pd.isna(t) else t - _MOMENT for t in stamps], object, name=stamps.name)
+    return pd.Index([t if pd.isna(t) else t - _MOMENT for t in stamps], name=stamps.name)

@@ -18,6 +18,7 @@ from hsfd.core.arrays import BoolArray, FloatArray, IntArray
 
 MICROSECONDS_PER_DAY = 86_400_000_000
 PROLEPTIC = "proleptic_gregorian"
+SEVERAL_ZONES = "several"  # in place of a zone, for instants that share no clock
 
 # These count the same days from 1970, so they convert without the fraction of the year.
 _GREGORIAN = frozenset({"standard", "gregorian", PROLEPTIC})
@@ -205,7 +206,7 @@ def zone_name(zone: str | dt.tzinfo) -> str:
 
 def mixed_zones(zoned: str, naive: str, zone: str | None) -> ValueError:
     """The error for times with a zone, called `zoned`, beside times without."""
-    zone = zone or "Europe/Paris"
+    zone = "Europe/Paris" if zone in (None, SEVERAL_ZONES) else zone
     return ValueError(
         f"{zoned} have a time zone and {naive} have none, so they may be hours apart. Give both a "
         f"zone, with times.tz_localize({zone!r}) for local times or times.tz_localize('UTC') for "
@@ -219,6 +220,11 @@ def local_clock(values: ArrayLike, timezone: str | dt.tzinfo | None) -> np.ndarr
     instants = np.asarray(values)
     if timezone is None:
         return instants
+    if timezone == SEVERAL_ZONES:
+        raise ValueError(
+            "Times with several zones or offsets have no one clock to tell the day and hour by. "
+            "Name it, as in pd.to_datetime(times, utc=True).tz_convert('Europe/Paris')."
+        )
     zone = timezone if isinstance(timezone, dt.tzinfo) else zone_name(timezone)
     local = pd.DatetimeIndex(instants.ravel()).tz_localize("UTC").tz_convert(zone)
     return local.tz_localize(None).to_numpy().reshape(instants.shape)

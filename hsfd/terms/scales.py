@@ -108,6 +108,8 @@ class _DateScale(Scale):
 
     def _anchored(self, predictor: Predictor, spread: float = 1.0) -> Self:
         """Note where the stamps lie, within `spread`, if no period has two."""
+        if self.timezone == times.SEVERAL_ZONES:  # no clock, so no periods
+            return replace(self, timezone="UTC")
         if predictor.resolution is None or predictor.missing.all():
             return self
         clock = times.local_clock(pd.unique(predictor.values[~predictor.missing]), self.timezone)
@@ -199,7 +201,8 @@ class PhaseScale(_DateScale):
         if cycle is None:  # the cycle may be so short that uneven stamps are what it is about
             return scale._anchored(predictor, _STAMP_SPREAD)
         is_longer = cycle in _LONGER_CYCLES.get(str(predictor.resolution), ())
-        return scale._anchored(predictor) if is_longer else scale
+        has_clock = predictor.timezone != times.SEVERAL_ZONES
+        return scale._anchored(predictor) if is_longer and has_clock else scale
 
     @property
     def start(self) -> float:

@@ -176,6 +176,27 @@ def test_early_dates_are_read_in_the_training_calendar(calendar):
     assert float(fit.contrast("t", text[60], time[0])) == pytest.approx(60)
 
 
+def test_offsets_that_vary_give_instants_but_no_clock():
+    local = pd.date_range("2021-03-26", periods=96, freq="h", tz="Europe/Berlin")
+    stamps = [dt.datetime.fromisoformat(stamp.isoformat()) for stamp in local]
+    y = series(np.arange(96.0), local)
+    fit = y.hsbf.fit({"x": stamps}, terms=LINE)
+    np.testing.assert_allclose(fit.predict({"x": local}), y, atol=1e-6)
+    with pytest.raises(ValueError, match="several zones"):
+        y.hsbf.fit({"x": stamps}, terms={"x": hsfd.Periodic("day")})
+
+
+def test_a_saved_fit_reads_stamps_as_it_did(rng, tmp_path):
+    edges = pd.date_range("2000", periods=61, freq="MS")
+    y = series(rng.normal(size=60), edges[1:], BOUNDS)
+    X = {"x": pd.Series(rng.normal(size=61), edges), "t": y.time}
+    fit = y.hsbf.fit(X, weights=1 + rng.random(60), align="month", stamps="end")
+    fit.to_netcdf(tmp_path / "fit.nc")
+    saved = hsfd.open_fit(tmp_path / "fit.nc")
+    xr.testing.assert_identical(saved.predict(X), fit.predict(X))
+    assert saved.infer(y, X).band("x").stderr.notnull().all()
+
+
 def test_the_advice_on_years_mentions_winters():
     winters = series(np.zeros(5), pd.date_range("2000-12", periods=5, freq="12MS"))
     with pytest.raises(ValueError, match=r"align='year'.*December"):
