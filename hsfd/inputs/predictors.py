@@ -111,6 +111,8 @@ def _all_zoned(name: str, zoned: Sequence[bool]) -> bool:
 
 def _unwrap(column: Any) -> np.ndarray | pd.Index:
     """The values as a flat ndarray, or as an Index where they have a pandas dtype."""
+    if isinstance(getattr(column, "variable", None), xr.IndexVariable) and column.dtype == object:
+        column = column.to_index()  # a level of a MultiIndex hides its zone behind that dtype
     if isinstance(getattr(column, "dtype", None), pd.api.extensions.ExtensionDtype):
         if isinstance(column, xr.DataArray | xr.Variable):
             column = column.to_index() if column.ndim else [column.values.item()]

@@ -105,8 +105,7 @@ class Alignment:
         """A column's values, likewise."""
         if not self.ends(column):
             return column
-        stamps = column.to_index() if column.ndim else pd.Index(np.ravel(column.values))
-        return xr.DataArray(_earlier(stamps), attrs=column.attrs)
+        return xr.DataArray(_earlier(_stamps(column)), attrs=column.attrs)
 
     def _is_ambiguous(self, axis: xr.DataArray) -> bool:
         if not _has_bounds(axis):
@@ -131,7 +130,14 @@ def _has_bounds(axis: xr.DataArray) -> bool:
 def _is_time_axis(axis: Any) -> bool:
     if not isinstance(axis, xr.DataArray) or axis.ndim > 1:
         return False
-    return axis.dtype.kind == "M" or (axis.dtype == object and times.is_time(axis.values))
+    if axis.dtype != object:
+        return axis.dtype.kind == "M"
+    labels = _stamps(axis)
+    return isinstance(labels, pd.DatetimeIndex) or times.is_time(labels[:1].to_numpy())
+
+
+def _stamps(axis: xr.DataArray) -> pd.Index:
+    return axis.to_index() if axis.ndim else pd.Index(np.ravel(axis.values))
 
 
 def _earlier(stamps: Any) -> Any:

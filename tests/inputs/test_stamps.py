@@ -176,6 +176,12 @@ def test_early_dates_are_read_in_the_training_calendar(calendar):
     assert float(fit.contrast("t", text[60], time[0])) == pytest.approx(60)
 
 
+def test_a_stacked_level_keeps_its_zone():
+    pairs = pd.MultiIndex.from_product([[0], ZONED], names=["member", "time"])
+    y = xr.DataArray(np.zeros(240), xr.Coordinates.from_pandas_multiindex(pairs, "s"), "s")
+    assert match_samples(y, {"t": y.time}).predictors["t"].timezone == "Asia/Kolkata"
+
+
 def test_offsets_that_vary_give_instants_but_no_clock():
     local = pd.date_range("2021-03-26", periods=96, freq="h", tz="Europe/Berlin")
     stamps = [dt.datetime.fromisoformat(stamp.isoformat()) for stamp in local]
