@@ -1,5 +1,6 @@
 """The variables of one or many netCDF files."""
 
+import re
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -69,11 +70,7 @@ class Sources(Mapping[str, xr.DataArray]):
             reason = getattr(error, "strerror", error)
             raise ValueError(f"Cannot read {str(path)!r} as netCDF: {reason}") from error
         self._closing.enter_context(file)
-        # Bounds and grid mappings describe the grid, and are no record of their own.
-        links = [
-            v.attrs.get(k) for v in file.variables.values() for k in ("bounds", "grid_mapping")
-        ]
-        file = file.set_coords([name for name in links if name in file.variables])
+        file = file.set_coords(_grid_variables(file))
         for axis in _time_axes(file):
             if stamps := _stamps_by_bounds(axis, file, self._stamps):
                 axis.attrs["stamps"] = stamps
@@ -88,6 +85,14 @@ class Sources(Mapping[str, xr.DataArray]):
         return self._open(path, chunks="auto", drop_variables=others)[name]
 
 
+def _grid_variables(file: xr.Dataset) -> list[str]:
+    """Name the bounds and grid mappings, which describe the grid and are no record of their own."""
+    links = (
+        v.attrs.get(k, "") for v in file.variables.values() for k in ("bounds", "grid_mapping")
+    )
+    return [name for link in links for name in re.split("[: ]+", str(link)) if name in file]
+
+
 def _time_axes(source: xr.Dataset | xr.DataArray) -> list[xr.DataArray]:
     axes = [axis for axis in source.coords.values() if axis.ndim < 2 and axis.dtype.kind in "MO"]
     return [axis for axis in axes if is_time(axis.values)]
@@ -98,16 +103,17 @@ def _stamps_by_bounds(axis: xr.DataArray, file: xr.Dataset, given: str | None) -
     if "bounds" not in axis.attrs:
         return None
     bounds = file.variables.get(axis.attrs["bounds"])
-    if bounds is None or bounds.dtype.kind != axis.dtype.kind:
+    if bounds is None or (bounds.shape, bounds.dtype.kind) != ((*axis.shape, 2), axis.dtype.kind):
         return given
     lower, upper = np.sort(bounds.values).T
     return "end" if np.all((axis.values == upper) & (lower < upper)) else "start"
 
 
-def _same_record(file: xr.Dataset, other: xr.Dataset) -> bool:
-    """Tell whether one file has all the variables of the other; two records may share a few."""
-    names, others = set(file.data_vars), set(other.data_vars)
-    return names <= others or others <= names
+def _same_record(file: xr.Dataset, first: xr.Dataset) -> bool:
+    """Tell whether a file continues the first. Sharing some bookkeeping variable is not enough."""
+    most = max((variable.ndim for variable in first.data_vars.values()), default=0)
+    main = {name for name, variable in first.data_vars.items() if variable.ndim == most}
+    return main <= set(file.data_vars) or set(file.data_vars) <= set(first.data_vars)
 
 
 def _join(pieces: list[xr.DataArray], dim: Hashable | None) -> xr.DataArray:

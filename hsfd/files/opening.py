@@ -205,7 +205,7 @@ def _stacked(labels: Mapping[Any, xr.Variable], nodes: Node) -> xr.Coordinates:
     levels, codes = [], []
     for name, used in zip(labels, stack.index.levels, strict=True):
         whole = decode_value(nodes[name].get("levels")) or used
-        levels.append(pd.Index(list(whole), used.dtype, tupleize_cols=False))
+        levels.append(pd.Index(list(whole), dtype=used.dtype, tupleize_cols=False))
         codes.append(levels[-1].get_indexer(stack.index.get_level_values(name)))
     index = pd.MultiIndex(levels, codes, names=list(labels))
     stack = PandasMultiIndex(index, stack.dim, {name: v.dtype for name, v in labels.items()})

@@ -145,6 +145,14 @@ def test_stamps_stand_in_for_absent_bounds(data, run):
     assert float(hsfd.open_fit("fit.nc").contrast("x", 1, 0)) == pytest.approx(2)
 
 
+def test_the_files_of_a_record_may_each_have_a_variable_of_their_own(data, run):
+    for name in ("early", "late"):
+        xr.load_dataset(f"{name}.nc").rename(w=name).to_netcdf(f"{name}.nc")
+    run("fit all.nc -y t -x trend=time -t Linear -o fit.nc")
+    run("predict fit.nc early.nc late.nc -o out.nc")
+    assert xr.load_dataset("out.nc").sizes["time"] == 60
+
+
 def test_files_join_across_2262(data, run):
     time = xr.date_range("2240", periods=40, freq="YS", use_cftime=True)
     days = [(stamp - time[0]).days for stamp in time]
