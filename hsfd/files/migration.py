@@ -1,6 +1,7 @@
 """From the description of format 1, which used the names in the code of hsfd 0.1.0, to format 2."""
 
 import json
+from typing import Any
 
 import pandas as pd
 
@@ -88,7 +89,8 @@ def _value(name: str, value: Node) -> tuple[str, Node]:
         case "timedelta":
             return "duration", [(value[0] * 86400 + value[1]) * 10**6 + value[2], "us"]
         case "offset":
-            return "duration", [pd.tseries.frequencies.to_offset(value).nanos, "ns"]
+            offset: Any = pd.tseries.frequencies.to_offset(value)
+            return "duration", [offset.nanos, "ns"]
     return "text", [name, value]
 
 

@@ -141,10 +141,10 @@ def _description(dataset: xr.Dataset, version: int) -> Node:
     """Read the description in the current format, and check all that has one checksum."""
     text = dataset.variables[DESCRIPTION].compute()
     if version == 1:
-        return from_format_1(text.item())
+        return from_format_1(text.data.item())
     if checksum(text) != text.attrs.get("crc32"):
         raise ValueError("the description fails its checksum")
-    description = json.loads(text.item())
+    description = json.loads(text.data.item())
     for name, expected in description["checksums"]["whole"].items():
         if checksum(dataset.variables[name]) != expected:
             raise ValueError(f"{name!r} fails its checksum")
@@ -202,7 +202,8 @@ def _coords(node: Node, dataset: xr.Dataset) -> xr.Coordinates:
 def _stacked(labels: Mapping[Any, xr.Variable], nodes: Node) -> xr.Coordinates:
     """Join coordinates in a MultiIndex, on the levels that were saved with them."""
     stack = PandasMultiIndex.from_variables(labels, options={})
-    levels, codes = [], []
+    levels: list[Any] = []
+    codes: list[Any] = []
     for name, used in zip(labels, stack.index.levels, strict=True):
         whole = decode_value(nodes[name].get("levels")) or used
         levels.append(pd.Index(list(whole), dtype=used.dtype, tupleize_cols=False))

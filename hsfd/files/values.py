@@ -45,7 +45,8 @@ def encode_value(value: Any) -> Node:
         case Mapping():
             return _typed("mapping", *value.items())
         case _ if isinstance(value, pd.Timestamp) or value is pd.NaT:
-            return _typed("time", value.to_datetime64(), value.tzinfo and zone_name(value.tzinfo))
+            zone = getattr(value, "tz", None)
+            return _typed("time", value.to_datetime64(), zone and zone_name(zone))
         case dt.timedelta():
             return _typed("duration", pd.Timedelta(value).to_timedelta64())
         case pd.offsets.Tick() | pd.offsets.Day():
