@@ -316,6 +316,6 @@ def test_real_files(data_dir, tmp_path, run, file, variable, term):
     source, fit, out = data_dir / file, tmp_path / "fit.nc", tmp_path / "out.nc"
     run(f'fit {source} -y {variable} -x when=time -t "when={term}" -o {fit}')
     run(f"predict {fit} {source} -o {out}")
-    da = xr.load_dataset(source)[variable]
+    da = xr.load_dataset(source, decode_coords="all")[variable]
     expected = da.hsbf.fit({"when": da.time}, terms={"when": term}).predict({"when": da.time})
     xr.testing.assert_allclose(xr.load_dataset(out)[variable], expected)
