@@ -14,6 +14,7 @@ from hsfd.passes import Responses, Scan, scan, single_threaded_blas
 from hsfd.passes.covariance import Centred
 from hsfd.passes.principal import Modes, leading_modes
 from hsfd.spaces import Domain
+from hsfd.spaces.labels import labels_of
 
 _FINEST_PRECISION = 1e-14
 
@@ -36,7 +37,7 @@ class Curves:
     def scan(self, weights: FloatArray) -> Scan:
         """Read the samples of positive weight, and refuse an invalid value."""
         found = scan(self.responses, weights)
-        require_valid(found, self.domain, self.subject, self.dim, self.source.indexes)
+        require_valid(found, self.domain, self.subject, self.dim, labels_of(self.source))
         return found
 
     def decompose(self, weights: FloatArray, count: int, *, exactly: bool) -> tuple[Centred, Modes]:

@@ -11,7 +11,7 @@ from hsfd.core.arrays import BoolArray, FloatArray
 from hsfd.inputs import Alignment, Samples, match_samples, match_values
 from hsfd.model.notices import counted, warn
 from hsfd.model.projection import Projection
-from hsfd.model.validity import refuse_flags, require_valid
+from hsfd.model.validity import refuse_flags, require_valid, sample_labels
 from hsfd.passes import Fault, Responses, Scan, scan
 from hsfd.passes.screening import screen
 from hsfd.spaces import Domain, Space
@@ -103,16 +103,15 @@ class Problem:
         weights = self.weights
         found = scan(self.responses, weights, **options)
         samples = self.samples
-        require_valid(found, self.domain, _name(self.domain), samples.dim, samples.coords.indexes)
+        require_valid(found, self.domain, _name(self.domain), samples.dim, sample_labels(samples))
         empty = (found.observed_by_sample == 0) & (weights > 0)
         return replace(self, no_response=self.no_response | empty), found
 
     def screened(self) -> Self:
         """Refuse flags in responses that are compared with a fit, and so never scanned."""
-        responses, samples = self.responses, self.samples
-        indexes = {dim: samples.coords.indexes.get(dim) for dim in [samples.dim]}
-        indexes |= {dim: self.domain.coords.indexes.get(dim) for dim in self.domain.dims}
-        data = screen(responses.data, responses.storage, _name(self.domain), indexes)
+        responses, domain = self.responses, self.domain
+        dims, labels = (self.samples.dim, *domain.dims), domain.labels | sample_labels(self.samples)
+        data = screen(responses.data, responses.storage, _name(domain), dims, labels)
         return replace(self, responses=replace(responses, data=data))
 
     def warn_of_omissions(self) -> None:
@@ -131,7 +130,7 @@ class Problem:
 
 def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueError:
     """Return the error for an invalid value of the response."""
-    return domain.fault_error(fault, _name(domain), samples.dim, samples.coords.indexes)
+    return domain.fault_error(fault, _name(domain), samples.dim, sample_labels(samples))
 
 
 def _name(domain: Domain) -> str:
@@ -147,7 +146,7 @@ def _read_weights(da: xr.DataArray, weights: Any, samples: Samples) -> FloatArra
         first = int(wrong.argmax())
         raise ValueError(
             f"weights is {values[first]} at "
-            f"{name_position({samples.dim: first}, samples.coords.indexes)}. Give each sample a "
+            f"{name_position({samples.dim: first}, sample_labels(samples))}. Give each sample a "
             "non-negative weight; 0 leaves it out."
         )
     if not values.any():

@@ -9,9 +9,16 @@ import pandas as pd
 from hsfd.core.arrays import BoolArray
 from hsfd.core.flags import Extremes
 from hsfd.inputs import Predictor, Samples
+from hsfd.inputs.coordinates import index_of
 from hsfd.passes import Scan
 from hsfd.spaces import Domain
 from hsfd.spaces.labels import name_position
+
+
+def sample_labels(samples: Samples) -> dict[Hashable, pd.Index]:
+    """The labels of the sample dimension, if it has any, for naming a place."""
+    index = index_of(samples.coords, samples.dim)
+    return {} if index is None else {samples.dim: index}
 
 
 def require_valid(
@@ -44,5 +51,5 @@ def refuse_flags(
         (row,) = flag.place
         place = f"position {row}"
         if samples is not None:
-            place = name_position({samples.dim: row}, samples.coords.indexes)
+            place = name_position({samples.dim: row}, sample_labels(samples))
         raise ValueError(flag.explain(repr(predictor.name), place))
