@@ -1,15 +1,12 @@
-"""Nadaraya-Watson smoothing of many curves, each with its own leave-one-out bandwidth."""
+"""Smoothing many curves: by splines, or by Nadaraya-Watson with leave-one-out bandwidths."""
 
 from __future__ import annotations
-
-from functools import partial
 
 import numpy as np
 
 from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.core.curve_splines import spline_curves
 
-_CANDIDATE_COUNT = 24
-_WIDEST_IN_SPACINGS = 256  # keeps the cost of a long curve linear in its length
 _TARGETS_PER_BLOCK = 128
 _WEIGHTS_PER_BLOCK = 2**20
 
@@ -18,52 +15,64 @@ _WEIGHTS_PER_BLOCK = 2**20
 _REACH = 6.0
 _FAINT = 1e-16
 
-# On evenly spaced points, an FFT is quicker for kernels that reach further than this many
-# spacings. Its rounding is relative to the greatest total, so it must give up on small ones sooner.
-_FFT_FROM = 96
-_FFT_FAINT = 1e-3
-
-
-def default_bandwidths(points: FloatArray) -> FloatArray:
-    """Candidates from just above the usual spacing of the points up to their range."""
-    gaps = np.diff(np.unique(points))
-    widest = min(gaps.sum(), _WIDEST_IN_SPACINGS * gaps.mean())
-    return 1.005 * np.geomspace(np.median(gaps), widest, _CANDIDATE_COUNT)
-
 
 def smooth_curves(
-    curves: np.ndarray, *, points: FloatArray, grid: FloatArray, bandwidths: FloatArray
+    curves: np.ndarray, points: FloatArray, *, grid: FloatArray, bandwidths: FloatArray | None
 ) -> FloatArray:
-    """Smooth with a Gaussian kernel whose standard deviation is half the bandwidth.
+    """Smooth each curve onto the part of a grid that its observations span; the rest is NaN.
 
     Parameters
     ----------
     curves : (k, m) ndarray
-        NaN where not observed. A curve that is all NaN stays so.
-    points : (m,) ndarray
-        Where the curves were observed, in any order.
+        NaN where not observed.
+    points : (m,) or (k, m) ndarray
+        Where the curves were observed, in any order; NaN where not.
     grid : (g,) ndarray
         Where to evaluate them.
-    bandwidths : (c,) ndarray
-        Ascending candidates. Each curve takes the one with the least leave-one-out error.
+    bandwidths : (c,) ndarray or None
+        Ascending candidates for a Gaussian kernel whose standard deviation is half the bandwidth.
+        Each curve takes the one with the least leave-one-out error. None gives splines.
 
     Returns
     -------
     (k, g) ndarray
     """
-    result = np.full((len(curves), grid.size), np.nan)
-    rows = np.flatnonzero(~np.isnan(curves).all(axis=1))
-    order = np.argsort(points, kind="stable")
-    points, values = points[order], curves[np.ix_(rows, order)].astype(np.float64)
+    order = np.argsort(np.atleast_2d(points), kind="stable")
+    points = np.take_along_axis(np.atleast_2d(points), order, 1)
+    values = np.take_along_axis(curves, order, 1).astype(np.float64)
+    own = np.where(np.isnan(values), np.nan, points)
+    values[np.isnan(own)] = np.nan
+    low, high = (end.reduce(own, axis=1, keepdims=True) for end in (np.fmin, np.fmax))
+    # Removing the level keeps rounding in a large offset from deciding the smoothness.
+    level = np.nansum(values, axis=1) / np.isfinite(own).sum(axis=1).clip(1)
+    values -= level[:, None]
+
+    result = np.zeros((len(curves), grid.size))
+    rows = np.flatnonzero(low < high)
+    if bandwidths is None:
+        if rows.size:
+            result[rows] = spline_curves(values[rows], own[rows], grid)
+    elif len(points) == 1 and np.isfinite(points).all():
+        result[rows] = _kernel_curves(values[rows], points[0], grid, bandwidths)
+    else:
+        for row in rows:
+            seen = np.isfinite(own[row])
+            result[row] = _kernel_curves(values[row, seen][None], own[row, seen], grid, bandwidths)
+    slack = 1e-6 * (high - low)  # for points that were rounded to float32
+    return np.where((grid >= low - slack) & (grid <= high + slack), result + level[:, None], np.nan)
+
+
+def _kernel_curves(
+    values: FloatArray, points: FloatArray, grid: FloatArray, bandwidths: FloatArray
+) -> FloatArray:
+    """The Nadaraya-Watson estimates (k, g) of curves that share ascending points."""
+    result = np.empty((len(values), grid.size))
     observed = ~np.isnan(values)
-    # Removing the level keeps rounding in a large offset from deciding the bandwidth.
-    level = np.fmax.reduce(values, axis=1, keepdims=True)
-    values = np.where(observed, values - level, 0.0)
+    values = np.where(observed, values, 0.0)
     choice = _choose(values, observed, points, bandwidths)
     for candidate in np.unique(choice):
         chosen, bandwidth = choice == candidate, float(bandwidths[candidate])
-        means = _local_means(values[chosen], observed[chosen], points, grid, bandwidth)
-        result[rows[chosen]] = means + level[chosen]
+        result[chosen] = _local_means(values[chosen], observed[chosen], points, grid, bandwidth)
     return result
 
 
@@ -97,14 +106,10 @@ def _local_means(
     """Kernel means on `grid`; without one, at each observed point from all the others."""
     targets = points if grid is None else grid
     presence = np.ones((1, points.size)) if observed.all() else observed.astype(np.float64)
-    if _suits_fft(points, targets, bandwidth):
-        sums, least = partial(_convolve, points=points), _FFT_FAINT
-    else:
-        sums, least = partial(_sum_in_blocks, points=points, targets=targets), _FAINT
-    both = sums(np.vstack([values, presence]), bandwidth=bandwidth, leave_out=grid is None)
+    both = _kernel_sums(np.vstack([values, presence]), points, targets, bandwidth, grid is None)
     means, totals = both[: len(values)], both[len(values) :]
-    means /= np.maximum(totals, least)
-    faint = totals < least
+    means /= np.maximum(totals, _FAINT)
+    faint = totals < _FAINT
     if not faint.any():
         return means
 
@@ -124,8 +129,8 @@ def _local_means(
     return means
 
 
-def _sum_in_blocks(
-    rows: FloatArray, *, points: FloatArray, targets: FloatArray, bandwidth: float, leave_out: bool
+def _kernel_sums(
+    rows: FloatArray, points: FloatArray, targets: FloatArray, bandwidth: float, leave_out: bool
 ) -> FloatArray:
     """Kernel sums ``(k, g)`` of ``(k, m)``; with `leave_out`, without each target's own point."""
     sums = np.empty((len(rows), targets.size))
@@ -138,32 +143,6 @@ def _sum_in_blocks(
             np.fill_diagonal(weights[start - near.start :], 0.0)
         sums[:, block] = rows[:, near] @ weights
     return sums
-
-
-def _suits_fft(points: FloatArray, targets: FloatArray, bandwidth: float) -> bool:
-    """Whether a long kernel is wanted at every point of a long, evenly spaced curve."""
-    even, spacing = np.linspace(points[0], points[-1], points.size, retstep=True)
-    return bool(
-        min(_REACH * bandwidth / spacing, points.size / 4) > _FFT_FROM
-        and np.array_equal(points, targets)
-        and np.abs(points - even).max() < 1e-9 * spacing
-    )
-
-
-def _convolve(
-    rows: FloatArray, *, points: FloatArray, bandwidth: float, leave_out: bool
-) -> FloatArray:
-    """The same sums as `_sum_in_blocks`, at evenly spaced points themselves."""
-    from scipy import fft
-
-    spacing = float(np.ptp(points)) / (points.size - 1)
-    lags = np.arange(min(_REACH * bandwidth / spacing, points.size))
-    length = fft.next_fast_len(points.size + lags.size, real=True)
-    half = np.exp(_log_kernel(lags * spacing, bandwidth))
-    half[0] = 0.0 if leave_out else 0.5
-    transform = fft.rfft(rows, length)
-    transform *= 2 * fft.rfft(half, length).real
-    return np.asarray(fft.irfft(transform, length, overwrite_x=True)[:, : points.size])
 
 
 def _log_kernel(distances: FloatArray, bandwidth: float) -> FloatArray:

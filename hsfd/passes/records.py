@@ -11,11 +11,13 @@ import numpy as np
 
 from hsfd.core.arrays import FloatArray, IntArray
 from hsfd.core.slots import slot_means
+from hsfd.passes.locality import compute_if_local
 
 RowFunction: TypeAlias = Callable[[np.ndarray], FloatArray]
 
 _VALUES_PER_BATCH = 2**18  # the temporaries of one call stay near the cache
 _VALUES_PER_CHUNK = 2**22
+_VALUES_PER_SURVEY = 2**14
 
 
 def fold_series(series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
@@ -38,7 +40,7 @@ def fold_series(series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
     counts = np.diff(first_curves, append=curves)
     chunks = (tuple(rows.tolist()), *["auto"] * (series.ndim - 1))
     others = tuple(range(2, series.ndim + 1))
-    return dask.array.blockwise(
+    folded = dask.array.blockwise(
         partial(_fold_block, width=width),
         (0, 1, *others),
         *(series.rechunk(chunks, block_size_limit=8 * _VALUES_PER_CHUNK), (0, *others)),
@@ -49,6 +51,7 @@ def fold_series(series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
         align_arrays=False,
         meta=np.empty((0,) * (series.ndim + 1), dtype=series.dtype),
     )
+    return compute_if_local(folded)
 
 
 def map_rows(function: RowFunction, data: Any, *, width: int) -> Any:
@@ -58,9 +61,8 @@ def map_rows(function: RowFunction, data: Any, *, width: int) -> Any:
     length = data.shape[-1]
     chunks = (*["auto"] * (data.ndim - 1), -1)
     values = max(length, _VALUES_PER_CHUNK * length // max(length, width))
-    return _map_chunks(
-        function, data.rechunk(chunks, block_size_limit=values * data.itemsize), width
-    )
+    data = data.rechunk(chunks, block_size_limit=values * data.itemsize)
+    return compute_if_local(_map_chunks(function, data, width))
 
 
 def reduce_rows(
@@ -87,16 +89,21 @@ def reduce_rows(
     return map_rows(finish, summaries, width=width)
 
 
-def value_range(data: Any) -> tuple[float, float]:
-    """The least and greatest value that is not NaN, in one read; NaN if there is none."""
+def survey_values(data: Any) -> tuple[float, float, FloatArray]:
+    """The least and greatest value, NaN if there is none, and a regular subsample, in one read."""
+    kept = _VALUES_PER_SURVEY ** (1 / max(1, sum(size > 1 for size in data.shape)))
+    some = data[tuple(slice(None, None, max(1, int(size / kept))) for size in data.shape)]
     if isinstance(data, np.ndarray):
-        return float(np.fmin.reduce(data, axis=None)), float(np.fmax.reduce(data, axis=None))
+        low, high = (end.reduce(data, axis=None) for end in (np.fmin, np.fmax))
+        return float(low), float(high), some.astype(np.float64)
     import dask.array
+
+    from hsfd.passes.dask_internals import scheduler_for
 
     steps = [partial(_reduce, end) for end in (np.fmin, np.fmax)]
     ends = [dask.array.reduction(data, step, step, dtype=data.dtype) for step in steps]
-    low, high = dask.compute(*ends)
-    return float(low), float(high)
+    low, high, some = dask.compute(*ends, some, scheduler=scheduler_for(data))
+    return float(low), float(high), some.astype(np.float64)
 
 
 def _reduce(ufunc: np.ufunc, block: np.ndarray, axis: Any, keepdims: bool) -> Any:

@@ -12,8 +12,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.core.arrays import FloatArray
-from hsfd.core.binned_density import bin_samples, bins_for, densities_from_counts
-from hsfd.passes.records import reduce_rows, value_range
+from hsfd.core.binned_density import bin_samples, densities_from_counts
+from hsfd.passes.records import reduce_rows, survey_values
 from hsfd.prepare.raw import (
     check_finite,
     describe,
@@ -25,15 +25,18 @@ from hsfd.prepare.raw import (
 
 DEFAULT_GRID_POINTS = 101
 
+# An even grid serves while the middle half of the samples spans this many of its steps.
+_STEPS_IN_THE_BULK = 5
+
 
 def to_density(
     da: xr.DataArray, dim: Hashable, *, grid: Any = None, bandwidth: float | None = None
 ) -> xr.DataArray:
     """Turn the samples along `dim` into strictly positive densities on a common grid ``u``.
 
-    Each is a Gaussian kernel estimate, corrected at the ends of the grid, with 0.5% of its mass
-    spread evenly so that empty tails stay moderate on the log scale. It integrates to 1 by the
-    trapezoid rule. NaN samples are ignored, and a density without any sample is NaN.
+    Each is a kernel estimate that keeps its samples' mean and tail probabilities, and any atom on
+    an end of the grid, such as dry days. It integrates to 1 by the trapezoid rule. NaN samples
+    are ignored, and a density without any sample is NaN.
 
     Parameters
     ----------
@@ -43,11 +46,12 @@ def to_density(
     dim
         The dimension along which each density's samples lie.
     grid
-        A count of points over the range of all samples, by default 101, or ascending points.
-        Samples outside given points are left out, with a warning.
+        A count of even points over the range of all samples, or ascending points. By default 101,
+        which widen towards the tails if even ones would miss the bulk. Given points are the
+        support: samples outside them are left out, with a warning.
     bandwidth
-        The kernel's standard deviation in the units of `da`. By default Silverman's rule for each
-        density, and at least the step of the grid.
+        The Gaussian kernel's standard deviation in the units of `da`. By default Silverman's rule
+        for each density.
 
     Returns
     -------
@@ -63,15 +67,14 @@ def to_density(
     """
     samples = real_variable(da, dim).transpose(..., dim)
     data, what = samples.data, describe(da)
-    points = _support(data, DEFAULT_GRID_POINTS if grid is None else grid, what)
+    points = _support(data, grid, what)
     if bandwidth is not None:
         _check_bandwidth(bandwidth, points)
-    bins = bins_for(points)
     densities = reduce_rows(
-        partial(_count, bins=bins, what=what),
-        partial(densities_from_counts, bins=bins, grid=points, bandwidth=bandwidth),
+        partial(_count, grid=points, what=what),
+        partial(densities_from_counts, grid=points, bandwidth=bandwidth),
         data,
-        summary_width=bins.size,
+        summary_width=points.size,
         width=points.size,
     )
     attrs = {"long_name": "probability density"}
@@ -89,20 +92,32 @@ def to_density(
 
 def _support(data: Any, grid: Any, what: str) -> FloatArray:
     """The points of the grid."""
-    count = grid_count(grid)
+    count = DEFAULT_GRID_POINTS if grid is None else grid_count(grid)
     if count is None:
         points = np.array(grid, dtype=np.float64)
         if points.size < 2 or not np.isfinite(points).all() or (np.diff(points) <= 0).any():
             raise ValueError("grid must list two or more finite points in ascending order.")
         return points
-    low, high = value_range(data)
+    low, high, some = survey_values(data)
     check_finite(np.array([low, high]), what)
     if not low < high:
         raise ValueError(
             f"{what} has fewer than two distinct values, so it has no range for a grid. "
             "Pass the points, as in grid=np.linspace(0, 1, 101)."
         )
-    return np.linspace(low, high, count)
+    even = np.linspace(low, high, count)
+    distinct = np.unique(some[~np.isnan(some)])  # an atom is no reason to crowd the points
+    if grid is not None or distinct.size < 4:
+        return even
+    first, centre, third = np.quantile(distinct, [0.25, 0.5, 0.75])
+    if third - first >= _STEPS_IN_THE_BULK * (even[1] - low):
+        return even
+    scale = (third - first) / 2
+    points = centre + scale * np.sinh(
+        np.linspace(*np.arcsinh((even[[0, -1]] - centre) / scale), count)
+    )
+    points[[0, -1]] = low, high
+    return np.unique(points)
 
 
 def _check_bandwidth(bandwidth: Any, points: FloatArray) -> None:
@@ -110,19 +125,19 @@ def _check_bandwidth(bandwidth: Any, points: FloatArray) -> None:
         raise ValueError(f"bandwidth must be one positive number or None, not {bandwidth!r}.")
     if float(bandwidth) < (step := np.diff(points).min()) / 4:
         raise ValueError(
-            f"bandwidth={bandwidth} is under a quarter of the grid's step, {step:g}, so samples "
-            "would vanish between its points. Pass a wider bandwidth or a finer grid."
+            f"bandwidth={bandwidth} is under a quarter of the grid's step, {step:g}, which "
+            "cannot show it. Pass a wider bandwidth or a finer grid."
         )
 
 
-def _count(samples: np.ndarray, *, bins: FloatArray, what: str) -> FloatArray:
-    low, high = value_range(samples)
+def _count(samples: np.ndarray, *, grid: FloatArray, what: str) -> FloatArray:
+    low, high = (end.reduce(samples, axis=None) for end in (np.fmin, np.fmax))
     check_finite(np.array([low, high]), what)
-    if low < bins[0] or high > bins[-1]:
+    if low < grid[0] or high > grid[-1]:
         # The text has no count, so that Python shows it once however many chunks raise it.
         warnings.warn(
-            f"{what} has samples outside the grid, {bins[0]:g} to {bins[-1]:g}, which are left "
+            f"{what} has samples outside the grid, {grid[0]:g} to {grid[-1]:g}, which are left "
             "out. Widen the grid to keep them.",
             stacklevel=2,
         )
-    return bin_samples(samples, bins=bins)
+    return bin_samples(samples, grid=grid)

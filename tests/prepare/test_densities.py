@@ -17,14 +17,26 @@ def test_the_interior_is_the_plain_kernel_estimate(bandwidth):
     spread = bandwidth or 0.9 * min(values.std(), stats.iqr(values) / 1.34) * 300**-0.2
     plain = stats.norm.pdf(grid[:, None], values, spread).mean(axis=1)
     density = to_density(draws(values), "draw", grid=grid, bandwidth=bandwidth)
-    np.testing.assert_allclose(density[0], 0.995 * plain + 0.005 / 16, atol=1e-3)
+    np.testing.assert_allclose(density[0], plain, atol=0.012)
 
 
-@pytest.mark.parametrize("truth", [stats.uniform(), stats.truncexpon(3, scale=1 / 3)])
-def test_the_boundaries_are_unbiased(truth):
-    values = truth.ppf((np.arange(5000) + 0.5) / 5000)
-    density = to_density(draws(values), "draw", grid=np.linspace(0, 1, 51), bandwidth=0.05)
-    np.testing.assert_allclose(density[0], 0.995 * truth.pdf(density.u) + 0.005, rtol=0.025)
+@pytest.mark.parametrize(
+    ("truth", "dry", "threshold"),
+    [(stats.gamma(0.7, 0, 5), 0.7, 8), (stats.poisson(0.6), 0, 1.5), (stats.lognorm(2), 0, 20)],
+)
+def test_the_mean_and_the_tail_are_kept(truth, dry, threshold):
+    values = truth.ppf((np.arange(4000) + 0.5) / 4000)
+    values = np.r_[values, np.zeros(int(4000 * dry / (1 - dry)))]
+    density = to_density(draws(values), "draw")[0]
+    tail = 1 - np.interp(threshold, density.u, density.cumulative_integrate("u"))
+    assert tail == pytest.approx((1 - dry) * truth.sf(threshold), rel=0.08)
+    assert (density * density.u).integrate("u") == pytest.approx(values.mean(), rel=0.01)
+
+
+def test_a_wide_row_gives_a_narrow_one_no_extremes():
+    values = stats.norm.ppf((np.arange(2000) + 0.5) / 2000) * np.array([[1], [10]])
+    density = to_density(draws(values), "draw")[0]
+    assert density.where(abs(density.u) > 6, 0).integrate("u") < 2e-4
 
 
 @pytest.mark.parametrize("grid", [None, 7, np.geomspace(1, 2000, 40) - 1])
@@ -33,7 +45,7 @@ def test_awkward_samples_give_positive_densities(grid):
     values[0], values[1, 1:], values[2, 0], values[3, :35], values[4] = 2, np.nan, 1000, 0, np.nan
     density = to_density(draws(values).astype("float32"), "draw", grid=grid)
     assert density[4].isnull().all()
-    assert (density[:4] >= 0.0049 / np.ptp(density.u.values)).all()
+    assert (density[:4] > 0).all()
     np.testing.assert_allclose(density[:4].integrate("u"), 1)
 
 

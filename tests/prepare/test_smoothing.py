@@ -19,7 +19,7 @@ def brute_force(x, y, grid, candidates):
         return sum((y[i] - estimate(x[i], *rest[i], h)) ** 2 for i in range(x.size))
 
     best = min(candidates, key=error)
-    return [estimate(at, x, y, best) for at in grid]
+    return [estimate(at, x, y, best) if x.min() <= at <= x.max() else np.nan for at in grid]
 
 
 @pytest.fixture
@@ -60,9 +60,19 @@ def test_default_candidates_remove_noise_and_spare_clean_curves(curves):
     assert error[2] < 0.25
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_each_curve_may_have_its_own_points(chunked):
+    z = np.array([[5, 0, np.nan, 2, 2, 9], [4, 3, 6, np.nan, np.nan, np.nan]])
+    da = xr.DataArray(1 + 2 * z, {"z": (("cast", "level"), z)}, ("cast", "level"))
+    result = smooth(da.chunk(level=2) if chunked else da, "level", "z", grid=10)
+    expected = [1 + 2 * np.arange(10), [np.nan] * 3 + [7, 9, 11, 13] + [np.nan] * 3]
+    assert result.dims == ("cast", "z")
+    np.testing.assert_allclose(result, expected)
+
+
 def test_sparse_and_empty_curves():
     da = xr.DataArray([[np.nan] * 3, [np.nan, 2, np.nan], [5, 5, 5]], dims=("curve", "x"))
-    np.testing.assert_array_equal(smooth(da, "x", grid=2), [[np.nan] * 2, [2, 2], [5, 5]])
+    np.testing.assert_array_equal(smooth(da, "x", grid=3), da)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +136,12 @@ def test_electricity_gives_the_published_error_of_the_linear_model(data_dir):
         pd.read_excel(data_dir / "paper" / f"{name}.xlsx", index_col=0).to_numpy()
         for name in ("electricity", "temperature", "cloudiness")
     )
-    curves = smooth(xr.DataArray(load, {"u": np.linspace(0, 1, 24)}, ("u", "month")), "u", grid=277)
+    curves = smooth(
+        xr.DataArray(load, {"u": np.linspace(0, 1, 24)}, ("u", "month")),
+        "u",
+        grid=277,
+        bandwidth=1 / 24 + 0.002,
+    )
     design = np.column_stack([np.ones(108), *weather])
     hat = design @ np.linalg.pinv(design)
     left_out = (curves - curves.values @ hat) / (1 - np.diag(hat))
