@@ -62,7 +62,7 @@ def densities_from_counts(
         bandwidths = 0.9 * scale * size**-0.2
     else:
         bandwidths = np.full_like(size, bandwidth / extent)
-    masses = _diffused(rest, points, bandwidths)
+    masses = _scaled(_local_linear(rest, points, bandwidths), size)
     masses = _tilted(masses + prior, points - mean, np.sqrt(variance))
     result[filled] = _scaled(_scaled(masses, size) + atoms, 1.0) / (widths * extent)
     return result
@@ -90,8 +90,23 @@ def _quartile_range(counts: FloatArray, widths: FloatArray) -> FloatArray:
     return (between / shares @ widths)[:, None]
 
 
+def _local_linear(counts: FloatArray, points: FloatArray, bandwidths: FloatArray) -> FloatArray:
+    """Kernel masses without the bias that a slope at an end of the grid gives them.
+
+    The local linear estimate can be negative, so it enters through an exponent.
+    """
+    widths = trapezoid(points)
+    moments = np.broadcast_arrays(counts, counts * points, widths * points, widths * points**2)
+    level, tilt, mean, square = _diffused(np.stack(moments), points, bandwidths) / widths
+    level = np.maximum(level, 1e-200)
+    excess = (mean - points) * (mean - tilt / level) / np.maximum(square - mean**2, 1e-12)
+    # The most extreme sample lies on the end, and alone it is no evidence of a slope.
+    near = level * bandwidths * np.sqrt(2 * np.pi)
+    return np.asarray(widths * level * np.exp(near / (near + 10) * excess.clip(-1, 1)))
+
+
 def _diffused(masses: FloatArray, points: FloatArray, bandwidths: FloatArray) -> FloatArray:
-    """Spread (k, points) masses by kernels of deviation `bandwidths` (k, 1).
+    """Spread (sets, k, points) masses by kernels of deviation `bandwidths` (k, 1).
 
     It takes implicit steps of the heat equation, all rows in one tridiagonal system.
     """
@@ -102,7 +117,9 @@ def _diffused(masses: FloatArray, points: FloatArray, bandwidths: FloatArray) ->
     flow = np.pad(variances / (2 * _DIFFUSION_STEPS * steps), [(0, 0), (1, 1)])
     *factors, _ = dpttrf((widths + flow[:, :-1] + flow[:, 1:]).ravel(), -flow[:, 1:].ravel()[:-1])
     for _ in range(_DIFFUSION_STEPS):
-        masses = dpttrs(*factors, masses.ravel())[0].reshape(masses.shape) * widths
+        masses = (
+            dpttrs(*factors, masses.reshape(len(masses), -1).T)[0].T.reshape(masses.shape) * widths
+        )
     return masses
 
 
