@@ -113,9 +113,8 @@ def _support(data: Any, grid: Any, what: str) -> FloatArray:
     if third - first >= _STEPS_IN_THE_BULK * (even[1] - low):
         return even
     scale = (third - first) / 2
-    points = centre + scale * np.sinh(
-        np.linspace(*np.arcsinh((even[[0, -1]] - centre) / scale), count)
-    )
+    start, stop = np.arcsinh((even[[0, -1]] - centre) / scale)
+    points = centre + scale * np.sinh(np.linspace(start, stop, count))
     points[[0, -1]] = low, high
     return np.unique(points)
 
