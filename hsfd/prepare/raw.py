@@ -10,6 +10,7 @@ import xarray as xr
 
 from hsfd.inputs.sample_dim import check_dim
 from hsfd.passes.responses import chunk_if_on_disk
+from hsfd.passes.screening import clean
 
 MAX_GRID_POINTS = 1_000_000
 
@@ -30,9 +31,10 @@ def real_variable(da: xr.DataArray, dim: Hashable) -> xr.Variable:
         )
     variable = da.variable.to_base_variable()
     if not isinstance(da.dtype, np.dtype):  # a nullable pandas array
-        return variable.copy(data=variable.data.to_numpy(dtype=np.float64, na_value=np.nan))
+        variable = variable.copy(data=variable.data.to_numpy(dtype=np.float64, na_value=np.nan))
     variable = chunk_if_on_disk(variable, variable.dims, 0)
-    return variable if da.dtype in (np.float32, np.float64) else variable.astype(np.float64)
+    variable = xr.Variable(variable.dims, clean(variable.data, da))
+    return variable if variable.dtype in (np.float32, np.float64) else variable.astype(np.float64)
 
 
 def check_finite(values: np.ndarray, what: str) -> None:

@@ -88,3 +88,8 @@ def test_samples_outside_the_grid_are_left_out_with_a_warning():
 def test_errors_name_the_cause(values, options, message):
     with pytest.raises(ValueError, match=message):
         to_density(draws(values), "draw", **options)
+
+
+def test_packed_samples_are_decoded():
+    packed = draws(np.arange(50, dtype="int16")).assign_attrs(scale_factor=0.5, add_offset=10.0)
+    assert to_density(packed, "draw").u[[0, -1]].values.tolist() == [10, 34.5]
