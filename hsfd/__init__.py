@@ -10,11 +10,11 @@ from hsfd import accessor as accessor
 
 if TYPE_CHECKING:
     from hsfd import datasets
-    from hsfd.core.backfitting import Backfitting
-    from hsfd.files import open_fit
-    from hsfd.inference import Inference
-    from hsfd.model.fit import Fit
-    from hsfd.model.folding import Blocks
+    from hsfd.inference.inference import Inference
+    from hsfd.io.opening import open_fit
+    from hsfd.results.fit import Fit
+    from hsfd.sbf.backfitting import Backfitting
+    from hsfd.selection.folds import Blocks
     from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
     from hsfd.terms import Categorical, Functional, Interaction, Linear, Periodic, Smooth
 
@@ -43,11 +43,11 @@ __all__ = [
 
 # Each name is imported on first use, so that `import hsfd` costs no more than xarray does.
 _HOMES = {
-    "core.backfitting": ["Backfitting"],
-    "files": ["open_fit"],
+    "sbf.backfitting": ["Backfitting"],
+    "io": ["open_fit"],
     "inference": ["Inference"],
-    "model.fit": ["Fit"],
-    "model.folding": ["Blocks"],
+    "results.fit": ["Fit"],
+    "selection.folds": ["Blocks"],
     "spaces": ["L2", "Density", "Quantiles", "Simplex", "Sobolev", "Space"],
     "terms": ["Categorical", "Functional", "Interaction", "Linear", "Periodic", "Smooth"],
 }

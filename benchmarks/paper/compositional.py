@@ -12,7 +12,7 @@ from scipy.optimize import least_squares, minimize
 from scipy.special import digamma, gammaln, log_softmax, rel_entr, softmax
 
 from benchmarks.paper.protocol import FOLDS
-from hsfd.core.folds import shuffled
+from hsfd.selection.folds import shuffled
 
 _ALPHAS = np.arange(-5, 6) / 5
 

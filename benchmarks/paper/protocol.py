@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 
 import hsfd
-from hsfd.core.folds import shuffled
-from hsfd.core.grids import Line
-from hsfd.core.neighbours import MARGIN
-from hsfd.core.supports import smallest_bandwidth
+from hsfd.compare.neighbours import MARGIN
+from hsfd.sbf.grids import Line
+from hsfd.selection.folds import shuffled
+from hsfd.terms.support import smallest_bandwidth
 
 FOLDS = 10
 TEST_SAMPLES = 100

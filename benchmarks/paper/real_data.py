@@ -9,7 +9,7 @@ from tqdm import tqdm
 from benchmarks.markdown import NOT_RUN, change, mean_and_error, table
 from benchmarks.paper import compositional, functional, protocol, published
 from benchmarks.paper.protocol import Study
-from hsfd.core.folds import shuffled
+from hsfd.selection.folds import shuffled
 
 _DEFAULT = "hsfd by default"
 _PAPER = "B-SBF with CBS"

@@ -13,7 +13,7 @@ import hsfd
 from benchmarks.speed.operations import SPACES
 from benchmarks.speed.timing import python
 from benchmarks.speed.workload import Workload
-from hsfd.inference import Inference
+from hsfd.inference.inference import Inference
 
 Step: TypeAlias = Callable[[Workload], object]
 

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 import hsfd
-from hsfd.inference import Inference
+from hsfd.inference.inference import Inference
 
 _SPLINE_COLUMNS = 10
 

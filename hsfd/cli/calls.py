@@ -7,8 +7,8 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hsfd.files.schema import SPACES, TERMS
-from hsfd.model.folding import Blocks
+from hsfd.io.schema import SPACES, TERMS
+from hsfd.selection.folds import Blocks
 from hsfd.terms import Functional, Interaction
 
 _TERMS = (*TERMS, Functional)

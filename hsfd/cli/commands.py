@@ -14,9 +14,11 @@ import xarray as xr
 from hsfd import datasets
 from hsfd.cli.calls import read_cv, read_space, read_terms
 from hsfd.cli.sources import Sources
-from hsfd.files import destination, open_fit, read_attrs, save_fit, save_result
-from hsfd.model.fit import Fit
-from hsfd.passes.cluster import on_cluster
+from hsfd.io.netcdf import destination
+from hsfd.io.opening import open_fit, read_attrs
+from hsfd.io.saving import save_fit, save_result
+from hsfd.results.fit import Fit
+from hsfd.streaming.cluster import on_cluster
 from hsfd.terms import Periodic
 
 # The attribute by which `predict` learns that, say, "season" was read from "time".

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, get_args
 
 from hsfd import __version__
 from hsfd.cli import commands
-from hsfd.model.effects import Extrapolation
+from hsfd.results.effects import Extrapolation
 
 _EXAMPLES = {
     "demo": """\

@@ -8,59 +8,55 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.coordinates import continuous_coordinates, margins
-from hsfd.compare.method import Setting, Tile, Trainer
-from hsfd.core.arrays import FloatArray, IntArray
-from hsfd.core.bases import Basis
-from hsfd.core.gaps import GapSolver
-from hsfd.core.grids import Circle, Levels
+from hsfd.compare.method import Cells, Trainer
+from hsfd.fitting import solve
 from hsfd.inputs import Predictor, read_predictor
-from hsfd.model.binding import Model
-from hsfd.model.effects import Axis
-from hsfd.model.estimation import Estimator
-from hsfd.model.problem import Problem
-from hsfd.model.projection import Projection
+from hsfd.problem import Problem
+from hsfd.results.effects import Axis
+from hsfd.sbf.backfitting import Backfitting
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.estimator import Estimator
+from hsfd.sbf.grids import Circle, Levels
+from hsfd.selection.selector import Selector
+from hsfd.streaming.first_pass import Summary
 from hsfd.terms import BoundTerm, Categorical, Linear, Term
-from hsfd.terms.defaults import complete_model, functional_terms
+from hsfd.terms.functional import PrincipalScores
+from hsfd.terms.model import Model, complete_model, functional_terms
 from hsfd.terms.term import Key
 
 Predictors = Mapping[str, Predictor]
 
 
-def backfitting(setting: Setting) -> Trainer:
+def backfitting(
+    problem: Problem, summary: Summary, selector: Selector, iteration: Backfitting | None
+) -> Trainer:
     """The model of ``fit``."""
-    problem = setting.survey.problem
-    # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
-    setting.procedure.bind(problem)
-    return lambda held_out: _train(
-        setting, _rescored(problem, setting.procedure.terms, held_out), held_out
-    )
+    train = partial(_train, problem, summary, selector, iteration, problem.terms)
+    return lambda held_out: train(_rescored(problem, held_out), held_out)
 
 
-def linear(setting: Setting) -> Trainer:
+def linear(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
     """Least squares on every predictor; a periodic one enters as a cosine and a sine."""
-    problem = setting.survey.problem
     predictors: dict[str, Predictor] = {}
     terms: dict[str, Term] = {}
-    for name, margin in margins(problem, setting.procedure.terms).items():
-        if isinstance(margin.ruler, Circle):
+    for name, margin in margins(problem).items():
+        if isinstance(margin.outline, Circle):
             waves = np.zeros((problem.samples.size, 2))
             waves[problem.weights > 0] = continuous_coordinates(margin)
             for wave, values in zip((f"cos({name})", f"sin({name})"), waves.T, strict=True):
                 predictors[wave], terms[wave] = read_predictor(wave, values), Linear()
         else:
             predictors[name] = problem.samples.predictors[name]
-            terms[name] = Categorical() if isinstance(margin.ruler, Levels) else Linear()
-    return partial(_train, _solved_directly(setting, terms), predictors)
+            terms[name] = Categorical() if isinstance(margin.outline, Levels) else Linear()
+    return partial(_train, problem, summary, selector, None, terms, predictors)
 
 
-def mean(setting: Setting) -> Trainer:
+def mean(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
     """The intercept alone."""
-    return partial(_train, _solved_directly(setting, None), {})
-
-
-def _solved_directly(setting: Setting, terms: Any) -> Setting:
-    return replace(setting, procedure=replace(setting.procedure, terms=terms, iteration=None))
+    return partial(_train, problem, summary, selector, None, None, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,49 +68,57 @@ class _AdditiveFold:
     gaps: GapSolver | None
     evaluation: FloatArray | None
 
-    def predict(self, tile: Tile) -> FloatArray:
-        values = self.estimator.complete(self.estimator.operator @ tile.values)
+    def predict(self, cells: Cells) -> FloatArray:
+        values = self.estimator.complete(self.estimator.operator @ cells.values)
         if self.gaps is None:
-            values[:, tile.incomplete] = np.nan
+            values[:, cells.incomplete] = np.nan
         else:
-            values = self.gaps(values, tile.missing_bits_without(self.held_out))
+            values = self.gaps(values, cells.missing_bits_without(self.held_out))
         return values if self.evaluation is None else self.evaluation @ values
 
 
-def _train(setting: Setting, predictors: Predictors, held_out: IntArray) -> _AdditiveFold:
-    problem = setting.survey.problem
+def _train(
+    problem: Problem,
+    summary: Summary,
+    selector: Selector,
+    iteration: Backfitting | None,
+    terms: Any,
+    predictors: Predictors,
+    held_out: IntArray,
+) -> _AdditiveFold:
     weights = problem.weights.copy()
     weights[held_out] = 0
-    terms, varying = _without_constants(
-        setting.procedure.terms, predictors, np.flatnonzero(weights)
-    )
+    terms, varying = _without_constants(terms, predictors, np.flatnonzero(weights))
     model = Model.bind(terms, varying, weights, problem.domain)
-    solved = setting.procedure.solve(setting.survey, model)
-    system, solution = solved.system, solved.solution
+    tunings = None if model.is_tuned else selector.select(problem, summary, model).tunings
+    system = model.system(tunings)
+    solution, _ = solve(system, iteration, summary, model)
     effects = [
         _evaluation(term, basis, predictors, model.rows, held_out)
         for term, basis in zip(model.terms, system.bases[1:], strict=True)
     ]
     evaluation = np.hstack([np.ones((len(held_out), 1)), *effects])
-    estimator = partial(Estimator.of, problem, model, system)
-    if setting.survey.gappy.any():
-        gaps = GapSolver(system, model.skeleton, model.rows)
+    estimator = partial(Estimator.of, system, used=model.rows, shape=problem.responses.data.shape)
+    if summary.gappy.any():
+        gaps = GapSolver(system, model.null_space, model.rows)
         return _AdditiveFold(held_out, estimator(np.eye(len(solution))), gaps, evaluation)
-    levels = solution[system.levels]
-    if len(held_out) <= len(levels):
-        return _AdditiveFold(held_out, estimator(evaluation @ levels), None, None)
-    return _AdditiveFold(held_out, estimator(levels), None, evaluation)
+    heights = solution[system.heights]
+    if len(held_out) <= len(heights):
+        return _AdditiveFold(held_out, estimator(evaluation @ heights), None, None)
+    return _AdditiveFold(held_out, estimator(heights), None, evaluation)
 
 
-def _rescored(problem: Problem, terms: Any, held_out: IntArray) -> Predictors:
+def _rescored(problem: Problem, held_out: IntArray) -> Predictors:
     """Return the predictors, with curves scored on the training fold's principal components."""
     samples, given = problem.samples, problem.given_weights
     stale = {name for projection in problem.projections for name in projection.score_names}
     predictors = {name: p for name, p in samples.predictors.items() if name not in stale}
     weights = np.ones(samples.size) if given is None else given.copy()
     weights[held_out] = 0
-    for name, term in functional_terms(terms).items():
-        predictors |= Projection.train(name, term, samples.curves[name], samples.dim, weights)[1]
+    for name, term in functional_terms(problem.terms).items():
+        predictors |= PrincipalScores.train(name, term, samples.curves[name], samples.dim, weights)[
+            1
+        ]
     return predictors
 
 
@@ -140,12 +144,12 @@ def _without_constants(
 def _evaluation(
     term: BoundTerm, basis: Basis, predictors: Predictors, rows: IntArray, held_out: IntArray
 ) -> FloatArray:
-    """Return the matrix ``(m, levels)`` of a term's effect, which is 0 at an unseen level."""
+    """Return the matrix ``(m, heights)`` of a term's effect, which is 0 at an unseen level."""
     columns = []
     for margin in term.margins:
         predictor = predictors[margin.scale.name]
         new = predictor.take(held_out)
-        if isinstance(margin.ruler, Levels):
+        if isinstance(margin.outline, Levels):
             new = replace(
                 new, missing=~pd.Index(new.values).isin(pd.unique(predictor.values[rows]))
             )

@@ -4,35 +4,38 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.coordinates import coordinates, margins
-from hsfd.compare.method import Setting, Tile, Trainer
-from hsfd.core import factor as factors
-from hsfd.core.arrays import FloatArray, IntArray
-from hsfd.core.folds import DEFAULT_FOLDS
-from hsfd.core.neighbours import Neighbours, Windows
-from hsfd.model.folding import make_folds
+from hsfd.compare.method import Cells, Trainer
+from hsfd.compare.neighbours import Neighbours, Windows
+from hsfd.problem import Problem
+from hsfd.selection.folds import DEFAULT_FOLDS, make_folds
+from hsfd.selection.gram_factor import centre, narrow
+from hsfd.selection.selector import Selector
+from hsfd.streaming.first_pass import Summary
 
 _DEFAULT_WIDTH = 32
 # BLAS beats a sparse product once this share of the weights is not zero.
 _DENSE_SHARE = 0.05
 
 
-def local_average(kind: type[Windows], setting: Setting) -> Trainer:
+def local_average(
+    kind: type[Windows], problem: Problem, summary: Summary, selector: Selector
+) -> Trainer:
     """A kernel average over all predictors, whose window is tuned by cross-validation."""
-    problem, procedure = setting.survey.problem, setting.procedure
     weights = problem.weights
-    used = np.hstack([coordinates(margin) for margin in margins(problem, procedure.terms).values()])
+    used = np.hstack([coordinates(margin) for margin in margins(problem).values()])
     points = np.zeros((len(weights), used.shape[1]))
     points[weights > 0] = used
-    factor = factors.narrow(np.asarray(setting.survey.scan.factor))
+    factor = narrow(np.asarray(summary.factor))
 
     def train(held_out: IntArray) -> _LocalFold:
         rows = _training_rows(weights, held_out)
-        rule = min(DEFAULT_FOLDS, max(len(rows), 2)) if procedure.rule is None else procedure.rule
-        labels = make_folds(rule, problem.samples, rows, procedure.seed).labels
-        own = factors.centre(factor[rows], weights[rows])
-        if procedure.rule is None and own.shape[1] > _DEFAULT_WIDTH:
-            own = factors.narrow(own, _DEFAULT_WIDTH)
+        rule = min(DEFAULT_FOLDS, max(len(rows), 2)) if selector.rule is None else selector.rule
+        labels = make_folds(rule, problem.samples, rows, selector.seed).labels
+        own = centre(factor[rows], weights[rows])
+        if selector.rule is None and own.shape[1] > _DEFAULT_WIDTH:
+            own = narrow(own, _DEFAULT_WIDTH)
         windows = kind.tuned(points[rows], weights[rows], own, labels)
         return _LocalFold(held_out, points, weights, windows)
 
@@ -52,13 +55,13 @@ class _LocalFold:
     weights: FloatArray
     windows: Windows
 
-    def predict(self, tile: Tile) -> FloatArray:
+    def predict(self, cells: Cells) -> FloatArray:
         rows = _training_rows(self.weights, self.held_out)
         weights, queries = self.weights[rows], self.points[self.held_out]
         neighbours = Neighbours(self.points[rows], weights)
         radii = self.windows.radii(neighbours, queries)[:, 0]
-        values, gappy = tile.values[rows], np.flatnonzero(tile.incomplete)
-        observed = 1.0 - tile.missing[np.ix_(rows, gappy)]
+        values, gappy = cells.values[rows], np.flatnonzero(cells.incomplete)
+        observed = 1.0 - cells.missing[np.ix_(rows, gappy)]
         # A window that holds only gaps of a cell falls back on that cell's mean.
         means = _ratio(weights @ values[:, gappy], weights @ observed, np.nan)
         predicted = np.empty((len(queries), values.shape[1]))

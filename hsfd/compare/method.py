@@ -7,21 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
-from hsfd.core.arrays import BoolArray, FloatArray, IntArray
-from hsfd.model.procedure import Procedure
-from hsfd.model.survey import Survey
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
-    """The surveyed data and the checked options of ``fit``, which all folds share."""
-
-    survey: Survey
-    procedure: Procedure
-
-
-@dataclass(frozen=True, eq=False)
-class Tile:
+class Cells:
     """All samples of some cells.
 
     Attributes
@@ -59,7 +49,7 @@ class FoldFit(Protocol):
     def held_out(self) -> IntArray:
         """``(m,)``: positions among all samples."""
 
-    def predict(self, tile: Tile) -> FloatArray:
+    def predict(self, cells: Cells) -> FloatArray:
         """Return the held-out samples' flat coordinates, ``(m, t)``."""
 
 

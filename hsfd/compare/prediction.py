@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hsfd.compare.method import FoldFit, Tile
-from hsfd.core import reductions
-from hsfd.core.arrays import FloatArray
-from hsfd.core.geometry import Geometry
-from hsfd.core.slabs import ElementSum
-from hsfd.model.problem import Problem
-from hsfd.passes import project, read_elements
-from hsfd.passes.elements import sum_elements
+from hsfd.arrays import FloatArray
+from hsfd.compare.method import Cells, FoldFit
+from hsfd.geometry import Geometry
+from hsfd.problem import Problem
+from hsfd.spaces import reductions
+from hsfd.streaming.elements import sum_elements
+from hsfd.streaming.projection import apply_operator, read_elements
+from hsfd.streaming.slabs import ElementSum
 
 
 def out_of_fold(problem: Problem, fits: Iterable[FoldFit]) -> tuple[Any, FloatArray]:
@@ -23,54 +23,54 @@ def out_of_fold(problem: Problem, fits: Iterable[FoldFit]) -> tuple[Any, FloatAr
         fits = tuple(fits)
         prediction = _by_tile(problem, partial(_prediction, geometry, fits))
         return prediction, _errors(problem, _by_tile(problem, partial(_residual, geometry, fits)))
-    # With a single tile each fit is used once, and thousands of folds need no more memory than one.
-    tile = _whole_tile(problem)
-    fitted = _fitted(fits, tile)
-    errors = _errors(problem, _difference(geometry, tile, fitted).reshape(responses.data.shape))
+    # Each fit is used once, so thousands of folds need no more memory than one.
+    cells = _all_cells(problem)
+    fitted = _fitted(fits, cells)
+    errors = _errors(problem, _difference(geometry, cells, fitted).reshape(responses.data.shape))
     return geometry.project_cells(fitted).reshape(responses.data.shape), errors
 
 
-def _whole_tile(problem: Problem) -> Tile:
+def _all_cells(problem: Problem) -> Cells:
     values = read_elements(problem.responses, np.arange(len(problem.domain.measure)))
     values = values.reshape(len(values), -1)
     values[problem.weights == 0] = 0
     missing = np.isnan(values)
     values[missing] = 0
-    return Tile(values, np.packbits(missing, axis=0))
+    return Cells(values, np.packbits(missing, axis=0))
 
 
-def _by_tile(problem: Problem, function: Callable[[Tile], FloatArray]) -> Any:
+def _by_tile(problem: Problem, function: Callable[[Cells], FloatArray]) -> Any:
     from scipy.sparse import eye_array
 
     identity = eye_array(problem.samples.size, format="csc")
     finish = partial(_on_tile, function)
-    return project(problem.responses, problem.weights, identity, finish=finish, lazy=True)
+    return apply_operator(problem.responses, problem.weights, identity, finish=finish, lazy=True)
 
 
 def _on_tile(
-    function: Callable[[Tile], FloatArray], values: FloatArray, missing_bits: np.ndarray
+    function: Callable[[Cells], FloatArray], values: FloatArray, missing_bits: np.ndarray
 ) -> FloatArray:
-    return function(Tile(values, missing_bits))
+    return function(Cells(values, missing_bits))
 
 
-def _fitted(fits: Iterable[FoldFit], tile: Tile) -> FloatArray:
-    fitted = np.full(tile.values.shape, np.nan)
+def _fitted(fits: Iterable[FoldFit], cells: Cells) -> FloatArray:
+    fitted = np.full(cells.values.shape, np.nan)
     for fit in fits:
-        fitted[fit.held_out] = fit.predict(tile)
+        fitted[fit.held_out] = fit.predict(cells)
     return fitted
 
 
-def _prediction(geometry: Geometry, fits: Iterable[FoldFit], tile: Tile) -> FloatArray:
-    return geometry.project_cells(_fitted(fits, tile))
+def _prediction(geometry: Geometry, fits: Iterable[FoldFit], cells: Cells) -> FloatArray:
+    return geometry.project_cells(_fitted(fits, cells))
 
 
-def _residual(geometry: Geometry, fits: Iterable[FoldFit], tile: Tile) -> FloatArray:
-    return _difference(geometry, tile, _fitted(fits, tile))
+def _residual(geometry: Geometry, fits: Iterable[FoldFit], cells: Cells) -> FloatArray:
+    return _difference(geometry, cells, _fitted(fits, cells))
 
 
-def _difference(geometry: Geometry, tile: Tile, fitted: FloatArray) -> FloatArray:
-    difference = tile.values - geometry.as_predicted(fitted)
-    difference[tile.missing] = np.nan
+def _difference(geometry: Geometry, cells: Cells, fitted: FloatArray) -> FloatArray:
+    difference = cells.values - geometry.as_predicted(fitted)
+    difference[cells.missing] = np.nan
     return difference
 
 

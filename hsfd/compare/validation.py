@@ -2,32 +2,32 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare import additive
 from hsfd.compare.local import local_average
-from hsfd.compare.method import FoldFit, Setting, Trainer
+from hsfd.compare.method import FoldFit, Trainer
+from hsfd.compare.neighbours import FixedWindows, NearestWindows
 from hsfd.compare.prediction import out_of_fold
-from hsfd.core.arrays import FloatArray, IntArray
-from hsfd.core.folds import dealt_blocks
-from hsfd.core.neighbours import FixedWindows, NearestWindows
+from hsfd.dependence import Timeline
+from hsfd.fitting import fit
 from hsfd.inputs import Alignment
-from hsfd.model.fitting import fit
-from hsfd.model.folding import Folds, Rule, make_folds, read_rule
-from hsfd.model.labelling import label_along_samples
-from hsfd.model.problem import Problem
-from hsfd.model.procedure import Procedure
-from hsfd.model.timeline import Timeline
-from hsfd.passes import single_threaded_blas
-from hsfd.passes.progress import progress_bar
+from hsfd.problem import Problem
+from hsfd.results.labelling import label_along_samples
+from hsfd.sbf.backfitting import read_solver
+from hsfd.selection.folds import Folds, Rule, dealt_blocks, make_folds, read_rule
+from hsfd.selection.gram_factor import factor_width, read_stand_ins
+from hsfd.selection.selector import Selector
+from hsfd.streaming.first_pass import Summary, first_pass
+from hsfd.streaming.progress import progress_bar
+from hsfd.streaming.threads import single_threaded_blas
 
-_METHODS: dict[str, Callable[[Setting], Trainer]] = {
-    "sbf": additive.backfitting,
+_YARDSTICKS: dict[str, Callable[[Problem, Summary, Selector], Trainer]] = {
     "nw": partial(local_average, FixedWindows),
     "knn": partial(local_average, NearestWindows),
     "linear": additive.linear,
@@ -81,19 +81,32 @@ def cross_validate(
     >>> da.hsbf.cross_validate(X, "loo", method="mean").error.values.round(2)
     array([16.  ,  1.78,  1.78, 16.  ])
     """
-    if not isinstance(method, str) or method not in _METHODS:
-        raise ValueError(f"method must be one of {tuple(_METHODS)}, not {method!r}.")
+    if not isinstance(method, str) or method not in ("sbf", *_YARDSTICKS):
+        raise ValueError(f"method must be one of {('sbf', *_YARDSTICKS)}, not {method!r}.")
     options = _with_defaults(fit_options)
     matching = {name: options[name] for name in ("dim", "space", "terms", "weights")}
     problem = Problem.of(da, X, align=Alignment(options["align"], options["stamps"]), **matching)
-    steering = {name: options[name] for name in ("terms", "cv", "search", "solver", "seed")}
-    procedure = Procedure.read(da, problem, **steering)
+    selector = Selector.of(da, problem.samples, **{k: options[k] for k in ("cv", "search", "seed")})
+    iteration = read_solver(options["solver"])
     outer = None if folds is None else read_rule(folds, da, problem.samples, "folds")
     with single_threaded_blas():
-        setting = Setting(procedure.survey(problem, options["progress"]), procedure)
-        problem = setting.survey.problem
-        train = _METHODS[method](setting)
-        division = _divide(setting, outer)
+        summary = first_pass(
+            problem.responses,
+            problem.weights,
+            factor_width=factor_width(problem.samples.size, exact=selector.rule is not None),
+            seed=selector.seed,
+            progress=options["progress"],
+        )
+        problem = problem.checked(summary)
+        if summary.gappy.any() and (method == "sbf" or outer is None):
+            summary = read_stand_ins(problem, summary)
+        if method == "sbf":
+            # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
+            selector.check_size(problem.model)
+            train = additive.backfitting(problem, summary, selector, iteration)
+        else:
+            train = _YARDSTICKS[method](problem, summary, selector)
+        division = _divide(problem, summary, outer, selector.seed)
         fits = _train_all(train, problem, division.labels, options["progress"])
         prediction, errors = out_of_fold(problem, fits)
     if np.isnan(errors).all():
@@ -117,14 +130,12 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     return defaults | given
 
 
-def _divide(setting: Setting, rule: Rule | None) -> Folds:
+def _divide(problem: Problem, summary: Summary, rule: Rule | None, seed: int) -> Folds:
     """Divide the samples in use, in the same way whatever the method."""
-    problem, seed = setting.survey.problem, setting.procedure.seed
     samples, rows = problem.samples, np.flatnonzero(problem.weights)
     if rule is not None:
         return make_folds(rule, samples, rows, seed)
-    by_default = replace(setting.procedure, rule=None, search="cbs")
-    chosen = by_default.select(setting.survey, by_default.bind(problem))
+    chosen = Selector(None, "cbs", seed).select(problem, summary, problem.model)
     dealt = dealt_blocks(len(rows), chosen.block or 1, seed)
     return Folds(Timeline.of(samples, rows).unsorted(dealt), str(chosen.rule))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.datasets.sampling import autoregressive, bump, check_count, serial_noise
 
 

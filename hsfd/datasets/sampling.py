@@ -4,7 +4,7 @@ from numbers import Integral
 
 import numpy as np
 
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 
 
 def check_count(name: str, value: int, *, least: int = 1) -> None:

@@ -5,7 +5,7 @@ from itertools import combinations, product
 import numpy as np
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.datasets.sampling import check_count
 
 # Each log mean maps predictors (..., d) and points (T,) to (..., T), up to a constant.

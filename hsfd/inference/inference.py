@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.uncertainty import significance
-from hsfd.core.uncertainty.reference import Reference
-from hsfd.inference.forecast import Forecaster
-from hsfd.model.effects import Axis, Effect, Extrapolation
-from hsfd.model.fit import Fit
-from hsfd.passes import single_threaded_blas
+from hsfd.arrays import FloatArray
+from hsfd.inference import significance
+from hsfd.inference.prediction import Forecaster
+from hsfd.inference.undersmoothing import UndersmoothedFit
+from hsfd.results.effects import Axis, Effect, Extrapolation
+from hsfd.results.fit import Fit
 from hsfd.spaces import units
+from hsfd.streaming.threads import single_threaded_blas
 
 _LONG_NAMES = {
     "lower": "lower confidence limit",
@@ -55,8 +55,8 @@ class Inference:
     """
 
     fit: Fit
-    _pilot: Reference
-    _references: Mapping[str, Reference]
+    _pilot: UndersmoothedFit
+    _references: Mapping[str, UndersmoothedFit]
     _forecaster: Forecaster
     draws: int
     seed: int
@@ -102,7 +102,7 @@ class Inference:
             hold ``estimate`` if need be.
         """
         _check_level(level)
-        effect = self.fit.effect(name)
+        effect = self.fit._effect(name)
         values = self._limits(effect, {effect.name: np.eye(effect.points)}, (1 - level) / 2, False)
         if simultaneous:
             self._widen(values["lower"], values["upper"], effect, level)
@@ -116,7 +116,7 @@ class Inference:
         of the cells that it marks, an expected share of at most ``1 - level`` has no true change.
         """
         _check_level(level)
-        effect = self.fit.effect(name)
+        effect = self.fit._effect(name)
         matrices, axes = self.fit._contrast(effect, a, b)
         values = self._limits(effect, matrices, (1 - level) / 2, True)
         values["significant"] = significance.discoveries(values["pvalue"], 1 - level)
@@ -149,7 +149,7 @@ class Inference:
 
         The options are those of `hsfd.plots.plot_inference`.
         """
-        from hsfd.plots import plot_inference
+        from hsfd.plots.figures import plot_inference
 
         return plot_inference(self, name, **options)
 
@@ -202,7 +202,7 @@ class Inference:
         for own, modes, part in zip(fit.effects, series.terms, series.parts, strict=True):
             if (matrix := matrices.get(own.name)) is not None:
                 functionals[:, part] = matrix @ modes.readout
-                estimate += matrix @ fit.coefficients[fit.rows_of(own)].reshape(own.points, -1)
+                estimate += matrix @ fit.coefficients[fit._rows_of(own)].reshape(own.points, -1)
         names = ["lower", "upper", "stderr", "corrected"] + ["pvalue"] * pvalues
         values = {name: np.full(estimate.shape, np.nan) for name in names}
         with single_threaded_blas():

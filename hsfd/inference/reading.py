@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.core.arrays import BoolArray, FloatArray, IntArray
-from hsfd.core.uncertainty.modes import Bins
-from hsfd.core.uncertainty.noise import Noise, Residuals
-from hsfd.core.uncertainty.reference import Reference
-from hsfd.core.uncertainty.series import Gaps, Series
-from hsfd.inference.forecast import Forecaster, Picked
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.dependence import Timeline
 from hsfd.inference.inference import Inference
+from hsfd.inference.noise import Bins, Noise, Residuals
+from hsfd.inference.prediction import Forecaster, Picked
 from hsfd.inference.record import Record, not_training_data
+from hsfd.inference.series import Gaps, SeriesEstimator
+from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
-from hsfd.model.fit import Fit
-from hsfd.model.notices import counted, warn
-from hsfd.model.timeline import Timeline
-from hsfd.passes import single_threaded_blas
-from hsfd.passes.regression import Moments, read_moments, read_residuals
+from hsfd.messages import counted, warn
+from hsfd.results.fit import Fit
+from hsfd.streaming.regression import Moments, read_moments, read_residuals
+from hsfd.streaming.threads import single_threaded_blas
 
 MOST_DRAWS = 1_000_000
 
@@ -69,7 +68,7 @@ def infer(
         noise = Noise.of(
             series, gaps, bins, residuals, coefficients, block=length, is_serial=is_serial
         )
-        pilot = Reference.unpenalised(series, gaps, noise, coefficients)
+        pilot = UndersmoothedFit.unpenalised(series, gaps, noise, coefficients)
         forecaster = Forecaster(
             fit, record.predictors, record.weights, binnings, noise, picked, length, seed
         )
@@ -78,15 +77,15 @@ def infer(
 
 def _fit_series(
     fit: Fit, record: Record, progress: bool | None
-) -> tuple[Record, Series, Gaps, FloatArray]:
+) -> tuple[Record, SeriesEstimator, Gaps, FloatArray]:
     """Make the first pass, which also shows the samples that have no response."""
-    series = Series.of(record.modes(fit), record.values, record.weights)
+    series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     weighted = record.spread(series.columns * series.columns[:, :1])
     moments = read_moments(
         record.responses, record.spread(record.weights), weighted, progress=progress
     )
     answered = np.unpackbits(np.bitwise_and.reduce(moments.patterns))[record.rows] == 0
-    record, series = record.keep(answered), Series(series.terms, series.columns[answered])
+    record, series = record.keep(answered), SeriesEstimator(series.terms, series.columns[answered])
     record.require_same_predictors(fit)
     count, rank = series.span.shape
     if count < rank + _LEAST_FREEDOM:
@@ -102,7 +101,7 @@ def _fit_series(
 def _read_residuals(
     fit: Fit,
     record: Record,
-    series: Series,
+    series: SeriesEstimator,
     gaps: Gaps,
     coefficients: FloatArray,
     bins: list[FloatArray],

@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
-from hsfd.core.arrays import BoolArray, FloatArray, IntArray
-from hsfd.core.grids import Circle
-from hsfd.core.uncertainty.modes import within_budget
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.dependence import Timeline
+from hsfd.inference.series import within_budget
 from hsfd.inputs import Predictor, Samples, match_values
-from hsfd.model.effects import Effect
-from hsfd.model.fit import Fit
-from hsfd.model.timeline import Timeline
-from hsfd.passes import Responses
+from hsfd.results.effects import Effect
+from hsfd.results.fit import Fit
+from hsfd.sbf.grids import Circle
+from hsfd.streaming.responses import Responses
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.series import TermSeries
 
@@ -52,7 +52,7 @@ class Record:
     @classmethod
     def of(cls, fit: Fit, da: xr.DataArray, X: object) -> Self:
         """Match the data to the fit, without reading the responses."""
-        problem = fit.match(da, X)
+        problem = fit._match(da, X)
         samples, responses = problem.samples, problem.responses
         weights = replace(problem, given_weights=_training_weights(fit, da, samples)).weights
         used = np.flatnonzero(weights * _has_known_levels(fit, samples))

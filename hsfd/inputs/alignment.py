@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import IntArray
-from hsfd.core.faults import MESSAGES, storage_faults
+from hsfd.arrays import IntArray
+from hsfd.inputs.columns import Column, as_column, split_columns
 from hsfd.inputs.coordinates import coords_along
+from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.labels import counts_cover, describe_label, is_finer_than, match_labels
-from hsfd.inputs.members import Member, as_member, split_members
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.inputs.sample_dim import check_dim, dim_named_by, find_sample_dim
 from hsfd.inputs.stamps import Alignment
@@ -81,7 +81,7 @@ def match_samples(
     if dim is not None:
         check_dim(da, dim)
     sample_dims = da.dims if dim is None else (dim,)
-    members = split_members(X, sample_dims=sample_dims, names=names, functional=functional)
+    members = split_columns(X, sample_dims=sample_dims, names=names, functional=functional)
     for member in members:
         if member.size is None and names is None:
             raise ValueError(
@@ -90,7 +90,7 @@ def match_samples(
     if dim is None:
         dim = find_sample_dim(da, members, align.period)
         if functional:  # curves may share other dimensions with the response too
-            members = split_members(X, sample_dims=(dim,), names=names, functional=functional)
+            members = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
     for member in members:
         _check_lies_along(da, member, dim)
     align = align.among([da, *(member.data for member in members)])
@@ -131,7 +131,7 @@ def read_samples(
     ('time', 2, array(['Mon', 'Mon'], dtype=object))
     """
     align = Alignment.of(align)
-    members = split_members(X, sample_dims=(dim,), names=names, functional=functional)
+    members = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
     align = align.among(member.data for member in members)
     members = [_placed(member, align) for member in members]
     leader = _leading_member(members, dim, align.period)
@@ -159,7 +159,7 @@ def match_values(
             f"{what} has dimensions {getattr(values, 'dims', values.shape)}. "
             f"Give one value per sample along {dim!r}."
         )
-    member = as_member(what, values)
+    member = as_column(what, values)
     if member.size is None:
         raise ValueError(f"{what} is a single value. Give one per sample along {dim!r}.")
     _check_lies_along(da, member, dim)
@@ -186,14 +186,14 @@ class _Rows:
                 variable.attrs["stamps"] = "end"
         return cls(dim, da.sizes[dim], coords, align.labels(coords, dim), align)
 
-    def labels_for(self, member: Member) -> pd.Index | None:
+    def labels_for(self, member: Column) -> pd.Index | None:
         """The samples' labels of the kind that the member has."""
         if member.dim != self.dim and member.dim in self.coords:
             # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
             return self.align.labels(self.coords, member.dim)
         return self.index
 
-    def locate(self, member: Member) -> IntArray | None:
+    def locate(self, member: Column) -> IntArray | None:
         """The member's row for each sample; None if its rows are the samples already."""
         if member.size is None:
             return np.zeros(self.size, dtype=np.intp)
@@ -218,7 +218,7 @@ class _Rows:
             )
         return None
 
-    def read(self, member: Member) -> Predictor:
+    def read(self, member: Column) -> Predictor:
         predictor = read_predictor(member.name, self.align.values(member.data))
         if predictor.kind == "time" and self.align.period != "exact":
             predictor = replace(predictor, resolution=self.align.period)
@@ -234,7 +234,7 @@ class _Rows:
             raise ValueError(MESSAGES[codes[first, 0]].format(name=repr(member.name), place=place))
         return predictor
 
-    def read_curves(self, member: Member) -> xr.DataArray:
+    def read_curves(self, member: Column) -> xr.DataArray:
         curves = member.data
         if member.size is None:
             curves = curves.drop_vars(self.dim, errors="ignore").expand_dims([self.dim])
@@ -248,20 +248,20 @@ class _Rows:
         return curves.transpose(self.dim, ...).assign_coords(self.coords)
 
 
-def _assemble(members: Sequence[Member], rows: _Rows) -> Samples:
+def _assemble(members: Sequence[Column], rows: _Rows) -> Samples:
     predictors = {member.name: rows.read(member) for member in members if not member.functional}
     curves = {member.name: rows.read_curves(member) for member in members if member.functional}
     return Samples(rows.dim, rows.size, rows.coords, predictors, curves, rows.align)
 
 
-def _placed(member: Member, align: Alignment) -> Member:
+def _placed(member: Column, align: Alignment) -> Column:
     """The member with each time label inside the period that it stands for."""
     if member.index is None or not isinstance(member.data, xr.DataArray):
         return member
     return replace(member, index=align.labels(member.data.coords, member.dim))
 
 
-def _is_labelled(member: Member, rows: _Rows) -> bool:
+def _is_labelled(member: Column, rows: _Rows) -> bool:
     """Whether the member's index means more than its order.
 
     pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One is taken for such if the
@@ -275,7 +275,7 @@ def _is_labelled(member: Member, rows: _Rows) -> bool:
     return counts_cover(member.size or 0, rows.labels_for(member))
 
 
-def _check_lies_along(da: xr.DataArray, member: Member, dim: Hashable) -> None:
+def _check_lies_along(da: xr.DataArray, member: Column, dim: Hashable) -> None:
     if (other := dim_named_by(da, member)) not in (None, dim):
         raise ValueError(
             f"{member.name!r} lies along {other!r}, but the samples lie along {dim!r}. "
@@ -283,11 +283,11 @@ def _check_lies_along(da: xr.DataArray, member: Member, dim: Hashable) -> None:
         )
 
 
-def _leading_member(members: Sequence[Member], dim: Hashable, align: str) -> Member:
+def _leading_member(members: Sequence[Column], dim: Hashable, align: str) -> Column:
     """The member whose rows a prediction should have; the first among equals."""
     positional_sizes = {m.size for m in members if m.index is None or m.counts_rows}
 
-    def claim(member: Member) -> tuple[bool, ...]:
+    def claim(member: Column) -> tuple[bool, ...]:
         labelled = member.index is not None and not member.counts_rows
         return (
             member.size is not None,

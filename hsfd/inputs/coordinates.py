@@ -54,3 +54,9 @@ def coords_along(da: xr.DataArray, dim: Hashable) -> xr.Coordinates:
         variables[name] = variable
     coords = xr.Coordinates(variables, indexes)
     return coords.assign({dim: variables[dim]}) if dim in variables.keys() - indexes else coords
+
+
+def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:
+    """Give the labels of each dimension that has any, whatever kind of index holds them."""
+    indexes = {dim: index_of(array, dim) for dim in array.dims}
+    return {dim: index for dim, index in indexes.items() if index is not None}

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 import pandas as pd
 
-from hsfd.core.arrays import IntArray
+from hsfd.arrays import IntArray
 from hsfd.inputs import times
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.inputs.stamps import ALIGNMENTS
 
 _NO_ROW, _SEVERAL_ROWS = -1, -2
+
 _BY_POSITION = "pass its values alone (.to_numpy()) to match by position"
+
 _WINTER = (
     " Under align='year' a winter mean stamped in December goes with the year in which that winter "
     "began. To pair it with the next, move its stamps forward by a month first."
@@ -249,3 +253,10 @@ def _would_help(samples: pd.Index, labels: pd.Index, align: str, *, several: boo
     if align == "exact" and several:
         return False  # it would take each period's first instant for the whole period
     return covers(labels, samples, align)
+
+
+def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:
+    """Name a position by its labels, such as ``lat=10.0, fuel='solar'``."""
+    return ", ".join(
+        f"{dim}={quote(indexes[dim][i]) if dim in indexes else i}" for dim, i in position.items()
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.core.flags import Storage
+from hsfd.inputs.flags import Storage
 
 _CODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 

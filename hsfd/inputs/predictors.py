@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import BoolArray, IntArray
-from hsfd.core.flags import Storage
+from hsfd.arrays import BoolArray, IntArray
+from hsfd.inputs.flags import Storage
 from hsfd.inputs.packing import decode, storage_of
 from hsfd.inputs.times import SEVERAL_ZONES, as_times, is_cftime, mixed_zones, zone_name
 

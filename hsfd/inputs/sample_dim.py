@@ -6,9 +6,9 @@ from collections.abc import Hashable, Sequence
 
 import xarray as xr
 
+from hsfd.inputs.columns import Column
 from hsfd.inputs.coordinates import index_of
 from hsfd.inputs.labels import counts_cover, covers, holds_times
-from hsfd.inputs.members import Member
 
 
 def check_dim(da: xr.DataArray, dim: Hashable) -> None:
@@ -17,7 +17,7 @@ def check_dim(da: xr.DataArray, dim: Hashable) -> None:
         raise ValueError(f"{dim!r} is not a dimension of the data. Pass dim= one of {da.dims}.")
 
 
-def dim_named_by(da: xr.DataArray, member: Member) -> Hashable | None:
+def dim_named_by(da: xr.DataArray, member: Column) -> Hashable | None:
     """The dimension of `da` that the member's rows name, directly or through a coordinate."""
     if member.dim in da.dims:
         return member.dim
@@ -25,7 +25,7 @@ def dim_named_by(da: xr.DataArray, member: Member) -> Hashable | None:
     return coordinate.dims[0] if coordinate is not None and coordinate.ndim == 1 else None
 
 
-def find_sample_dim(da: xr.DataArray, members: Sequence[Member], align: str) -> Hashable:
+def find_sample_dim(da: xr.DataArray, members: Sequence[Column], align: str) -> Hashable:
     """The one dimension that the members point to: by name, else by labels or length."""
     if da.ndim == 1:
         return da.dims[0]
@@ -50,7 +50,7 @@ def find_sample_dim(da: xr.DataArray, members: Sequence[Member], align: str) -> 
     )
 
 
-def _possible_dims(da: xr.DataArray, member: Member, align: str) -> set[Hashable]:
+def _possible_dims(da: xr.DataArray, member: Column, align: str) -> set[Hashable]:
     """The dimensions that a member may lie along, on the strongest evidence there is."""
     if member.functional and (shared := set(member.data.dims) & set(da.dims)):
         return shared

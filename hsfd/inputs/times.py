@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from hsfd.core.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 
 MICROSECONDS_PER_DAY = 86_400_000_000
 PROLEPTIC = "proleptic_gregorian"

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm, Normalize
 
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.plots import style
 from hsfd.plots.panels import PanelGroup
 

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis as PlotAxis
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.grids import Circle, Line
+from hsfd.arrays import FloatArray
 from hsfd.inputs import times
-from hsfd.model.effects import Axis
 from hsfd.plots import style
+from hsfd.results.effects import Axis
+from hsfd.sbf.grids import Circle, Line
 from hsfd.terms.scales import LevelScale, PhaseScale, TimeScale
 
 _MOST_LABELS = 14
@@ -108,7 +108,7 @@ class Coordinate:
             return replace(
                 coord, label=label, word=word, ticks=ticks, landmarks=landmarks, unit=None
             )
-        if isinstance(grid, Line) and grid.stretch is not None and len(rug):
+        if isinstance(grid, Line) and grid.tails is not None and len(rug):
             return replace(coord, axis_scale=_tail_scale(grid, rug))
         return coord
 

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hsfd.core.grids import Levels
-from hsfd.model.effects import Effect
 from hsfd.plots import style
 from hsfd.plots.coordinates import label_as_numbers
+from hsfd.results.effects import Effect
+from hsfd.sbf.grids import Levels
 
 _COLUMNS = ["bandwidth", "degree", "cv_error"]
 

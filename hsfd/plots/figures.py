@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hsfd.core.grids import Levels
-from hsfd.model.effects import Axis, Effect
 from hsfd.plots import compositions, lines, maps, panels, style
 from hsfd.plots.cross_validation import plot_cross_validation
 from hsfd.plots.kinds import KINDS, Plan, Planner
 from hsfd.plots.panels import PanelGroup
 from hsfd.plots.subdomain import Subdomain
+from hsfd.results.effects import Axis, Effect
+from hsfd.sbf.grids import Levels
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.term import Key
 
 if TYPE_CHECKING:
-    from hsfd.inference import Inference
-    from hsfd.model.fit import Fit
+    from hsfd.inference.inference import Inference
+    from hsfd.results.fit import Fit
 
 _DRAW: Mapping[str, Callable[[Sequence[Axes], PanelGroup], None]] = {
     "line": lines.draw_lines,
@@ -142,7 +142,7 @@ def plot_inference(
 
 def _effects(fit: "Fit", name: Key | list[Key] | None) -> list[Effect]:
     names = name if isinstance(name, list) else [] if name is None else [name]
-    return [fit.effect(one) for one in names] or list(fit.effects)
+    return [fit._effect(one) for one in names] or list(fit.effects)
 
 
 def _planner(

@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 from matplotlib.ticker import MaxNLocator
 
-from hsfd.core.arrays import FloatArray, IntArray
-from hsfd.core.measures import misplaced
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.spaces.geography import frame, geographic_axis, in_degrees
+from hsfd.spaces.quadrature import misplaced
 
 
 @dataclass(frozen=True, eq=False)

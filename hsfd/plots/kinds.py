@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from hsfd.core.arrays import FloatArray
-from hsfd.model.effects import Axis, Effect
+from hsfd.arrays import FloatArray
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.subdomain import FEW, Subdomain
+from hsfd.results.effects import Axis, Effect
 
 KINDS = ("line", "heatmap", "curves", "map", "shares", "ternary", "ridges")
 RESPONSE_KINDS = ("shares", "ternary", "ridges")

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 
-from hsfd.core.arrays import BoolArray, FloatArray
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.plots import geography, style
 from hsfd.plots.panels import PanelGroup
 

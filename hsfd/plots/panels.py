@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from hsfd.core.arrays import BoolArray, FloatArray, IntArray
-from hsfd.core.grids import stencil
-from hsfd.model.effects import Effect
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
 from hsfd.plots.kinds import Plan
 from hsfd.plots.subdomain import Subdomain, element_of
+from hsfd.results.effects import Effect
+from hsfd.sbf.grids import stencil
 from hsfd.spaces import Domain, units
 
 if TYPE_CHECKING:
-    from hsfd.model.fit import Fit
+    from hsfd.results.fit import Fit
 
 _VALUE_NAMES: dict[str | None, str] = {"composition": "share", "density": "density"}
 
@@ -118,7 +118,7 @@ def _fit_stencil(fit: "Fit", plan: Plan) -> Stencil:
     if plan.with_mean:
         effects += [e for e in fit.effects if set(e.predictors) < names]
     parts = [_stencil(plan, effect) for effect in effects]
-    indices = [i + fit.rows_of(e).start for e, (i, _) in zip(effects, parts, strict=True)]
+    indices = [i + fit._rows_of(e).start for e, (i, _) in zip(effects, parts, strict=True)]
     weights = [weight for _, weight in parts]
     if plan.with_mean:
         indices.append(np.zeros((len(indices[0]), 1), np.intp))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import IntArray
+from hsfd.arrays import IntArray
 from hsfd.inputs import times
 from hsfd.plots import geography, style
 from hsfd.plots.coordinates import Coordinate

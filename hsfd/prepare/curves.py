@@ -10,15 +10,15 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from hsfd.core.arrays import IntArray
-from hsfd.core.slots import SECONDS_PER_DAY, sampling_offset, sampling_step
+from hsfd.arrays import IntArray
 from hsfd.inputs import Stamps, read_predictor, times
 from hsfd.inputs.coordinates import index_of
 from hsfd.inputs.labels import holds_times
 from hsfd.inputs.stamps import stated_stamps
-from hsfd.model.notices import warn
-from hsfd.passes.records import fold_series
+from hsfd.messages import warn
 from hsfd.prepare.raw import describe, descriptive_attrs, real_variable, relabel
+from hsfd.streaming.records import fold_series
+from hsfd.streaming.slots import SECONDS_PER_DAY, sampling_offset, sampling_step
 
 _DAYS_IN_LONGEST_YEAR = {"360_day": 360, "noleap": 365}
 

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.binned_density import bin_samples, densities_from_counts
-from hsfd.passes.records import reduce_rows, survey_values
+from hsfd.arrays import FloatArray
+from hsfd.prepare.binned_density import bin_samples, densities_from_counts
 from hsfd.prepare.raw import (
     check_finite,
     describe,
@@ -22,6 +21,7 @@ from hsfd.prepare.raw import (
     real_variable,
     relabel,
 )
+from hsfd.streaming.records import reduce_rows, survey_values
 
 DEFAULT_GRID_POINTS = 101
 

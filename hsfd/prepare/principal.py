@@ -7,11 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.inputs.sample_dim import check_dim
-from hsfd.model.decomposition import Curves, stack
-from hsfd.model.notices import counted, warn
+from hsfd.messages import counted, warn
 from hsfd.prepare.raw import describe
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.labels import carry_coords
+from hsfd.spaces.principal import Curves, stack
 from hsfd.terms.functional import check_components
 
 _NEW_NAMES = ("mode", "mean", "modes", "scores", "variance")
@@ -55,7 +55,7 @@ def fpca(
         raise ValueError(f"{describe(da)} is empty along {dim!r}. Select some samples.")
     domain = Domain.of(da, dim, space)
     curves = Curves.on(domain, da, dim, describe(da))
-    found = curves.scan(np.ones(da.sizes[dim]))
+    found = curves.summarise(np.ones(da.sizes[dim]))
     used = found.observed_by_sample > 0
     centred, modes = curves.decompose(used * 1.0, int(n_components), exactly=True)
     scores, gappy = centred.scores(modes.vectors)

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.inputs.sample_dim import check_dim
-from hsfd.passes.responses import chunk_if_on_disk
-from hsfd.passes.screening import clean
+from hsfd.streaming.responses import chunk_if_on_disk
+from hsfd.streaming.screening import clean
 
 MAX_GRID_POINTS = 1_000_000
 

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.curve_smoothing import smooth_curves
+from hsfd.arrays import FloatArray
 from hsfd.inputs import Predictor, read_predictor, times
-from hsfd.passes.records import map_rows, survey_values
+from hsfd.prepare.curve_smoothing import smooth_curves
 from hsfd.prepare.raw import (
     check_finite,
     describe,
@@ -22,6 +21,7 @@ from hsfd.prepare.raw import (
     real_variable,
     relabel,
 )
+from hsfd.streaming.records import map_rows, survey_values
 
 
 def smooth(

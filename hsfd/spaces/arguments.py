@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 
 Dims: TypeAlias = str | Sequence[Hashable]
 

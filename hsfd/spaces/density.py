@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import xarray as xr
 
-from hsfd.core.geometry import Geometry
+from hsfd.geometry import Geometry
 from hsfd.spaces import units
 from hsfd.spaces.arguments import Dims, as_dims
 from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights

@@ -8,18 +8,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.geometry import Geometry
-from hsfd.passes import Fault, Responses, open_responses
-from hsfd.passes.elements import Array
-from hsfd.passes.tiling import split_evenly
+from hsfd.arrays import BoolArray, FloatArray
+from hsfd.geometry import Geometry
+from hsfd.inputs.coordinates import labels_of
+from hsfd.inputs.labels import name_position
 from hsfd.spaces.arguments import require_real
 from hsfd.spaces.catalogue import resolve_space
 from hsfd.spaces.geography import geographic_axis, grid_mapping
-from hsfd.spaces.labels import carry_coords, labels_of, name_position, require_same_labels
+from hsfd.spaces.labels import carry_coords, require_same_labels
 from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
 from hsfd.spaces.own_points import shared_positions
 from hsfd.spaces.space import Space
+from hsfd.streaming.elements import Array
+from hsfd.streaming.first_pass import Fault
+from hsfd.streaming.responses import Responses, open_responses
+from hsfd.streaming.tiling import split_evenly
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
 _GRAM_CELLS = 2**12

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 import xarray as xr
 
-from hsfd.core.geometry import Geometry
+from hsfd.geometry import Geometry
 from hsfd.spaces import units
 from hsfd.spaces.arguments import Dims, as_dims, require_real, valid_weights
 from hsfd.spaces.labels import carry_coords, require_aligned

@@ -6,21 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.coordinates import index_of, lasting_attrs
+from hsfd.inputs.coordinates import labels_of, lasting_attrs
 from hsfd.inputs.labels import quote
-
-
-def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:
-    """Give the labels of each dimension that has any, whatever kind of index holds them."""
-    indexes = {dim: index_of(array, dim) for dim in array.dims}
-    return {dim: index for dim, index in indexes.items() if index is not None}
-
-
-def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:
-    """Name a position by its labels, such as ``lat=10.0, fuel='solar'``."""
-    return ", ".join(
-        f"{dim}={quote(indexes[dim][i]) if dim in indexes else i}" for dim, i in position.items()
-    )
 
 
 def require_same_labels(

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core import measures
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.inputs import times
 from hsfd.inputs.coordinates import index_of
-from hsfd.passes.elements import map_elements
 from hsfd.spaces import units
 from hsfd.spaces.geography import frame, geographic_axis, in_degrees
 from hsfd.spaces.identifiers import is_identifier, seems_identifier
+from hsfd.spaces.quadrature import curvilinear_shares, latitude_shares, longitude_shares, trapezoid
 from hsfd.spaces.stacking import unstacked
+from hsfd.streaming.elements import map_elements
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +107,7 @@ def _factor_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Facto
         return counting(dim, size)
     if not continuous and seems_identifier(dim, variable):
         return counting(dim, size)
-    return Factor(xr.Variable((dim,), measures.trapezoid(points)), "trapezoid", point_units)
+    return Factor(xr.Variable((dim,), trapezoid(points)), "trapezoid", point_units)
 
 
 def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Factor | None:
@@ -119,7 +119,7 @@ def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Factor | None:
     if not is_monotonic(np.sort(degrees)):
         return None
     is_latitude = geographic_axis(name, variable) == "latitude"
-    shares = measures.latitude_shares if is_latitude else measures.longitude_shares
+    shares = latitude_shares if is_latitude else longitude_shares
     return Factor(xr.Variable(variable.dims, shares(degrees)), "cell area")
 
 
@@ -164,5 +164,5 @@ def _curvilinear(
             "Pass the areas as L2(weights=...), or drop these coordinates to weight cells equally."
         )
     with np.errstate(invalid="ignore"):
-        shares = measures.curvilinear_shares(lat.reshape(shape), lon.reshape(shape))
+        shares = curvilinear_shares(lat.reshape(shape), lon.reshape(shape))
     return shares.reshape(lat.shape)

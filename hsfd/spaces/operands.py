@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.geometry import Geometry
-from hsfd.core.slabs import Check, ElementMap, ElementSum
-from hsfd.passes.elements import Array, fill_elements, sum_elements
-from hsfd.spaces.labels import carry_coords, labels_of, name_position, require_aligned
+from hsfd.arrays import FloatArray
+from hsfd.geometry import Geometry
+from hsfd.inputs.coordinates import labels_of
+from hsfd.inputs.labels import name_position
+from hsfd.spaces.labels import carry_coords, require_aligned
+from hsfd.streaming.elements import Array, fill_elements, sum_elements
+from hsfd.streaming.slabs import Check, ElementMap, ElementSum
 
 
 class Operands:

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.inputs.coordinates import lasting_attrs
 from hsfd.spaces import units
 from hsfd.spaces.geography import geographic_axis

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import numpy as np
 import xarray as xr
 
-from hsfd.core.geometry import Geometry
+from hsfd.geometry import Geometry
 from hsfd.spaces.measure import Factor, counting
 from hsfd.spaces.normalised import checked_zeros, normalised_geometry, positive_number
 from hsfd.spaces.one_dimension import OneDimensionalSpace

@@ -10,15 +10,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from hsfd.core import reductions
-from hsfd.core.arrays import FloatArray
-from hsfd.core.geometry import Geometry
-from hsfd.passes.elements import map_elements
-from hsfd.spaces import units
+from hsfd.arrays import FloatArray
+from hsfd.geometry import Geometry
+from hsfd.spaces import reductions, units
 from hsfd.spaces.arguments import Dims, as_dims, require_real, sample_weights, valid_weights
 from hsfd.spaces.labels import carry_coords
 from hsfd.spaces.measure import Factor, factors_from_coords, multiply_out
 from hsfd.spaces.operands import Operands
+from hsfd.streaming.elements import map_elements
 
 
 def _result_dtype(geometry: Geometry, *arrays: xr.DataArray) -> type:

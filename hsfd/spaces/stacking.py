@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import IntArray
-from hsfd.core.measures import without_holes
+from hsfd.arrays import IntArray
 from hsfd.inputs.coordinates import index_of
 from hsfd.spaces.geography import geographic_axis
 from hsfd.spaces.identifiers import is_identifier, names_a_quantity
+from hsfd.spaces.quadrature import without_holes
 
 # Scattered points fill far less of the table of their latitudes and longitudes than this.
 _LEAST_FILL = 0.02

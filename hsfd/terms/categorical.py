@@ -1,20 +1,20 @@
-"""Factors."""
+"""Factors, and factors that are nested in others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.bases import Indicators
-from hsfd.core.grids import Grid, Levels
-from hsfd.core.search import Tuning
+import numpy as np
+
+from hsfd.arrays import FloatArray
 from hsfd.inputs import Predictor
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.blocks import Diagonals, Form
+from hsfd.sbf.grids import Grid, Levels
 from hsfd.terms.scales import LevelScale
-from hsfd.terms.series import (
-    LevelModes,
-    TermSeries,
-)
-from hsfd.terms.term import BoundTerm, Key, Margin, Term, fixed_menu, varied
+from hsfd.terms.series import LevelModes, TermSeries
+from hsfd.terms.term import BoundTerm, Key, Margin, Nesting, Term, Tuning, no_choice, varied
 
 MOST_LEVELS = 1000
 
@@ -50,11 +50,65 @@ class Categorical(Term):
     ) -> BoundTerm:
         """Meet the training samples."""
         margin = self.margin(predictors[str(key)])
-        basis = Indicators(Levels(margin.ruler.size))
-        return BoundTerm(str(key), self, (margin,), fixed_menu(basis), fixed_menu(basis), basis)
+        basis = Indicators(Levels(margin.outline.size))
+        return BoundTerm(str(key), self, (margin,), no_choice(basis), no_choice(basis), basis)
 
     def series(
         self, grids: Sequence[Grid], values: FloatArray, tuning: Tuning, model: Mapping[Key, Any]
     ) -> TermSeries:
         """Return the levels' indicators."""
         return TermSeries((LevelModes(grids[0], grids[0].size),))
+
+
+@dataclass(frozen=True, eq=False)
+class Indicators(Basis):
+    """One value for each level of a factor."""
+
+    grid: Levels
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The levels."""
+        return (self.grid,)
+
+    @property
+    def roughness(self) -> FloatArray:
+        """No penalty: levels have no neighbours."""
+        return np.zeros((self.size, self.size))
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the indicators, twice."""
+        indicators = self.evaluation(values)
+        return indicators, indicators
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the weight of each level on the diagonal, with the centring."""
+        return Diagonals(sums[:, None], centring=(sums, sums.sum(axis=1)))
+
+
+def absorb_nested(terms: Sequence[BoundTerm], weights: FloatArray) -> list[BoundTerm]:
+    """Drop the term of a factor that a finer one determines, where either is a ``by``.
+
+    The curves need both predictors, but the two factors' own terms would be collinear.
+    """
+    by = {term.spec.modifier for term in terms}
+    factors = [t for t in terms if len(t.margins) == 1 and isinstance(t.margins[0].outline, Levels)]
+    # The finest come first, and of equals the one that no curve depends on.
+    factors.sort(key=lambda term: (-term.margins[0].outline.size, term.name in by))
+    nestings: dict[str | None, Nesting] = {}
+    for fine, coarse in combinations(factors, 2):
+        if by.isdisjoint({fine.name, coarse.name}) or nestings.keys() & {fine.name, coarse.name}:
+            continue
+        table = _crosstab(coarse.margins[0], fine.margins[0], weights)
+        if (np.count_nonzero(table, axis=0) == 1).all():
+            shares = table / table.sum(axis=1, keepdims=True)
+            nestings[coarse.name] = Nesting(fine.name, tuple(map(tuple, shares.tolist())))
+    return [
+        replace(t, nesting=nestings.get(t.spec.modifier)) for t in terms if t.name not in nestings
+    ]
+
+
+def _crosstab(rows: Margin, columns: Margin, weights: FloatArray) -> np.ndarray:
+    shape = rows.outline.size, columns.outline.size
+    cells = (rows.values * shape[1] + columns.values).astype(np.intp)
+    return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape)

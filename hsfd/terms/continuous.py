@@ -3,20 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.bases import Basis, PerLevel, Varying
-from hsfd.core.grids import Grid, Levels, Line
-from hsfd.core.search import Menu, Tuning
-from hsfd.core.supports import Support
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs import Predictor
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.blocks import EMPTY, Constrained, Diagonals, Form, Interleaved
+from hsfd.sbf.grids import Grid, Levels, Line, interpolation, row_products
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.scales import NumberScale
 from hsfd.terms.series import LevelModes, Modes, TermSeries
-from hsfd.terms.term import BoundTerm, Key, Margin, Term, varied
+from hsfd.terms.support import Support
+from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning, varied
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +49,7 @@ class ContinuousTerm(Term):
         by, its_term = predictors[self.by], model.get(self.by)
         if isinstance(its_term, Categorical):
             margin = its_term.margin(by)
-            factor = Levels(margin.ruler.size)
+            factor = Levels(margin.outline.size)
             bound = self.bind_alone(predictor, centred=True)
             flat = _single_valued(bound.margins[0].values, margin)
             return _modified(bound, margin, lambda basis: PerLevel(basis, factor, flat))
@@ -92,7 +92,7 @@ def _typical_size(z: FloatArray) -> float:
 def _single_valued(x: FloatArray, factor: Margin) -> tuple[int, ...]:
     """Return the levels within which `x` does not vary."""
     codes = factor.values.astype(np.intp)
-    example = np.empty(factor.ruler.size)
+    example = np.empty(factor.outline.size)
     example[codes] = x
     return tuple(np.flatnonzero(np.bincount(codes, x != example[codes]) == 0).tolist())
 
@@ -105,13 +105,143 @@ def _multiplier(predictor: Predictor) -> Margin:
 
 
 def _modified(bound: BoundTerm, by: Margin, wrap: Callable[[Basis], Basis]) -> BoundTerm:
-    def wrapped(menu: Menu) -> Menu:
-        return replace(menu, basis=lambda tuning: wrap(menu.basis(tuning)))
+    def wrapped(candidates: Candidates) -> Candidates:
+        return replace(candidates, basis=lambda tuning: wrap(candidates.basis(tuning)))
 
     return replace(
         bound,
         margins=(*bound.margins, by),
-        menu=wrapped(bound.menu),
+        candidates=wrapped(bound.candidates),
         draft=wrapped(bound.draft),
-        skeleton=None if bound.skeleton is None else wrap(bound.skeleton),
+        null_space=None if bound.null_space is None else wrap(bound.null_space),
     )
+
+
+@dataclass(frozen=True, eq=False)
+class PerLevel(Basis):
+    """A copy of `inner` for each level of a factor.
+
+    Averaged over the predictor values of all samples, every level's curve has the same mean. The
+    factor's own term then compares levels at equal values, which is direct standardisation.
+    The `flat` levels hold one value of the inner predictor, and their curves are zero.
+    """
+
+    inner: Basis
+    factor: Levels
+    flat: tuple[int, ...] = ()
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The inner axis, then the levels."""
+        return (*self.inner.grids, self.factor)
+
+    @property
+    def heights(self) -> int:
+        """The number of coefficients that are heights of the component."""
+        return self.inner.heights * self.factor.size
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.inner.size * self.factor.size
+
+    def _spread(self, table: FloatArray, values: FloatArray) -> FloatArray:
+        indicators = interpolation([self.factor], values[..., 1:])
+        indicators[..., list(self.flat)] = 0
+        return row_products(table, indicators)
+
+    def _by_level(self, sums: FloatArray, unit: FloatArray) -> tuple[FloatArray, FloatArray]:
+        count = self.factor.size
+        split = sums.reshape(len(sums), -1, count).swapaxes(1, 2)
+        if self.flat:
+            # Their columns are zero, so any block that can be inverted gives them a curve of zero.
+            split = split.copy()
+            everywhere = self.inner.grids[0].points[:, None]
+            split[:, list(self.flat)] = self.inner.tabulate(everywhere)[1].sum(axis=0)
+        return split.reshape(len(sums) * count, -1), np.repeat(unit, count)
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the inner columns and features, each split by level."""
+        columns, features = self.inner.tabulate(values)
+        return self._spread(columns, values), self._spread(features, values)
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the levels' inner blocks, interleaved, with one centring for them all."""
+        own = cast(Diagonals, self.inner.form(*self._by_level(sums, unit)))
+        columns, weights = cast(tuple[FloatArray, FloatArray], own.centring)
+        shape = len(sums), self.factor.size, -1
+        blocks = Interleaved(replace(own, centring=None), self.factor.size)
+        return Constrained(blocks, self._centring(columns.reshape(shape), weights.reshape(shape)))
+
+    def _centring(self, column_sums: FloatArray, weights: FloatArray) -> FloatArray:
+        """Return a constraint for each level: equal standardised means, and (2.5) overall."""
+        varies = weights > EMPTY
+        varies[:, list(self.flat)] = False
+        own_mean = column_sums / np.maximum(weights, EMPTY)
+        shares = weights * varies / np.maximum(np.sum(weights * varies, 1, keepdims=True), EMPTY)
+        excess = varies * (np.sum(shares * own_mean, 1, keepdims=True) - own_mean)
+        rows = (own_mean + excess)[..., None] * np.eye(self.factor.size)[:, None]
+        rows -= varies[..., None] * (shares * excess).mT[:, None]
+        return rows.reshape(*weights.shape[:2], -1) * np.sqrt(np.maximum(weights, 0))
+
+    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Check the windows of every level."""
+        return np.all(self.inner.supported(*self._by_level(sums, unit)).reshape(len(sums), -1), 1)
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return the inner evaluation, split by level."""
+        return self._spread(self.inner.evaluation(values), values)
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Read out each level's curve."""
+        return self.inner.readout(heights.reshape(self.inner.heights, -1)).reshape(self.points, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Varying(Basis):
+    """`inner` as the coefficient of a number z, whose typical size is `scale`."""
+
+    inner: Basis
+    scale: float
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The inner axis."""
+        return self.inner.grids
+
+    @property
+    def heights(self) -> int:
+        """The number of coefficients that are heights of the component."""
+        return self.inner.heights
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.inner.size
+
+    def _inner_sums(self, sums: FloatArray, unit: FloatArray) -> tuple[FloatArray, FloatArray]:
+        # A sample counts for z squared, and the penalty is in units of one sample.
+        mean_square = np.maximum(sums[:, -2], EMPTY) / np.maximum(sums[:, -1], EMPTY)
+        return sums[:, :-2], unit * mean_square
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the inner columns times z, and the inner features times z squared."""
+        columns, features = self.inner.tabulate(values)
+        z = values[..., 1:] / self.scale
+        return columns * z, np.concatenate([features * z**2, z**2, np.ones_like(z)], axis=-1)
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the inner block of the reweighted samples."""
+        return self.inner.form(*self._inner_sums(sums, unit))
+
+    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Check the inner windows."""
+        return self.inner.supported(*self._inner_sums(sums, unit))
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return the inner evaluation times z."""
+        return self.inner.evaluation(values) * (values[..., 1:] / self.scale)
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Return the coefficient per unit of z."""
+        return self.inner.readout(heights) / self.scale

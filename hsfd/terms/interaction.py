@@ -2,31 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.bases import Basis, Indicators, Local, TwoWay
-from hsfd.core.grids import Continuum, Grid
-from hsfd.core.search import Menu, Tuning
-from hsfd.core.supports import RUNG, Resolution, Support
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs import Predictor
-from hsfd.terms import options
-from hsfd.terms.kernel_term import kernel_grid, starting_place
-from hsfd.terms.series import (
-    LevelModes,
-    Modes,
-    TermSeries,
-    kernel_modes,
+from hsfd.sbf.basis import THIN, Basis
+from hsfd.sbf.blocks import EMPTY, Bordered, Diagonals, Form
+from hsfd.sbf.grids import Continuum, Grid, row_products
+from hsfd.sbf.kernels import Local
+from hsfd.terms.categorical import Indicators
+from hsfd.terms.kernel_term import (
+    DEFAULT_PENALTY,
+    check_grid,
+    check_kernel,
+    frozen,
+    kernel_grid,
+    read_bandwidth,
+    starting_place,
 )
+from hsfd.terms.series import LevelModes, Modes, TermSeries, kernel_modes
 from hsfd.terms.smooth import Smooth
-from hsfd.terms.term import BoundTerm, Key, Margin, Term
+from hsfd.terms.support import CANDIDATE_RATIO, Resolution, Support
+from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning
+
+_MOST_SEARCHED_POINTS = 1600
+
+_MOST_MODES = 14
+
+# Gives empty cells a say in the margins, so that rows without data stay determined. It is
+# a fraction of the average cell's weight.
+_PRIOR_WEIGHT = 1e-8
 
 # Coarser than a main effect's, as the number of points is squared.
 _SHOWN, _DRAFT = Resolution(2.5, 16), Resolution(1.5, 3)
-_RUNGS = [2 * RUNG / RUNG**rung for rung in range(11)]
-_MOST_SEARCHED_POINTS = 1600
-_MOST_MODES = 14
+
+_FRACTIONS = [2 * CANDIDATE_RATIO / CANDIDATE_RATIO**fraction for fraction in range(11)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,15 +74,15 @@ class Interaction(Term):
 
     def __post_init__(self) -> None:
         """Check the options."""
-        options.check_kernel(self.kernel, self.penalty)
+        check_kernel(self.kernel, self.penalty)
         for name in ("bandwidth", "grid"):
-            value = options.frozen(getattr(self, name))
+            value = frozen(getattr(self, name))
             if isinstance(value, tuple) and len(value) != 2:
                 raise ValueError(f"An Interaction's {name} is one value or a pair, not {value!r}.")
             object.__setattr__(self, name, value)
         for points in _both(self.grid):
             if points is not None:
-                options.check_grid(points)
+                check_grid(points)
 
     def needs(self, key: Key) -> tuple[str, ...]:
         """Return the two predictors."""
@@ -93,15 +106,15 @@ class Interaction(Term):
         if key[::-1] in model:
             raise ValueError(f"terms has both {key!r} and {key[::-1]!r}, the same pair. Drop one.")
         margins = tuple(model.get(axis, Smooth()).margin(predictors[axis]) for axis in key)
-        menu = self._menu(margins)
+        candidates = self._candidates(margins)
         return BoundTerm(
             name,
             self,
             margins,
-            menu,
-            menu
+            candidates,
+            candidates
             if self.penalty == 0
-            else replace(menu, basis=partial(self._basis, margins, _DRAFT)),
+            else replace(candidates, basis=partial(self._basis, margins, _DRAFT)),
             None,
             may_pool=self.grid is None and self.penalty != 0,
             empty_window=partial(_empty_window, name) if self.penalty == 0 else None,
@@ -121,7 +134,7 @@ class Interaction(Term):
 
         return TermSeries(tuple(map(modes, grids, values.T)), is_joint=True)
 
-    def _menu(self, margins: tuple[Margin, ...]) -> Menu:
+    def _candidates(self, margins: tuple[Margin, ...]) -> Candidates:
         basis = partial(self._basis, margins, _SHOWN)
         smoothed = [
             (margin.scale, margin.support, given)
@@ -129,20 +142,26 @@ class Interaction(Term):
             if isinstance(margin.support, Support)
         ]
 
-        def tuning(rung: float) -> Tuning:
+        def tuning(fraction: float) -> Tuning:
             bandwidths = [
-                support.width * max(rung, support.rungs(len(margins[0].values))[-1])
+                support.width * max(fraction, support.fractions(len(margins[0].values))[-1])
                 if given is None
-                else options.read_bandwidth(scale, given)
+                else read_bandwidth(scale, given)
                 for scale, support, given in smoothed
             ]
             return Tuning(tuple(bandwidths), 0 if smoothed else None)
 
         if all(given is not None for *_, given in smoothed):
-            return Menu([tuning(1.0)], basis)
-        rungs = _RUNGS[:1] + [rung for rung in _RUNGS[1:] if self._usable(margins, tuning(rung))]
-        start = 0 if self.penalty == 0 else starting_place([(0, rung) for rung in rungs], 0, 1.0)
-        return Menu([tuning(rung) for rung in rungs], basis, start, rungs)
+            return Candidates([tuning(1.0)], basis)
+        fractions = _FRACTIONS[:1] + [
+            fraction for fraction in _FRACTIONS[1:] if self._usable(margins, tuning(fraction))
+        ]
+        start = (
+            0
+            if self.penalty == 0
+            else starting_place([(0, fraction) for fraction in fractions], 0, 1.0)
+        )
+        return Candidates([tuning(fraction) for fraction in fractions], basis, start, fractions)
 
     def _usable(self, margins: tuple[Margin, ...], tuning: Tuning) -> bool:
         try:
@@ -151,7 +170,7 @@ class Interaction(Term):
             return False
 
     def _basis(self, margins: tuple[Margin, ...], resolution: Resolution, tuning: Tuning) -> Basis:
-        penalty = options.DEFAULT_PENALTY if self.penalty is None else self.penalty
+        penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
         bandwidths = iter(tuning.bandwidths)
 
         def axis(margin: Margin, points: int | None) -> Local | Indicators:
@@ -173,3 +192,74 @@ def _empty_window(name: str, *_: object) -> str:
         f"With penalty=0, a kernel window of {name!r} is empty. Use wider bandwidths, or leave the "
         "penalty on."
     )
+
+
+@dataclass(frozen=True, eq=False)
+class TwoWay(Basis):
+    """Products of two local constant kernels or factors, with both margins held at zero.
+
+    Unlike (2.5) these constraints change the fit, so they need Lagrange multipliers. Those are
+    the trailing coefficients, and their columns are zero.
+    """
+
+    first: Local | Indicators
+    second: Local | Indicators
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The two axes."""
+        return (self.first.grid, self.second.grid)
+
+    @property
+    def size(self) -> int:
+        """The grid's points, and a multiplier for each margin but one, which is implied."""
+        return self.points + self.first.size + self.second.size - 1
+
+    @property
+    def definite(self) -> bool:
+        """The multipliers make the block indefinite."""
+        return False
+
+    @cached_property
+    def _margins(self) -> FloatArray:
+        rows, columns = self.first.size, self.second.size
+        by_row = np.repeat(np.eye(rows), columns, axis=1)
+        return np.vstack([by_row, np.tile(np.eye(columns), rows)[1:]])
+
+    @cached_property
+    def _roughness(self) -> FloatArray:
+        first, second = self.first, self.second
+        along_first = np.kron(first.roughness, np.eye(second.size) * _cell_size(second))
+        along_second = np.kron(np.eye(first.size) * _cell_size(first), second.roughness)
+        return along_first + along_second
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the product kernel, with zero columns for the multipliers."""
+        kernel = row_products(
+            self.first.tabulate(values[..., :1])[0], self.second.tabulate(values[..., 1:])[0]
+        )
+        padding = np.zeros((*kernel.shape[:-1], self.size - self.points))
+        return np.concatenate([kernel, padding], axis=-1), kernel
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the diagonal block bordered by the constraints."""
+        masses = sums + _PRIOR_WEIGHT * sums.mean(axis=1, keepdims=True)
+        return Bordered(Diagonals(masses[:, None], (unit, self._roughness)), self._margins, masses)
+
+    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Check Condition S, unless there is a penalty or no kernel."""
+        margins = (self.first, self.second)
+        if not any(isinstance(margin, Local) and margin.penalty == 0 for margin in margins):
+            return super().supported(sums, unit)
+        return np.min(sums, axis=1) > EMPTY * unit
+
+    def well_supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Two factors have no penalty, so only the prior weight holds an empty combination."""
+        if isinstance(self.first, Local) or isinstance(self.second, Local):
+            return super().well_supported(sums, unit)
+        return np.min(sums, axis=1) > THIN * unit
+
+
+def _cell_size(margin: Local | Indicators) -> float:
+    """Return a grid step in bandwidths, which keeps the penalty independent of the grid."""
+    return margin.grid.step / margin.bandwidth if isinstance(margin, Local) else 1.0

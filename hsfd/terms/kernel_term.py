@@ -4,18 +4,34 @@ import math
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from numbers import Integral, Real
 from typing import Any, Self, cast
 
-from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.bases import Basis, Local
-from hsfd.core.grids import Continuum, Grid
-from hsfd.core.search import Menu, Tuning
-from hsfd.core.supports import DRAFT, RUNG, SHOWN, Resolution, Support, smallest_bandwidth
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs import Predictor
-from hsfd.terms import options
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.grids import Continuum, Grid
+from hsfd.sbf.kernels import KERNELS, Local
 from hsfd.terms.continuous import ContinuousTerm
+from hsfd.terms.scales import Scale
 from hsfd.terms.series import Modes, kernel_modes, series_length
-from hsfd.terms.term import BoundTerm, Margin
+from hsfd.terms.support import (
+    CANDIDATE_RATIO,
+    DRAFT,
+    SHOWN,
+    Resolution,
+    Support,
+    smallest_bandwidth,
+)
+from hsfd.terms.term import BoundTerm, Candidates, Margin, Tuning
+
+DEFAULT_PENALTY = 1.0
+
+MOST_GRID_POINTS = 2000
+
+MOST_CANDIDATES = 2000
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,25 +47,25 @@ class KernelTerm(ContinuousTerm):
 
     def __post_init__(self) -> None:
         """Check the options, and freeze a sequence of candidates."""
-        object.__setattr__(self, "bandwidth", options.frozen(self.bandwidth))
+        object.__setattr__(self, "bandwidth", frozen(self.bandwidth))
         if self.bandwidth is not None:
-            options.check_bandwidths(self._given)
+            check_bandwidths(self._given)
         if self.degree not in (None, 0, 1):
             raise ValueError(f"degree must be 0, 1 or None (to choose), not {self.degree!r}.")
-        options.check_kernel(self.kernel, self.penalty)
+        check_kernel(self.kernel, self.penalty)
         if self.grid is not None:
-            options.check_grid(self.grid)
+            check_grid(self.grid)
 
     @property
     def _given(self) -> tuple[Any, ...]:
         return self.bandwidth if isinstance(self.bandwidth, tuple) else (self.bandwidth,)
 
     @abstractmethod
-    def _skeleton(self, margin: Margin, *, centred: bool) -> Basis | None:
+    def _null_space(self, margin: Margin, *, centred: bool) -> Basis | None:
         """Return the part of the term that the penalty leaves free."""
 
     @abstractmethod
-    def _ladder(self, rungs: list[float], degree: int) -> tuple[list[float], float]:
+    def _ladder(self, fractions: list[float], degree: int) -> tuple[list[float], float]:
         """Return the default candidates for a degree, and the one to begin with."""
 
     def tuned(self, tuning: Tuning) -> Self:
@@ -59,17 +75,21 @@ class KernelTerm(ContinuousTerm):
     def bind_alone(self, predictor: Predictor, *, centred: bool) -> BoundTerm:
         """Meet the training samples."""
         margin = self.margin(predictor)
-        menu = self._menu(margin, centred)
+        candidates = self._candidates(margin, centred)
         # Without a penalty, whether a window is empty depends on the very grid.
         exact = self.penalty == 0 or (self.bandwidth is not None and len(self._given) > 1)
-        draft = menu if exact else replace(menu, basis=partial(self._basis, margin, centred, DRAFT))
+        draft = (
+            candidates
+            if exact
+            else replace(candidates, basis=partial(self._basis, margin, centred, DRAFT))
+        )
         return BoundTerm(
             predictor.name,
             self,
             (margin,),
-            menu,
+            candidates,
             draft,
-            self._skeleton(margin, centred=centred),
+            self._null_space(margin, centred=centred),
             may_pool=self.grid is None and self.penalty != 0,
             empty_window=partial(self._empty_window, margin) if self.penalty == 0 else None,
         )
@@ -79,43 +99,45 @@ class KernelTerm(ContinuousTerm):
         grid = cast(Continuum, grid)
         return kernel_modes(grid, x, series_length(x, grid.span / tuning.bandwidths[0]))
 
-    def _menu(self, margin: Margin, centred: bool) -> Menu:
+    def _candidates(self, margin: Margin, centred: bool) -> Candidates:
         support = cast(Support, margin.support)
         degrees = (0, 1) if self.degree is None else (int(self.degree),)
         basis = partial(self._basis, margin, centred, SHOWN)
         if self.bandwidth is not None:
-            given = {options.read_bandwidth(margin.scale, value) for value in self._given}
+            given = {read_bandwidth(margin.scale, value) for value in self._given}
             tunings = [Tuning((h,), d) for d in degrees for h in sorted(given, reverse=True)]
             self._grid(margin, min(given), SHOWN)
-            return Menu(tunings, basis)
-        rungs = support.rungs(len(margin.values))
+            return Candidates(tunings, basis)
+        fractions = support.fractions(len(margin.values))
         if self.grid is not None:
             step = support.outline.resized(self.grid).step
-            rungs = [rung for rung in rungs if rung * support.width > step] or [
+            fractions = [fraction for fraction in fractions if fraction * support.width > step] or [
                 2 * step / support.width
             ]
-        ladders = {d: self._ladder(self._down_to_edge(margin, rungs, d), d) for d in degrees}
-        pairs = [(degree, rung) for degree, (ladder, _) in ladders.items() for rung in ladder]
+        ladders = {d: self._ladder(self._down_to_edge(margin, fractions, d), d) for d in degrees}
+        pairs = [
+            (degree, fraction) for degree, (ladder, _) in ladders.items() for fraction in ladder
+        ]
         aim = math.inf if self.penalty == 0 else ladders[degrees[-1]][1]
-        return Menu(
-            [Tuning((rung * support.width,), degree) for degree, rung in pairs],
+        return Candidates(
+            [Tuning((fraction * support.width,), degree) for degree, fraction in pairs],
             basis,
             start=starting_place(pairs, degrees[0 if self.penalty == 0 else -1], aim),
-            rungs=[rung for _, rung in pairs],
+            fractions=[fraction for _, fraction in pairs],
         )
 
-    def _down_to_edge(self, margin: Margin, rungs: list[float], degree: int) -> list[float]:
+    def _down_to_edge(self, margin: Margin, fractions: list[float], degree: int) -> list[float]:
         """Without a penalty, end in small steps at Condition S, where the best often lies."""
         if self.penalty != 0:
-            return rungs
+            return fractions
         support = cast(Support, margin.support)
         grid = support.outline.resized(self.grid or 2)
         edge = smallest_bandwidth(grid, margin.values, degree + 1, anywhere=self.grid is None)
         edge /= support.width
         # Training folds have wider gaps than the whole sample, so the small steps begin well above.
-        steps = [1.01 * edge * RUNG ** (step / 4) for step in reversed(range(20))]
-        steps = [step for step in steps if rungs[-1] <= step < rungs[0]]
-        return [rung for rung in rungs if not steps or rung > steps[0]] + steps
+        steps = [1.01 * edge * CANDIDATE_RATIO ** (step / 4) for step in reversed(range(20))]
+        steps = [step for step in steps if fractions[-1] <= step < fractions[0]]
+        return [fraction for fraction in fractions if not steps or fraction > steps[0]] + steps
 
     def _grid(self, margin: Margin, bandwidth: float, resolution: Resolution) -> Continuum:
         support = cast(Support, margin.support)
@@ -125,7 +147,7 @@ class KernelTerm(ContinuousTerm):
         self, margin: Margin, centred: bool, resolution: Resolution, tuning: Tuning
     ) -> Basis:
         (bandwidth,) = tuning.bandwidths
-        penalty = options.DEFAULT_PENALTY if self.penalty is None else self.penalty
+        penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
         grid = self._grid(margin, bandwidth, resolution)
         # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
         bandwidth = min(bandwidth, grid.span * 300 / max(penalty / 2, 1) ** (1 / 3))
@@ -140,7 +162,7 @@ class KernelTerm(ContinuousTerm):
         )
         remedy = "a wider bandwidth"
         if bandwidth * (1 - 1e-6) <= smallest < math.inf:
-            remedy = f"a bandwidth of at least {options.rounded_up(smallest)}"
+            remedy = f"a bandwidth of at least {rounded_up(smallest)}"
         return (
             f"With bandwidth {bandwidth:.4g} and penalty=0, a kernel window of "
             f"{margin.scale.name!r} is empty{' or holds one value' * (needed - 1)}"
@@ -149,7 +171,7 @@ class KernelTerm(ContinuousTerm):
 
 
 def starting_place(pairs: list[tuple[int, float]], degree: int, aim: float) -> int:
-    """Find the narrowest rung of `degree` that is at least `aim`, or else its widest."""
+    """Find the narrowest fraction of `degree` that is at least `aim`, or else its widest."""
     places = [place for place, pair in enumerate(pairs) if pair[0] == degree]
     return max((place for place in places if pairs[place][1] >= aim * 0.99), default=places[0])
 
@@ -160,10 +182,10 @@ def kernel_grid(
     """Return the given or default grid, refusing one that does not suit the bandwidth."""
     if points is None:
         grid = support.grid(bandwidth, resolution)
-        if grid.size > options.MOST_GRID_POINTS:
+        if grid.size > MOST_GRID_POINTS:
             raise ValueError(
                 f"The bandwidth {bandwidth:.4g} of {name!r} needs {grid.size:,} grid points over a "
-                f"range of {grid.span:.4g}, and the limit is {options.MOST_GRID_POINTS:,}. "
+                f"range of {grid.span:.4g}, and the limit is {MOST_GRID_POINTS:,}. "
                 "Bandwidths are in the predictor's own units (days for times); use a wider one."
             )
         return grid
@@ -172,6 +194,56 @@ def kernel_grid(
         raise ValueError(
             f"The bandwidth {bandwidth:.4g} of {name!r} is too narrow for {points} grid points: "
             "the kernel window of a sample between two points would be empty. Use a bandwidth of "
-            f"at least {options.rounded_up(grid.step / 2)}, or a finer grid."
+            f"at least {rounded_up(grid.step / 2)}, or a finer grid."
         )
     return grid
+
+
+def frozen(value: Any) -> Any:
+    """Return a sequence as a tuple, and anything else as it is, with plain Python numbers."""
+    if isinstance(value, list | tuple):
+        return tuple(frozen(item) for item in value)
+    if np.ndim(value) > 0:
+        return frozen(list(np.asarray(value)))
+    if hasattr(value, "__array__"):
+        item = np.asarray(value)[()]
+        return item if np.asarray(item).dtype.kind in "mMO" else item.item()
+    return value
+
+
+def check_kernel(kernel: str, penalty: float | None) -> None:
+    """Refuse an unknown kernel or a negative penalty."""
+    if kernel not in KERNELS:
+        raise ValueError(f"Unknown kernel {kernel!r}. Use one of {', '.join(map(repr, KERNELS))}.")
+    if penalty is not None and not (isinstance(penalty, Real) and 0 <= penalty <= 1e6):
+        raise ValueError(f"penalty must be None, or at least 0 and at most 1e6, not {penalty!r}.")
+
+
+def check_grid(points: Any) -> None:
+    """Refuse a number of grid points that is not usable."""
+    if not isinstance(points, Integral):
+        raise TypeError(f"grid must be a whole number of points, such as 41, not {points!r}.")
+    if not 2 <= int(points) <= MOST_GRID_POINTS:
+        raise ValueError(f"grid must have 2 to {MOST_GRID_POINTS:,} points, not {points:,}.")
+
+
+def check_bandwidths(values: tuple[Any, ...]) -> None:
+    """Refuse what cannot be a bandwidth in any units."""
+    if not 1 <= len(values) <= MOST_CANDIDATES:
+        raise ValueError(f"Give 1 to {MOST_CANDIDATES:,} bandwidths, not {len(values):,}.")
+    for value in values:
+        if isinstance(value, int | float) and not 0 < value < math.inf:
+            raise ValueError(f"A bandwidth must be positive and finite, not {value!r}.")
+
+
+def read_bandwidth(scale: Scale, value: Any) -> float:
+    """Return a bandwidth on the predictor's numeric scale."""
+    bandwidth = scale.length(value)
+    check_bandwidths((bandwidth,))
+    return bandwidth
+
+
+def rounded_up(value: float) -> str:
+    """Return a number just above `value`, to four digits."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 3)
+    return f"{(math.floor(value / step * (1 + 1e-6)) + 1) * step:.4g}"

@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 
-from hsfd.core.arrays import FloatArray
-from hsfd.core.bases import Slope
-from hsfd.core.grids import Grid, Line
-from hsfd.core.search import Tuning
-from hsfd.core.supports import Support
+from hsfd.arrays import FloatArray
 from hsfd.inputs import Predictor
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.blocks import Diagonals, Form
+from hsfd.sbf.grids import Grid, Line, row_products
 from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import continuous_scale
-from hsfd.terms.series import (
-    CosineModes,
-    Modes,
-)
-from hsfd.terms.term import BoundTerm, Margin, fixed_menu, varied
+from hsfd.terms.series import CosineModes, Modes
+from hsfd.terms.support import Support
+from hsfd.terms.term import BoundTerm, Margin, Tuning, no_choice, varied
 
 _SHOWN_POINTS = 21
 
@@ -52,9 +49,45 @@ class Linear(ContinuousTerm):
         margin = self.margin(predictor)
         grid = Line(_SHOWN_POINTS, float(margin.values.min()), float(margin.values.max()))
         basis = Slope(grid, centred)
-        menu = fixed_menu(basis)
-        return BoundTerm(predictor.name, self, (margin,), menu, menu, basis)
+        candidates = no_choice(basis)
+        return BoundTerm(predictor.name, self, (margin,), candidates, candidates, basis)
 
     def modes(self, grid: Grid, x: FloatArray, tuning: Tuning) -> Modes:
         """Return the constant and the line."""
         return CosineModes(grid, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Slope(Basis):
+    """A straight line, solved for at its two ends and shown on `grid`."""
+
+    grid: Line
+    centred: bool = True
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The one axis of the component."""
+        return (self.grid,)
+
+    @property
+    def heights(self) -> int:
+        """The two ends."""
+        return 2
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the weights of the two ends, and their products."""
+        columns = self.evaluation(values)
+        return columns, row_products(columns, columns)
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the least-squares block, with the centring."""
+        centring = (sums[:, :2] + sums[:, 2:], sums.sum(axis=1)) if self.centred else None
+        return Diagonals(sums[:, [0, 1, 3], None], centring=centring)
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return the weights of the two ends."""
+        return self.grid.resized(2).neighbours(values[..., 0])[1]
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Draw the line through the two ends."""
+        return self.evaluation(self.grid.points[:, None]) @ heights

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from hsfd.core.bases import Basis, Constant
-from hsfd.core.supports import Support
 from hsfd.inputs import Predictor
-from hsfd.terms import options
-from hsfd.terms.kernel_term import KernelTerm
+from hsfd.sbf.basis import Basis, Constant
+from hsfd.terms.kernel_term import KernelTerm, frozen, read_bandwidth
 from hsfd.terms.scales import PhaseScale, Scale, continuous_scale
+from hsfd.terms.support import Support
 from hsfd.terms.term import Margin, varied
 
 
@@ -46,7 +45,7 @@ class Periodic(KernelTerm):
         grid: int | None = None,
         by: str | None = None,
     ) -> None:
-        object.__setattr__(self, "period", options.frozen(period))
+        object.__setattr__(self, "period", frozen(period))
         super().__init__(
             bandwidth=bandwidth, degree=degree, penalty=penalty, kernel=kernel, grid=grid, by=by
         )
@@ -78,16 +77,18 @@ class Periodic(KernelTerm):
 
     def _length(self, scale: Scale) -> float:
         try:
-            return options.read_bandwidth(scale, self.period)
+            return read_bandwidth(scale, self.period)
         except ValueError as error:
             raise ValueError(
                 f"Cannot read {self.period!r} as the period of {scale.name!r}. Give 'year', "
                 "'week', 'day', a number of days, or a duration such as '12h'."
             ) from error
 
-    def _skeleton(self, margin: Margin, *, centred: bool) -> Basis | None:
+    def _null_space(self, margin: Margin, *, centred: bool) -> Basis | None:
         return None if centred else Constant()
 
-    def _ladder(self, rungs: list[float], degree: int) -> tuple[list[float], float]:
+    def _ladder(self, fractions: list[float], degree: int) -> tuple[list[float], float]:
         # A local line makes no sense once its window laps the circle.
-        return [rung for rung in rungs if degree == 0 or rung < 0.51] or rungs[-1:], 0.125
+        return [fraction for fraction in fractions if degree == 0 or fraction < 0.51] or fractions[
+            -1:
+        ], 0.125

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.core.arrays import FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.inputs import Predictor, parse_dates, read_predictor, times
 
 _KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels"}

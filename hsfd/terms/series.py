@@ -13,9 +13,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.grids import Circle, Continuum, Grid, row_products
-from hsfd.core.serial import is_monotonic
+from hsfd.arrays import BoolArray, FloatArray, is_monotonic
+from hsfd.sbf.grids import Circle, Continuum, Grid, row_products
 
 _MOST_MODES = 160
 _SAMPLES_PER_TREND_MODE = 20

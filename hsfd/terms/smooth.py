@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from hsfd.core.bases import Basis, Slope
-from hsfd.core.grids import Line
-from hsfd.core.supports import Support
 from hsfd.inputs import Predictor
-from hsfd.terms import options
-from hsfd.terms.kernel_term import KernelTerm
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.grids import Line
+from hsfd.terms.kernel_term import KernelTerm, frozen
+from hsfd.terms.linear import Slope
 from hsfd.terms.scales import continuous_scale
+from hsfd.terms.support import Support
 from hsfd.terms.term import Margin, varied
 
 _FARTHEST = 2e6
@@ -58,7 +58,7 @@ class Smooth(KernelTerm):
     def __post_init__(self) -> None:
         """Check the options."""
         super().__post_init__()
-        object.__setattr__(self, "bounds", options.frozen(self.bounds))
+        object.__setattr__(self, "bounds", frozen(self.bounds))
         if self.bounds is not None and not (
             isinstance(self.bounds, tuple) and len(self.bounds) == 2
         ):
@@ -90,8 +90,8 @@ class Smooth(KernelTerm):
             )
         return Margin(scale, values, support)
 
-    def _skeleton(self, margin: Margin, *, centred: bool) -> Basis:
+    def _null_space(self, margin: Margin, *, centred: bool) -> Basis:
         return Slope(Line(2, float(margin.values.min()), float(margin.values.max())), centred)
 
-    def _ladder(self, rungs: list[float], degree: int) -> tuple[list[float], float]:
-        return rungs, 0.35
+    def _ladder(self, fractions: list[float], degree: int) -> tuple[list[float], float]:
+        return fractions, 0.35

@@ -8,15 +8,48 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hsfd.core.arrays import BoolArray, FloatArray
-from hsfd.core.bases import Basis
-from hsfd.core.grids import Grid, Levels
-from hsfd.core.search import Menu, Tuning
-from hsfd.core.supports import Support
-from hsfd.core.tabulation import coarsen
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs import Predictor
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.grids import Grid, Levels
+from hsfd.sbf.tabulation import coarsen
 from hsfd.terms.scales import Scale
 from hsfd.terms.series import TermSeries
+from hsfd.terms.support import Support
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """One candidate: a bandwidth for each kernel, and a degree."""
+
+    bandwidths: tuple[float, ...] = ()
+    degree: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """A term's candidates, smoothest first within each degree.
+
+    Attributes
+    ----------
+    basis
+        Builds the basis of a candidate.
+    start
+        The candidate to begin with.
+    fractions
+        For default candidates, each bandwidth as a fraction of the predictor's range. They form
+        a ladder, along which a search may take strides.
+    """
+
+    tunings: Sequence[Tuning]
+    basis: Callable[[Tuning], Basis]
+    start: int = 0
+    fractions: Sequence[float] | None = None
+
+    def basis_at(self, index: int) -> Basis:
+        """Build the basis of the candidate at a position."""
+        return self.basis(self.tunings[index])
+
 
 Key = str | tuple[str, ...]
 """A predictor's name, or a pair of them for an interaction."""
@@ -31,7 +64,7 @@ class Margin:
     support: Support | Levels
 
     @property
-    def ruler(self) -> Grid:
+    def outline(self) -> Grid:
         """A grid over the support."""
         return self.support.outline if isinstance(self.support, Support) else self.support
 
@@ -55,9 +88,9 @@ class BoundTerm:
     ----------
     margins
         One for each axis of the component, and then any numeric ``by``.
-    menu, draft
+    candidates, draft
         The candidates on their final grids, and on coarser ones for the default rule.
-    skeleton
+    null_space
         The part that no kernel or penalty ties down, so that the samples alone must.
     may_pool
         Whether the grids are ours to choose, so that a very long record may be binned.
@@ -73,9 +106,9 @@ class BoundTerm:
     name: str
     spec: "Term"
     margins: tuple[Margin, ...]
-    menu: Menu
-    draft: Menu
-    skeleton: Basis | None
+    candidates: Candidates
+    draft: Candidates
+    null_space: Basis | None
     may_pool: bool = False
     multiplier: str | None = None
     empty_window: Callable[[Tuning, list[BoolArray]], str] | None = None
@@ -103,7 +136,7 @@ class BoundTerm:
         """Return `values` binned to about `bins` distinct rows for each level of a factor."""
         continuous = sum(isinstance(margin.support, Support) for margin in self.margins)
         each = bins if continuous < 2 else round(3 * bins**0.5)
-        return coarsen(self.values, [margin.ruler for margin in self.margins], each)
+        return coarsen(self.values, [margin.outline for margin in self.margins], each)
 
 
 @dataclass(frozen=True)
@@ -164,9 +197,9 @@ def _is(value: object, default: object) -> bool:
     return type(value) is type(default) and value == default
 
 
-def fixed_menu(basis: Basis) -> Menu:
-    """Return the menu of a term with nothing to choose."""
-    return Menu([Tuning()], lambda _: basis)
+def no_choice(basis: Basis) -> Candidates:
+    """Return the candidates of a term with nothing to choose."""
+    return Candidates([Tuning()], lambda _: basis)
 
 
 def varied(name: str, values: FloatArray) -> FloatArray:

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from hsfd.datasets import densities, field, generation_mix, load_curves
+from hsfd.datasets.climate import field
+from hsfd.datasets.energy import generation_mix, load_curves
+from hsfd.datasets.scenarios import densities
 
 
 @pytest.mark.parametrize("generate", [densities, field, generation_mix, load_curves])

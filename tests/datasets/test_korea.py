@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hsfd.datasets import election, electricity, korea
+from hsfd.datasets import korea
+from hsfd.datasets.korea import election, electricity
 
 PINNED = dict(korea.FILES)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from hsfd.datasets import SCENARIOS, densities
+from hsfd.datasets.scenarios import SCENARIOS, densities
 
 CASES = [(scenario, d) for scenario in SCENARIOS for d in (2, 3)]
 

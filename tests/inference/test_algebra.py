@@ -6,7 +6,7 @@ import xarray as xr
 from scipy.linalg import toeplitz
 
 import hsfd
-from hsfd.core.uncertainty.absorption import Absorption
+from hsfd.inference.autocorrelation import Absorption
 
 
 @pytest.mark.parametrize("rho", [-0.5, 0.0, 0.9])

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from benchmarks.calibration import Scenario, calibrate
-from hsfd.core.uncertainty.significance import discoveries
-from hsfd.core.uncertainty.spatial import Dependence
+from hsfd.inference.significance import discoveries
+from hsfd.inference.spatial import Dependence
 
 
 @pytest.mark.parametrize(("response", "errors"), [("curve", "AR(1)"), ("composition", "unequal")])

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from hsfd.passes import records
-from hsfd.prepare import to_curves
+from hsfd.prepare.curves import to_curves
+from hsfd.streaming import records
 
 
 def series(time):

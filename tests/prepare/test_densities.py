@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from hsfd.prepare import to_density
+from hsfd.prepare.densities import to_density
 
 
 def draws(values):

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import hsfd
-from hsfd.passes import covariance, principal
+from hsfd.streaming import covariance, principal
 
 SPACES = [
     hsfd.L2(),

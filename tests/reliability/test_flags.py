@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import hsfd
-from hsfd.passes import responses
+from hsfd.streaming import responses
 
 LINE = {"x": hsfd.Linear()}
 X = {"x": np.linspace(-1, 1, 80)}

@@ -1,0 +1,164 @@
+"""Kernel averages over all predictors at once: Nadaraya-Watson and k-NN (paper, section 5.2).
+
+Both weigh the training samples by the Epanechnikov kernel of their Euclidean distance, and differ
+only in the window's radius. Predictors are points scaled to [0, 1].
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.sbf.kernels import epanechnikov
+
+MARGIN = 0.001
+"""How far a window reaches beyond the neighbour that it must hold."""
+
+_BANDWIDTHS = 200
+
+_MOST_NEIGHBOURS = 30
+
+_MOST_SCORED = 2000
+
+_BLOCK_VALUES = 2**22
+
+
+class Neighbours:
+    """Training points ``(n, d)`` with their weights ``(n,)``."""
+
+    def __init__(self, points: FloatArray, weights: FloatArray) -> None:
+        from scipy.spatial import KDTree
+
+        self._tree, self._weights = KDTree(points), weights
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def distances(self, queries: FloatArray, ranks: Sequence[int]) -> FloatArray:
+        """Return the distance to the nearest (rank 1), second nearest..., ``(m, ranks)``."""
+        return np.asarray(self._tree.query(queries, list(ranks))[0])
+
+    def kernels(self, queries: FloatArray, radii: FloatArray) -> Iterator[tuple[slice, Any]]:
+        """Yield runs of the queries with their unnormalised weights, as CSR ``(run, n)``."""
+        from scipy.sparse import csr_array
+
+        for run in _runs(len(queries), len(self)):
+            query, sample, distance = self._pairs(queries[run], radii[run])
+            weights = epanechnikov(distance / radii[run][query]) * self._weights[sample]
+            yield run, csr_array((weights, (query, sample)), (len(radii[run]), len(self)))
+
+    def errors(
+        self, responses: FloatArray, queries: FloatArray, observed: FloatArray, radii: FloatArray
+    ) -> FloatArray:
+        """Return the squared error ``(m, c)`` of each query at each of its ascending `radii`.
+
+        The kernel is ``1 - d**2 / h**2``, so sums of 1 and of ``d**2`` over the rings between
+        radii, once accumulated, give every radius for the price of the widest.
+        """
+        from scipy.sparse import coo_array
+
+        errors = np.empty(radii.shape)
+        summed = np.c_[np.ones(len(self)), responses] * self._weights[:, None]
+        for run in _runs(len(queries), max(len(self), 8 * radii.shape[1] * summed.shape[1])):
+            edges = radii[run]
+            query, sample, distance = self._pairs(queries[run], edges[:, -1])
+            # Setting the queries apart lets one search place every pair in its ring.
+            apart = 2 * edges.max() * np.arange(len(edges))
+            ring = np.searchsorted((edges + apart[:, None]).ravel(), distance + apart[query])
+            ones, squares = (
+                (coo_array((power, (ring, sample)), (edges.size, len(self))) @ summed)
+                .reshape(*edges.shape, -1)
+                .cumsum(axis=1)
+                for power in (np.ones(len(ring)), distance**2)
+            )
+            sums = ones - squares / edges[..., None] ** 2
+            misses = sums[..., 1:] / sums[..., :1] - observed[run, None]
+            errors[run] = np.einsum("mcr,mcr->mc", misses, misses)
+        return errors
+
+    def _pairs(
+        self, queries: FloatArray, radii: FloatArray
+    ) -> tuple[IntArray, IntArray, FloatArray]:
+        """Return the query, the sample and the distance of every pair inside a window."""
+        from scipy.spatial import KDTree
+
+        near = KDTree(queries).sparse_distance_matrix(
+            self._tree, radii.max(), output_type="ndarray"
+        )
+        inside = near["v"] < radii[near["i"]]
+        return near["i"][inside], near["j"][inside], near["v"][inside]
+
+
+def _runs(count: int, values_each: int) -> list[slice]:
+    step = max(_BLOCK_VALUES // values_each, 1)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+@dataclass(frozen=True, eq=False)
+class Windows(ABC):
+    """A rule for the radius of a window, at each of some ascending `settings`."""
+
+    settings: np.ndarray
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, splits: Sequence[tuple[Neighbours, FloatArray]]) -> Self:
+        """Return the paper's candidates, given each fold's training set and held-out points."""
+
+    @abstractmethod
+    def radii(self, neighbours: Neighbours, queries: FloatArray) -> FloatArray:
+        """Return the radii ``(m, settings)``. No window is empty."""
+
+    @classmethod
+    def tuned(
+        cls, points: FloatArray, weights: FloatArray, factor: FloatArray, folds: IntArray
+    ) -> Self:
+        """Keep the candidate of least CV error, given a Gram factor ``(n, r)``."""
+        # Scoring only some samples of a long record keeps the cost linear in its length.
+        scored = np.random.default_rng(0).permutation(len(folds))[:_MOST_SCORED]
+        held = {fold: scored[folds[scored] == fold] for fold in np.unique(folds[scored])}
+        splits = [
+            (Neighbours(points[folds != fold], weights[folds != fold]), points[rows])
+            for fold, rows in held.items()
+        ]
+        windows = cls.candidates(splits)
+        errors = np.zeros(len(windows.settings))
+        for (fold, rows), (neighbours, queries) in zip(held.items(), splits, strict=True):
+            radii = windows.radii(neighbours, queries)
+            each = neighbours.errors(factor[folds != fold], queries, factor[rows], radii)
+            errors += weights[rows] @ each
+        # Of candidates that differ only by rounding, take the first.
+        return cls(windows.settings[[np.argmax(errors <= errors.min() * (1 + 1e-10))]])
+
+
+class FixedWindows(Windows):
+    """Nadaraya-Watson: the settings are bandwidths."""
+
+    @classmethod
+    def candidates(cls, splits: Sequence[tuple[Neighbours, FloatArray]]) -> Self:
+        """Step up from the least bandwidth that leaves no held-out point alone."""
+        least = max(neighbours.distances(queries, [1]).max() for neighbours, queries in splits)
+        return cls(least + MARGIN * np.arange(1, _BANDWIDTHS + 1))
+
+    def radii(self, neighbours: Neighbours, queries: FloatArray) -> FloatArray:
+        """Return the bandwidths, widened where they do not reach the nearest neighbour."""
+        nearest = neighbours.distances(queries, [1])
+        # A neighbour on the very edge has no weight.
+        return np.where(self.settings > nearest * (1 + 1e-9), self.settings, nearest + MARGIN)
+
+
+class NearestWindows(Windows):
+    """Kernel k-NN: the settings are numbers of neighbours."""
+
+    @classmethod
+    def candidates(cls, splits: Sequence[tuple[Neighbours, FloatArray]]) -> Self:
+        """Count from 1 to 30, or to the size of the smallest training set."""
+        most = min(_MOST_NEIGHBOURS, *(len(neighbours) for neighbours, _ in splits))
+        return cls(np.arange(1, most + 1))
+
+    def radii(self, neighbours: Neighbours, queries: FloatArray) -> FloatArray:
+        """Reach just past the k-th neighbour."""
+        return neighbours.distances(queries, self.settings.tolist()) + MARGIN

@@ -1,1 +1,0 @@
-"""The array core: kernels, bases, the linear system and selection. No xarray."""

@@ -1,1 +1,0 @@
-"""The geometries whose elements span several values, one a file."""

@@ -1,0 +1,181 @@
+"""From a response and its predictors to a `Fit`: prepare, summarise, select, solve."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from hsfd.arrays import FloatArray
+from hsfd.inputs import Align, Alignment, Stamps
+from hsfd.problem import Problem
+from hsfd.results.assembly import assemble
+from hsfd.results.fit import Fit
+from hsfd.sbf.backfitting import Backfitting, read_solver
+from hsfd.sbf.cells import GapSolver, parameters
+from hsfd.sbf.estimator import Completion, Estimator
+from hsfd.sbf.system import System
+from hsfd.selection.gram_factor import centre, factor_width, gram_factor, read_stand_ins
+from hsfd.selection.search import Selection
+from hsfd.selection.selector import Selector
+from hsfd.spaces import Space
+from hsfd.streaming.first_pass import Summary, first_pass
+from hsfd.streaming.projection import apply_operator
+from hsfd.streaming.threads import single_threaded_blas
+from hsfd.terms.model import Model
+
+
+def fit(
+    da: xr.DataArray,
+    X: Any,
+    *,
+    dim: Hashable | None = None,
+    space: Space | str = "l2",
+    terms: Any = None,
+    weights: Any = None,
+    cv: Any = None,
+    search: Literal["cbs", "grid"] = "cbs",
+    solver: Backfitting | Literal["direct", "backfitting"] = "direct",
+    align: Align = "exact",
+    stamps: Stamps | None = None,
+    compute: bool = True,
+    progress: bool | None = None,
+    seed: int = 0,
+) -> Fit:
+    """Fit an additive model by Bochner smooth backfitting (Jeon and Park 2020).
+
+    The model is ``Y = m0 + m1(X1) + ... + md(Xd) + error``, where the response and every
+    component's values are whole curves, fields, densities or compositions.
+
+    Parameters
+    ----------
+    X
+        The predictors: a Dataset, a DataFrame, a mapping of names to 1-D arrays, a named 1-D
+        DataArray or Series, or a 2-D DataArray (sample, predictor).
+    dim
+        The sample dimension, if `X` does not show it. All others form the domain.
+    space
+        A space such as ``Simplex("fuel")``, or ``"l2"``, ``"density"`` or ``"simplex"``.
+    terms
+        A mapping from predictor name to term, or one `Smooth` for all continuous predictors.
+        Other numbers and times are smooth, and labels and two-valued numbers categorical.
+    weights
+        One non-negative weight per sample. Only ratios matter, and 0 leaves a sample out.
+    cv
+        None for the default rule, which allows for serial correlation; a number of shuffled
+        folds; ``"loo"``; `Blocks`; or one fold label per sample.
+    search
+        ``"cbs"`` improves one term at a time; ``"grid"`` tries all combinations.
+    solver
+        ``"direct"``, a `Backfitting`, or ``"backfitting"`` for that with a tight tolerance.
+    align
+        Match samples to `X` by exact label, or by ``"day"``, ``"month"`` or ``"year"``.
+    stamps
+        Whether a time stamp marks the ``"start"`` or the ``"end"`` of its interval. It is needed
+        under a coarse `align` for an axis with CF bounds whose stamps all lie between two periods.
+    compute
+        If False the components stay lazy, and read the source until `Fit.compute`.
+    progress
+        Whether to show a progress bar; by default only for long passes.
+    seed
+        Fixes the folds, and the sketch of a large domain.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 50)
+    >>> da = xr.DataArray(np.outer(x, [1, 2]), dims=("sample", "slot"))
+    >>> da.hsbf.fit({"x": x}).predict({"x": [0.5]}).values.round(6)
+    array([[0.5, 1. ]])
+    """
+    with single_threaded_blas():
+        # 1. Prepare: match the predictors to the samples, and give each its term.
+        times = Alignment(align, stamps)
+        problem = Problem.of(da, X, dim=dim, space=space, terms=terms, weights=weights, align=times)
+        selector = Selector.of(da, problem.samples, cv=cv, search=search, seed=seed)
+        iteration, model = read_solver(solver), problem.model
+        selector.check_size(model)
+
+        # 2. Summarise, in the first read. With nothing to choose, it applies the solution too.
+        selects = cv is not None or not model.is_tuned
+        known = None if selects or iteration or not compute else _known_estimator(problem)
+        exact = cv is not None or (iteration is not None and not selects)
+        summary = first_pass(
+            problem.responses,
+            problem.weights,
+            operator=known.operator if known else None,
+            factor_width=None if known else factor_width(problem.samples.size, exact=exact),
+            seed=seed,
+            progress=progress,
+        )
+        problem = problem.checked(summary)
+        model, is_complete = problem.model, not (summary.gappy.any() or problem.no_response.any())
+        if summary.gappy.any() and not known:
+            summary = read_stand_ins(problem, summary)  # a further read
+
+        # 3. Select the bandwidths and degrees, from the summary alone.
+        selection = selector.select(problem, summary, model) if selects else Selection.given(model)
+
+        # 4. Solve the estimating equation, and apply the solution in the second read.
+        system = model.system(selection.tunings)
+        solution, changes = solve(system, iteration, summary, model)
+        if known and is_complete:
+            estimate = known.complete(np.asarray(summary.products))
+        else:
+            estimate = _second_pass(problem, summary, system, solution, not compute, progress)
+
+        problem.warn_of_omissions()
+        return assemble(problem, summary, selection, system, solution, changes, estimate)
+
+
+def solve(
+    system: System, iteration: Backfitting | None, summary: Summary, model: Model
+) -> tuple[FloatArray, FloatArray | None]:
+    """Return the system's inverse or what an `iteration` applies in its place, and its changes."""
+    if iteration is None:
+        return system.inverse, None
+    return iteration.solve(system, centre(gram_factor(summary, model), model.weights))
+
+
+def _known_estimator(problem: Problem) -> Estimator:
+    system = problem.model.system()
+    solution = system.inverse[system.heights]
+    return Estimator.of(system, solution, problem.model.rows, problem.responses.data.shape)
+
+
+def _second_pass(
+    problem: Problem,
+    summary: Summary,
+    system: System,
+    solution: FloatArray,
+    lazy: bool,
+    progress: bool | None,
+) -> Any:
+    """Return the heights ``(heights, *shape)`` or, if `lazy`, the components themselves."""
+    model, responses = problem.model, problem.responses
+    read = partial(apply_operator, responses, problem.weights, lazy=lazy, progress=progress)
+    estimator_of = partial(Estimator.of, system, used=model.rows, shape=responses.data.shape)
+    readout = system.readout(np.eye(len(system.heights))) if lazy else None
+    rows = solution[system.heights] if readout is None else readout @ solution[system.heights]
+    if not summary.gappy.any():
+        estimator = estimator_of(rows)
+        if lazy and estimator.after is not None:
+            return read(estimator.operator, finish=Completion(estimator.after), rows=len(rows))
+        return estimator.complete(read(estimator.operator))
+    # With gaps each cell has a system of its own, so the pass sums the right-hand sides.
+    most, needed = int(summary.observed_by_element.max()), parameters(model.null_space) + 1
+    if most < needed:
+        raise _undetermined(f"none has more than {most}, and the terms need {needed}")
+    sums = estimator_of(np.eye(len(solution)))
+    finish = Completion(sums.after, GapSolver(system, model.null_space, model.rows), readout)
+    estimate = read(sums.operator, finish=finish, rows=len(rows))
+    if not lazy and np.isnan(estimate[0]).all():
+        raise _undetermined("each lacks a level of a factor, or the spread of a predictor")
+    return estimate
+
+
+def _undetermined(reason: str) -> ValueError:
+    return ValueError(
+        f"No cell of the response has the samples to determine a fit: {reason}. Use fewer terms, "
+        "merge rare levels, or put the samples on common cells, as with coarsen or hsbf.smooth."
+    )

@@ -1,0 +1,113 @@
+"""A Hilbert space as maps to and from flat coordinates, plus an inner product."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.inputs.faults import MESSAGES, storage_faults
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """The real line, and the base of every other geometry.
+
+    Every method takes arrays of shape ``(..., size)`` whose last axis is one whole element.
+    A wholly missing element is NaN throughout and stays so.
+
+    A *vector* is any member of the space, such as a residual. A *response* is an observation,
+    which may be more constrained: shares are not negative, but a difference of shares can be.
+    """
+
+    log_ratio: ClassVar[bool] = False
+
+    @property
+    def size(self) -> int:
+        """The number of values in one element."""
+        return 1
+
+    def encode(self, values: FloatArray) -> FloatArray:
+        """Map responses to flat coordinates, where the Hilbert operations are + and *."""
+        return self.flatten(values)
+
+    def flatten(self, vectors: FloatArray) -> FloatArray:
+        """Map vectors to flat coordinates: the inverse of `decode`."""
+        return self.lift(vectors)
+
+    def lift(self, vectors: FloatArray) -> FloatArray:
+        """Map vectors to flat coordinates up to what `decode` ignores, which can be cheaper."""
+        return vectors
+
+    def decode(self, coordinates: FloatArray) -> FloatArray:
+        """Map flat coordinates to a vector of the space, such as a component or a residual."""
+        return coordinates
+
+    def project(self, coordinates: FloatArray) -> FloatArray:
+        """Map flat coordinates to the nearest valid response."""
+        return self.decode(coordinates)
+
+    def project_cells(self, coordinates: FloatArray) -> FloatArray:
+        """Apply `project` to an array of any shape that holds whole elements one after another."""
+        return self.project(coordinates.reshape(-1, self.size)).reshape(coordinates.shape)
+
+    def as_predicted(self, coordinates: FloatArray) -> FloatArray:
+        """Give the flat coordinates of `project_cells`, which is what a residual subtracts."""
+        # Log-ratio coordinates are all valid responses, so projecting them changes nothing.
+        return coordinates if self.log_ratio else self.project_cells(coordinates)
+
+    def embed(self, coordinates: FloatArray) -> FloatArray:
+        """Map flat coordinates linearly to ``(..., width)``, where the inner product is a dot."""
+        return coordinates
+
+    def dot(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Take the inner product of flat coordinates, as ``(..., 1)`` in float64."""
+        return np.multiply(f, g, dtype=np.float64)
+
+    def add(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
+        """Write the sum of two vectors to `out`."""
+        np.add(f, g, out=out)
+
+    def subtract(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
+        """Write the difference of two vectors to `out`."""
+        np.subtract(f, g, out=out)
+
+    def scale(self, f: FloatArray, factor: FloatArray, *, out: FloatArray) -> None:
+        """Write a vector times `factor`, of shape ``(..., 1)``, to `out`."""
+        np.multiply(f, factor, out=out)
+
+    def vector_faults(self, vectors: FloatArray) -> IntArray:
+        """Give each value a code: 0 if it is valid in a vector."""
+        return storage_faults(vectors)
+
+    def faults(self, values: FloatArray) -> IntArray:
+        """Give each value of a response a code: 0 if it is valid, else one for `explain`."""
+        return self.vector_faults(values)
+
+    def explain(self, code: int, name: str, place: str) -> str:
+        """Word the error for a fault of variable `name` at `place`, with its remedy."""
+        return MESSAGES[code].format(name=name, place=place)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedGeometry(Geometry):
+    """Elements of ``len(weights)`` values, each with its positive quadrature weight."""
+
+    weights: FloatArray
+
+    @property
+    def size(self) -> int:
+        """The number of values in one element."""
+        return self.weights.size
+
+    def integral(self, values: FloatArray) -> FloatArray:
+        """Integrate each element, giving ``(..., 1)``."""
+        return (values @ self.weights)[..., None]
+
+    def embed(self, coordinates: FloatArray) -> FloatArray:
+        """Scale each value by the root of its weight."""
+        return coordinates * np.sqrt(self.weights)
+
+    def dot(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Integrate the product."""
+        return self.integral(super().dot(f, g))

@@ -1,0 +1,202 @@
+"""From a fit, or a result, to a netCDF file: its arrays as variables, and the rest as JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.io.builder import DatasetBuilder, Dims
+from hsfd.io.checksums import CELL_CHECKSUMS, CHECKED_DIM, cell_checksums, checksum
+from hsfd.io.netcdf import write_netcdf
+from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_ATTR
+from hsfd.io.values import Node, encode_value
+from hsfd.results.effects import Effect
+from hsfd.results.fit import Fit
+from hsfd.spaces import Domain, Space
+from hsfd.terms import Term
+from hsfd.terms.functional import PrincipalScores
+
+
+def save_fit(
+    fit: Fit, path: str | PathLike[str], *, attrs: Mapping[str, str] | None = None
+) -> None:
+    """Write a fit atomically, with any further global `attrs`. A lazy fit streams to disk."""
+    file = DatasetBuilder(DESCRIPTION, CELL_CHECKSUMS, CHECKED_DIM)
+    # The response's dimensions and the grids go first, and so keep their names if they can.
+    dims = _domain_dims(fit.domain, file)
+    grids = [_add_grids(effect, file) for effect in fit.effects]
+    domain = _describe_domain(fit.domain, file, "domain", scalars=True)
+    shown, exact = _add_components(fit, file, dims, grids)
+    record = _describe_record(fit, file, "", domain=domain, coefficients=exact)
+
+    dataset = file.dataset({**(attrs or {}), **_global_attrs(fit)})
+    by_cell = list(dict.fromkeys(shown + exact))
+    checksums = _add_checksums(dataset, by_cell, dims)
+    description = {"fit": record, "extrapolate": "hold", "checksums": checksums}
+    text = xr.Variable((), json.dumps(description, allow_nan=False))
+    text.attrs = {"long_name": "the model as JSON, for hsfd.open_fit", "crc32": checksum(text)}
+    write_netcdf(dataset.assign({DESCRIPTION: text}), path)
+
+
+def save_result(
+    result: xr.DataArray, path: str | PathLike[str], *, name: str, attrs: Mapping[str, str]
+) -> None:
+    """Write a result such as a prediction, atomically, under `name` if it has none."""
+    file = DatasetBuilder()
+    dims = file.dims(result.sizes, result.coords.variables)
+    file.add_coords(result.coords, dims, scalars=True)
+    file.add_numbers(name if result.name is None else result.name, result.variable, dims)
+    write_netcdf(file.dataset({**attrs, **_provenance()}), path)
+
+
+def _describe(value: Any, file: DatasetBuilder, name: str) -> Node:
+    """Return `value` as JSON. Its arrays go in the file, under names that begin with `name`."""
+    match value:
+        case tuple():
+            return [_describe(item, file, name) for item in value]
+        case Domain():
+            return _describe_domain(value, file, name)
+        case xr.DataArray():
+            dims = file.dims(value.sizes, value.coords.variables, name)
+            data, coords = file.add(name, value.variable, dims), file.add_coords(value.coords, dims)
+            label = encode_value(value.name)
+            return {"kind": "labelled_array", "data": data, "coords": coords, "name": label}
+        case pd.DataFrame():
+            return _describe_table(value, file, name)
+        case PrincipalScores():
+            return _describe_record(value, file, f"{name}_", modes=_add_modes(value, file))
+        case _ if type(value) in KINDS:
+            return _describe_record(value, file, f"{name}_")
+        case Term() | Space():
+            raise TypeError(
+                f"Cannot save a fit that uses {type(value).__name__}, which is not one of hsfd's "
+                "own terms and spaces: opening a file runs no code, so it could not be rebuilt. "
+                "Save fit.components or the predictions with xarray instead."
+            )
+    return encode_value(value)
+
+
+def _describe_record(value: Any, file: DatasetBuilder, prefix: str, **done: Node) -> Node:
+    kind = KINDS[type(value)]
+    return {"kind": kind} | {
+        key: done[key] if key in done else _describe(getattr(value, field), file, prefix + key)
+        for key, field in RECORDS[kind].fields.items()
+    }
+
+
+def _domain_dims(domain: Domain, file: DatasetBuilder, hint: str = "") -> Dims:
+    """Return the file's names for the dimensions of a domain, in the user's order."""
+    sizes = dict(zip(domain.dims, domain.shape, strict=True))
+    return file.dims({dim: sizes[dim] for dim in domain.order}, domain.coords.variables, hint)
+
+
+def _describe_domain(
+    domain: Domain, file: DatasetBuilder, name: str, *, scalars: bool = False
+) -> Node:
+    """Describe what a domain was made from; its geometry and measure follow from that."""
+    dims = _domain_dims(domain, file, name)
+    return {
+        "kind": "domain",
+        "dims": encode_value(tuple(dims.items())),
+        "coords": file.add_coords(domain.coords, dims, scalars=scalars),
+        "space": _describe(domain.space, file, name),
+        "name": encode_value(domain.name),
+        "attrs": encode_value(domain.attrs),
+    }
+
+
+def _describe_table(table: pd.DataFrame, file: DatasetBuilder, name: str) -> Node:
+    """Describe a table whose rows are numbered consecutively."""
+    dim, columns = table.index.name or name, []
+    for label, column in table.items():
+        values = xr.Variable((dim,), column.to_numpy())
+        if values.size:
+            node = file.add(f"{name}_{label}", values, file.dims(values.sizes, {}))
+        else:  # netCDF takes a dimension of length 0 for an unlimited one
+            node = encode_value(values.data)
+        columns.append([encode_value(label), node])
+    first = int(table.index[0]) if len(table) else 0
+    return {"kind": "table", "columns": columns, "first": first, "index": table.index.name}
+
+
+def _add_modes(projection: PrincipalScores, file: DatasetBuilder) -> Node:
+    name, domain, rows = projection.name, projection.domain, f"{projection.name}_mode"
+    dims = {**_domain_dims(domain, file, name), **file.dims({rows: len(projection.vectors)}, {})}
+    long_name = f"mean of {name}, then its principal components, in flat coordinates"
+    vectors = xr.Variable((rows, *domain.dims), projection.vectors, {"long_name": long_name})
+    return {"kind": "numbers", "variable": file.add_numbers(f"{name}_modes", vectors, dims)}
+
+
+def _add_grids(effect: Effect, file: DatasetBuilder) -> Dims:
+    grids = {axis.name: axis.coordinate for axis in effect.axes}
+    dims = file.dims({name: grid.size for name, grid in grids.items()}, grids, f"in_{effect.name}")
+    file.add_coords(xr.Coordinates(grids, indexes={}), dims)
+    return dims
+
+
+def _add_components(
+    fit: Fit, file: DatasetBuilder, dims: Dims, grids: list[Dims]
+) -> tuple[list[str], list[str]]:
+    """Add the intercept and the components. Name their variables, and their coefficients'."""
+    parts: list[tuple[str, xr.Variable, slice, Dims]]
+    parts = [("intercept", fit.intercept.variable, slice(1), {})]
+    for effect, own in zip(fit.effects, grids, strict=True):
+        shown = fit.components[effect.name].variable
+        shown.attrs |= _term_attrs(effect)
+        parts.append((f"component_{effect.name}", shown, fit._rows_of(effect), own))
+
+    names, log_names = [], []
+    for name, shown, rows, leading in parts:
+        names.append(file.add_numbers(name, shown, {**leading, **dims}))
+        if fit.domain.geometry.log_ratio:
+            # The shown values lose digits, and all of them where their exp underflows.
+            order = (*leading, *fit.domain.dims)
+            values = fit.coefficients[rows].reshape([shown.sizes[dim] for dim in order])
+            about = {"long_name": f"{shown.attrs['long_name']}, as centred logs", "units": "1"}
+            logs = xr.Variable(order, values, about | fit.domain.mapping).transpose(*shown.dims)
+            log_names.append(file.add_numbers(f"clr_{name}", logs, {**leading, **dims}))
+    return names, log_names or names
+
+
+def _add_checksums(dataset: xr.Dataset, by_cell: list[str], dims: Dims) -> Node:
+    whole = {name: checksum(v) for name, v in dataset.variables.items() if name not in by_cell}
+    sums = [cell_checksums(dataset.variables[name], list(dims.values())) for name in by_cell]
+    dataset[CELL_CHECKSUMS] = xr.Variable.concat(sums, CHECKED_DIM)
+    return {"whole": whole, "by_cell": by_cell}
+
+
+def _term_attrs(effect: Effect) -> dict[str, Any]:
+    return {
+        "term": effect.name,
+        "kind": effect.term.kind,
+        "specification": repr(effect.term),
+        "bandwidth": effect.bandwidth,
+        "degree": effect.tuning.degree,
+        **asdict(effect.diagnostics),
+    }
+
+
+def _global_attrs(fit: Fit) -> dict[str, Any]:
+    response, training = fit.domain.name, fit.training
+    return {
+        **_provenance(),
+        "title": "Additive model" + ("" if response is None else f" of {response}"),
+        VERSION_ATTR: np.int32(FORMAT_VERSION),
+        "space": repr(fit.space),
+        "sample_dimension": str(training.dim),
+        "samples_used": training.used,
+        "cv_rule": training.cv_rule,
+        "cv_error": training.cv_error,
+        "references": "Jeon and Park (2020), Additive regression with Hilbertian responses",
+    }
+
+
+def _provenance() -> dict[str, str]:
+    from hsfd import __version__
+
+    return {"Conventions": "CF-1.11", "source": f"hsfd {__version__}"}

@@ -1,1 +1,0 @@
-"""The labelled estimator: from a DataArray and predictors to a `Fit`, and back."""

@@ -1,0 +1,169 @@
+"""A response and its predictors, matched up and ready for passes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from hsfd.arrays import BoolArray, FloatArray
+from hsfd.inputs import Alignment, Samples, match_samples, match_values
+from hsfd.inputs.labels import name_position
+from hsfd.messages import counted, warn
+from hsfd.spaces import Domain, Space
+from hsfd.spaces.validity import refuse_flags, require_valid, sample_labels
+from hsfd.streaming.first_pass import Fault, Summary
+from hsfd.streaming.responses import Responses
+from hsfd.streaming.screening import screen
+from hsfd.terms import Categorical
+from hsfd.terms.functional import PrincipalScores
+from hsfd.terms.model import Model, functional_terms
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything that a fit starts from.
+
+    Attributes
+    ----------
+    given_weights
+        ``(n,)``, or None if all samples count equally.
+    no_predictor, no_response
+        ``(n,)``: why a sample is left out. The second is known only after a pass.
+    terms
+        The user's ``terms=``.
+    """
+
+    domain: Domain
+    responses: Responses
+    samples: Samples
+    given_weights: FloatArray | None
+    no_predictor: BoolArray
+    no_response: BoolArray
+    projections: tuple[PrincipalScores, ...] = ()
+    terms: Any = None
+
+    @classmethod
+    def of(
+        cls,
+        da: xr.DataArray,
+        X: Any,
+        *,
+        dim: Any,
+        space: Space | str,
+        terms: Any,
+        weights: Any,
+        align: Alignment | str,
+    ) -> Self:
+        """Match everything by label, without reading the responses."""
+        functional = functional_terms(terms)
+        samples = match_samples(da, X, dim=dim, align=align, functional=functional)
+        if samples.alignment.scope == "none":
+            warn(
+                "stamps='end' changes nothing, as it holds for time axes with bounds and none has "
+                "any. Mark each axis that it should hold for: da.time.attrs['stamps'] = 'end'."
+            )
+        domain = Domain.of(da, samples.dim, space)
+        given = None if weights is None else _read_weights(da, weights, samples)
+        for name, predictor in samples.predictors.items():
+            if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
+                refuse_flags(predictor, samples, used=True if given is None else given > 0)
+        projections = []
+        for name, term in functional.items():
+            counted_as = np.ones(samples.size) if given is None else given
+            projection, scores = PrincipalScores.train(
+                name, term, samples.curves[name], samples.dim, counted_as
+            )
+            if taken := scores.keys() & samples.predictors.keys():
+                raise ValueError(
+                    f"X has {min(taken)!r}, the name of a score of {name!r}. Rename it."
+                )
+            samples = replace(samples, predictors=samples.predictors | scores)
+            projections.append(projection)
+        return replace(
+            cls.on(domain, da, samples, given), projections=tuple(projections), terms=terms
+        )
+
+    @classmethod
+    def on(
+        cls, domain: Domain, da: xr.DataArray, samples: Samples, weights: FloatArray | None
+    ) -> Self:
+        """Put a response on a known domain."""
+        responses = domain.open(da, samples.dim)
+        nothing = np.zeros(samples.size, bool)
+        gaps = [predictor.missing for predictor in samples.predictors.values()]
+        return cls(domain, responses, samples, weights, np.any([nothing, *gaps], axis=0), nothing)
+
+    @property
+    def weights(self) -> FloatArray:
+        """``(n,)``: 0 for a sample left out, and 1 on average over the rest."""
+        weights = ~(self.no_predictor | self.no_response) * 1.0
+        if self.given_weights is not None:
+            weights *= self.given_weights / self.given_weights.max()
+        if not weights.any():
+            raise ValueError(
+                f"There are too few samples: none of the {self.samples.size} along "
+                f"{self.samples.dim!r} has a response, every predictor and a positive weight. "
+                "Check the selection, and drop any predictor that is wholly missing."
+            )
+        return weights / weights[weights > 0].mean()
+
+    @cached_property
+    def model(self) -> Model:
+        """The terms on the samples in use."""
+        return Model.bind(self.terms, self.samples.predictors, self.weights, self.domain)
+
+    def checked(self, summary: Summary) -> Self:
+        """Refuse the invalid responses that the first pass found, and leave out the empty ones."""
+        samples, domain = self.samples, self.domain
+        require_valid(summary, domain, _name(domain), samples.dim, sample_labels(samples))
+        empty = (summary.observed_by_sample == 0) & (self.weights > 0)
+        return replace(self, no_response=empty) if empty.any() else self
+
+    def screened(self) -> Self:
+        """Refuse flags in responses that are compared with a fit, and so never scanned."""
+        responses, domain = self.responses, self.domain
+        dims, labels = (self.samples.dim, *domain.dims), domain.labels | sample_labels(self.samples)
+        data = screen(responses.data, responses.storage, _name(domain), dims, labels)
+        return replace(self, responses=replace(responses, data=data))
+
+    def warn_of_omissions(self) -> None:
+        """Mention, once, the samples left out for missing values."""
+        used = True if self.given_weights is None else self.given_weights > 0
+        reasons = []
+        if count := int(np.sum(self.no_predictor & used)):
+            names = [repr(p.name) for p in self.samples.predictors.values() if p.missing.any()]
+            reasons.append(f"{count:,} with a missing predictor ({', '.join(names)})")
+        if empty := int(self.no_response.sum()):
+            reasons.append(f"{empty:,} with no response")
+        if reasons:
+            total = counted(self.samples.size, "sample")
+            warn(f"Left out {count + empty:,} of {total}: {' and '.join(reasons)}.")
+
+
+def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueError:
+    """Return the error for an invalid value of the response."""
+    return domain.fault_error(fault, _name(domain), samples.dim, sample_labels(samples))
+
+
+def _name(domain: Domain) -> str:
+    return "The response" if domain.name is None else repr(domain.name)
+
+
+def _read_weights(da: xr.DataArray, weights: Any, samples: Samples) -> FloatArray:
+    column = match_values(da, weights, dim=samples.dim, align=samples.alignment, what="weights")
+    if column.kind != "number" and column.values.dtype != bool:
+        raise TypeError("weights must be numbers, one for each sample.")
+    values = np.where(column.missing, np.nan, column.values)
+    if (wrong := ~(values >= 0)).any():
+        first = int(wrong.argmax())
+        raise ValueError(
+            f"weights is {values[first]} at "
+            f"{name_position({samples.dim: first}, sample_labels(samples))}. Give each sample a "
+            "non-negative weight; 0 leaves it out."
+        )
+    if not values.any():
+        raise ValueError("weights are all zero. Give some samples a positive weight.")
+    return values

@@ -1,0 +1,73 @@
+"""Putting a `Fit` together from what the passes and the tuning found."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.arrays import FloatArray
+from hsfd.problem import Problem
+from hsfd.results.effects import Effect
+from hsfd.results.fit import Fit
+from hsfd.results.training import Training
+from hsfd.sbf.diagnostics import diagnose
+from hsfd.sbf.system import System, spans
+from hsfd.selection.gram_factor import gram_factor
+from hsfd.selection.search import Selection
+from hsfd.streaming.first_pass import Summary
+
+
+def assemble(
+    problem: Problem,
+    summary: Summary,
+    selection: Selection,
+    system: System,
+    solution: FloatArray,
+    changes: FloatArray | None,
+    estimate: Any,
+) -> Fit:
+    """Describe the terms and the training. `estimate` is the heights, or lazy components."""
+    model, domain, samples = problem.model, problem.domain, problem.samples
+    parts = spans([basis.heights for basis in system.bases])
+    grams: list[np.ndarray]
+    if not isinstance(estimate, np.ndarray):
+        # The fit of the Gram factor has the same summary, and needs no pass.
+        stand_in = solution[system.heights] @ system.moments(gram_factor(summary, model))
+        grams = [stand_in[part] @ stand_in[part].T for part in parts]
+        coefficients, undetermined = estimate, None
+    else:
+        grams = [domain.gram(estimate[part]) for part in parts]
+        flat = estimate.reshape(len(estimate), -1)
+        coefficients = system.readout(flat).reshape(-1, *domain.shape)
+        undetermined = int(np.sum(np.isnan(flat[0, :: domain.geometry.size]) & summary.gappy))
+    diagnostics = diagnose(system, grams, summary.variance, model.dependants)
+    described = zip(model.terms, system.bases[1:], selection.tunings, diagnostics, strict=True)
+    training = Training(
+        dim=samples.dim,
+        align=samples.alignment.period,
+        stamps=samples.alignment.stamps,
+        samples=samples.size,
+        used=len(model.rows),
+        gappy_cells=int(summary.gappy.sum()),
+        undetermined_cells=undetermined,
+        cv_rule=selection.rule,
+        cv_error=selection.error,
+        cv_is_exact=selection.is_exact,
+        block=selection.block,
+        chunked=problem.responses.chunked,
+    )
+    history, given = None, problem.given_weights
+    if changes is not None:
+        iterations = pd.RangeIndex(1, len(changes) + 1, name="iteration")
+        history = pd.DataFrame(changes, iterations, [term.name for term in model.terms])
+    return Fit(
+        domain=domain,
+        effects=tuple(Effect.of(*parts) for parts in described),
+        coefficients=coefficients,
+        projections=problem.projections,
+        training=training,
+        weights=None if given is None else xr.DataArray(given, samples.coords, [samples.dim]),
+        trials=selection.trials,
+        changes=history,
+    )

@@ -1,0 +1,309 @@
+"""The fitted model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.arrays import FloatArray
+from hsfd.inputs import Alignment, Samples, match_samples, read_samples
+from hsfd.inputs.units import require_same_units
+from hsfd.problem import Problem
+from hsfd.results import display, residuals
+from hsfd.results.effects import Axis, Effect, Extrapolation, design_matrix
+from hsfd.results.labelling import Named, chunks_by_axis, label_along_axes, label_along_samples
+from hsfd.results.training import Training
+from hsfd.sbf.system import spans
+from hsfd.spaces import Domain, Space
+from hsfd.streaming.expansion import expand
+from hsfd.streaming.locality import compute_if_local
+from hsfd.terms import Categorical, Functional
+from hsfd.terms.functional import PrincipalScores
+from hsfd.terms.term import Key, Term
+
+if TYPE_CHECKING:
+    from hsfd.inference.inference import Inference
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    """An additive model, as ``da.hsbf.fit`` returns it. It holds no training responses.
+
+    Attributes
+    ----------
+    domain
+        The grid and space of the response.
+    effects
+        Each term's axes, tuning and diagnostics.
+    coefficients
+        The intercept and then every component's values, in flat coordinates: ``(rows, *shape)``.
+    projections
+        The principal components of any functional predictors.
+    training
+        What the samples were, and how the bandwidths were chosen.
+    weights
+        The sample weights, if any were given.
+    trials, changes
+        The tables behind `selection` and `convergence`.
+    """
+
+    domain: Domain
+    effects: tuple[Effect, ...]
+    coefficients: Any
+    projections: tuple[PrincipalScores, ...]
+    training: Training
+    weights: xr.DataArray | None
+    trials: pd.DataFrame
+    changes: pd.DataFrame | None
+
+    def __post_init__(self) -> None:
+        """Protect the weights, and the coefficients, of which results may be views."""
+        for array in (self.coefficients, getattr(self.weights, "data", None)):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    def __repr__(self) -> str:
+        """Show the summary."""
+        return display.as_text(self.domain, self.effects, self.training)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.domain, self.effects, self.training)
+
+    @property
+    def space(self) -> Space:
+        """The space of the responses."""
+        return self.domain.space
+
+    @property
+    def intercept(self) -> xr.DataArray:
+        """The mean response, less the mean effect of any varying coefficient."""
+        flat, long_name = self.coefficients[:1], f"mean of {self.domain.subject}"
+        return label_along_axes(self.domain, flat, (), name="intercept", long_name=long_name)
+
+    @property
+    def components(self) -> Mapping[str, xr.DataArray]:
+        """Each term's effect, over its grid and the domain."""
+        return Named([effect.name for effect in self.effects], self._component)
+
+    @property
+    def bandwidths(self) -> dict[str, Any]:
+        """The bandwidth of each kernel term, in its predictor's units; days for times."""
+        return {e.name: e.bandwidth for e in self.effects if e.bandwidth is not None}
+
+    @property
+    def terms(self) -> dict[Key, Term | Functional]:
+        """The terms with their chosen bandwidths and degrees, to pass to another fit."""
+        terms: dict[Key, Term | Functional] = {e.key: e.term for e in self.effects}
+        terms |= {e.modifiers[0]: Categorical() for e in self.effects if e.nesting}
+        for curves in self.projections:
+            terms[curves.name] = Functional(len(curves.score_names), curves.domain.space)
+        return terms
+
+    @property
+    def predictors(self) -> list[str]:
+        """The names that `predict` needs in ``X``."""
+        source = {score: p.name for p in self.projections for score in p.score_names}
+        names = [source.get(name, name) for effect in self.effects for name in effect.predictors]
+        return list(dict.fromkeys(names))
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """A row for each combination of bandwidths and degrees tried, with its ``cv_error``."""
+        return self.trials.copy()
+
+    @property
+    def convergence(self) -> pd.DataFrame | None:
+        """Each component's mean squared change in each iteration, if the solver iterated."""
+        return None if self.changes is None else self.changes.copy()
+
+    def summary(self) -> pd.DataFrame:
+        """Return a row for each term.
+
+        ``edf`` is the trace of its hat matrix, ``share`` its mean squared norm over that of the
+        centred response, and ``concurvity`` the R-squared of its fitted values on the other terms.
+        """
+        return display.summary(self.effects)
+
+    def predict(
+        self, X: Any, *, extrapolate: Extrapolation = "hold", chunks: Any = None
+    ) -> xr.DataArray:
+        """Predict the response for each row of `X`; NaN where a predictor is missing.
+
+        Parameters
+        ----------
+        X
+            Predictors in any form that ``fit`` takes; scalars are repeated.
+        extrapolate
+            Outside a smooth component's support: ``"hold"`` its edge value and warn, continue
+            it ``"linear"``, give ``"nan"``, or ``"raise"``.
+        chunks
+            Dask chunks, as for ``DataArray.chunk``. The result is lazy if they are given or the
+            fit came from chunked data.
+        """
+        domain, training = self.domain, self.training
+        samples = self._read(X)
+        values = expand(
+            design_matrix(self.effects, samples.predictors, extrapolate),
+            self.coefficients,
+            finish=domain.geometry.project,
+            element_ndim=domain.element_ndim,
+            chunks=chunks_by_axis(chunks, domain, samples.dim),
+            lazy=training.chunked,
+        )
+        long_name = f"predicted {domain.subject}"
+        return label_along_samples(domain, values, samples, name=domain.name, long_name=long_name)
+
+    def residuals(
+        self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold"
+    ) -> xr.DataArray:
+        """Return observed minus predicted, in the space; lazy for chunked data."""
+        problem = self._match(da, X).screened()
+        design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
+        values = residuals.residuals(problem, design, self.coefficients)
+        long_name = f"residual of {self.domain.subject}"
+        return label_along_samples(
+            self.domain, values, problem.samples, name="residual", long_name=long_name
+        ).transpose(*da.dims)
+
+    def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold") -> float:
+        """Return the squared error, averaged over the samples and the observed domain."""
+        problem = self._match(da, X).screened()
+        design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
+        return residuals.mean_squared_error(problem, design, self.coefficients)
+
+    def contrast(self, name: str, a: Any, b: Any) -> xr.DataArray:
+        """Return the component at `a` minus the component at `b`.
+
+        For a component with two axes, single values fix the first and tuples fix both.
+        Between two levels of a ``by`` factor it is the whole difference, with the factor's own.
+        """
+        effect = self._effect(name)
+        matrices, axes = self._contrast(effect, a, b)
+        long_name = f"change in {self.domain.subject} from {effect.name} = {b} to {a}"
+        flat = sum(self._combined(self._effect(term), m) for term, m in matrices.items())
+        per = [effect.multiplier]
+        return label_along_axes(
+            self.domain, flat, axes, name="contrast", long_name=long_name, per=per
+        )
+
+    def derivative(self, name: str) -> xr.DataArray:
+        """Return the component's slope on its grid, per unit of its predictor (day, for times)."""
+        effect = self._effect(name)
+        matrix, axis = effect.derivative()
+        long_name = f"change in {self.domain.subject} per unit of {axis.name}"
+        flat, per = self._combined(effect, matrix), [effect.multiplier, axis.scale]
+        return label_along_axes(
+            self.domain, flat, effect.axes, name="derivative", long_name=long_name, per=per
+        )
+
+    def infer(
+        self,
+        da: xr.DataArray,
+        X: Any,
+        *,
+        block: Any = None,
+        draws: int = 999,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> "Inference":
+        """Work out bands, contrasts and tests from the data that the fit was trained on.
+
+        Parameters
+        ----------
+        block
+            The length, as a count or a duration, over which errors may be correlated. By default
+            it follows the residuals.
+        draws, seed
+            The number of random draws behind simultaneous bands and tests, and their seed.
+        """
+        from hsfd.inference.reading import infer
+
+        return infer(self, da, X, block=block, draws=draws, seed=seed, progress=progress)
+
+    def plot(self, name: str | None = None, **options: Any) -> Any:
+        """Draw one component, or all, in a way that suits the space and the domain.
+
+        The options are those of `hsfd.plots.plot_fit`.
+        """
+        from hsfd.plots.figures import plot_fit
+
+        return plot_fit(self, name, **options)
+
+    def to_netcdf(self, path: str | PathLike[str]) -> None:
+        """Save the fit for `hsfd.open_fit`. An old file stays whole until the new one is."""
+        from hsfd.io.saving import save_fit
+
+        save_fit(self, path)
+
+    def compute(self) -> "Fit":
+        """Return the fit with its components in memory, no longer tied to any file."""
+        return replace(self, coefficients=np.asarray(compute_if_local(self.coefficients)))
+
+    def _effect(self, name: Key) -> Effect:
+        """Look up a fitted term by name."""
+        by_name = {effect.name: effect for effect in self.effects}
+        return Named(list(by_name), by_name.__getitem__)[name]
+
+    def _rows_of(self, effect: Effect) -> slice:
+        """Return where a term's values stand in `coefficients`."""
+        return spans([1, *(e.points for e in self.effects)])[1 + self.effects.index(effect)]
+
+    def _match(self, da: xr.DataArray, X: Any) -> Problem:
+        """Match responses on the fit's domain to the predictors that the fit needs."""
+        others = [dim for dim in getattr(da, "dims", ()) if dim not in self.domain.dims]
+        dim = others[0] if len(others) == 1 else self.training.dim
+        self.domain.arrange(da, dim)
+        require_same_units("The response", self.domain.units, self.space.response_units(da))
+        samples = self._with_scores(match_samples(da, X, dim=dim, **self._read_options))
+        return Problem.on(self.domain, da, samples, None)
+
+    def _read(self, X: Any) -> Samples:
+        """Read the predictors that the fit needs, a row for each row of `X`."""
+        samples = self._with_scores(read_samples(X, dim=self.training.dim, **self._read_options))
+        if samples.dim in self.domain.dims:
+            raise ValueError(
+                f"X lies along {samples.dim!r}, a dimension of the response's domain. Rename it."
+            )
+        return samples
+
+    @cached_property
+    def _read_options(self) -> dict[str, Any]:
+        """Say which members of X to read, and how."""
+        functional = [projection.name for projection in self.projections]
+        align = Alignment(self.training.align, self.training.stamps)
+        return {"align": align, "names": self.predictors, "functional": functional}
+
+    def _with_scores(self, samples: Samples) -> Samples:
+        for projection in self.projections:
+            scores = projection.scores(samples.curves[projection.name], samples.dim)
+            samples = replace(samples, predictors=samples.predictors | scores)
+        return samples
+
+    def _component(self, name: str) -> xr.DataArray:
+        effect = self._effect(name)
+        long_name = f"effect of {name} on {self.domain.subject}"
+        if effect.multiplier is not None:
+            long_name = f"effect of one unit of {effect.multiplier.name} on {self.domain.subject}"
+        flat, per = self.coefficients[self._rows_of(effect)], [effect.multiplier]
+        return label_along_axes(
+            self.domain, flat, effect.axes, name="component", long_name=long_name, per=per
+        )
+
+    def _contrast(
+        self, effect: Effect, a: Any, b: Any
+    ) -> tuple[dict[str, FloatArray], tuple[Axis, ...]]:
+        """Return the matrix that a contrast applies to each component, and its own axes."""
+        matrix, axes = effect.contrast(a, b)
+        between_levels = effect.level_contrast(a, b)
+        return {effect.name: matrix} | dict([between_levels] if between_levels else []), axes
+
+    def _combined(self, effect: Effect, matrix: FloatArray) -> Any:
+        from scipy.sparse import csr_array
+
+        values = self.coefficients[self._rows_of(effect)]
+        return expand(csr_array(matrix), values, element_ndim=self.domain.element_ndim)

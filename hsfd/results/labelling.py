@@ -1,0 +1,102 @@
+"""Flat results as labelled arrays and mappings, with their names and units."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from hsfd.inputs import Samples
+from hsfd.results.effects import Axis
+from hsfd.spaces import Domain, units
+from hsfd.streaming.elements import map_elements
+from hsfd.terms.scales import Scale
+
+
+def label_along_axes(
+    domain: Domain,
+    flat: Any,
+    axes: Sequence[Axis],
+    *,
+    name: str,
+    long_name: str,
+    per: Sequence[Scale | None] = (),
+) -> xr.DataArray:
+    """Decode flat coordinates ``(points, *shape)``, whose units are the response's `per` scales."""
+    unit = domain.units
+    if not domain.geometry.log_ratio:
+        for scale in filter(None, per):
+            unit = units.product(unit, units.power(scale.unit, -1))
+    values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)
+    values = values.reshape((*(axis.grid.size for axis in axes), *domain.shape))
+    if isinstance(values, np.ndarray) and not values.flags.writeable:
+        values = values.copy()
+    leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}
+    return domain.label(values, leading, name=name, attrs=_attrs(long_name, unit))
+
+
+def label_along_samples(
+    domain: Domain, values: Any, samples: Samples, *, name: Hashable | None, long_name: str
+) -> xr.DataArray:
+    """Label vectors of the space, ``(n, *shape)``."""
+    attrs = _attrs(long_name, domain.units)
+    return domain.label(values, {samples.dim: None}, name=name, attrs=attrs, coords=samples.coords)
+
+
+def chunks_by_axis(chunks: Any, domain: Domain, sample_dim: Hashable) -> Any:
+    """Translate chunks by name, or in a prediction's order, to the axes ``(n, *shape)``."""
+    flat, shown = (sample_dim, *domain.dims), (sample_dim, *domain.order)
+    if isinstance(chunks, tuple | list):
+        chunks = dict(zip(shown, chunks, strict=False))
+    if not isinstance(chunks, Mapping):
+        return chunks
+    if unknown := [dim for dim in chunks if dim not in flat]:
+        raise ValueError(
+            f"chunks names {unknown[0]!r}, but a prediction has the dimensions {shown}."
+        )
+    return {flat.index(dim): size for dim, size in chunks.items()}
+
+
+def _attrs(long_name: str, unit: str | None) -> dict[str, str]:
+    return {"long_name": long_name} | ({} if unit is None else {"units": unit})
+
+
+Value = TypeVar("Value")
+
+
+class UnknownTermError(KeyError, ValueError):
+    """No term has that name: a failed look-up, and a bad argument."""
+
+    def __str__(self) -> str:
+        """Give the message without the quotes that KeyError adds."""
+        return str(self.args[0])
+
+
+class Named(Mapping[str, Value], Generic[Value]):
+    """Maps term names to ``make(name)``. An interaction also answers to its pair of predictors."""
+
+    def __init__(self, names: Sequence[str], make: Callable[[str], Value]) -> None:
+        self._names, self._make = names, make
+
+    def __getitem__(self, key: str | tuple[str, ...]) -> Value:
+        """Make the value for a term."""
+        name = ":".join(key) if isinstance(key, tuple) else str(key)
+        if name not in self._names:
+            raise UnknownTermError(f"There is no term {key!r}. Choose from {list(self._names)}.")
+        return self._make(name)
+
+    def __contains__(self, key: object) -> bool:
+        """Tell whether a term has this name, without making its value."""
+        return key in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        """Iterate over the names."""
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        """Count the terms."""
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        """List the names."""
+        return f"<terms {', '.join(map(repr, self._names))}>"

@@ -1,0 +1,101 @@
+"""What the linear system needs from a term: its columns, its own block and its evaluation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray
+from hsfd.sbf.blocks import EMPTY, Diagonals, Form
+from hsfd.sbf.grids import Grid, interpolation
+
+# With less weight than this in an unpenalised window, in samples, a system is nearly singular.
+THIN = 1e-3
+
+
+class Basis(ABC):
+    """One term at a fixed tuning.
+
+    ``values`` is always ``(..., k)``: a row for each sample and a column for each of the term's
+    predictors. The own block depends on the samples only through weighted sums of their
+    *features*, so the block of a fold or of a cell with gaps comes from a difference of sums.
+    """
+
+    @property
+    @abstractmethod
+    def grids(self) -> tuple[Grid, ...]:
+        """The axes of the component."""
+
+    @property
+    def points(self) -> int:
+        """The number of values of the component."""
+        return prod(grid.size for grid in self.grids)
+
+    @property
+    def heights(self) -> int:
+        """How many leading coefficients are heights of the component; slopes come after."""
+        return self.points
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.heights
+
+    @property
+    def definite(self) -> bool:
+        """Whether the own block is positive definite, having no Lagrange multipliers."""
+        return True
+
+    @abstractmethod
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the columns ``(..., size)`` and the features ``(..., f)``."""
+
+    @abstractmethod
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Define the own block of each system, penalty and centring included.
+
+        `sums` is ``(systems, f)``; `unit` is ``(systems,)``, the mean weight of a sample.
+        """
+
+    def block(self, sums: FloatArray, unit: FloatArray) -> FloatArray:
+        """Write out the own blocks, ``(systems, size, size)``."""
+        return self.form(sums, unit).dense()
+
+    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Tell for each system whether it has the samples that the kernel windows need."""
+        return np.ones(len(sums), bool)
+
+    def well_supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Tell where the windows have samples to spare, so that an iteration can be trusted."""
+        return self.supported(sums, unit * (THIN / EMPTY))
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return the matrix ``(..., heights)`` that gives the term's effect at `values`."""
+        return interpolation(self.grids, values)
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Turn the leading coefficients ``(heights, t)`` into the component ``(points, t)``."""
+        return heights
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Basis):
+    """The intercept."""
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """No axes."""
+        return ()
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return a column of ones, twice."""
+        return self.evaluation(values), self.evaluation(values)
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the total weight."""
+        return Diagonals(sums[:, None])
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return a column of ones."""
+        return np.ones((*values.shape[:-1], 1))

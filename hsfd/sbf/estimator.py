@@ -1,0 +1,83 @@
+"""The solved system as a linear map of the responses: the weights of equation (2.8)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.system import System
+
+# Past this many of the weights of equation (2.8), it is cheaper to sum first and solve afterwards.
+_MOST_WEIGHTS = 2**22
+
+_NARROW_CELLS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """The fit as a linear map of the responses: ``after @ (operator @ Y)``.
+
+    Attributes
+    ----------
+    operator
+        ``(k, n)`` over all samples, dense or sparse.
+    after
+        ``(rows, k)``, or None for the identity.
+    """
+
+    operator: Any
+    after: Any
+
+    @classmethod
+    def of(
+        cls, system: System, solution: FloatArray, used: IntArray, shape: tuple[int, ...]
+    ) -> "Estimator":
+        """Map responses of `shape` to ``solution @ Phi' W Y``; the system has those `used`."""
+        count, narrow = shape[0], math.prod(shape[1:]) <= _NARROW_CELLS
+        if narrow and len(solution) * count > _MOST_WEIGHTS:
+            from scipy.sparse import eye_array
+
+            outer, inner = system.pooled_columns
+            if len(used) < count:
+                inner = inner @ eye_array(count, format="csr")[used]
+            return cls(inner, solution @ outer)
+        weights = system.sample_weights(solution)
+        if len(used) == count:
+            return cls(weights, None)
+        operator = np.zeros((len(weights), count))
+        operator[:, used] = weights
+        return cls(operator, None)
+
+    def complete(self, products: FloatArray) -> FloatArray:
+        """Turn ``operator @ Y``, of any trailing shape, into the estimate."""
+        return products if self.after is None else np.tensordot(self.after, products, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Completion:
+    """Finishes the estimate of some cells inside a task, without carrying the operator there.
+
+    Attributes
+    ----------
+    after
+        As in `Estimator`.
+    solver
+        Solves each cell on its own samples. Without one, a cell with a gap is NaN.
+    readout
+        Turns the solver's heights into components, if those are wanted.
+    """
+
+    after: Any
+    solver: GapSolver | None = None
+    readout: FloatArray | None = None
+
+    def __call__(self, products: FloatArray, missing_bits: np.ndarray) -> FloatArray:
+        """Take ``operator @ Y``, ``(k, cells)``, and the gaps packed along samples."""
+        values = products if self.after is None else self.after @ products
+        if self.solver is None:
+            return np.where(missing_bits.any(axis=0), np.nan, values)
+        heights = self.solver(values, missing_bits)
+        return heights if self.readout is None else self.readout @ heights

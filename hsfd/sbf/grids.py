@@ -1,0 +1,272 @@
+"""The points on which a component is held, and interpolation between them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+
+
+@dataclass(frozen=True)
+class Grid(ABC):
+    """`size` points along one predictor."""
+
+    size: int
+
+    @cached_property
+    def points(self) -> FloatArray:
+        """The grid in the predictor's numeric scale."""
+        return np.arange(self.size, dtype=float)
+
+    @abstractmethod
+    def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Return the points that `x` is interpolated from and their weights, ``(..., 1 or 2)``."""
+
+    @abstractmethod
+    def bin(self, x: FloatArray, count: int) -> IntArray:
+        """Assign `x` to about `count` bins that follow the grid's spacing."""
+
+
+@dataclass(frozen=True)
+class Levels(Grid):
+    """The codes 0, 1, ... of a factor."""
+
+    def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Return each code, with a weight of 1."""
+        return x.astype(np.intp)[..., None], np.ones((*x.shape, 1))
+
+    def bin(self, x: FloatArray, count: int) -> IntArray:
+        """Keep every level apart."""
+        return x.astype(np.intp)
+
+
+@dataclass(frozen=True)
+class TailTransform:
+    """A scale, logarithmic in the tails, on which kernels widen outside ``[lower, upper]``."""
+
+    lower: float
+    upper: float
+
+    @property
+    def _knee(self) -> float:
+        return (self.upper - self.lower) / 4
+
+    def _split(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        inside = np.clip(x, self.lower, self.upper)
+        return inside, (x - inside) / self._knee
+
+    def compress(self, x: FloatArray) -> FloatArray:
+        """Map predictor values to positions on the outline."""
+        inside, excess = self._split(x)
+        return inside + self._knee * np.copysign(np.log1p(np.abs(excess)), excess)
+
+    def expand(self, position: FloatArray) -> FloatArray:
+        """Map positions on the transformed scale back to predictor values."""
+        inside, excess = self._split(position)
+        return inside + self._knee * np.copysign(np.expm1(np.abs(excess)), excess)
+
+    def widening(self, x: FloatArray) -> FloatArray:
+        """Return the predictor's units in one transformed unit at `x`."""
+        return 1.0 + np.abs(self._split(x)[1])
+
+
+@dataclass(frozen=True)
+class Continuum(Grid):
+    """A grid on which a kernel can be laid, evenly spaced on its own outline."""
+
+    lower: float
+    upper: float
+
+    open_ends: ClassVar[int]
+    """How many more points than steps it has."""
+
+    @property
+    def span(self) -> float:
+        """The length covered, on the grid's outline."""
+        return self.upper - self.lower
+
+    @property
+    @abstractmethod
+    def steps(self) -> FloatArray:
+        """The distance from each point to the next, in the predictor's units."""
+
+    @property
+    def step(self) -> float:
+        """The distance between neighbouring points on the grid's outline."""
+        return self.span / (self.size - self.open_ends)
+
+    @property
+    def quadrature(self) -> FloatArray:
+        """Trapezoid weights, in steps."""
+        return np.ones(self.size)
+
+    @property
+    def widening(self) -> FloatArray:
+        """The local bandwidth at each point, as a multiple of the nominal one."""
+        return np.ones(self.size)
+
+    @abstractmethod
+    def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
+        """Return the kernel's argument and the local linear regressor, each ``(..., size)``."""
+
+    @abstractmethod
+    def slopes(self, values: FloatArray) -> FloatArray:
+        """Differentiate `values`, whose first axis is the grid, by central differences."""
+
+    def resized(self, size: int) -> Self:
+        """Return the same support with another number of points."""
+        return replace(self, size=size)
+
+
+@dataclass(frozen=True)
+class Line(Continuum):
+    """Points from `lower` to `upper`, both included."""
+
+    tails: TailTransform | None = None
+
+    open_ends = 1
+
+    def _position(self, x: FloatArray) -> FloatArray:
+        return x if self.tails is None else self.tails.compress(x)
+
+    @cached_property
+    def _ends(self) -> list[float]:
+        return list(self._position(np.array([self.lower, self.upper])).tolist())
+
+    @cached_property
+    def _positions(self) -> FloatArray:
+        positions = self._ends[0] + np.arange(self.size) * self.step
+        positions[-1] = self._ends[1]
+        return positions
+
+    @cached_property
+    def points(self) -> FloatArray:
+        """The grid in the predictor's numeric scale."""
+        if self.tails is None:
+            return self._positions
+        return np.r_[self.lower, self.tails.expand(self._positions[1:-1]), self.upper]
+
+    @property
+    def span(self) -> float:
+        """The length covered, on the grid's outline."""
+        return self._ends[1] - self._ends[0]
+
+    @cached_property
+    def steps(self) -> FloatArray:
+        """The distance from each point to the next, in the predictor's units."""
+        return self.points[1:] - self.points[:-1]
+
+    @property
+    def quadrature(self) -> FloatArray:
+        """Trapezoid weights, in steps."""
+        weights = np.ones(self.size)
+        weights[0] = weights[-1] = 0.5
+        return weights
+
+    @property
+    def widening(self) -> FloatArray:
+        """The local bandwidth at each point, as a multiple of the nominal one."""
+        return super().widening if self.tails is None else self.tails.widening(self.points)
+
+    def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
+        """Return the kernel's argument and the local linear regressor, each ``(..., size)``."""
+        argument = self._position(x)[..., None] - self._positions
+        argument *= 1 / bandwidth
+        if self.tails is None:
+            return argument, argument
+        # The regressor stays in the predictor's own units, so that lines are still fitted exactly.
+        return argument, (x[..., None] - self.points) / (bandwidth * self.widening)
+
+    def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Return the two nearest points; beyond an end, the weights continue the last segment."""
+        left = np.searchsorted(self.points[1:-1], x, side="right")
+        return _pair(left, left + 1, (x - self.points[left]) / self.steps[left])
+
+    def bin(self, x: FloatArray, count: int) -> IntArray:
+        """Assign `x` to `count` bins of equal width on the grid's outline."""
+        fraction = (self._position(x) - self._ends[0]) / self.span
+        return np.rint(fraction * (count - 1)).astype(np.intp)
+
+    def slopes(self, values: FloatArray) -> FloatArray:
+        """Differentiate `values`, whose first axis is the grid, by central differences."""
+        index = np.arange(self.size)
+        before, after = np.maximum(index - 1, 0), np.minimum(index + 1, self.size - 1)
+        run = self.points[after] - self.points[before]
+        return (values[after] - values[before]) / run.reshape(-1, *[1] * (values.ndim - 1))
+
+
+@dataclass(frozen=True)
+class Circle(Continuum):
+    """Points on a cycle that starts at `lower` and is back there at `upper`."""
+
+    open_ends = 0
+
+    @cached_property
+    def points(self) -> FloatArray:
+        """The grid in the predictor's numeric scale."""
+        return self.lower + np.arange(self.size) * self.step
+
+    @cached_property
+    def steps(self) -> FloatArray:
+        """The distance from each point to the next, the last leading back to the first."""
+        return np.full(self.size, self.span / self.size)
+
+    def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
+        """Return the wrapped distance to each point in bandwidths, twice."""
+        turns = (x / self.span)[..., None] - self.points / self.span
+        # The nudge sends a point exactly opposite to one side, whatever the units' rounding.
+        turns -= np.rint(turns + 1e-9)
+        turns *= self.span / bandwidth
+        return turns, turns
+
+    def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
+        """Return the points on either side, going round the cycle."""
+        whole, fraction = np.divmod((x - self.lower) / self.step, 1.0)
+        left = whole.astype(np.intp)
+        return _pair(left % self.size, (left + 1) % self.size, fraction)
+
+    def bin(self, x: FloatArray, count: int) -> IntArray:
+        """Assign `x`, which lies within one cycle, to bins of equal width."""
+        return np.rint((x - self.lower) / self.span * (count - 1)).astype(np.intp)
+
+    def slopes(self, values: FloatArray) -> FloatArray:
+        """Differentiate `values`, whose first axis is the grid, by central differences."""
+        index = np.arange(self.size)
+        return (values[(index + 1) % self.size] - values[index - 1]) / (2 * self.step)
+
+
+def _pair(left: IntArray, right: IntArray, fraction: FloatArray) -> tuple[IntArray, FloatArray]:
+    index, weight = np.empty((*left.shape, 2), np.intp), np.empty((*left.shape, 2))
+    index[..., 0], index[..., 1] = left, right
+    weight[..., 0], weight[..., 1] = 1.0 - fraction, fraction
+    return index, weight
+
+
+def row_products(a: FloatArray, b: FloatArray) -> FloatArray:
+    """Return every product of a column of `a` with one of `b`; those of `b` vary fastest."""
+    return (a[..., :, None] * b[..., None, :]).reshape(*a.shape[:-1], a.shape[-1] * b.shape[-1])
+
+
+def stencil(grids: Sequence[Grid], values: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Return the flat grid points around each row of `values`, and their multilinear weights."""
+    index, weight = grids[0].neighbours(values[..., 0])
+    for axis, grid in enumerate(grids[1:], start=1):
+        inner_index, inner_weight = grid.neighbours(values[..., axis])
+        weight = row_products(weight, inner_weight)
+        index = (index[..., :, None] * grid.size + inner_index[..., None, :]).reshape(weight.shape)
+    return index, weight
+
+
+def interpolation(grids: Sequence[Grid], values: FloatArray) -> FloatArray:
+    """Return the dense matrix ``(..., points)`` that evaluates a component at `values`."""
+    index, weight = stencil(grids, values)
+    around = index.shape[-1]
+    rows, width = index.size // around, math.prod(grid.size for grid in grids)
+    matrix = np.zeros((rows, width))
+    matrix[np.arange(rows)[:, None], index.reshape(rows, around)] = weight.reshape(rows, around)
+    return matrix.reshape(*values.shape[:-1], width)

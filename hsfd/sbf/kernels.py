@@ -1,0 +1,98 @@
+"""Kernels, and the local constant and local linear components that they make."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.blocks import EMPTY, Diagonals, Form
+from hsfd.sbf.grids import Continuum, Grid
+
+
+def epanechnikov(u: FloatArray) -> FloatArray:
+    """Return ``1 - u**2`` inside the window and 0 outside."""
+    return np.maximum(1.0 - u * u, 0.0)
+
+
+def biweight(u: FloatArray) -> FloatArray:
+    """Return ``(1 - u**2)**2`` inside the window and 0 outside."""
+    return np.square(epanechnikov(u))
+
+
+def triangular(u: FloatArray) -> FloatArray:
+    """Return ``1 - |u|`` inside the window and 0 outside."""
+    return np.maximum(1.0 - np.abs(u), 0.0)
+
+
+KERNELS: dict[str, Callable[[FloatArray], FloatArray]] = {
+    kernel.__name__: kernel for kernel in (epanechnikov, biweight, triangular)
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Local(Basis):
+    """A level at each grid point and, at degree 1, a slope per bandwidth."""
+
+    grid: Continuum
+    bandwidth: float
+    degree: int
+    penalty: float
+    kernel: str
+    centred: bool = True
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The one axis of the component."""
+        return (self.grid,)
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.grid.size * (self.degree + 1)
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the normalised kernel times the powers of ``u = (x - g) / h``."""
+        argument, u = self.grid.offsets(values[..., 0], self.bandwidth)
+        kernel = KERNELS[self.kernel](argument)
+        kernel *= self.grid.quadrature
+        # Normalising by the same quadrature as every other integral keeps (2.5) exact.
+        kernel *= 1 / (kernel @ np.ones(self.grid.size))[..., None]
+        if self.degree == 0:
+            return kernel, kernel
+        first_moment = kernel * u
+        features = np.concatenate([kernel, first_moment, first_moment * u], axis=-1)
+        return features[..., : self.size], features
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the kernel moments on the diagonals, with the penalty and the centring."""
+        points = self.grid.size
+        centring = (sums[:, : self.size], sums[:, :points].sum(axis=1)) if self.centred else None
+        return Diagonals(sums.reshape(len(sums), -1, points), (unit, self.roughness), centring)
+
+    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
+        """Check Condition S, which a penalty makes unnecessary."""
+        if self.penalty > 0:
+            return super().supported(sums, unit)
+        moments = (sums / unit[:, None]).reshape(len(sums), -1, self.grid.size)
+        mass = spread = moments[:, 0]
+        if self.degree == 1:
+            spread = moments[:, 2] - moments[:, 1] ** 2 / np.maximum(mass, EMPTY)
+        return np.min(np.minimum(mass, spread), axis=1) > EMPTY
+
+    @cached_property
+    def roughness(self) -> FloatArray:
+        """The gap penalty, which leaves constants free, and at degree 1 straight lines too."""
+        grid = self.grid
+        segments = len(grid.steps)
+        start = np.eye(segments, grid.size)
+        end = np.roll(start, 1, axis=1)
+        differences = end - start
+        if self.degree == 1:
+            reach = self.bandwidth * grid.widening
+            rise = (end + start) / reach * (grid.steps / 2)[:, None]
+            bend = differences / reach * ((end + start) @ reach / 2)[:, None]
+            differences = np.vstack([np.hstack([differences, -rise]), np.hstack([0 * bend, bend])])
+        return differences.T @ differences * (self.penalty * self.bandwidth / grid.step)

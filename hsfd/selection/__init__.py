@@ -1,0 +1,1 @@
+"""Choosing bandwidths and degrees: `selector` runs the default rule, or the user's folds."""

@@ -1,0 +1,221 @@
+"""Exact cross-validation from sums over folds: a fold's system is the full one minus its rows."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.system import System, height_rows, spans
+from hsfd.sbf.tabulation import BySample, ByValue, Design
+from hsfd.selection.fold_sums import Equations, FoldSums, FoldTables, beside
+
+_FOLD_BATCH_VALUES = 2**23
+
+# A fold may hold all of a level. This sets that level to the mean and moves nothing else.
+_RIDGE = 1e-13
+
+_GROUP = 4
+
+
+class CrossValidation:
+    """The CV error of any tuning, for fixed folds.
+
+    Parameters
+    ----------
+    design
+        The samples; the first term is the intercept.
+    factor
+        ``(n, r)``: centred responses, or any matrix with their Gram matrix.
+    folds
+        ``(n,)``: 0, 1, ..., or -1 for a sample that is never held out.
+    by_value
+        Pool equal predictor values, which pays when there are many samples to each.
+    """
+
+    def __init__(
+        self, design: Design, factor: FloatArray, folds: IntArray, *, by_value: bool
+    ) -> None:
+        scored = folds >= 0
+        self._design, self._factor = design, factor
+        self._scored = int(folds.max()) + 1
+        self._groups = np.where(scored, folds, self._scored)
+        self._tabulate = ByValue if by_value else BySample
+        self._weight = design.weights @ scored
+        self.variance = float(
+            np.einsum("ir,ir->i", factor, factor) @ (design.weights * scored) / self._weight
+        )
+        self._latest: tuple[tuple[Basis, ...], _Step] | None = None
+
+    def errors(self, bases: Sequence[Basis], term: int, candidates: Sequence[Basis]) -> FloatArray:
+        """Return the CV error with each candidate in place of ``bases[term]``.
+
+        A candidate that leaves a kernel window empty in some fold gets infinity.
+        """
+        gains = np.zeros(len(candidates))
+        width = sum(basis.size for basis in bases) + max(basis.size for basis in candidates)
+        for step in self._steps(bases, term, batch=max(_FOLD_BATCH_VALUES // width**2, 16)):
+            gains += [step.gain(candidate) for candidate in candidates]
+        return np.maximum(self.variance - gains / self._weight, 0.0)
+
+    def drift(self, bases: Sequence[Basis]) -> float:
+        """Return how far the error given for `bases` lay above the exact one."""
+        return 0.0
+
+    @cached_property
+    def _all_folds(self) -> FoldTables:
+        return FoldTables(self._tabulate(self._design, self._groups, self._factor), self._scored)
+
+    @cached_property
+    def _undivided(self) -> FoldTables:
+        return FoldTables(self._tabulate(self._design, 0 * self._groups, self._factor), 1)
+
+    def _steps(self, bases: Sequence[Basis], term: int, batch: int) -> Iterator["_Step"]:
+        if self._scored <= batch:
+            fixed = (*bases[:term], *bases[term + 1 :])
+            if self._latest is None or self._latest[0] != fixed:
+                self._latest = fixed, _Step(FoldSums(self._all_folds, bases, term), None)
+            yield self._latest[1]
+            return
+        whole = FoldSums(self._undivided, bases, term, remember=True)
+        for first in range(0, self._scored, batch):
+            count = min(batch, self._scored - first)
+            rows = np.flatnonzero((self._groups >= first) & (self._groups < first + count))
+            groups = self._groups[rows] - first
+            folds = FoldTables(BySample(self._design.take(rows), groups, self._factor[rows]), count)
+            yield _Step(FoldSums(folds, bases, term), whole)
+
+
+class _Step:
+    """Solves a batch of folds, with the fixed terms eliminated once for all candidates.
+
+    `whole` holds the sums over all samples, where the batch does not cover them.
+    """
+
+    def __init__(self, sums: FoldSums, whole: FoldSums | None) -> None:
+        self._sums, self._whole = sums, whole or sums
+        self._held_out = slice(sums.folds.scored)
+        own, everything = sums.folds.tabulation, self._whole.folds.tabulation
+        weight = self._training(own.weight, everything.weight)
+        self._unit = weight / self._training(own.count, everything.count)
+        self._ridge = _RIDGE * everything.weight.sum()
+
+        feature_sums, products = self._training_rows(sums.fixed, self._whole.fixed)
+        size = products.shape[1]
+        bases = [tables.basis for tables in sums.fixed.tables]
+        parts = spans([basis.size for basis in bases])
+        for basis, part, totals in zip(bases, parts, feature_sums, strict=True):
+            products[:, part, part] = self._own_block(basis, totals)
+        inverse = np.linalg.inv(products[..., :size])
+        self._solved = beside(inverse, inverse @ products[..., size:])
+        self._heights = height_rows(bases)
+        self._fit_without = self._solved[:, self._heights, size:]
+
+    def _training(self, by_fold: FloatArray | IntArray, whole: FloatArray | IntArray) -> FloatArray:
+        return np.subtract(whole.sum(axis=0), by_fold[self._held_out], dtype=float)
+
+    def _training_rows(
+        self, by_fold: Equations, whole: Equations
+    ) -> tuple[list[FloatArray], FloatArray]:
+        pairs = zip(by_fold.tables, whole.tables, strict=True)
+        products = self._training(by_fold.products, whole.products)
+        return [self._training(a.feature_sums, b.feature_sums) for a, b in pairs], products
+
+    def _own_block(self, basis: Basis, feature_sums: FloatArray) -> FloatArray:
+        block = basis.block(feature_sums, self._unit)
+        diagonal = np.einsum("kii->ki", block)
+        diagonal[:, : basis.size if basis.definite else basis.heights] += self._ridge
+        return block
+
+    def gain(self, basis: Basis) -> float:
+        """Return how far a candidate's held-out squared error lies below that of predicting 0."""
+        equations = self._sums.varying(basis)
+        whole = equations if self._whole is self._sums else self._whole.varying(basis)
+        (feature_sums,), products = self._training_rows(equations, whole)
+        if not basis.supported(feature_sums, self._unit).all():
+            return -np.inf
+
+        size = self._solved.shape[1]
+        coupling = products[..., :size]
+        explained = coupling @ self._solved
+        schur = self._own_block(basis, feature_sums)
+        schur -= explained[..., :size] @ coupling.mT
+        theta = np.linalg.solve(schur, products[..., size:] - explained[..., size:])
+        others = self._fit_without - explained[..., self._heights].mT @ theta
+        own = theta[:, : basis.heights]
+
+        count, held_out = len(self._heights), self._held_out
+        fixed, mixed = self._sums.fixed.scores[held_out], equations.scores[held_out]
+        gain = np.vdot(others, 2 * fixed[..., count:] - fixed[..., :count] @ others)
+        unexplained = mixed[..., count:] - mixed[..., :count] @ others
+        overlap = equations.tables[0].overlap[held_out]
+        return float(gain + np.vdot(own, 2 * unexplained - overlap @ own))
+
+
+class GroupedCrossValidation(CrossValidation):
+    """Refits only a few terms in each fold, to what the full-sample fit of the rest leaves over.
+
+    Such errors are comparable only within a group, so each group's are shifted to continue from
+    those of the one before. `drift` ties them all to one exact error.
+    """
+
+    def __init__(
+        self, design: Design, factor: FloatArray, folds: IntArray, *, by_value: bool
+    ) -> None:
+        super().__init__(design, factor, folds, by_value=by_value)
+        self._folds, self._by_value = folds, by_value
+        self._known: dict[tuple[Basis, ...], float] = {}
+        self._heights: dict[int, tuple[Basis, FloatArray]] = {}
+        self._members: list[int] = []
+        self._leftover = factor
+        self._inner: CrossValidation = self
+        self._shift = 0.0
+
+    def errors(self, bases: Sequence[Basis], term: int, candidates: Sequence[Basis]) -> FloatArray:
+        """Return the approximate CV error with each candidate in place of ``bases[term]``."""
+        if not self._known:
+            self._known[tuple(bases)] = float(super().errors(bases, term, [bases[term]])[0])
+            self._members = list(range(len(bases)))
+        if term not in self._members or self._inner is self:
+            self._enter(bases, term)
+        errors = self._within(bases, term, candidates) + self._shift
+        for candidate, error in zip(candidates, errors, strict=True):
+            self._known[(*bases[:term], candidate, *bases[term + 1 :])] = error
+        return errors
+
+    def drift(self, bases: Sequence[Basis]) -> float:
+        """Return how far the error given for `bases` lay above the exact one."""
+        return self._known[tuple(bases)] - float(super().errors(bases, 1, [bases[1]])[0])
+
+    def _within(self, bases: Sequence[Basis], term: int, candidates: Sequence[Basis]) -> FloatArray:
+        own = [bases[j] for j in self._members]
+        return self._inner.errors(own, self._members.index(term), candidates)
+
+    def _enter(self, bases: Sequence[Basis], term: int) -> None:
+        """Take the last group's fit out of the responses, and put the next group's back."""
+        system = System.build([bases[j] for j in self._members], self._part())
+        heights = system.solve(self._leftover)
+        parts = spans([basis.heights for basis in system.bases])
+        self._heights |= {
+            j: (bases[j], heights[p]) for j, p in zip(self._members, parts, strict=True)
+        }
+        residuals = self._leftover - self._fitted()
+
+        first = 1 + (term - 1) // _GROUP * _GROUP
+        self._members = [0, *range(first, min(first + _GROUP, len(bases)))]
+        self._leftover = residuals + self._fitted()
+        self._inner = CrossValidation(
+            self._part(), self._leftover, self._folds, by_value=self._by_value
+        )
+        self._shift = self._known[tuple(bases)] - self._within(bases, term, [bases[term]])[0]
+
+    def _part(self) -> Design:
+        return Design([self._design.values[j] for j in self._members], self._design.weights)
+
+    def _fitted(self) -> FloatArray:
+        fitted = np.zeros_like(self._leftover)
+        for j in self._members:
+            basis, heights = self._heights[j]
+            fitted += basis.evaluation(self._design.values[j]) @ heights
+        return fitted

@@ -1,0 +1,149 @@
+"""What ``cv=`` may be, and the folds that it means."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.arrays import IntArray
+from hsfd.dependence import Timeline
+from hsfd.inputs import Predictor, Samples, match_values, times
+from hsfd.messages import counted
+
+MOST_FOLDS = 20_000
+
+_CHOICES = "a number of folds, 'loo', hsfd.Blocks(size) or one fold label per sample"
+
+DEFAULT_FOLDS = 10
+
+_MANY_SAMPLES = 2500
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Leave out one block of consecutive samples at a time.
+
+    Parameters
+    ----------
+    size
+        A number of samples, or a duration such as ``"14D"`` or a Timedelta.
+
+    Examples
+    --------
+    >>> Blocks("14D")
+    Blocks(size='14D')
+    """
+
+    size: Any
+
+    def __post_init__(self) -> None:
+        """Refuse a size that is not positive."""
+        if isinstance(self.size, float) and self.size.is_integer():
+            object.__setattr__(self, "size", int(self.size))
+        if not (self.size if self._is_count else times.duration_in_days(self.size)) > 0:
+            raise ValueError(f"Blocks needs a positive count or duration, not {self.size!r}.")
+
+    @property
+    def _is_count(self) -> bool:
+        return _is_whole_number(self.size)
+
+    def label(self, timeline: Timeline) -> IntArray:
+        """Number each sample's block."""
+        if self._is_count:
+            return timeline.unsorted(np.arange(len(timeline.order)) // int(self.size))
+        if timeline.days is None:
+            raise ValueError(
+                f"{self!r} is a duration, but the samples have no dates. Give their dimension a "
+                "time coordinate, or give a number of samples."
+            )
+        # The tolerance keeps a sample on a block's edge in the later block despite rounding.
+        elapsed = (timeline.days - timeline.days[0] + 1e-9) / times.duration_in_days(self.size)
+        return timeline.unsorted(elapsed.astype(np.intp))
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """A fold 0, 1, ... for each sample in use, and the rule in words."""
+
+    labels: IntArray
+    rule: str
+
+
+Rule = int | str | Blocks | Predictor
+"""A checked ``cv=``; a Predictor holds fold labels."""
+
+
+def read_rule(cv: Any, da: xr.DataArray, samples: Samples, what: str = "cv") -> Rule:
+    """Check the argument called `what`, and match fold labels to the samples."""
+    if isinstance(cv, Blocks) or (isinstance(cv, str) and cv == "loo"):
+        return cv
+    if _is_whole_number(cv):
+        if cv < 2:
+            raise ValueError(f"{what}={cv!r} is too few folds. Give at least 2.")
+        return int(cv)
+    if np.ndim(cv) == 0:
+        raise ValueError(f"{what} must be {_CHOICES}, not {cv!r}.")
+    return match_values(da, cv, dim=samples.dim, align=samples.alignment, what=what)
+
+
+def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds:
+    """Divide the samples at `rows`."""
+    count = len(rows)
+    if isinstance(rule, int):
+        if rule > count:
+            raise ValueError(
+                f"There are too few samples for {rule} folds: {count} in use. Use fewer folds."
+            )
+        labels, words = shuffled(count, rule, seed), f"{rule} shuffled folds"
+    elif isinstance(rule, str):
+        labels, words = np.arange(count), "leave-one-out"
+    elif isinstance(rule, Blocks):
+        labels = pd.factorize(rule.label(Timeline.of(samples, rows)), sort=True)[0]
+        size = counted(rule.size, "sample") if _is_whole_number(rule.size) else rule.size
+        words = f"leave out blocks of {size}"
+    else:
+        if rule.missing[rows].any():
+            raise ValueError(f"{rule.name} has missing fold labels. Give every sample a fold.")
+        labels = pd.factorize(rule.values[rows])[0]
+        words = f"{labels.max() + 1} given folds"
+    if not 2 <= (made := int(labels.max()) + 1) <= MOST_FOLDS:
+        raise ValueError(
+            f"The rule '{words}' makes {counted(made, 'fold')} of {count:,} samples, "
+            f"and the limits are 2 and {MOST_FOLDS:,}. Give a number of folds, such as 10."
+        )
+    return Folds(labels, words)
+
+
+def check_seed(seed: Any) -> None:
+    """Refuse a seed that would not give the same result twice."""
+    if not _is_whole_number(seed) or seed < 0:
+        raise ValueError(f"seed must be a whole number of at least 0, not {seed!r}.")
+
+
+def _is_whole_number(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, np.timedelta64)
+
+
+def shuffled(count: int, folds: int, seed: int) -> IntArray:
+    """Deal `count` samples at random into folds of equal size."""
+    return np.random.default_rng(seed).permutation(count) % folds
+
+
+def fold_count(count: int, length: int) -> int:
+    """Return ten, or five for so many samples that more folds would only cost time."""
+    return min(DEFAULT_FOLDS // (1 + (count > _MANY_SAMPLES)), math.ceil(count / length))
+
+
+def dealt_blocks(count: int, length: int, seed: int) -> IntArray:
+    """Cut ordered samples into blocks, and deal them to the folds in rounds, each at random.
+
+    Each fold then spans the whole record, and no cycle in the data can line up with the folds.
+    """
+    blocks = math.ceil(count / length)
+    folds = fold_count(count, length)
+    rounds = np.tile(np.arange(folds), (math.ceil(blocks / folds), 1))
+    return np.repeat(np.random.default_rng(seed).permuted(rounds, axis=1).ravel(), length)[:count]

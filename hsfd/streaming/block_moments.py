@@ -1,0 +1,169 @@
+"""Sums over a block of samples that stay accurate in single precision and around gaps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class Deviations:
+    """A block of coordinates as differences from one of its own samples.
+
+    Products of pressures near 101,325 that vary by 1 keep no digits in float32; products of their
+    differences do. Elements that are missing throughout the block are left out, and cost nothing.
+
+    Attributes
+    ----------
+    present : ndarray of bool, shape (e,)
+        The p elements that are observed at least once.
+    reference : ndarray, shape (p, size)
+    values : ndarray, shape (s, p, size)
+        Coordinates minus `reference`; zero where missing.
+    gaps : ndarray of bool, shape (s, p), or None if there are none
+    """
+
+    present: BoolArray
+    reference: FloatArray
+    values: FloatArray
+    gaps: BoolArray | None
+
+    @classmethod
+    def of(cls, coordinates: FloatArray, *, overwrite: bool = False) -> "Deviations":
+        """Take coordinates of shape (s, e, size), in which a missing element is NaN."""
+        if not np.isnan(coordinates[0, :, 0]).any():
+            # Copying first brings the block into the cache, where the search is quick.
+            values = coordinates if overwrite else coordinates.copy(order="K")
+            if not np.isnan(values.max()):
+                reference = values[0].copy()
+                values -= reference
+                return cls(np.ones(coordinates.shape[1], dtype=bool), reference, values, None)
+        missing = np.isnan(coordinates[..., 0])
+        present = np.asarray(~missing.all(axis=0))
+        values = coordinates.compress(present, axis=1)
+        if np.count_nonzero(missing) == len(missing) * np.count_nonzero(~present):
+            reference = values[0].copy()
+            values -= reference
+            return cls(present, reference, values, None)
+        gaps = missing.compress(present, axis=1)
+        reference = values[gaps.argmin(axis=0), np.arange(gaps.shape[1])]
+        values -= reference
+        np.copyto(values, 0, where=gaps[..., None])
+        return cls(present, reference, values, gaps)
+
+    @property
+    def complete(self) -> BoolArray:
+        """Which of the block's elements are observed in every sample, shape (e,)."""
+        complete = self.present.copy()
+        if self.gaps is not None:
+            complete[self.present] = ~self.gaps.any(axis=0)
+        return complete
+
+    def products(self, columns: Any, *, fill_gaps: bool) -> FloatArray:
+        """Compute ``columns.T @ coordinates`` in float64, shape (k, e, size).
+
+        Missing values count as zero with `fill_gaps`, and otherwise make their element NaN.
+        """
+        samples, count, size = self.values.shape
+        rows = columns.shape[1]
+        flat = self.values.reshape(samples, count * size)
+        if isinstance(columns, np.ndarray):
+            varying = columns.astype(flat.dtype, copy=False).T @ flat
+        else:
+            varying = columns.T @ flat
+        totals = (np.ones(samples) @ columns)[:, None, None]
+        reference = self.reference.astype(np.float64)[None]
+        if self.gaps is not None and fill_gaps:
+            lost = columns.T @ self.gaps.astype(np.float64)
+            totals = self.spread(totals - lost[..., None], fill=0.0)
+        elif self.gaps is not None:
+            reference[:, self.gaps.any(axis=0)] = np.nan
+        products = totals * self.spread(reference, fill=0.0 if fill_gaps else np.nan)
+        products += self.spread(varying.reshape(rows, count, size), fill=0.0)
+        return products
+
+    def spread(self, values: FloatArray, *, fill: float) -> FloatArray:
+        """Widen (rows, p, any) to (rows, e, any), with `fill` in the absent elements."""
+        if self.present.all():
+            return values
+        # Gathering is several times faster than assigning through a mask.
+        filler = np.full((len(values), 1, values.shape[2]), fill, dtype=values.dtype)
+        sources = np.cumsum(self.present) * self.present
+        return np.concatenate([filler, values], axis=1).take(sources, axis=1, mode="clip")
+
+
+def moments(deviations: Deviations, weights: FloatArray) -> FloatArray:
+    """Stack the count, weight, mean and centred sum of squares of each cell: (4, e, size)."""
+    samples, count, size = deviations.values.shape
+    flat = deviations.values.reshape(samples, count * size)
+    largest = weights.max()
+    relative = (weights / largest).astype(flat.dtype)
+    first = (relative @ flat).reshape(count, size) * largest
+    even = relative.min() == 1
+    squares = np.einsum("sc,sc->c", flat, flat) if even else relative @ np.square(flat)
+    second = squares.reshape(count, size) * largest
+    stack = np.empty((4, count, size))
+    if deviations.gaps is None:
+        stack[0], stack[1] = samples, weights.sum()
+    else:
+        observed = (~deviations.gaps).astype(np.float64)
+        stack[:2] = (np.stack([np.ones(samples), weights]) @ observed)[..., None]
+    shift = first / stack[1]
+    stack[2] = deviations.reference + shift
+    stack[3] = np.maximum(second - first * shift, 0)
+    return deviations.spread(stack, fill=0.0)
+
+
+def merge_moments(earlier: FloatArray, later: FloatArray) -> FloatArray:
+    """Merge two results of `moments` by the pairwise update, which does not cancel."""
+    merged = earlier + later
+    share = later[1] / np.where(merged[1] > 0, merged[1], 1)
+    step = later[2] - earlier[2]
+    merged[2] = earlier[2] + share * step
+    merged[3] += earlier[1] * share * step**2
+    return merged
+
+
+@dataclass(frozen=True, eq=False)
+class MissingBits:
+    """Where a block is missing, at one bit a value and less for elements absent throughout."""
+
+    samples: IntArray
+    elements: IntArray
+    present: BoolArray
+    bits: np.ndarray | None
+
+    @classmethod
+    def of(cls, deviations: Deviations, samples: IntArray, elements: IntArray) -> "MissingBits":
+        """Record the missing elements of the block at `samples` and `elements`."""
+        gaps = deviations.gaps
+        bits = None if gaps is None else np.packbits(gaps, axis=1)
+        kept = ~deviations.present if gaps is None else slice(None)
+        # Land recurs in every slab, so its positions are stored as narrowly as they can be.
+        positions = elements[kept].astype(np.min_scalar_type(elements[-1]))
+        return cls(samples, positions, deviations.present[kept], bits)
+
+    def unpack(self) -> BoolArray:
+        """Give a mask that broadcasts to (samples, elements)."""
+        if self.bits is None:
+            return np.ones((len(self.samples), 1), dtype=bool)
+        count = int(np.count_nonzero(self.present))
+        gaps = np.unpackbits(self.bits, axis=1, count=count).view(bool)
+        if self.present.all():
+            return gaps
+        return gaps.take(np.cumsum(self.present) - 1, axis=1, mode="clip") | ~self.present
+
+
+def pack_along_samples(notes: Iterable[MissingBits], count: int, elements: IntArray) -> np.ndarray:
+    """Join blocks' records into one mask of `count` samples: ``(ceil(count / 8), elements)``."""
+    packed = np.zeros((-(-count // 8), len(elements)), dtype=np.uint8)
+    for note in notes:
+        first, last = note.samples[[0, -1]] // 8
+        unpacked = note.unpack()
+        mask = np.zeros((8 * (last + 1 - first), unpacked.shape[1]), dtype=bool)
+        mask[note.samples - 8 * first] = unpacked
+        packed[first : last + 1, np.searchsorted(elements, note.elements)] |= np.packbits(mask, 0)
+    return packed

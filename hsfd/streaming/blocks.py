@@ -1,0 +1,172 @@
+"""What a reduction is, and how it runs over an array in cache-sized blocks."""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.geometry import Geometry
+from hsfd.streaming.tiling import split_evenly
+
+BLOCK_VALUES = 2**20
+
+BLOCK_SAMPLES = 1024
+
+Arrays: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some samples of some whole elements. Samples of weight zero never appear.
+
+    Attributes
+    ----------
+    samples : ndarray of int, shape (s,)
+    elements : ndarray of int, shape (e,)
+        Increasing positions in the record and in the flattened domain.
+    raw : ndarray, shape (s, e, size)
+        The values as stored. This may be the user's own memory, so never write to it.
+    geometry : Geometry
+    inputs : mapping
+        This block's part of the reduction's inputs, with ``"weights"`` (s,) and ``"measure"`` (e,).
+    """
+
+    samples: IntArray
+    elements: IntArray
+    raw: np.ndarray
+    geometry: Geometry
+    inputs: Mapping[str, Any]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the values are their own flat coordinates."""
+        return type(self.geometry) is Geometry
+
+    def floats(self) -> FloatArray:
+        """Give the values as float64, or as float32 where they are stored and used as such."""
+        single = self.is_plain and self.raw.dtype.kind == "f" and self.raw.dtype.itemsize == 4
+        return self.raw.astype(np.float32 if single else np.float64, copy=False)
+
+    def encoded(self) -> FloatArray:
+        """Give the flat coordinates, shape (s, e, size), NaN where missing. Read only."""
+        return self.geometry.encode(self.floats())
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """The result of a reduction, for one block or for many.
+
+    Attributes
+    ----------
+    by_element : dict of ndarray, each (rows, elements, any)
+        Merged over samples and laid side by side over the domain.
+    by_sample : dict of ndarray, each (samples, ...)
+        Added over the domain and stacked over samples; zero for samples of weight zero.
+    notes : list
+        Small records that are only collected, in no particular order.
+    """
+
+    by_element: Arrays = field(default_factory=dict)
+    by_sample: Arrays = field(default_factory=dict)
+    notes: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """A statistic of the responses that can be put together from blocks.
+
+    Attributes
+    ----------
+    function : callable
+        Pure and picklable; maps a `Block` to its `Totals`, with the same keys for every block.
+        Large arrays belong in the inputs below, which are cut up once, and not in the function.
+    sample_inputs : mapping of ndarray or CSR array, each (n, ...)
+    element_inputs : mapping of ndarray, each (elements, ...)
+    rows : int
+        About how many numbers per cell ``by_element`` holds; this sets the size of tiles.
+    mergers : mapping of callable
+        How to merge two values of a ``by_element`` key, where that is not by adding.
+    """
+
+    function: Callable[[Block], Totals]
+    sample_inputs: Mapping[str, Any] = field(default_factory=dict)
+    element_inputs: Mapping[str, Any] = field(default_factory=dict)
+    rows: int = 1
+    mergers: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
+
+    def merge(self, name: str, earlier: Any, later: Any) -> Any:
+        """Merge the ``by_element`` values of two sets of samples."""
+        return self.mergers.get(name, operator.add)(earlier, later)
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """Positions along the samples or the elements, and the inputs that go with them."""
+
+    positions: IntArray
+    inputs: Mapping[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: slice | IntArray) -> "Span":
+        if isinstance(index, slice) and index == slice(0, len(self)):
+            return self
+        inputs = {name: values[index] for name, values in self.inputs.items()}
+        return Span(self.positions[index], inputs)
+
+
+def reduce_array(
+    reduction: Reduction,
+    geometry: Geometry,
+    values: np.ndarray,
+    samples: Span,
+    elements: Span,
+    advance: Callable[[int], object] | None = None,
+    into: Arrays | None = None,
+) -> Totals:
+    """Reduce `values`, of shape (samples, *tile, *element), one block at a time.
+
+    `into` holds the ``by_element`` sums of earlier samples, and is updated in place.
+    """
+    height = max(BLOCK_VALUES // (len(elements) * geometry.size), BLOCK_SAMPLES)
+    height = min(height, len(samples), max(8 * BLOCK_VALUES // geometry.size, 1))
+    strips = split_evenly(len(elements), max(BLOCK_VALUES // (height * geometry.size), 1))
+    totals = Totals(into or {})
+    for run in split_evenly(len(samples), height):
+        used = samples.inputs["weights"][run] > 0
+        if advance:
+            advance(len(used) * len(elements))
+        if not used.any():
+            continue
+        rows = run if used.all() else run.start + np.flatnonzero(used)
+        down = samples[rows]
+        slab = values[rows].reshape(len(down), len(elements), geometry.size)
+        is_first = not totals.by_element
+        for strip in strips:
+            across = elements[strip]
+            inputs = {**down.inputs, **across.inputs}
+            block = Block(down.positions, across.positions, slab[:, strip], geometry, inputs)
+            part = reduction.function(block)
+            for name, sums in part.by_element.items():
+                total = allocate(totals.by_element, name, sums, axis=1, length=len(elements))
+                if is_first:
+                    total[:, strip] = sums
+                elif name in reduction.mergers:
+                    total[:, strip] = reduction.merge(name, total[:, strip], sums)
+                else:
+                    total[:, strip] += sums
+            for name, sums in part.by_sample.items():
+                allocate(totals.by_sample, name, sums, axis=0, length=len(samples))[rows] += sums
+            totals.notes.extend(part.notes)
+    return totals
+
+
+def allocate(arrays: Arrays, name: str, part: np.ndarray, *, axis: int, length: int) -> np.ndarray:
+    """Give ``arrays[name]``, starting it as zeros like `part` but `length` long on `axis`."""
+    if name not in arrays:
+        arrays[name] = np.zeros((*part.shape[:axis], length, *part.shape[axis + 1 :]), part.dtype)
+    return arrays[name]

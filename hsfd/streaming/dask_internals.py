@@ -1,0 +1,254 @@
+"""Everything that leans on what Dask does not document: its schedulers' hooks and its graphs.
+
+Dask narrows a read only when a slice follows it directly. After ``open_mfdataset`` or a selection,
+it would load a whole file for each part. It never joins reads, and a file with one step per chunk
+has tens of thousands. A graph that is not recognised here is read as it is, only more slowly.
+"""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask.array
+import dask.multiprocessing
+import dask.threaded
+import numpy as np
+from dask._task_spec import convert_legacy_graph
+from dask.array.chunk import getitem
+from dask.array.core import getter
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.core import get_dependencies
+from dask.local import get_async
+from dask.task_spec import Alias, DataNode, Task, TaskRef
+
+from hsfd.streaming.locality import name_after, reads_locally
+
+
+def scheduler_for(*arrays: Any) -> Any:
+    """Give Dask's choice of scheduler, or threads if only this process is sure to find the file."""
+    return dask.threaded.get if must_stay(*arrays) else get_scheduler(collections=arrays)
+
+
+def must_stay(*arrays: Any) -> bool:
+    """Tell whether Dask would send away the reading of a file that was opened without chunks."""
+    if not any(map(reads_locally, arrays)) or any(map(_futures, arrays)):
+        return False
+    get = get_scheduler(collections=arrays)
+    return get is dask.multiprocessing.get or client_of(get) is not None
+
+
+def client_of(scheduler: Any) -> Any | None:
+    """Give the ``distributed.Client`` whose ``get`` this scheduler is, if there is one."""
+    owner, distributed = getattr(scheduler, "__self__", None), sys.modules.get("distributed")
+    return owner if distributed and isinstance(owner, distributed.Client) else None
+
+
+def after_each_task(scheduler: Any, call: Callable[[], object]) -> dict[str, Any]:
+    """Give the options that have one of Dask's local schedulers `call`; none for any other."""
+    local = (dask.get, dask.threaded.get, dask.multiprocessing.get, get_async)
+    if getattr(scheduler, "func", scheduler) not in local:  # an executor's is a partial
+        return {}
+    # Entering a Callback is global, and would mix up two fits in two threads.
+    return {"callbacks": [*Callback.active, (None, None, None, lambda *_: call(), None)]}
+
+
+def _futures(array: Any) -> dict[Any, Any]:
+    """Find by key the chunks that a cluster holds for an array, as after ``persist``."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None or client_of(get_scheduler(collections=[array])) is None:
+        return {}
+    return {future.key: future for future in distributed.futures_of(array)}
+
+
+def _optimised_tasks(array: Any) -> dict[Any, Any]:
+    """Give an array's fused tasks, with the futures that Dask drops and a cluster would free."""
+    (optimised,) = dask.optimize(array)
+    return dict(convert_legacy_graph(dict(optimised.dask))) | _futures(array)
+
+
+def with_own_tasks(data: Any) -> Any:
+    """Copy an array so that it shares only its inputs, such as open files, with the original.
+
+    ``dask.graph_manipulation.clone`` is meant for this, but breaks the links between task objects.
+    """
+    name, tasks = name_after("copy", data), _optimised_tasks(data)
+    made = [key for key, task in tasks.items() if isinstance(task, Task | Alias)]
+    keys: dict[Any, Any] = {key: (f"step-{name}", number) for number, key in enumerate(made)}
+    copies = {
+        keys.get(key, key): task.substitute(keys, key=keys[key]) if key in keys else task
+        for key, task in tasks.items()
+    }
+    for index in np.ndindex(data.numblocks):
+        chunk = (data.name, *index)
+        copies[(name, *index)] = Alias((name, *index), keys.get(chunk, chunk))
+    return dask.array.Array(copies, name, data.chunks, meta=data)
+
+
+class Source:
+    """An optimised Dask array whose chunks can be read several to a task.
+
+    A file with one step per chunk has tens of thousands of reads. As separate tasks they cost the
+    scheduler time, and memory that grows with the square of their number, since it lists for every
+    running total the reads behind it.
+    """
+
+    def __init__(self, array: Any) -> None:
+        self._tasks = _optimised_tasks(array)
+        self.array: Any = dask.array.Array(self._tasks, array.name, array.chunks, meta=array)
+        self._users = Counter(need for key in self._tasks for need in self._needs(key))
+
+    def gather(self, key: Any, indices: Iterable[tuple[int, ...]]) -> Task:
+        """Make the task that gives the chunks at `indices` as a tuple. Ask for each only once."""
+        return Task(key, _collect, *(self._read((self.array.name, *index)) for index in indices))
+
+    def _read(self, chunk: Any) -> Task | TaskRef:
+        """Give the chunk's own task if it is a plain read that nothing else uses, else a link."""
+        key, users = chunk, 0
+        while key in self._tasks and self._users[key] == users:
+            task = self._tasks[key]
+            if isinstance(task, Alias):
+                key, users = task.target, 1
+            elif isinstance(task, Task) and all(map(self._is_shared_input, self._needs(key))):
+                return task
+            else:
+                break
+        return TaskRef(chunk)
+
+    def _is_shared_input(self, key: Any) -> bool:
+        """Tell an input such as an open file from chunks, which must not wait for a whole slab."""
+        return isinstance(key, str) and key in self._tasks and not self._needs(key)
+
+    def _needs(self, key: Any) -> set[Any]:
+        return get_dependencies(self._tasks, key)
+
+
+def _collect(*chunks: np.ndarray) -> tuple[np.ndarray, ...]:
+    return chunks
+
+
+@dataclass(frozen=True)
+class _Read:
+    """A stored array's key, what to take on each of its axes, and the order of those that stay."""
+
+    stored: Any
+    positions: tuple[Any, ...]  # a range, or one position
+    axes: tuple[int, ...]
+
+    def __getitem__(self, index: tuple[slice | int, ...]) -> "_Read":
+        positions = list(self.positions)
+        for axis, cut in zip(self.axes, index, strict=False):
+            positions[axis] = positions[axis][cut]
+        axes = [axis for axis in self.axes if isinstance(positions[axis], range)]
+        return _Read(self.stored, tuple(positions), tuple(axes))
+
+    def followed_by(self, other: "_Read") -> "_Read | None":
+        """Give one read of both, if `other` continues this one along its first axis."""
+        if (other.stored, other.axes) != (self.stored, self.axes):
+            return None
+        axis = self.axes[0]
+        own, then = self.positions[axis], other.positions[axis]
+        before, after = self.positions[:axis], self.positions[axis + 1 :]
+        both = range(own.start, then.stop, own.step)
+        if (both[: len(own)], both[len(own) :]) != (own, then):
+            return None
+        if other.positions != (*before, then, *after):
+            return None
+        return replace(self, positions=(*before, both, *after))
+
+    def task(self, key: Any) -> Task:
+        index = [
+            slice(p.start, p.stop, p.step) if isinstance(p, range) else p for p in self.positions
+        ]
+        read = Task(key, getter, TaskRef(self.stored), DataNode(None, tuple(index)))
+        order = [sorted(self.axes).index(axis) for axis in self.axes]
+        return read if order == sorted(order) else Task(key, np.transpose, read, tuple(order))
+
+
+def narrow_reads(data: Any, axis: int, runs: list[list[slice]]) -> Any | None:
+    """Cut each chunk along `axis` into its `runs`, or give None if some chunk is no plain read."""
+    if (rows := _trace_all(data, axis)) is None:
+        return None
+    cut = [
+        [read[(*[slice(None)] * axis, run)] for read in row]
+        for row, own in zip(rows, runs, strict=True)
+        for run in own
+    ]
+    return _from_reads(data, axis, cut, [run.stop - run.start for run in itertools.chain(*runs)])
+
+
+def join_reads(data: Any, limit: int) -> Any | None:
+    """Join chunks along the first axis, up to `limit` long, where they are neighbours in a file."""
+    if (rows := _trace_all(data, 0)) is None:
+        return None
+    joined, lengths = rows[:1], [data.chunks[0][0]]
+    for row, length in zip(rows[1:], data.chunks[0][1:], strict=True):
+        longer = [first.followed_by(then) for first, then in zip(joined[-1], row, strict=True)]
+        if lengths[-1] + length <= limit and all(longer):
+            joined[-1] = [read for read in longer if read]
+            lengths[-1] += length
+        else:
+            joined.append(row)
+            lengths.append(length)
+    return _from_reads(data, 0, joined, lengths)
+
+
+def _indices(data: Any, axis: int, number: int) -> list[tuple[int, ...]]:
+    """List the chunks that stand at `number` along `axis`."""
+    others = np.ndindex(*data.numblocks[:axis], *data.numblocks[axis + 1 :])
+    return [(*index[:axis], number, *index[axis:]) for index in others]
+
+
+def _trace_all(data: Any, axis: int) -> list[list[_Read]] | None:
+    """Give a row of reads for each chunk along `axis`, or None unless all are plain reads."""
+    graph, rows = dict(data.dask), []
+    for number in range(data.numblocks[axis]):
+        row = [_trace(graph, (data.name, *index)) for index in _indices(data, axis, number)]
+        if not all(row):
+            return None
+        rows.append([read for read in row if read])
+    return rows
+
+
+def _from_reads(data: Any, axis: int, rows: list[list[_Read]], lengths: list[int]) -> Any:
+    name = name_after("read", data)
+    tasks: dict[Any, Task] = {}
+    for number, row in enumerate(rows):
+        for index, read in zip(_indices(data, axis, number), row, strict=True):
+            tasks[(name, *index)] = read.task((name, *index))
+    files = {key: data.dask[key] for task in tasks.values() for key in task.dependencies}
+    chunks = (*data.chunks[:axis], tuple(lengths), *data.chunks[axis + 1 :])
+    return dask.array.Array(files | tasks, name, chunks, meta=data)
+
+
+def _trace(graph: dict[Any, Any], key: Any) -> _Read | None:
+    """Follow a chunk back to its file, through concatenation, transposes and forward slices."""
+    node = graph.get(key)
+    if isinstance(node, Alias):
+        return _trace(graph, node.target)
+    if isinstance(node, tuple) and node and isinstance(node[0], str):
+        return _trace(graph, node)
+    return _trace_task(graph, node) if isinstance(node, Task) else None
+
+
+def _trace_task(graph: dict[Any, Any], task: Task) -> _Read | None:
+    arguments = [a.value if isinstance(a, DataNode) else a for a in task.args]
+    match [*arguments, *task.kwargs.values()]:
+        case [TaskRef(key=str(stored)), tuple(index)] if task.func is getter:
+            if all(isinstance(cut, slice) and cut.stop and _is_forward(cut) for cut in index):
+                positions = tuple(range(cut.stop)[cut] for cut in index)
+                return _Read(stored, positions, tuple(range(len(index))))
+        case [TaskRef(key=key), tuple(index)] if task.func is getitem:
+            if all(map(_is_forward, index)) and (whole := _trace(graph, key)):
+                return whole[index]
+        case [TaskRef(key=key), tuple(order)] if task.func is np.transpose:
+            if whole := _trace(graph, key):
+                return replace(whole, axes=tuple(whole.axes[axis] for axis in order))
+    return None
+
+
+def _is_forward(cut: Any) -> bool:
+    return (cut.step or 1) > 0 if isinstance(cut, slice) else isinstance(cut, int | np.integer)

@@ -1,0 +1,145 @@
+"""The way back from coefficients to samples: predictions, in memory or as a stream."""
+
+import math
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hsfd.arrays import FloatArray
+from hsfd.streaming.storage import resolve_chunks
+from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.tiling import TILE_BYTES, fit_box, split_evenly
+
+STEP_VALUES = 2**19
+
+# BLAS does about this many multiplications in the time that a sparse product takes for one.
+DENSE_ADVANTAGE = 12
+
+Finish: TypeAlias = Callable[[FloatArray], FloatArray]
+
+
+def expand(
+    design: Any,
+    coefficients: Any,
+    *,
+    finish: Finish | None = None,
+    element_ndim: int = 0,
+    chunks: Any = None,
+    lazy: bool = False,
+) -> Any:
+    """Compute ``design @ coefficients`` and finish each element.
+
+    Parameters
+    ----------
+    design : CSR array, shape (m, L)
+    coefficients : NumPy or Dask array, shape (L, *shape)
+        A cell that is NaN here is NaN in every row of the result.
+    finish : callable, optional
+        Applied to whole elements, shape (..., size).
+    element_ndim : int
+        How many trailing axes form one element.
+    chunks : optional
+        Dask chunks of the result by axis number; axes left out are chosen automatically.
+    lazy : bool
+        Return a Dask array, as also happens with `chunks` or with Dask coefficients.
+
+    Returns
+    -------
+    NumPy or Dask array of float64, shape (m, *shape)
+
+    Examples
+    --------
+    >>> from scipy.sparse import csr_array
+    >>> expand(csr_array([[0.5, 0.5]]), np.array([[1.0, np.nan], [3.0, np.nan]]))
+    array([[ 2., nan]])
+    """
+    size = math.prod(coefficients.shape[coefficients.ndim - element_ndim :])
+    if lazy or chunks is not None or not isinstance(coefficients, np.ndarray):
+        multiply = partial(_expand_chunk, finish=finish, size=size)
+        return _expand_lazily(design, coefficients, multiply, element_ndim, chunks)
+    return _expand_array(design, coefficients, finish=finish, size=size)
+
+
+def _expand_array(
+    design: Any, coefficients: FloatArray, *, finish: Finish | None, size: int
+) -> FloatArray:
+    m, levels = design.shape
+    cells = math.prod(coefficients.shape[1:])
+    flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(levels, cells)
+    unknown = np.flatnonzero(np.isnan(flat.sum(axis=0)))
+    dense = cells >= 64 and design.nnz * DENSE_ADVANTAGE >= m * levels
+    result = np.empty((m, cells))
+    for run in split_evenly(m, max(STEP_VALUES // max(cells, levels * dense), 256)):
+        part = design if run == slice(0, m) else design[run]
+        if dense:
+            np.matmul(part.toarray(), flat, out=result[run])
+        else:
+            result[run] = part @ flat
+            # A sparse product skips the NaN that it has no entry for.
+            result[run, unknown] = np.nan
+    if finish:
+        elements = result.reshape(-1, size)
+        for run in split_evenly(len(elements), max(STEP_VALUES // (8 * size), 1)):
+            elements[run] = finish(elements[run])
+    return result.reshape(m, *coefficients.shape[1:])
+
+
+def _expand_chunk(design: Any, coefficients: FloatArray, **options: Any) -> FloatArray:
+    with single_threaded_blas():
+        return _expand_array(design, coefficients, **options)
+
+
+def _expand_lazily(
+    design: Any, coefficients: Any, multiply: Callable[..., Any], element_ndim: int, chunks: Any
+) -> Any:
+    import dask.array
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import DataNode, Task, TaskRef
+
+    shape = (design.shape[0], *coefficients.shape[1:])
+    wanted = _result_chunks(shape, coefficients, element_ndim, chunks)
+    outer_ndim = len(shape) - element_ndim
+    whole = (*wanted[:outer_ndim], *[(size,) for size in shape[outer_ndim:]])
+    if isinstance(coefficients, np.ndarray):
+        tiles = dask.array.from_array(coefficients, chunks=(-1, *whole[1:]), name=False)
+    else:
+        tiles = coefficients.rechunk((-1, *whole[1:]))
+
+    token = uuid.uuid4().hex
+    name = f"expand-{token}"
+    tasks: dict[Any, Any] = {}
+    stops = np.cumsum(whole[0])
+    for slab, (stop, length) in enumerate(zip(stops, whole[0], strict=True)):
+        rows = (f"design-{token}", slab)
+        tasks[rows] = DataNode(rows, design[stop - length : stop])
+        for index in np.ndindex(tiles.numblocks[1:]):
+            key = (name, slab, *index)
+            tasks[key] = Task(key, multiply, TaskRef(rows), TaskRef((tiles.name, 0, *index)))
+    graph = HighLevelGraph.from_collections(name, tasks, [tiles])
+    return dask.array.Array(graph, name, whole, meta=np.empty((0,) * len(shape))).rechunk(wanted)
+
+
+def _result_chunks(
+    shape: tuple[int, ...], coefficients: Any, element_ndim: int, chunks: Any
+) -> tuple[tuple[int, ...], ...]:
+    """Follow the request; otherwise keep the domain as whole as the coefficients allow."""
+    outer_ndim = len(shape) - element_ndim
+    if isinstance(coefficients, np.ndarray):
+        cells = 8 * TILE_BYTES // (8 * len(coefficients) * math.prod(shape[outer_ndim:]))
+        outer = fit_box(shape[1:outer_ndim], cells)
+    else:
+        outer = coefficients.chunks[1:outer_ndim]
+    automatic = dict(enumerate(("auto", *outer, *shape[outer_ndim:])))
+    if chunks is None or chunks == "auto":
+        chunks = {}
+    if isinstance(chunks, dict):
+        chunks = automatic | chunks
+    try:
+        return resolve_chunks(chunks, shape)
+    except (TypeError, ValueError, ZeroDivisionError) as error:
+        raise ValueError(
+            "chunks must be 'auto', a positive size, or sizes by dimension such as {'time': 365}."
+        ) from error

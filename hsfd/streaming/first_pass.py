@@ -1,0 +1,278 @@
+"""The first pass: validate, count, and summarise the responses in one read."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.inputs.flags import Extremes, Flag, Place, Storage
+from hsfd.streaming.block_moments import Deviations, MissingBits, merge_moments, moments
+from hsfd.streaming.blocks import Block, Reduction, Totals
+from hsfd.streaming.engine import reduce_blocks
+from hsfd.streaming.projection import operator_columns
+from hsfd.streaming.responses import Responses
+from hsfd.streaming.sketch import Sketch
+
+# netCDF's default fill value, 9.97e36, lies above this.
+SUSPICIOUS = 1e36
+
+# Mean squares outside this range have underflowed in float32, or may overflow in its sums.
+SINGLE_RANGE = (1e-28, 1e30)
+
+
+@dataclass(frozen=True, order=True)
+class Fault:
+    """An invalid value: its sample, its flat cell, and its code from `Geometry.faults`."""
+
+    sample: int
+    cell: int
+    code: int
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """What one read tells about the responses.
+
+    Attributes
+    ----------
+    fault : Fault or None
+        The first invalid value. The other fields treat invalid elements as missing.
+    flag : Flag or None
+        The first number that stands for a missing value, placed by sample and flat cell.
+    observed_by_sample : ndarray of int, shape (n,)
+        Elements that are not missing; 0 for samples of weight zero.
+    observed_by_element : ndarray of int, shape (elements,)
+        Samples of positive weight in which the element is not missing.
+    variance : float
+        The measure-weighted sum of each element's variance over its observed samples.
+    products : ndarray, shape (k, *shape), or None
+        ``operator @ encode(data)``; NaN in elements that are ever missing.
+    factor : ndarray, shape (n, r), or None
+        Rows with the inner products of the centred responses. A gap counts as its element's mean,
+        and a sample of weight zero has a row of zeros.
+    factor_is_exact : bool
+        False if `factor` is a sketch.
+    stand_ins : ndarray, shape (n, m), or None
+        Some cells, with NaN in their gaps, from a further read that tuning asks for.
+    """
+
+    fault: Fault | None
+    flag: Flag | None
+    observed_by_sample: IntArray
+    observed_by_element: IntArray
+    variance: float
+    products: FloatArray | None
+    factor: FloatArray | None
+    factor_is_exact: bool
+    stand_ins: FloatArray | None = None
+
+    @property
+    def gappy(self) -> BoolArray:
+        """Which elements are observed in some of the samples that have a response, but not all."""
+        observed = self.observed_by_element
+        return (observed > 0) & (observed < np.count_nonzero(self.observed_by_sample))
+
+
+def first_pass(
+    responses: Responses,
+    sample_weights: FloatArray,
+    *,
+    operator: Any = None,
+    factor_width: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Summary:
+    """Validate and summarise the responses in one read.
+
+    Parameters
+    ----------
+    responses : Responses
+    sample_weights : ndarray, shape (n,)
+        A sample of weight zero is ignored, whatever its values.
+    operator : ndarray or sparse array, shape (k, n), optional
+        Applied to the encoded responses. A sparse one is copied unless it is CSC.
+    factor_width : int, optional
+        Ask for a factor of at most this many columns.
+    seed : int
+        Fixes the sketch, if the responses are wider than `factor_width`.
+    progress : bool, optional
+
+    Examples
+    --------
+    >>> from hsfd.geometry import Geometry
+    >>> responses = Responses(np.array([[1.0, np.nan], [3.0, np.nan]]), Geometry(), np.ones(2), 0)
+    >>> found = first_pass(responses, np.ones(2), operator=np.array([[0.5, 0.5]]))
+    >>> found.products, found.variance
+    (array([[ 2., nan]]), 1.0)
+    """
+    geometry = responses.geometry
+    width = len(responses.measure) * geometry.embed(np.zeros((1, geometry.size))).shape[-1]
+    sketch = None if factor_width is None or width <= factor_width else Sketch(factor_width, seed)
+    exact = factor_width is not None and sketch is None
+    reduction = Reduction(
+        _BlockScanner(responses.storage, sketch, width if exact else None),
+        sample_inputs={} if operator is None else {"columns": operator_columns(operator)},
+        rows=4 if operator is None else 4 + operator.shape[0],
+        mergers={"moments": merge_moments},
+    )
+    totals = reduce_blocks(
+        responses, sample_weights, reduction, finish=_summarise_moments, progress=progress
+    )
+
+    products = totals.by_element.get("products")
+    factor = totals.by_sample.get("factor")
+    if factor is not None:
+        scaled_means = totals.by_element["means"][0] * np.sqrt(responses.measure)[:, None]
+        if sketch:
+            _fill_sketch(factor, sketch, scaled_means, totals.notes)
+            factor -= sample_weights @ factor / np.sum(sample_weights)
+        else:
+            factor -= scaled_means.ravel()
+            np.copyto(factor, 0, where=np.isnan(factor))
+        factor[np.asarray(sample_weights) == 0] = 0
+    extremes = Extremes.merged(note for note in totals.notes if isinstance(note, Extremes))
+    return Summary(
+        fault=min((note for note in totals.notes if isinstance(note, Fault)), default=None),
+        flag=extremes.flag(responses.storage),
+        observed_by_sample=totals.by_sample["observed"],
+        observed_by_element=totals.by_element["counts"].ravel(),
+        variance=float(responses.measure @ totals.by_element["variances"].ravel()),
+        products=None if products is None else products.reshape(-1, *responses.data.shape[1:]),
+        factor=factor,
+        factor_is_exact=exact,
+    )
+
+
+@dataclass(frozen=True)
+class _BlockScanner:
+    storage: Storage
+    sketch: Sketch | None
+    exact_width: int | None
+
+    def __call__(self, block: Block) -> Totals:
+        # Invalid values are found and reported here, so NumPy need not warn about them.
+        with np.errstate(all="ignore"):
+            # A compact copy stays in the cache, which makes its extremes nearly free.
+            values = block.floats().copy(order="K")
+            extremes = Extremes.of(values, self.storage, partial(_place, block))
+            totals = self._summarise(block, values)
+        totals.notes.append(extremes)
+        return totals
+
+    def _summarise(self, block: Block, values: FloatArray) -> Totals:
+        if block.is_plain:
+            deviations = Deviations.of(values, overwrite=True)
+            stack = moments(deviations, block.inputs["weights"])
+            if _looks_sound(deviations, stack):
+                return self._totals(block, deviations, deviations, stack)
+        block, faults = _without_faults(block)
+        deviations = Deviations.of(block.encoded())
+        embedded = replace(
+            deviations,
+            reference=block.geometry.embed(deviations.reference),
+            values=block.geometry.embed(deviations.values),
+        )
+        stack = moments(embedded, block.inputs["weights"])
+        totals = self._totals(block, deviations, embedded, stack)
+        totals.notes.extend(faults)
+        return totals
+
+    def _totals(
+        self, block: Block, deviations: Deviations, embedded: Deviations, stack: FloatArray
+    ) -> Totals:
+        observed = np.full(len(block.samples), np.count_nonzero(deviations.present))
+        if deviations.gaps is not None:
+            observed -= np.count_nonzero(deviations.gaps, axis=1)
+        totals = Totals({"moments": stack}, {"observed": observed})
+        if "columns" in block.inputs:
+            columns = block.inputs["columns"]
+            totals.by_element["products"] = deviations.products(columns, fill_gaps=False)
+        if self.exact_width:
+            totals.by_sample["factor"] = _exact_rows(block, embedded, self.exact_width)
+        if self.sketch:
+            totals.by_sample["factor"] = _sketched_rows(block, embedded, self.sketch)
+            if not deviations.complete.all():
+                totals.notes.append(MissingBits.of(deviations, block.samples, block.elements))
+        return totals
+
+
+def _place(block: Block, index: Place) -> Place:
+    row, element, part = index
+    return int(block.samples[row]), int(block.elements[element]) * block.geometry.size + part
+
+
+def _summarise_moments(totals: Totals, elements: IntArray) -> Totals:
+    kept = dict(totals.by_element)
+    counts, weights, means, squares = kept.pop("moments")
+    kept["counts"] = counts[None, :, :1].astype(np.int64)
+    kept["means"] = means[None].copy()
+    divisors = np.where(weights[:, :1] > 0, weights[:, :1], 1)
+    kept["variances"] = (squares.sum(axis=1, keepdims=True) / divisors)[None]
+    return Totals(by_element=kept, notes=totals.notes)
+
+
+def _looks_sound(deviations: Deviations, stack: FloatArray) -> bool:
+    """Tell from a block's moments that it holds no huge value, and that its precision sufficed."""
+    if not deviations.present.any():
+        return True
+    spread = stack[3].max() / stack[1].max()
+    low, high = SINGLE_RANGE if deviations.values.dtype == np.float32 else (0, SUSPICIOUS)
+    precise = low <= spread < high or not deviations.values.any()
+    return bool(precise and np.abs(deviations.reference).max() < SUSPICIOUS)
+
+
+def _without_faults(block: Block) -> tuple[Block, list[Fault]]:
+    """Give the block in float64 with its invalid elements missing, and its first fault if any."""
+    values = block.raw.astype(np.float64)
+    codes = block.geometry.faults(values)
+    faults = []
+    if codes.any():
+        index = tuple(map(int, np.unravel_index(np.argmax(codes != 0), codes.shape)))
+        sample, cell = _place(block, index)
+        faults.append(Fault(sample, cell, int(codes[index])))
+        values[codes.any(axis=-1)] = np.nan
+    return replace(block, raw=values), faults
+
+
+def _embedded_columns(elements: IntArray, width: int) -> IntArray:
+    return (elements.astype(np.int64)[:, None] * width + np.arange(width)).ravel()
+
+
+def _exact_rows(block: Block, embedded: Deviations, width: int) -> FloatArray:
+    """Give the block's own columns of the factor, NaN where missing, and zero in all others."""
+    values = embedded.values + embedded.reference.astype(np.float64)
+    if embedded.gaps is not None:
+        values[embedded.gaps] = np.nan
+    values = embedded.spread(values, fill=np.nan)
+    values *= np.sqrt(block.inputs["measure"])[:, None]
+    own = values.reshape(len(values), -1)
+    if own.shape[1] == width:
+        return own
+    rows = np.zeros((len(values), width))
+    rows[:, _embedded_columns(block.elements, values.shape[2])] = own
+    return rows
+
+
+def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatArray:
+    """Sketch the block with zeros where it is missing."""
+    samples, count, width = embedded.values.shape
+    positions = _embedded_columns(block.elements[embedded.present], width)
+    scales = np.sqrt(block.inputs["measure"][embedded.present]).repeat(width)
+    reference = embedded.reference.astype(np.float64)[None]
+    if embedded.gaps is not None:
+        reference = reference * ~embedded.gaps[..., None]
+    matrix, flat = sketch.matrix(positions, scales), embedded.values.reshape(samples, count * width)
+    varying = matrix.astype(flat.dtype, copy=False) @ flat.T
+    return (varying + matrix @ reference.reshape(len(reference), -1).T).T
+
+
+def _fill_sketch(factor: FloatArray, sketch: Sketch, means: FloatArray, notes: list[Any]) -> None:
+    """Put each element's mean in its gaps. A block's own mean would vary with the chunking."""
+    for note in notes:
+        if isinstance(note, MissingBits) and means[note.elements].any():
+            filling = note.unpack()[..., None] * means[note.elements]
+            positions = _embedded_columns(note.elements, means.shape[1])
+            flat = filling.reshape(len(filling), -1)
+            factor[note.samples] += sketch.apply(flat, positions, np.ones(len(positions)))

@@ -1,0 +1,216 @@
+"""A reduction as a Dask graph.
+
+Each task reduces one tile of one slab. Its sums then join a running total for the tile, and its
+per-sample results a running total for the slab. Running totals keep memory flat as the record
+grows, where a tree would hold a full set of sums at each of its levels.
+"""
+
+import math
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import dask.array
+import dask.threaded
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+
+from hsfd.geometry import Geometry
+from hsfd.streaming.blocks import Reduction, Span, Totals, reduce_array
+from hsfd.streaming.dask_internals import Source, scheduler_for
+from hsfd.streaming.locality import name_after
+from hsfd.streaming.progress import run_graph
+from hsfd.streaming.responses import Responses
+from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.tiling import Tile, cut_tiles, group_slabs
+
+# This many tiles keep the workers busy, so a tile's slabs can wait their turn and add straight to
+# its total. That saves writing and reading a set of sums, which can be larger than the slab.
+PARALLEL_TILES = 4
+
+
+class PassGraph:
+    """The tasks of one pass over chunked responses."""
+
+    def __init__(
+        self,
+        responses: Responses,
+        reduction: Reduction,
+        samples: Span,
+        elements: Span,
+        finish: Callable[[Totals, Any], Totals] | None,
+    ) -> None:
+        self.responses, self.reduction, self.finish = responses, reduction, finish
+        self.elements = elements
+        self.token = uuid.uuid4().hex
+        self.tasks: dict[Any, Any] = {}
+
+        data = responses.data
+        if not responses.chunked:
+            name = f"array-{self.token}"
+            whole = {(name, *[0] * data.ndim): data}
+            data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
+        self.given = data
+        outer_ndim = len(responses.outer_shape)
+        whole_elements = dict.fromkeys(range(1 + outer_ndim, data.ndim), -1)
+        self.source = Source(data.rechunk(whole_elements, method="tasks"))
+        self.data = data = self.source.array
+        size = responses.geometry.size
+        self.tiles = cut_tiles(data.chunks[1 : 1 + outer_ndim], size=size, rows=reduction.rows)
+        self.tiles_in_column = Counter(tile.chunk for tile in self.tiles)
+        cells = math.prod(data.chunksize[1:])
+        slabs = group_slabs(
+            data.chunks[0],
+            sample_bytes=cells * data.dtype.itemsize,
+            sum_bytes=8 * cells * reduction.rows,
+        )
+        self.slabs = [
+            (chunks, rows, self._add_data("samples", samples[rows]))
+            for chunks, rows in slabs
+            if samples.inputs["weights"][rows].any()
+        ]
+
+    def compute(self, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
+        """Run the pass, and yield the totals of each tile and of each slab."""
+        scheduler = scheduler_for(self.given)
+        # Only these schedulers are sure to run each task once. Under others a task may be repeated
+        # after a failure, and must find its inputs unchanged.
+        in_place = scheduler in (dask.threaded.get, dask.get)
+        tile_totals = []
+        slab_totals: list[TaskRef | None] = [None] * len(self.slabs)
+        for tile in self.tiles:
+            total, parts = self._add_tile(tile, in_place=in_place)
+            slab_totals = [
+                self._add("add-tiles", _add_tiles, earlier, part)
+                for earlier, part in zip(slab_totals, parts, strict=True)
+            ]
+            # Likewise this dependency has Dask take the tiles in order.
+            tile_totals.append(self._add("tile", _first, total, slab_totals[-1]))
+        keys = [total.key for total in [*tile_totals, *slab_totals] if total]
+        graph = self._graph(f"pass-{self.token}").cull(set(keys))
+        with single_threaded_blas():
+            results = list(run_graph(graph, keys, scheduler, progress))
+        places: list[Tile | slice] = [*self.tiles, *(rows for _, rows, _ in self.slabs)]
+        for place in reversed(places):
+            yield place, results.pop()
+
+    def lazy(self, result: str, rows: int) -> dask.array.Array:
+        """Give ``by_element[result]`` as a Dask array of shape (rows, *domain)."""
+        name = name_after(result, self.given)
+        element_shape = self.data.shape[1 + len(self.responses.outer_shape) :]
+        sides: dict[int, dict[int, int]] = defaultdict(dict)
+        for tile in self.tiles:
+            total, _ = self._add_tile(tile, in_place=False)
+            key = (name, 0, *tile.index, *[0] * len(element_shape))
+            self.tasks[key] = Task(key, _take, total, result, (rows, *tile.shape, *element_shape))
+            for axis, (index, side) in enumerate(zip(tile.index, tile.shape, strict=True)):
+                sides[axis][index] = side
+        outer_chunks = [tuple(lengths.values()) for lengths in sides.values()]
+        chunks = ((rows,), *outer_chunks, *[(size,) for size in element_shape])
+        meta = np.empty((0,) * len(chunks))
+        return dask.array.Array(self._graph(name), name, chunks, meta=meta)
+
+    def _add_tile(self, tile: Tile, *, in_place: bool) -> tuple[TaskRef, list[TaskRef]]:
+        """Add the tasks of one tile; give its finished total and its part of every slab."""
+        responses = self.responses
+        across = self._add_data("elements", self.elements[tile.elements(responses.outer_shape)])
+        parts, total = [], None
+        for chunks, _, down in self.slabs:
+            pieces = self._add_pieces(chunks, tile)
+            settings = (self.reduction, responses.geometry, tile, in_place)
+            reduce = partial(self._add, "reduce", _reduce_pieces, *settings, down, across, pieces)
+            if len(self.tiles) >= PARALLEL_TILES:
+                total = reduce(total)
+            else:
+                total = self._add("merge-slabs", _merge_slabs, self.reduction, total, reduce(None))
+            # Taken from the running total, so that whichever result Dask works towards, it reads
+            # the slabs in order. Otherwise their sums pile up waiting for an earlier one.
+            parts.append(self._add("by-sample", _keep_by_sample, total))
+        return self._add("finish", _finish_tile, self.finish, total, across), parts
+
+    def _add_pieces(self, chunks: range, tile: Tile) -> Task | TaskRef:
+        """Give the task that reads a slab of the tile's column of chunks, shared by its tiles."""
+        column = (*tile.chunk, *[0] * self.responses.element_ndim)
+        key: Any = (f"slab-{self.token}", chunks.start, *column)
+        if key not in self.tasks:
+            read = self.source.gather(key, [(chunk, *column) for chunk in chunks])
+            if self.tiles_in_column[tile.chunk] == 1:
+                # Inside the reduction, since as a task of its own it would be read far ahead.
+                return read
+            self.tasks[key] = read
+        return TaskRef(key)
+
+    def _add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = (f"{label}-{self.token}", len(self.tasks))
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def _add_data(self, label: str, span: Span) -> TaskRef:
+        key = (f"{label}-{self.token}", len(self.tasks))
+        self.tasks[key] = DataNode(key, span)
+        return TaskRef(key)
+
+    def _graph(self, name: str) -> HighLevelGraph:
+        return HighLevelGraph.from_collections(name, self.tasks, [self.data])
+
+
+def _reduce_pieces(
+    reduction: Reduction,
+    geometry: Geometry,
+    tile: Tile,
+    in_place: bool,
+    samples: Span,
+    elements: Span,
+    pieces: tuple[np.ndarray, ...],
+    earlier: Totals | None,
+) -> Totals:
+    cuts = [_unmask(piece[(slice(None), *tile.within)]) for piece in pieces]
+    values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
+    earlier = earlier or Totals()
+    into = {name: sums if in_place else sums.copy() for name, sums in earlier.by_element.items()}
+    with single_threaded_blas():
+        total = reduce_array(reduction, geometry, values, samples, elements, into=into)
+    return Totals(total.by_element, total.by_sample, earlier.notes + total.notes)
+
+
+def _unmask(values: np.ndarray) -> np.ndarray:
+    return np.where(values.mask, np.nan, values) if np.ma.isMaskedArray(values) else values
+
+
+def _merge_slabs(reduction: Reduction, earlier: Totals | None, later: Totals) -> Totals:
+    if earlier is None:
+        return later
+    merged = {
+        name: reduction.merge(name, sums, later.by_element[name])
+        for name, sums in earlier.by_element.items()
+    }
+    return Totals(merged, later.by_sample, earlier.notes + later.notes)
+
+
+def _keep_by_sample(total: Totals) -> Totals:
+    return Totals(by_sample=total.by_sample)
+
+
+def _add_tiles(earlier: Totals | None, later: Totals) -> Totals:
+    if earlier is None:
+        return later
+    return Totals(by_sample={k: sums + later.by_sample[k] for k, sums in earlier.by_sample.items()})
+
+
+def _finish_tile(
+    finish: Callable[[Totals, Any], Totals] | None, total: Totals, elements: Span
+) -> Totals:
+    total = Totals(by_element=total.by_element, notes=total.notes)
+    with single_threaded_blas():
+        return finish(total, elements.positions) if finish else total
+
+
+def _first(total: Totals, *_: Totals) -> Totals:
+    return total
+
+
+def _take(total: Totals, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    return total.by_element[name].reshape(shape)

@@ -1,0 +1,163 @@
+"""The two passes of a least-squares fit to every cell: its moments, and then its residuals."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.streaming.block_moments import MissingBits, pack_along_samples
+from hsfd.streaming.blocks import Block, Reduction, Totals
+from hsfd.streaming.engine import reduce_blocks
+from hsfd.streaming.responses import Responses
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Sums over the observed samples.
+
+    Attributes
+    ----------
+    products : ndarray, shape (k, cells)
+    squares : ndarray, shape (cells,)
+        Weighted.
+    patterns : ndarray of uint8, shape (patterns, ceil(n / 8))
+        The distinct sets of missing samples, packed. Ignored samples are not among them.
+    pattern_of : ndarray of int, shape (elements,)
+    """
+
+    products: FloatArray
+    squares: FloatArray
+    patterns: np.ndarray
+    pattern_of: IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualSums:
+    """Sums of the residuals, each times the root of its sample's weight.
+
+    Attributes
+    ----------
+    squares : ndarray, shape (bins, cells)
+    lagged : ndarray, shape (cells,)
+        Products of neighbours among the samples in use.
+    picked : ndarray, shape (n, m, size)
+        The flat coordinates of the chosen elements, NaN where missing or ignored.
+    """
+
+    squares: FloatArray
+    lagged: FloatArray
+    picked: FloatArray
+
+
+def read_moments(
+    responses: Responses, weights: FloatArray, columns: FloatArray, *, progress: bool | None
+) -> Moments:
+    """Compute ``columns.T @ encode(data)`` for columns (n, k), and find the gaps, in one read."""
+    count = len(weights)
+    reduction = Reduction(
+        _sum_moments, sample_inputs={"columns": columns}, rows=columns.shape[1] + count // 64
+    )
+    finish = partial(_collect_patterns, count)
+    totals = reduce_blocks(responses, weights, reduction, finish=finish, progress=progress)
+    numbers: dict[bytes, int] = {}
+    pattern_of = np.empty(len(responses.measure), np.intp)
+    while totals.notes:
+        elements, patterns, index = totals.notes.pop()
+        known = [numbers.setdefault(pattern, len(numbers)) for pattern in patterns]
+        pattern_of[elements] = np.array(known)[index]
+    patterns = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
+    products, squares = totals.by_element["products"], totals.by_element["squares"]
+    return Moments(products.reshape(len(products), -1), squares.ravel(), patterns, pattern_of)
+
+
+def read_residuals(
+    responses: Responses,
+    weights: FloatArray,
+    columns: FloatArray,
+    coefficients: FloatArray,
+    bins: FloatArray,
+    picks: IntArray,
+    *,
+    progress: bool | None,
+) -> ResidualSums:
+    """Summarise ``encode(data) - columns @ coefficients`` in one read.
+
+    Parameters
+    ----------
+    columns : ndarray, shape (n, k)
+    coefficients : ndarray, shape (k, cells)
+    bins : ndarray, shape (n, bins)
+        Each sample's share in the sums of squares.
+    picks : ndarray of int, shape (m,)
+        Distinct elements to return whole.
+    """
+    elements, size = len(responses.measure), responses.geometry.size
+    slots = np.full(elements, -1)
+    slots[picks] = np.arange(len(picks))
+    by_element = coefficients.T.reshape(elements, size, -1)
+    reduction = Reduction(
+        _sum_residuals,
+        sample_inputs={"columns": columns, "bins": bins},
+        element_inputs={"coefficients": by_element, "slots": slots},
+        rows=bins.shape[1] + 3,
+        mergers={"lagged": _join_runs},
+    )
+    totals = reduce_blocks(responses, weights, reduction, progress=progress)
+    picked = np.full((len(weights), len(picks), size), np.nan)
+    for samples, places, values in totals.notes:
+        picked[np.ix_(samples, places)] = values
+    squares = totals.by_element["squares"].reshape(bins.shape[1], -1)
+    return ResidualSums(squares, totals.by_element["lagged"][0].ravel(), picked)
+
+
+def _coordinates(block: Block) -> FloatArray:
+    return block.geometry.encode(block.raw.astype(np.float64))
+
+
+def _sum_moments(block: Block) -> Totals:
+    # Invalid values spoil the sums, and the caller reports that.
+    with np.errstate(all="ignore"):
+        values, notes = _coordinates(block), []
+        missing = np.isnan(values[..., 0])
+        if missing.any():
+            np.copyto(values, 0, where=missing[..., None])
+            notes.append(_gaps(block, missing))
+        products = np.tensordot(block.inputs["columns"].T, values, 1)
+        squares = np.tensordot(block.inputs["weights"][None], np.square(values, out=values), 1)
+    return Totals({"products": products, "squares": squares}, notes=notes)
+
+
+def _gaps(block: Block, missing: np.ndarray) -> MissingBits:
+    affected = missing.any(axis=0)
+    present = np.asarray(~missing.all(axis=0))
+    partly = affected & present
+    bits = np.packbits(missing[:, partly], axis=1) if partly.any() else None
+    positions = block.elements[affected].astype(np.min_scalar_type(block.elements[-1]))
+    return MissingBits(block.samples, positions, present[affected], bits)
+
+
+def _collect_patterns(count: int, totals: Totals, elements: IntArray) -> Totals:
+    packed = np.ascontiguousarray(pack_along_samples(totals.notes, count, elements).T)
+    patterns, index = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
+    return Totals(totals.by_element, notes=[(elements, patterns.tolist(), index)])
+
+
+def _sum_residuals(block: Block) -> Totals:
+    values, inputs, notes = _coordinates(block), block.inputs, []
+    if (wanted := inputs["slots"] >= 0).any():
+        notes.append((block.samples, inputs["slots"][wanted], values[:, wanted]))
+    coefficients = inputs["coefficients"].reshape(-1, inputs["columns"].shape[1])
+    residuals = values.reshape(len(values), -1) - inputs["columns"] @ coefficients.T
+    residuals *= np.sqrt(inputs["weights"])[:, None]
+    np.copyto(residuals, 0, where=np.isnan(residuals))
+    products = np.einsum("sc,sc->c", residuals[1:], residuals[:-1])
+    lagged = np.stack([products, residuals[0], residuals[-1]])
+    squares = inputs["bins"].T @ np.square(residuals, out=residuals)
+    sums = {"squares": squares, "lagged": lagged}
+    return Totals({k: v.reshape(-1, *values.shape[1:]) for k, v in sums.items()}, notes=notes)
+
+
+def _join_runs(earlier: FloatArray, later: FloatArray) -> FloatArray:
+    """Join the lagged sum, first and last residual of two consecutive runs of samples."""
+    return np.stack([earlier[0] + later[0] + earlier[2] * later[1], earlier[1], later[2]])

@@ -1,0 +1,230 @@
+"""The model: a term for every predictor, checked to be determined by the samples in use."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.inputs import Predictor
+from hsfd.messages import counted
+from hsfd.sbf.basis import Basis, Constant
+from hsfd.sbf.cells import parameters
+from hsfd.sbf.diagnostics import collinear, equally_ranked
+from hsfd.sbf.grids import Circle, Line
+from hsfd.sbf.system import MOST_COEFFICIENTS, System
+from hsfd.sbf.tabulation import Design
+from hsfd.spaces import Domain
+from hsfd.terms.categorical import Categorical, absorb_nested
+from hsfd.terms.continuous import ContinuousTerm
+from hsfd.terms.functional import Functional
+from hsfd.terms.smooth import Smooth
+from hsfd.terms.term import BoundTerm, Key, Term, Tuning
+
+# Longer records have their predictors binned, where the grids are the default ones.
+_BINNED_ABOVE = 30_000
+
+_FINAL_BINS = 1024
+
+_EXAMPLE = "terms={'season': hsfd.Periodic('year')}"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Bound terms.
+
+    Attributes
+    ----------
+    rows
+        Where the samples in use stand among all samples.
+    weights
+        Theirs, with a mean of 1.
+    """
+
+    terms: Sequence[BoundTerm]
+    rows: IntArray
+    weights: FloatArray
+
+    @classmethod
+    def bind(
+        cls, terms: Any, predictors: Mapping[str, Predictor], weights: FloatArray, domain: Domain
+    ) -> Self:
+        """Give every predictor a term, on the samples of positive weight."""
+        rows = np.flatnonzero(weights)
+        if len(rows) < 3:
+            raise _too_few(len(rows), 2)
+        if len(rows) < len(weights):
+            predictors = {name: predictor.take(rows) for name, predictor in predictors.items()}
+        specs = complete_model(terms, predictors)
+        bound = [spec.bind(key, predictors, specs) for key, spec in specs.items()]
+        bound = absorb_nested(bound, weights[rows])
+        model = cls(bound, rows, weights[rows] / weights[rows].mean())
+        model._check_names(domain)
+        model._check_size([term.candidates.basis_at(term.candidates.start) for term in bound])
+        model._check_determined()
+        return model
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether nothing is left to choose."""
+        return all(len(term.candidates.tunings) == 1 for term in self.terms)
+
+    @property
+    def dependants(self) -> list[list[int]]:
+        """For each term, where those that have it as their ``by`` stand in the system."""
+        modifiers = [t.nesting.host if t.nesting else t.spec.modifier for t in self.terms]
+        return [[j for j, by in enumerate(modifiers, 1) if by == term.name] for term in self.terms]
+
+    def design(self, values: Sequence[FloatArray]) -> Design:
+        """Put the intercept before some terms' values."""
+        return Design([np.empty((len(self.rows), 0)), *values], self.weights)
+
+    @cached_property
+    def final_design(self) -> Design:
+        """The samples as the final system sees them."""
+        long = len(self.rows) > _BINNED_ABOVE
+        return self.design(
+            [t.coarse_values(_FINAL_BINS) if long and t.may_pool else t.values for t in self.terms]
+        )
+
+    def system(self, tunings: Sequence[Tuning] | None = None) -> System:
+        """Build the final system at the chosen tunings, by default the only ones."""
+        return self._only_system if self.is_tuned or not tunings else self._system(tunings)
+
+    @cached_property
+    def _only_system(self) -> System:
+        return self._system([term.candidates.tunings[0] for term in self.terms])
+
+    def _system(self, tunings: Sequence[Tuning]) -> System:
+        bases = [term.candidates.basis(t) for term, t in zip(self.terms, tunings, strict=True)]
+        self._check_size(bases)
+        system = System.build([Constant(), *bases], self.final_design, diagnostics=True)
+        for position in system.unsupported():
+            everything = [np.ones(len(self.rows), bool)]
+            self.terms[position - 1].refuse(tunings[position - 1], everything)
+        return system
+
+    @cached_property
+    def null_space(self) -> System:
+        """The least-squares system of the terms' unpenalised parts."""
+        bases = [term.null_space for term in self.terms if term.null_space is not None]
+        values = [term.values for term in self.terms if term.null_space is not None]
+        return System.build([Constant(), *bases], self.design(values))
+
+    def _check_names(self, domain: Domain) -> None:
+        names = [term.name for term in self.terms]
+        for term in self.terms:
+            for name in (margin.scale.name for margin in term.margins):
+                if name in domain.dims or (name in domain.coords and domain.coords[name].ndim):
+                    raise ValueError(
+                        f"The predictor {name!r} is named like a dimension or coordinate of the "
+                        "response's domain, so its component cannot be labelled. Rename it."
+                    )
+            if names.count(term.name) > 1:
+                raise ValueError(f"Two terms are named {term.name!r}. Rename that predictor.")
+
+    def _check_size(self, bases: Sequence[Basis]) -> None:
+        sizes = [basis.size for basis in bases]
+        if sum(sizes) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"The model has {sum(sizes):,} coefficients, {max(sizes):,} of them in "
+                f"{self.terms[int(np.argmax(sizes))].name!r}, and the limit is "
+                f"{MOST_COEFFICIENTS:,}. Use coarser grids, wider bandwidths or fewer levels."
+            )
+
+    def _check_determined(self) -> None:
+        if len(self.rows) <= parameters(self.null_space):
+            raise _too_few(len(self.rows), parameters(self.null_space))
+        for shape in (Line, Circle):
+            self._check_ranks([t for t in self.terms if isinstance(t.margins[0].outline, shape)])
+        with_null_space = [term for term in self.terms if term.null_space is not None]
+        names = [repr(with_null_space[j - 1].name) for j in collinear(self.null_space) if j]
+        if len(names) == 1:
+            raise ValueError(
+                f"The samples do not determine the term {names[0]}: its predictor hardly varies "
+                "among those that count, or its by= predictor does for its size. Subtract the "
+                "mean of a numeric by=, check the weights, or drop the term."
+            )
+        if names:
+            raise ValueError(
+                f"The terms {', '.join(names[:-1])} and {names[-1]} are collinear: one can stand "
+                "in for the others, so their components are arbitrary. Drop one of them."
+            )
+
+    def _check_ranks(self, terms: Sequence[BoundTerm]) -> None:
+        terms = [term for term in terms if term.name == term.margins[0].scale.name]
+        for a, b in equally_ranked([term.margins[0].values for term in terms]):
+            first, second = terms[a], terms[b]
+            # Two lines are told apart unless collinear, as are coefficients of different things.
+            if (
+                first.spec.is_parametric and second.spec.is_parametric
+            ) or first.multiplier != second.multiplier:
+                continue
+            raise ValueError(
+                f"The predictors {first.name!r} and {second.name!r} have a rank correlation of 1 "
+                "or -1, so each is a function of the other and their components are arbitrary. "
+                "Drop one of them."
+            )
+
+
+def _too_few(samples: int, unknowns: int) -> ValueError:
+    return ValueError(
+        f"There are too few samples: {counted(samples, 'sample')} in use, and the model needs at "
+        f"least {unknowns + 1}. Give more samples, or fewer predictors or levels."
+    )
+
+
+def named_terms(terms: Any) -> dict[Key, Term]:
+    """Return the terms that the user named, having checked their types."""
+    if terms is None or isinstance(terms, ContinuousTerm):
+        return {}
+    if not isinstance(terms, Mapping):
+        raise TypeError(f"terms must be one Smooth or a mapping such as {_EXAMPLE}, not {terms!r}.")
+    named: dict[Key, Term] = {}
+    for key, term in terms.items():
+        if isinstance(term, Functional):
+            continue
+        if not isinstance(term, Term):
+            raise TypeError(f"terms[{key!r}] is {term!r}, not a term. Write it like {_EXAMPLE}.")
+        named[tuple(map(str, key)) if isinstance(key, tuple) else str(key)] = term
+    return named
+
+
+def functional_terms(terms: Any) -> dict[str, Functional]:
+    """Return the terms whose predictors are curves, which scores stand in for."""
+    named = terms.items() if isinstance(terms, Mapping) else ()
+    return {str(key): term for key, term in named if isinstance(term, Functional)}
+
+
+def complete_model(terms: Any, predictors: Mapping[str, Predictor]) -> dict[Key, Term]:
+    """Return a term for each predictor, in their order, followed by the interactions."""
+    named = named_terms(terms)
+    continuous = terms if isinstance(terms, ContinuousTerm) else Smooth()
+    model: dict[Key, Term] = {
+        name: Categorical() if _is_factor(predictor) else continuous
+        for name, predictor in predictors.items()
+    }
+    for key, term in model.items():
+        if term is continuous and key == continuous.by:
+            model[key] = Smooth()
+    model |= named
+    for key, term in list(model.items()):
+        for name in term.needs(key):
+            if name not in predictors:
+                raise ValueError(
+                    f"terms names {name!r}, which is not in X. Its predictors are "
+                    f"{', '.join(map(repr, predictors))}."
+                )
+        by = term.modifier
+        if by is not None and by not in named and not _is_factor(predictors[by]):
+            model.pop(by, None)
+    return model
+
+
+def _is_factor(predictor: Predictor) -> bool:
+    if predictor.kind != "number":
+        return predictor.kind == "label"
+    values = predictor.values
+    return bool(((values == values.min()) | (values == values.max())).all())
