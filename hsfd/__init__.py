@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
     from hsfd.terms import Categorical, Functional, Interaction, Linear, Periodic, Smooth
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "L2",

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.compare.coordinates import continuous_coordinates, margins
 from hsfd.compare.method import Cells, Trainer
+from hsfd.compare.neighbours import continuous_coordinates, margins
 from hsfd.fitting import solve
 from hsfd.inputs import Predictor, read_predictor
 from hsfd.problem import Problem

@@ -7,12 +7,22 @@ only in the window's radius. Predictors are points scaled to [0, 1].
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
+from hsfd.compare.method import Cells, Trainer
+from hsfd.problem import Problem
+from hsfd.sbf.grids import Circle, Continuum, Levels
 from hsfd.sbf.kernels import epanechnikov
+from hsfd.selection.folds import DEFAULT_FOLDS, make_folds
+from hsfd.selection.gram_factor import centre, narrow
+from hsfd.selection.selector import Selector
+from hsfd.streaming.first_pass import Summary
+from hsfd.terms import Smooth
+from hsfd.terms.model import complete_model
+from hsfd.terms.term import Margin
 
 MARGIN = 0.001
 """How far a window reaches beyond the neighbour that it must hold."""
@@ -24,6 +34,11 @@ _MOST_NEIGHBOURS = 30
 _MOST_SCORED = 2000
 
 _BLOCK_VALUES = 2**22
+
+_DEFAULT_WIDTH = 32
+
+# BLAS beats a sparse product once this share of the weights is not zero.
+_DENSE_SHARE = 0.05
 
 
 class Neighbours:
@@ -162,3 +177,86 @@ class NearestWindows(Windows):
     def radii(self, neighbours: Neighbours, queries: FloatArray) -> FloatArray:
         """Reach just past the k-th neighbour."""
         return neighbours.distances(queries, self.settings.tolist()) + MARGIN
+
+
+def local_average(
+    kind: type[Windows], problem: Problem, summary: Summary, selector: Selector
+) -> Trainer:
+    """A kernel average over all predictors, whose window is tuned by cross-validation."""
+    weights = problem.weights
+    used = np.hstack([coordinates(margin) for margin in margins(problem).values()])
+    points = np.zeros((len(weights), used.shape[1]))
+    points[weights > 0] = used
+    factor = narrow(np.asarray(summary.factor))
+
+    def train(held_out: IntArray) -> _LocalFold:
+        rows = _training_rows(weights, held_out)
+        rule = min(DEFAULT_FOLDS, max(len(rows), 2)) if selector.rule is None else selector.rule
+        labels = make_folds(rule, problem.samples, rows, selector.seed).labels
+        own = centre(factor[rows], weights[rows])
+        if selector.rule is None and own.shape[1] > _DEFAULT_WIDTH:
+            own = narrow(own, _DEFAULT_WIDTH)
+        windows = kind.tuned(points[rows], weights[rows], own, labels)
+        return _LocalFold(held_out, points, weights, windows)
+
+    return train
+
+
+def _training_rows(weights: FloatArray, held_out: IntArray) -> IntArray:
+    return np.setdiff1d(np.flatnonzero(weights), held_out, assume_unique=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _LocalFold:
+    """`points` and `weights` are those of all samples, and are shared between folds."""
+
+    held_out: IntArray
+    points: FloatArray
+    weights: FloatArray
+    windows: Windows
+
+    def predict(self, cells: Cells) -> FloatArray:
+        rows = _training_rows(self.weights, self.held_out)
+        weights, queries = self.weights[rows], self.points[self.held_out]
+        neighbours = Neighbours(self.points[rows], weights)
+        radii = self.windows.radii(neighbours, queries)[:, 0]
+        values, gappy = cells.values[rows], np.flatnonzero(cells.incomplete)
+        observed = 1.0 - cells.missing[np.ix_(rows, gappy)]
+        # A window that holds only gaps of a cell falls back on that cell's mean.
+        means = _ratio(weights @ values[:, gappy], weights @ observed, np.nan)
+        predicted = np.empty((len(queries), values.shape[1]))
+        for run, kernel in neighbours.kernels(queries, radii):
+            if kernel.nnz > _DENSE_SHARE * np.prod(kernel.shape):
+                kernel = kernel.toarray()
+            sums = kernel @ values
+            predicted[run] = sums / kernel.sum(axis=1)[:, None]
+            predicted[run, gappy] = _ratio(sums[:, gappy], kernel @ observed, means)
+        return predicted
+
+
+def _ratio(sums: FloatArray, weights: FloatArray, otherwise: FloatArray | float) -> FloatArray:
+    return np.divide(sums, weights, out=np.full(sums.shape, otherwise), where=weights > 0)
+
+
+def margins(problem: Problem) -> dict[str, Margin]:
+    """Encode each predictor over the samples in use, as its own term does."""
+    rows = np.flatnonzero(problem.weights)
+    predictors = {name: p.take(rows) for name, p in problem.samples.predictors.items()}
+    model = complete_model(problem.terms, predictors)
+    return {name: model.get(name, Smooth()).margin(p) for name, p in predictors.items()}
+
+
+def coordinates(margin: Margin) -> FloatArray:
+    """Return points ``(n, k)`` at most 1 apart; two different levels are exactly that."""
+    if isinstance(margin.outline, Levels):
+        return np.equal.outer(margin.values, margin.outline.points) / np.sqrt(2)
+    return continuous_coordinates(margin)
+
+
+def continuous_coordinates(margin: Margin) -> FloatArray:
+    """Map a support to [0, 1], or a cycle to a circle of diameter 1."""
+    outline = cast(Continuum, margin.outline)
+    fraction = (margin.values - outline.lower) / (outline.upper - outline.lower)
+    if isinstance(outline, Circle):
+        return np.c_[np.cos(2 * np.pi * fraction), np.sin(2 * np.pi * fraction)] / 2
+    return fraction[:, None]

@@ -10,9 +10,8 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare import additive
-from hsfd.compare.local import local_average
 from hsfd.compare.method import FoldFit, Trainer
-from hsfd.compare.neighbours import FixedWindows, NearestWindows
+from hsfd.compare.neighbours import FixedWindows, NearestWindows, local_average
 from hsfd.compare.prediction import out_of_fold
 from hsfd.dependence import Timeline
 from hsfd.fitting import fit

@@ -9,7 +9,7 @@ from typing import Any
 
 from hsfd.results.effects import Axis, Effect
 from hsfd.results.fit import Fit
-from hsfd.results.training import Training
+from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.grids import Circle, Levels, Line, TailTransform
 from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev

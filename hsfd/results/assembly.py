@@ -10,7 +10,7 @@ from hsfd.arrays import FloatArray
 from hsfd.problem import Problem
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
-from hsfd.results.training import Training
+from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import diagnose
 from hsfd.sbf.system import System, spans
 from hsfd.selection.gram_factor import gram_factor

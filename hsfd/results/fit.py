@@ -14,10 +14,10 @@ from hsfd.arrays import FloatArray
 from hsfd.inputs import Alignment, Samples, match_samples, read_samples
 from hsfd.inputs.units import require_same_units
 from hsfd.problem import Problem
-from hsfd.results import display, residuals
+from hsfd.results import residuals
 from hsfd.results.effects import Axis, Effect, Extrapolation, design_matrix
 from hsfd.results.labelling import Named, chunks_by_axis, label_along_axes, label_along_samples
-from hsfd.results.training import Training
+from hsfd.results.summary import Training, as_html, as_text, term_table
 from hsfd.sbf.system import spans
 from hsfd.spaces import Domain, Space
 from hsfd.streaming.expansion import expand
@@ -69,10 +69,10 @@ class Fit:
 
     def __repr__(self) -> str:
         """Show the summary."""
-        return display.as_text(self.domain, self.effects, self.training)
+        return as_text(self.domain, self.effects, self.training)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self.domain, self.effects, self.training)
+        return as_html(self.domain, self.effects, self.training)
 
     @property
     def space(self) -> Space:
@@ -127,7 +127,7 @@ class Fit:
         ``edf`` is the trace of its hat matrix, ``share`` its mean squared norm over that of the
         centred response, and ``concurvity`` the R-squared of its fitted values on the other terms.
         """
-        return display.summary(self.effects)
+        return term_table(self.effects)
 
     def predict(
         self, X: Any, *, extrapolate: Extrapolation = "hold", chunks: Any = None

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.sbf.blocks import Form
+from hsfd.sbf.basis import Form
 from hsfd.sbf.downdating import Shares, list_gaps
 
 _TOLERANCE = 5e-8

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.sbf.basis import Basis
-from hsfd.sbf.blocks import EMPTY, Diagonals, Form
+from hsfd.sbf.basis import EMPTY, Basis, Diagonals, Form
 from hsfd.sbf.grids import Continuum, Grid
 
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs import Predictor
-from hsfd.sbf.basis import Basis
-from hsfd.sbf.blocks import EMPTY, Constrained, Diagonals, Form, Interleaved
+from hsfd.sbf.basis import EMPTY, Basis, Constrained, Diagonals, Form, Interleaved
 from hsfd.sbf.grids import Grid, Levels, Line, interpolation, row_products
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.scales import NumberScale

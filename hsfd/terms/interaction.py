@@ -9,8 +9,7 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs import Predictor
-from hsfd.sbf.basis import THIN, Basis
-from hsfd.sbf.blocks import EMPTY, Bordered, Diagonals, Form
+from hsfd.sbf.basis import EMPTY, THIN, Basis, Bordered, Diagonals, Form
 from hsfd.sbf.grids import Continuum, Grid, row_products
 from hsfd.sbf.kernels import Local
 from hsfd.terms.categorical import Indicators

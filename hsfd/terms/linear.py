@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs import Predictor
-from hsfd.sbf.basis import Basis
-from hsfd.sbf.blocks import Diagonals, Form
+from hsfd.sbf.basis import Basis, Diagonals, Form
 from hsfd.sbf.grids import Grid, Line, row_products
 from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import continuous_scale

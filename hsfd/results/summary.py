@@ -1,7 +1,7 @@
-"""A fit's summary, as a table, as text and as HTML."""
+"""What a fit remembers of its training, and its summary as a table, as text and as HTML."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Hashable, Sequence
+from dataclasses import asdict, dataclass
 from html import escape
 
 import numpy as np
@@ -9,12 +9,51 @@ import pandas as pd
 
 from hsfd.messages import counted
 from hsfd.results.effects import Effect
-from hsfd.results.training import Training
 from hsfd.sbf.grids import Continuum
 from hsfd.spaces import Domain
 
 
-def summary(effects: Sequence[Effect]) -> pd.DataFrame:
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """Plain facts about the samples and the tuning.
+
+    Attributes
+    ----------
+    dim, align
+        The sample dimension, and how its labels are matched.
+    stamps
+        Which end of its interval an ambiguous time stamp marks, if that was given.
+    samples, used
+        How many samples there were, and how many of them were not left out.
+    gappy_cells, undetermined_cells
+        How many cells have gaps, and how many of those are NaN for want of samples. The second
+        is None for a lazy fit, which does not know yet.
+    cv_rule, cv_error
+        The folds in words and the chosen tuning's error, or None without cross-validation.
+    cv_is_exact
+        Whether that error is what refitting would give: the folds are the user's, and the
+        responses were neither sketched nor filled in.
+    block
+        The length of the default rule's blocks, for samples ordered in time.
+    chunked
+        Whether the responses were read in chunks, so that predictions are lazy.
+    """
+
+    dim: Hashable
+    align: str
+    stamps: str | None = "start"  # as fits took it before they could be told
+    samples: int
+    used: int
+    gappy_cells: int
+    undetermined_cells: int | None
+    cv_rule: str | None
+    cv_error: float | None
+    cv_is_exact: bool
+    block: int | None
+    chunked: bool
+
+
+def term_table(effects: Sequence[Effect]) -> pd.DataFrame:
     """Return a row for each term."""
     rows = [
         {
