@@ -116,9 +116,8 @@ def _rescored(problem: Problem, held_out: IntArray) -> Predictors:
     weights = np.ones(samples.size) if given is None else given.copy()
     weights[held_out] = 0
     for name, term in functional_terms(problem.terms).items():
-        predictors |= PrincipalScores.train(name, term, samples.curves[name], samples.dim, weights)[
-            1
-        ]
+        _, scores = PrincipalScores.train(name, term, samples.curves[name], samples.dim, weights)
+        predictors |= scores
     return predictors
 
 
@@ -134,7 +133,7 @@ def _without_constants(
     model = complete_model(terms, {name: p.take(rows) for name, p in predictors.items()})
     kept: dict[Key, Term] = {}
     for key, term in model.items():
-        if getattr(term, "by", None) in constant:
+        if term.modifier in constant:
             term = replace(term, by=None)  # type: ignore[call-arg]
         if constant.isdisjoint(term.needs(key)):
             kept[key] = term

@@ -110,16 +110,13 @@ class Record:
 
 
 def encode(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:
-    """Return a term's predictors as numbers ``(n, k)``, with any numeric ``by`` last."""
-    columns = []
-    for axis in effect.axes:
-        values, period = axis.scale.encode(predictors[axis.name]), axis.grid
-        if isinstance(period, Circle):
-            values = period.lower + (values - period.lower) % period.span
-        columns.append(axis.held(values)[0])
-    if effect.multiplier is not None:
-        columns.append(effect.multiplier.encode(predictors[effect.multiplier.name]))
-    return np.stack(columns, axis=-1)
+    """Return a term's predictors as numbers ``(n, k)``, each within its grid."""
+    values = effect.encode(predictors)
+    for x, axis in zip(values.T, effect.axes, strict=False):
+        if isinstance(cycle := axis.grid, Circle):
+            x[:] = cycle.lower + (x - cycle.lower) % cycle.span
+        x[:] = axis.held(x)[0]
+    return values
 
 
 def _training_weights(fit: Fit, da: xr.DataArray, samples: Samples) -> FloatArray | None:

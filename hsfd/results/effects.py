@@ -122,11 +122,15 @@ class Effect:
         bandwidths = self.tuning.bandwidths
         return bandwidths[0] if len(bandwidths) == 1 else bandwidths or None
 
+    def encode(self, predictors: Mapping[str, Predictor]) -> FloatArray:
+        """Return its predictors as numbers ``(n, k)``, as in training: any numeric ``by`` last."""
+        return np.stack([scale.encode(predictors[scale.name]) for scale in self.scales], axis=-1)
+
     def stencil(
         self, predictors: Mapping[str, Predictor], *, hold: bool
     ) -> tuple[IntArray, FloatArray, BoolArray]:
         """Return the points ``(m, s)`` that each row takes, their weights, and the rows outside."""
-        values = np.stack([axis.scale.encode(predictors[axis.name]) for axis in self.axes], axis=-1)
+        values, multiplier = np.hsplit(self.encode(predictors), [len(self.axes)])
         missing = np.isnan(values).any(axis=1)
         values[missing] = [axis.grid.points[0] for axis in self.axes]
         outside = np.zeros(len(values), bool)
@@ -137,7 +141,7 @@ class Effect:
                 values[:, column] = inside
         index, weight = stencil([axis.grid for axis in self.axes], values)
         if self.multiplier is not None:
-            weight *= self.multiplier.encode(predictors[self.multiplier.name])[:, None]
+            weight *= multiplier
         weight[missing] = np.nan
         return index, weight, outside
 

@@ -1,5 +1,6 @@
 """Conjugate gradients for many cells at once, each with gaps of its own.
 
+The method is that of Hestenes and Stiefel (1952), preconditioned.
 No cell's matrix is formed. The full system's inverse is the preconditioner, and what a cell's
 gaps take from the blocks between terms is applied through the columns of its missing samples.
 """

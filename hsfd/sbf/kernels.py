@@ -33,7 +33,11 @@ KERNELS: dict[str, Callable[[FloatArray], FloatArray]] = {
 
 @dataclass(frozen=True, eq=False)
 class Local(Basis):
-    """A level at each grid point and, at degree 1, a slope per bandwidth."""
+    """A height at each grid point and, at degree 1, a slope per bandwidth.
+
+    Degree 0 is the estimator of Jeon and Park (2020), and degree 1 the local linear smooth
+    backfitting of Mammen, Linton and Nielsen (1999).
+    """
 
     grid: Continuum
     bandwidth: float

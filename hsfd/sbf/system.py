@@ -1,4 +1,7 @@
-"""The B-SBF equation (2.4) as one linear system, which depends on the predictors alone."""
+"""The estimating equation, (2.4) of Jeon and Park (2020), as one linear system, and its solution.
+
+The matrix depends on the predictors alone, so `System.inverse` serves every cell of the response.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
