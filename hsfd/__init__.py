@@ -16,7 +16,12 @@ if TYPE_CHECKING:
     from hsfd.sbf.backfitting import Backfitting
     from hsfd.selection.folds import Blocks
     from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
-    from hsfd.terms import Categorical, Functional, Interaction, Linear, Periodic, Smooth
+    from hsfd.terms.categorical import Categorical
+    from hsfd.terms.functional import Functional
+    from hsfd.terms.interaction import Interaction
+    from hsfd.terms.linear import Linear
+    from hsfd.terms.periodic import Periodic
+    from hsfd.terms.smooth import Smooth
 
 __version__ = "0.2.0"
 

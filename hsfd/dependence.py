@@ -6,7 +6,9 @@ from typing import Self
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray, is_monotonic
-from hsfd.inputs import Samples, read_predictor, times
+from hsfd.inputs import times
+from hsfd.inputs.alignment import Samples
+from hsfd.inputs.predictors import read_predictor
 
 _TIME_NAMES = frozenset({"time", "t", "date", "year", "month", "week", "day", "hour", "step"})
 

@@ -9,15 +9,16 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs import Alignment, Samples, match_samples, match_values
+from hsfd.inputs.alignment import Samples, match_samples, match_values
 from hsfd.inputs.labels import name_position
+from hsfd.inputs.stamps import Alignment
 from hsfd.messages import counted, warn
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.validity import refuse_flags, require_valid, sample_labels
 from hsfd.streaming.first_pass import Fault, Summary
 from hsfd.streaming.responses import Responses
 from hsfd.streaming.screening import screen
-from hsfd.terms import Categorical
+from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.model import Model, functional_terms
 

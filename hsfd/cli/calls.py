@@ -9,7 +9,8 @@ from typing import Any
 
 from hsfd.io.schema import SPACES, TERMS
 from hsfd.selection.folds import Blocks
-from hsfd.terms import Functional, Interaction
+from hsfd.terms.functional import Functional
+from hsfd.terms.interaction import Interaction
 
 _TERMS = (*TERMS, Functional)
 

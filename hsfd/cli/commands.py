@@ -19,7 +19,7 @@ from hsfd.io.opening import open_fit, read_attrs
 from hsfd.io.saving import save_fit, save_result
 from hsfd.results.fit import Fit
 from hsfd.streaming.cluster import on_cluster
-from hsfd.terms import Periodic
+from hsfd.terms.periodic import Periodic
 
 # The attribute by which `predict` learns that, say, "season" was read from "time".
 _VARIABLES_ATTR = "predictor_variables"

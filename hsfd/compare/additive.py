@@ -12,7 +12,7 @@ from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.method import Cells, Trainer
 from hsfd.compare.neighbours import continuous_coordinates, margins
 from hsfd.fitting import solve
-from hsfd.inputs import Predictor, read_predictor
+from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
 from hsfd.results.effects import Axis
 from hsfd.sbf.backfitting import Backfitting
@@ -22,10 +22,11 @@ from hsfd.sbf.estimator import Estimator
 from hsfd.sbf.grids import Circle, Levels
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary
-from hsfd.terms import BoundTerm, Categorical, Linear, Term
+from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
+from hsfd.terms.linear import Linear
 from hsfd.terms.model import Model, complete_model, functional_terms
-from hsfd.terms.term import Key
+from hsfd.terms.term import BoundTerm, Key, Term
 
 Predictors = Mapping[str, Predictor]
 

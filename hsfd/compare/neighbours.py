@@ -20,8 +20,8 @@ from hsfd.selection.folds import DEFAULT_FOLDS, make_folds
 from hsfd.selection.gram_factor import centre, narrow
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary
-from hsfd.terms import Smooth
 from hsfd.terms.model import complete_model
+from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import Margin
 
 MARGIN = 0.001

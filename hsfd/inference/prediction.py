@@ -12,7 +12,7 @@ from hsfd.arrays import FloatArray, IntArray
 from hsfd.geometry import Geometry
 from hsfd.inference.noise import Bins, Noise
 from hsfd.inference.record import encode
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.results.effects import Extrapolation, design_matrix
 from hsfd.results.fit import Fit
 from hsfd.sbf.cells import GapSolver

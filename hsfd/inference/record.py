@@ -9,7 +9,8 @@ import xarray as xr
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.dependence import Timeline
 from hsfd.inference.series import within_budget
-from hsfd.inputs import Predictor, Samples, match_values
+from hsfd.inputs.alignment import Samples, match_values
+from hsfd.inputs.predictors import Predictor
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.sbf.grids import Circle

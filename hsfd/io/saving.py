@@ -18,8 +18,8 @@ from hsfd.io.values import Node, encode_value
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.spaces import Domain, Space
-from hsfd.terms import Term
 from hsfd.terms.functional import PrincipalScores
+from hsfd.terms.term import Term
 
 
 def save_fit(

@@ -13,9 +13,13 @@ from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.grids import Circle, Levels, Line, TailTransform
 from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
-from hsfd.terms import Categorical, Interaction, Linear, Periodic, Smooth
+from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
+from hsfd.terms.interaction import Interaction
+from hsfd.terms.linear import Linear
+from hsfd.terms.periodic import Periodic
 from hsfd.terms.scales import LevelScale, NumberScale, PhaseScale, TimeScale
+from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import Nesting, Tuning
 
 FORMAT_VERSION = 2

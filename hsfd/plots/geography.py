@@ -12,8 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
-from hsfd.spaces.geography import frame, geographic_axis, in_degrees
-from hsfd.spaces.quadrature import misplaced
+from hsfd.spaces.geography import frame, geographic_axis, in_degrees, misplaced
 
 
 @dataclass(frozen=True, eq=False)

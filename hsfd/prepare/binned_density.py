@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from hsfd.arrays import FloatArray
-from hsfd.spaces.quadrature import trapezoid
+from hsfd.spaces.measure import trapezoid
 
 _DIFFUSION_STEPS = 16  # the kernel's excess kurtosis is 3 over this
 

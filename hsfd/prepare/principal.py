@@ -10,7 +10,7 @@ from hsfd.inputs.sample_dim import check_dim
 from hsfd.messages import counted, warn
 from hsfd.prepare.raw import describe
 from hsfd.spaces import Domain, Space
-from hsfd.spaces.labels import carry_coords
+from hsfd.spaces.arguments import carry_coords
 from hsfd.spaces.principal import Curves, stack
 from hsfd.terms.functional import check_components
 

@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs import Predictor, read_predictor, times
+from hsfd.inputs import times
+from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.prepare.curve_smoothing import smooth_curves
 from hsfd.prepare.raw import (
     check_finite,

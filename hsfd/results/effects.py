@@ -9,16 +9,15 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.inputs.units import require_same_units
 from hsfd.messages import counted, warn
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.grids import Continuum, Grid, Line, stencil
 from hsfd.spaces.validity import refuse_flags
-from hsfd.terms import BoundTerm, Term
 from hsfd.terms.scales import Scale
-from hsfd.terms.term import Key, Nesting, Tuning
+from hsfd.terms.term import BoundTerm, Key, Nesting, Term, Tuning
 
 Extrapolation = Literal["hold", "linear", "nan", "raise"]
 

@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs import Alignment, Samples, match_samples, read_samples
+from hsfd.inputs.alignment import Samples, match_samples, read_samples
+from hsfd.inputs.stamps import Alignment
 from hsfd.inputs.units import require_same_units
 from hsfd.problem import Problem
 from hsfd.results import residuals
@@ -22,8 +23,8 @@ from hsfd.sbf.system import spans
 from hsfd.spaces import Domain, Space
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.locality import compute_if_local
-from hsfd.terms import Categorical, Functional
-from hsfd.terms.functional import PrincipalScores
+from hsfd.terms.categorical import Categorical
+from hsfd.terms.functional import Functional, PrincipalScores
 from hsfd.terms.term import Key, Term
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import xarray as xr
 
-from hsfd.inputs import Samples
+from hsfd.inputs.alignment import Samples
 from hsfd.results.effects import Axis
 from hsfd.spaces import Domain, units
 from hsfd.streaming.elements import map_elements

@@ -7,7 +7,7 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.inputs import Samples
+from hsfd.inputs.alignment import Samples
 from hsfd.problem import Problem, invalid_response
 from hsfd.spaces import Domain, reductions
 from hsfd.streaming.elements import fill_elements, sum_elements

@@ -11,7 +11,9 @@ import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.dependence import Timeline
-from hsfd.inputs import Predictor, Samples, match_values, times
+from hsfd.inputs import times
+from hsfd.inputs.alignment import Samples, match_values
+from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted
 
 MOST_FOLDS = 20_000

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.dependence import Timeline
-from hsfd.inputs import Samples
+from hsfd.inputs.alignment import Samples
 from hsfd.problem import Problem
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, check_seed, make_folds, read_rule

@@ -1,13 +1,16 @@
-"""Reading and checking the arguments of spaces and their operations."""
+"""Checking the arguments of an operation, and carrying their labels over to its result."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from hsfd.arrays import FloatArray
+from hsfd.inputs.coordinates import labels_of, lasting_attrs
+from hsfd.inputs.labels import quote
 
 Dims: TypeAlias = str | Sequence[Hashable]
 
@@ -64,3 +67,89 @@ def sample_weights(
     if weights.chunks is None and not weights.to_numpy().any():
         raise ValueError("weights are all zero. Give at least one element a positive weight.")
     return weights
+
+
+def require_same_labels(
+    dim: Hashable,
+    sizes: tuple[int, int],
+    indexes: tuple[pd.Index | None, pd.Index | None],
+    names: tuple[str, str],
+) -> None:
+    """Refuse two axes that differ. A float32 copy of a coordinate counts as the same."""
+    remedy = "Select or reindex one of them so that both have the same labels in the same order."
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"Cannot align dimension {dim!r}: its length is {sizes[0]} in {names[0]} and "
+            f"{sizes[1]} in {names[1]}. {remedy}"
+        )
+    first, second = indexes
+    if first is None or second is None or first is second:
+        return
+    if {str(first.dtype), str(second.dtype)} == {"float32", "float64"}:
+        first, second = first.astype("float32"), second.astype("float32")
+    try:
+        if first.equals(second):
+            return
+        differs = np.asarray(first, dtype=object) != np.asarray(second, dtype=object)
+    except TypeError:  # dates of two calendars
+        differs = np.ones(sizes[0], bool)
+    if differs.any():
+        i = int(differs.argmax())
+        raise ValueError(
+            f"Cannot align dimension {dim!r}: label {i} is {quote(first[i])} in {names[0]} and "
+            f"{quote(second[i])} in {names[1]}, or of another type or calendar. {remedy}"
+        )
+
+
+def require_aligned(arrays: Mapping[str, xr.DataArray]) -> None:
+    """Refuse named arrays that differ along any dimension that two of them share."""
+    items = [(name, array.sizes, labels_of(array)) for name, array in arrays.items()]
+    for i, (name, sizes, indexes) in enumerate(items):
+        for other, other_sizes, other_indexes in items[:i]:
+            for dim in (dim for dim in sizes if dim in other_sizes):
+                require_same_labels(
+                    dim,
+                    (other_sizes[dim], sizes[dim]),
+                    (other_indexes.get(dim), indexes.get(dim)),
+                    (other, name),
+                )
+
+
+def carry_coords(
+    arrays: Sequence[xr.DataArray], dims: Collection[Hashable], *, load: bool = False
+) -> xr.Coordinates:
+    """Collect the coordinates that lie within `dims` from aligned arrays, without their encoding.
+
+    The first array to have a coordinate supplies it; a scalar one on which they differ is dropped.
+    With `load` they are copies in memory, which later changes to the arrays do not reach.
+    """
+    variables: dict[Hashable, xr.Variable] = {}
+    indexes = {}
+    disputed = set()
+    for array in arrays:
+        own_indexes = array.xindexes
+        for name, variable in array.coords.variables.items():
+            if not set(variable.dims) <= set(dims) or (name in dims and not variable.dims):
+                continue
+            if name not in variables:
+                variables[name] = _without_storage(variable.compute().copy() if load else variable)
+                # An index over several coordinates is of no use with only some of them.
+                if name in own_indexes and set(own_indexes.get_all_dims(name)) <= set(dims):
+                    indexes[name] = own_indexes[name]
+            elif name not in indexes and _differ(variables[name], variable):
+                disputed.add(name)
+    kept = {name: variable for name, variable in variables.items() if name not in disputed}
+    return xr.Coordinates(kept, indexes)
+
+
+def _differ(first: xr.Variable, second: xr.Variable) -> bool:
+    if first.ndim or second.ndim or first.chunks is not None or second.chunks is not None:
+        return False
+    return not first.equals(second)
+
+
+def _without_storage(variable: xr.Variable) -> xr.Variable:
+    bare = variable.copy(deep=False)
+    bare.encoding = {}
+    bare.attrs = lasting_attrs(bare.attrs)
+    return bare

@@ -9,7 +9,7 @@ import xarray as xr
 from hsfd.geometry import Geometry
 from hsfd.spaces import units
 from hsfd.spaces.arguments import Dims, as_dims
-from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
+from hsfd.spaces.measure import Quadrature, flat_weights, quadrature_from_coords
 from hsfd.spaces.normalised import checked_zeros, normalised_geometry
 from hsfd.spaces.space import Space
 
@@ -54,15 +54,15 @@ class Density(Space):
         """The dimensions of the grid."""
         return as_dims(self.dim)
 
-    def factors(self, like: xr.DataArray) -> list[Factor]:
+    def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
         """Measure the grid, however unevenly it is spaced."""
-        return factors_from_coords(like, self.element_dims, continuous=True)
+        return quadrature_from_coords(like, self.element_dims, continuous=True)
 
     def geometry(self, like: xr.DataArray) -> Geometry:
         """Build the metric's geometry on the grid of `like`."""
-        weights = flat_weights(self.factors(like), like, self.element_dims)
+        weights = flat_weights(self.quadrature(like), like, self.element_dims)
         return normalised_geometry(weights, metric=self.metric, total=1.0, zeros=self.zeros)
 
     def response_units(self, like: xr.DataArray) -> str | None:
         """Give the reciprocal of the grid's units."""
-        return units.power(units.product(*(factor.units for factor in self.factors(like))), -1)
+        return units.power(units.product(*(rule.units for rule in self.quadrature(like))), -1)

@@ -1,6 +1,6 @@
 """The grid that a response lives on: how to flatten it, measure it and label it again."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,12 +12,15 @@ from hsfd.arrays import BoolArray, FloatArray
 from hsfd.geometry import Geometry
 from hsfd.inputs.coordinates import labels_of
 from hsfd.inputs.labels import name_position
-from hsfd.spaces.arguments import require_real
-from hsfd.spaces.catalogue import resolve_space
+from hsfd.spaces.arguments import carry_coords, require_real, require_same_labels
+from hsfd.spaces.coordinates import shared_positions
+from hsfd.spaces.density import Density
 from hsfd.spaces.geography import geographic_axis, grid_mapping
-from hsfd.spaces.labels import carry_coords, require_same_labels
-from hsfd.spaces.measure import Factor, factors_from_coords, flat_weights
-from hsfd.spaces.own_points import shared_positions
+from hsfd.spaces.l2 import L2
+from hsfd.spaces.measure import Quadrature, flat_weights, quadrature_from_coords
+from hsfd.spaces.quantiles import Quantiles
+from hsfd.spaces.simplex import Simplex
+from hsfd.spaces.sobolev import Sobolev
 from hsfd.spaces.space import Space
 from hsfd.streaming.elements import Array
 from hsfd.streaming.first_pass import Fault
@@ -25,6 +28,7 @@ from hsfd.streaming.responses import Responses, open_responses
 from hsfd.streaming.tiling import split_evenly
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
+
 _GRAM_CELLS = 2**12
 
 
@@ -65,7 +69,7 @@ class Domain:
         """Describe the domain of `da` without reading its values."""
         require_real("The response", da)
         order = tuple(dim for dim in da.dims if dim != sample_dim)
-        space = resolve_space(space, order)
+        space = _resolve_space(space, order)
         if sample_dim in space.own_dims():
             raise ValueError(
                 f"{space!r} names the sample dimension {sample_dim!r}. Choose from {order}."
@@ -80,7 +84,7 @@ class Domain:
             da = da.assign_coords(positions)
         coords = carry_coords([da], order, load=True)
         like = _template(dims, shape, coords, {})
-        factors = [f for f in _factors(space, like) if set(f.weights.dims) <= set(outer)]
+        rules = [rule for rule in _quadrature(space, like) if set(rule.weights.dims) <= set(outer)]
         attrs = {key: str(da.attrs[key]) for key in _DESCRIPTIVE_ATTRS if key in da.attrs}
         return cls(
             space=space,
@@ -89,7 +93,7 @@ class Domain:
             order=order,
             coords=coords,
             geometry=space.geometry(like),
-            measure=flat_weights(factors, like, outer),
+            measure=flat_weights(rules, like, outer),
             name=da.name,
             attrs=attrs | grid_mapping(da),
         )
@@ -198,9 +202,9 @@ class Domain:
 
     def describe_measure(self) -> dict[str, str]:
         """Name the rule that weights each dimension."""
-        factors = _factors(self.space, self._like)
-        rules = {dim: factor.rule for factor in factors for dim in factor.weights.dims}
-        return {str(dim): rules.get(dim, "counting") for dim in self.order}
+        rules = _quadrature(self.space, self._like)
+        names = {dim: rule.name for rule in rules for dim in rule.weights.dims}
+        return {str(dim): names.get(dim, "counting") for dim in self.order}
 
     @property
     def _like(self) -> xr.DataArray:
@@ -231,8 +235,32 @@ def _template(
     return xr.DataArray(np.broadcast_to(0.0, shape), coords, dims, attrs=attrs)
 
 
-def _factors(space: Space, like: xr.DataArray) -> list[Factor]:
+def _quadrature(space: Space, like: xr.DataArray) -> list[Quadrature]:
     """Measure a whole domain: what the space does not cover follows the coordinates."""
-    own = space.factors(like)
-    covered = {*space.own_dims(), *(dim for factor in own for dim in factor.weights.dims)}
-    return own + factors_from_coords(like, [dim for dim in like.dims if dim not in covered])
+    own = space.quadrature(like)
+    covered = {*space.own_dims(), *(dim for rule in own for dim in rule.weights.dims)}
+    return own + quadrature_from_coords(like, [dim for dim in like.dims if dim not in covered])
+
+
+_KINDS: dict[str, Callable[..., Space]] = {
+    space.kind: space for space in (L2, Sobolev, Density, Simplex, Quantiles)
+}
+
+
+def _resolve_space(space: Space | str, dims: Sequence[Hashable]) -> Space:
+    """Turn a space or its name into a space with explicit dimensions, on a domain of `dims`."""
+    if isinstance(space, Space):
+        return space.resolve(dims)
+    if not isinstance(space, str):
+        raise TypeError(f'space must be a name or a space such as Simplex("fuel"), not {space!r}.')
+    if space not in _KINDS:
+        raise ValueError(f"There is no space called {space!r}. Choose from {list(_KINDS)}.")
+    build = _KINDS[space]
+    if build is L2:
+        return L2(tuple(dims))
+    if len(dims) != 1:
+        raise ValueError(
+            f"space={space!r} is ambiguous: it needs one dimension besides the samples, but the "
+            f"response has {tuple(dims)}. Name it, as in hsfd.{space.capitalize()}(dim)."
+        )
+    return build(dims[0])

@@ -9,9 +9,15 @@ import xarray as xr
 
 from hsfd.geometry import Geometry
 from hsfd.spaces import units
-from hsfd.spaces.arguments import Dims, as_dims, require_real, valid_weights
-from hsfd.spaces.labels import carry_coords, require_aligned
-from hsfd.spaces.measure import Factor
+from hsfd.spaces.arguments import (
+    Dims,
+    as_dims,
+    carry_coords,
+    require_aligned,
+    require_real,
+    valid_weights,
+)
+from hsfd.spaces.measure import Quadrature
 from hsfd.spaces.space import Space
 
 
@@ -73,10 +79,10 @@ class L2(Space):
         """List the dimensions that the space names."""
         return tuple(self.dims or ())
 
-    def factors(self, like: xr.DataArray) -> list[Factor]:
+    def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
         """Give the user's weights if there are any, else those from the coordinates."""
         if self.weights is None:
-            return super().factors(like)
+            return super().quadrature(like)
         if extra := [dim for dim in self.weights.dims if dim not in like.dims]:
             raise ValueError(
                 f"The weights of L2 have the dimension {extra[0]!r}, which is not among "
@@ -84,7 +90,7 @@ class L2(Space):
             )
         require_aligned({"the data": like, "the weights": self.weights})
         given = xr.Variable(self.weights.dims, self.weights.data)
-        return [Factor(given, "given weights", units.of(self.weights))]
+        return [Quadrature(given, "given weights", units.of(self.weights))]
 
 
 def _private_copy(weights: xr.DataArray, dims: tuple[Hashable, ...]) -> xr.DataArray:

@@ -12,30 +12,35 @@ from hsfd.arrays import FloatArray
 from hsfd.inputs import times
 from hsfd.inputs.coordinates import index_of
 from hsfd.spaces import units
-from hsfd.spaces.geography import frame, geographic_axis, in_degrees
-from hsfd.spaces.identifiers import is_identifier, seems_identifier
-from hsfd.spaces.quadrature import curvilinear_shares, latitude_shares, longitude_shares, trapezoid
-from hsfd.spaces.stacking import unstacked
+from hsfd.spaces.coordinates import is_identifier, seems_identifier, unstacked
+from hsfd.spaces.geography import (
+    curvilinear_shares,
+    frame,
+    geographic_axis,
+    in_degrees,
+    latitude_shares,
+    longitude_shares,
+)
 from hsfd.streaming.elements import map_elements
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
-    """The weights of one or more dimensions. A measure is a product of factors."""
+class Quadrature:
+    """A quadrature rule for one or more dimensions. A measure is a product of such rules."""
 
     weights: xr.Variable
-    rule: str
+    name: str
     units: str | None = "1"  # None where they are not known
 
 
-def counting(dim: Hashable, size: int) -> Factor:
+def counting(dim: Hashable, size: int) -> Quadrature:
     """Give every position the weight 1."""
-    return Factor(xr.Variable((dim,), np.ones(size)), "counting")
+    return Quadrature(xr.Variable((dim,), np.ones(size)), "counting")
 
 
-def factors_from_coords(
+def quadrature_from_coords(
     like: xr.DataArray, dims: Sequence[Hashable], *, continuous: bool = False
-) -> list[Factor]:
+) -> list[Quadrature]:
     """Measure `dims` by the coordinates of `like`. Lazy 2-D coordinates give lazy weights.
 
     If they are known to be `continuous`, no spacing makes their numbers identifiers.
@@ -43,23 +48,23 @@ def factors_from_coords(
     if not dims:
         return []
     areas = _areas_from_auxiliary_coords(like, dims)
-    covered = {dim for factor in areas for dim in factor.weights.dims}
-    return areas + [_factor_of_dim(like, dim, continuous) for dim in dims if dim not in covered]
+    covered = {dim for rule in areas for dim in rule.weights.dims}
+    return areas + [_quadrature_of_dim(like, dim, continuous) for dim in dims if dim not in covered]
 
 
-def multiply_out(factors: Sequence[Factor], sizes: dict[Hashable, int]) -> xr.Variable:
+def multiply_out(rules: Sequence[Quadrature], sizes: dict[Hashable, int]) -> xr.Variable:
     """Give the weight of every cell of a grid, with dimensions in the order of `sizes`."""
     weights = xr.Variable(tuple(sizes), np.ones(tuple(sizes.values())))
-    for factor in factors:
-        weights = weights * factor.weights
+    for rule in rules:
+        weights = weights * rule.weights
     return weights
 
 
 def flat_weights(
-    factors: Sequence[Factor], like: xr.DataArray, dims: Sequence[Hashable]
+    rules: Sequence[Quadrature], like: xr.DataArray, dims: Sequence[Hashable]
 ) -> FloatArray:
     """Give the weight of every cell of `dims`, in memory and flattened in C order."""
-    return multiply_out(factors, {dim: like.sizes[dim] for dim in dims}).to_numpy().ravel()
+    return multiply_out(rules, {dim: like.sizes[dim] for dim in dims}).to_numpy().ravel()
 
 
 def positions(like: xr.DataArray, dim: Hashable) -> tuple[FloatArray, str | None] | None:
@@ -88,14 +93,14 @@ def is_monotonic(points: FloatArray) -> bool:
     return bool((steps > 0).all() or (steps < 0).all())
 
 
-def _factor_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Factor:
+def _quadrature_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Quadrature:
     size = like.sizes[dim]
     if stacked := unstacked(like, dim):
         grid, cells = stacked
-        factors = factors_from_coords(grid, grid.dims, continuous=continuous)
-        rule = " and ".join(dict.fromkeys(factor.rule for factor in factors))
-        weights = multiply_out(factors, dict(grid.sizes)).isel(cells)
-        return Factor(weights, rule, units.product(*(factor.units for factor in factors)))
+        rules = quadrature_from_coords(grid, grid.dims, continuous=continuous)
+        name = " and ".join(dict.fromkeys(rule.name for rule in rules))
+        weights = multiply_out(rules, dict(grid.sizes)).isel(cells)
+        return Quadrature(weights, name, units.product(*(rule.units for rule in rules)))
     located = positions(like, dim) if size > 1 else None
     if located is None:
         return counting(dim, size)
@@ -107,10 +112,10 @@ def _factor_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Facto
         return counting(dim, size)
     if not continuous and seems_identifier(dim, variable):
         return counting(dim, size)
-    return Factor(xr.Variable((dim,), trapezoid(points)), "trapezoid", point_units)
+    return Quadrature(xr.Variable((dim,), trapezoid(points)), "trapezoid", point_units)
 
 
-def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Factor | None:
+def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Quadrature | None:
     """Give the shares of a 1-D latitude or longitude, or None if it cannot be a grid's axis."""
     if frame(coords, name) not in ("true", "rotated"):
         return None
@@ -120,10 +125,10 @@ def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Factor | None:
         return None
     is_latitude = geographic_axis(name, variable) == "latitude"
     shares = latitude_shares if is_latitude else longitude_shares
-    return Factor(xr.Variable(variable.dims, shares(degrees)), "cell area")
+    return Quadrature(xr.Variable(variable.dims, shares(degrees)), "cell area")
 
 
-def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -> list[Factor]:
+def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -> list[Quadrature]:
     """Find cell areas where latitude and longitude are not the dimensions themselves."""
     coords = like.coords
     if all(name in like.dims or not v.dims for name, v in coords.variables.items()):
@@ -152,7 +157,7 @@ def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -
     centres = [in_degrees(angles).set_dims(sizes).data for angles in (lat, lon)]
     shares = partial(_curvilinear, tuple(sizes.values()), " and ".join(map(repr, pair)))
     areas = xr.Variable(tuple(sizes), map_elements(shares, *centres, element_ndim=2))
-    return [Factor(areas, "cell area")]
+    return [Quadrature(areas, "cell area")]
 
 
 def _curvilinear(
@@ -166,3 +171,10 @@ def _curvilinear(
     with np.errstate(invalid="ignore"):
         shares = curvilinear_shares(lat.reshape(shape), lon.reshape(shape))
     return shares.reshape(lat.shape)
+
+
+def trapezoid(points: FloatArray) -> FloatArray:
+    """Give the positive trapezoid weights of two or more distinct points, in any order."""
+    order = np.argsort(points)
+    steps = np.diff(points[order], prepend=points.min(), append=points.max())
+    return ((steps[:-1] + steps[1:]) / 2)[np.argsort(order)]

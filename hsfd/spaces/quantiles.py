@@ -9,9 +9,15 @@ import xarray as xr
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.geometry import Geometry, WeightedGeometry
 from hsfd.inputs.faults import DECREASING
-from hsfd.spaces.measure import Factor, counting, flat_weights, is_monotonic, positions
-from hsfd.spaces.one_dimension import OneDimensionalSpace
-from hsfd.spaces.quadrature import trapezoid
+from hsfd.spaces.measure import (
+    Quadrature,
+    counting,
+    flat_weights,
+    is_monotonic,
+    positions,
+    trapezoid,
+)
+from hsfd.spaces.space import OneDimensionalSpace
 
 # Interpolated quantiles of tied data can step down by a few units in the last place.
 _ROUNDING_STEPS = 4
@@ -35,16 +41,16 @@ class Quantiles(OneDimensionalSpace):
 
     kind: ClassVar[str] = "quantiles"
 
-    def factors(self, like: xr.DataArray) -> list[Factor]:
+    def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
         """Use the trapezoid rule on the levels."""
         levels = self._levels(like)
         if levels.size == 1 or self.dim not in like.coords:
             return [counting(self.dim, levels.size)]
-        return [Factor(xr.Variable((self.dim,), trapezoid(levels)), "trapezoid")]
+        return [Quadrature(xr.Variable((self.dim,), trapezoid(levels)), "trapezoid")]
 
     def geometry(self, like: xr.DataArray) -> Geometry:
         """Build the geometry on the levels of `like`."""
-        weights = flat_weights(self.factors(like), like, self.element_dims)
+        weights = flat_weights(self.quadrature(like), like, self.element_dims)
         return WassersteinGeometry(weights, np.argsort(self._levels(like)))
 
     def extent(self, geometry: Geometry) -> float:

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from hsfd.geometry import Geometry
-from hsfd.spaces.measure import Factor, counting
+from hsfd.spaces.measure import Quadrature, counting
 from hsfd.spaces.normalised import checked_zeros, normalised_geometry, positive_number
-from hsfd.spaces.one_dimension import OneDimensionalSpace
+from hsfd.spaces.space import OneDimensionalSpace
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +49,7 @@ class Simplex(OneDimensionalSpace):
         if self.zeros is not None and self.zeros >= self.total:
             raise ValueError(f"zeros={self.zeros} must be a small share of total={self.total}.")
 
-    def factors(self, like: xr.DataArray) -> list[Factor]:
+    def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
         """Count the parts, whatever their labels."""
         return [counting(self.dim, like.sizes[self.dim])]
 

@@ -11,9 +11,8 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry, WeightedGeometry
-from hsfd.spaces.measure import Factor, is_monotonic, positions
-from hsfd.spaces.one_dimension import OneDimensionalSpace
-from hsfd.spaces.quadrature import trapezoid
+from hsfd.spaces.measure import Quadrature, is_monotonic, positions, trapezoid
+from hsfd.spaces.space import OneDimensionalSpace
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,9 +45,9 @@ class Sobolev(OneDimensionalSpace):
             raise ValueError(f"order must be a whole number from 0 up, not {self.order!r}.")
         object.__setattr__(self, "order", int(self.order))
 
-    def factors(self, like: xr.DataArray) -> list[Factor]:
+    def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
         """Use the trapezoid rule on the rescaled coordinate."""
-        return [Factor(xr.Variable((self.dim,), trapezoid(self._grid(like))), "trapezoid")]
+        return [Quadrature(xr.Variable((self.dim,), trapezoid(self._grid(like))), "trapezoid")]
 
     def geometry(self, like: xr.DataArray) -> Geometry:
         """Build the differences on the grid of `like`."""

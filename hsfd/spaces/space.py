@@ -1,8 +1,9 @@
-"""The Hilbert operations, written once for all spaces on top of their geometries."""
+"""The base of every space: what it must say, and the Hilbert operations that follow from it."""
 
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, Self
 
@@ -13,9 +14,15 @@ from numpy.typing import ArrayLike
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
 from hsfd.spaces import reductions, units
-from hsfd.spaces.arguments import Dims, as_dims, require_real, sample_weights, valid_weights
-from hsfd.spaces.labels import carry_coords
-from hsfd.spaces.measure import Factor, factors_from_coords, multiply_out
+from hsfd.spaces.arguments import (
+    Dims,
+    as_dims,
+    carry_coords,
+    require_real,
+    sample_weights,
+    valid_weights,
+)
+from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
 from hsfd.spaces.operands import Operands
 from hsfd.streaming.elements import map_elements
 
@@ -53,9 +60,9 @@ class Space(ABC):
         """List the dimensions that the space names, which the inner product sums over."""
         return self.element_dims
 
-    def factors(self, like: xr.DataArray) -> list[Factor]:
-        """Give the measure of the space's dimensions, as factors of a product."""
-        return factors_from_coords(like, self.own_dims())
+    def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
+        """Give the measure of the space's dimensions, as rules whose weights multiply."""
+        return quadrature_from_coords(like, self.own_dims())
 
     def extent(self, geometry: Geometry) -> float:
         """Give the measure over which a fit averages the squared error within one element."""
@@ -148,12 +155,12 @@ class Space(ABC):
         if weights is not None:
             arrays["weights"] = sample_weights(weights, f, dims, self.element_dims)
         operands, geometry = Operands(arrays, self.element_dims), self.geometry(f)
-        factors = []
+        rules = []
         if weights is not None:
             laid_out = operands.lay_out(arrays["weights"].variable)
-            factors = [map_elements(valid_weights, laid_out, element_ndim=0)]
+            rules = [map_elements(valid_weights, laid_out, element_ndim=0)]
         finish = partial(reductions.average, geometry)
-        result = operands.sum(None, geometry, factors, over=dims, finish=finish)
+        result = operands.sum(None, geometry, rules, over=dims, finish=finish)
         return operands.label(result, f.name, self._units(geometry, f, units.of(f)))
 
     def integrate(self, f: xr.DataArray, dim: Dims) -> xr.DataArray:
@@ -163,26 +170,26 @@ class Space(ABC):
         """
         dims = self._other_dims(f, dim)
         operands, geometry = Operands({"f": f}, self.element_dims), self.geometry(f)
-        factors = factors_from_coords(f, dims)
+        rules = quadrature_from_coords(f, dims)
         result = operands.sum(
             None,
             geometry,
-            [operands.lay_out(factor.weights) for factor in factors],
+            [operands.lay_out(rule.weights) for rule in rules],
             over=dims,
             finish=partial(reductions.integral, geometry),
             skip_missing=False,
         )
-        integrated = units.product(units.of(f), *(factor.units for factor in factors))
+        integrated = units.product(units.of(f), *(rule.units for rule in rules))
         return operands.label(result, f.name, self._units(geometry, f, integrated))
 
     def measure(self, like: xr.DataArray) -> xr.DataArray:
         """Give the quadrature weights in use, over the space's dimensions."""
         self.require_dims("like", like)
         space = self.resolve(like.dims)
-        factors = space.factors(like)
-        used = {*space.own_dims(), *(dim for factor in factors for dim in factor.weights.dims)}
-        weights = multiply_out(factors, {dim: n for dim, n in like.sizes.items() if dim in used})
-        unit = units.product(*(factor.units for factor in factors))
+        rules = space.quadrature(like)
+        used = {*space.own_dims(), *(dim for rule in rules for dim in rule.weights.dims)}
+        weights = multiply_out(rules, {dim: n for dim, n in like.sizes.items() if dim in used})
+        unit = units.product(*(rule.units for rule in rules))
         attrs = {} if unit is None else {"units": unit}
         return xr.DataArray(
             weights.data, carry_coords([like], used), weights.dims, "measure", attrs
@@ -220,19 +227,19 @@ class Space(ABC):
                 f"{self!r} would sum over all their pairs. Rename them to match, or name the "
                 "space's dimensions."
             )
-        factors = space.factors(like)
+        rules = space.quadrature(like)
         # A geometry holds the weights of its own dimensions.
-        outer = [] if self.element_dims else factors
+        outer = [] if self.element_dims else rules
         result = operands.sum(
             partial(kernel, geometry),
             geometry,
-            [operands.lay_out(factor.weights) for factor in outer],
+            [operands.lay_out(rule.weights) for rule in outer],
             over=space.own_dims(),
             finish=reductions.root_of_total if root else reductions.total,
             faults_show=kernel is not reductions.squared_difference,
         )
         given = ["1" if geometry.log_ratio else units.of(array) for array in arrays.values()]
-        measure_units = units.product(*(factor.units for factor in factors))
+        measure_units = units.product(*(rule.units for rule in rules))
         if not root:
             return operands.label(result, None, units.product(*given, measure_units))
         # Unit strings have no half powers, so a norm has units only under a dimensionless measure.
@@ -248,3 +255,21 @@ class Space(ABC):
                 f"Cannot combine elements of {self!r} along {wrong[0]!r}. Choose from {others}."
             )
         return dims
+
+
+@dataclass(frozen=True, repr=False)
+class OneDimensionalSpace(Space):
+    """A space along `dim`."""
+
+    dim: str
+
+    def __post_init__(self) -> None:
+        dims = as_dims(self.dim)
+        if len(dims) != 1:
+            raise ValueError(f"{type(self).__name__} takes one dimension, not {dims}. Name one.")
+        object.__setattr__(self, "dim", dims[0])
+
+    @property
+    def element_dims(self) -> tuple[Hashable, ...]:
+        """The one dimension."""
+        return (self.dim,)

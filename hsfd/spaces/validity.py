@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from hsfd.arrays import BoolArray
-from hsfd.inputs import Predictor, Samples
+from hsfd.inputs.alignment import Samples
 from hsfd.inputs.coordinates import index_of
 from hsfd.inputs.flags import Extremes
 from hsfd.inputs.labels import name_position
+from hsfd.inputs.predictors import Predictor
 from hsfd.spaces.domain import Domain
 from hsfd.streaming.first_pass import Summary
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis, Diagonals, Form
 from hsfd.sbf.grids import Grid, Levels
 from hsfd.terms.scales import LevelScale

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import EMPTY, Basis, Constrained, Diagonals, Form, Interleaved
 from hsfd.sbf.grids import Grid, Levels, Line, interpolation, row_products
 from hsfd.terms.categorical import Categorical

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import EMPTY, THIN, Basis, Bordered, Diagonals, Form
 from hsfd.sbf.grids import Continuum, Grid, row_products
 from hsfd.sbf.kernels import Local

@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Continuum, Grid
 from hsfd.sbf.kernels import KERNELS, Local

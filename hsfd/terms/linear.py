@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis, Diagonals, Form
 from hsfd.sbf.grids import Grid, Line, row_products
 from hsfd.terms.continuous import ContinuousTerm

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import parameters

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.terms.kernel_term import KernelTerm, frozen, read_bandwidth
 from hsfd.terms.scales import PhaseScale, Scale, continuous_scale

@@ -12,7 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs import Predictor, parse_dates, read_predictor, times
+from hsfd.inputs import times
+from hsfd.inputs.predictors import Predictor, parse_dates, read_predictor
 
 _KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels"}
 _CALENDAR_NAMES = (day_abbr, day_name, month_abbr, month_name)

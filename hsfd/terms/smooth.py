@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Line
 from hsfd.terms.kernel_term import KernelTerm, frozen

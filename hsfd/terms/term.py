@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs import Predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Grid, Levels
 from hsfd.sbf.tabulation import coarsen

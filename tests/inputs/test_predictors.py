@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from hsfd.inputs import read_predictor
+from hsfd.inputs.predictors import read_predictor
 
 DAYS = pd.to_datetime(["2020-01-01", None, "2020-01-03"])
 

@@ -10,7 +10,8 @@ import pytest
 import xarray as xr
 
 import hsfd
-from hsfd.inputs import match_samples, times
+from hsfd.inputs import times
+from hsfd.inputs.alignment import match_samples
 
 LINE = {"x": hsfd.Linear()}
 BOUNDS = {"bounds": "time_bnds"}
