@@ -9,9 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs.alignment import Samples, match_samples, match_values
+from hsfd.inputs.alignment import Alignment, Samples, match_samples, match_values
 from hsfd.inputs.labels import name_position
-from hsfd.inputs.stamps import Alignment
 from hsfd.messages import counted, warn
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.validity import refuse_flags, require_valid, sample_labels

@@ -1,6 +1,9 @@
-"""What each command does."""
+"""What each command does, and how it reports a mistake."""
 
 import json
+import shlex
+import sys
+import warnings
 from argparse import Namespace
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -12,7 +15,7 @@ from typing import Any
 import xarray as xr
 
 from hsfd import datasets
-from hsfd.cli.calls import read_cv, read_space, read_terms
+from hsfd.cli.arguments import build_parser, read_cv, read_space, read_terms
 from hsfd.cli.sources import Sources
 from hsfd.io.netcdf import destination
 from hsfd.io.opening import open_fit, read_attrs
@@ -23,8 +26,34 @@ from hsfd.terms.periodic import Periodic
 
 # The attribute by which `predict` learns that, say, "season" was read from "time".
 _VARIABLES_ATTR = "predictor_variables"
+
 _NETCDF_SUFFIXES = ("", ".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5")
+
+
 _DEMO_VARIABLES = {name: name for name in ("temperature", "weekday", "holiday")} | {"season": "day"}
+
+
+# What bad options, bad data, a missing extra or a full disk raise. Anything else is a bug.
+_MISTAKES = (ImportError, MemoryError, OSError, TypeError, ValueError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Mistakes and warnings take one line each."""
+    words = sys.argv[1:] if argv is None else list(argv)
+    options = build_parser().parse_args(words)
+    options.history = shlex.join(["hsfd", *words])
+    run = {"demo": demo, "fit": fit, "predict": predict, "show": show}[options.command]
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            run(options)
+        except _MISTAKES as error:
+            _report("error", error)
+            return 1
+        except KeyboardInterrupt:
+            _report("error", "interrupted")
+            return 130
+    return 0
 
 
 def demo(options: Namespace) -> None:
@@ -105,6 +134,14 @@ def predict(options: Namespace) -> None:
 def show(options: Namespace) -> None:
     """Print a saved fit's summary, without reading its components."""
     print(open_fit(options.fit, chunks="auto"))
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _report("warning", message)
+
+
+def _report(kind: str, message: object) -> None:
+    print(f"hsfd: {kind}:", *(str(message) or repr(message)).split(), file=sys.stderr)
 
 
 def _sources(paths: Sequence[Path], options: Namespace) -> closing[Sources]:

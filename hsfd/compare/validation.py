@@ -15,7 +15,7 @@ from hsfd.compare.neighbours import FixedWindows, NearestWindows, local_average
 from hsfd.compare.prediction import out_of_fold
 from hsfd.dependence import Timeline
 from hsfd.fitting import fit
-from hsfd.inputs.stamps import Alignment
+from hsfd.inputs.alignment import Alignment
 from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples
 from hsfd.sbf.backfitting import read_solver

@@ -1,23 +1,131 @@
-"""Predictors as a table with one row per sample."""
+"""Aligning the columns of ``X`` with the samples: by label, by period of time or by position."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+import datetime as dt
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import IntArray
-from hsfd.inputs.columns import Column, as_column, split_columns
-from hsfd.inputs.coordinates import coords_along
+from hsfd.inputs import times
+from hsfd.inputs.columns import (
+    Column,
+    as_column,
+    check_dim,
+    dim_named_by,
+    find_sample_dim,
+    split_columns,
+)
 from hsfd.inputs.faults import MESSAGES, storage_faults
-from hsfd.inputs.labels import counts_cover, describe_label, is_finer_than, match_labels
+from hsfd.inputs.labels import (
+    ALIGNMENTS,
+    coords_along,
+    counts_cover,
+    describe_label,
+    index_of,
+    is_finer_than,
+    match_labels,
+)
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.inputs.sample_dim import check_dim, dim_named_by, find_sample_dim
-from hsfd.inputs.stamps import Alignment
+
+Stamps: TypeAlias = Literal["start", "end"]
+
+_MOMENT = dt.timedelta(seconds=1)
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """How times are matched.
+
+    Attributes
+    ----------
+    period, stamps
+        The options ``align`` and ``stamps`` of ``fit``.
+    scope
+        The axes that ``stamps="end"`` holds for: the ambiguous ones, else any that have bounds.
+    """
+
+    period: str = "exact"
+    stamps: str | None = None
+    scope: Literal["ambiguous", "bounded", "none"] = "ambiguous"
+
+    def __post_init__(self) -> None:
+        """Refuse unknown options."""
+        if self.period not in ALIGNMENTS:
+            raise ValueError(f"align must be one of {ALIGNMENTS}, not {self.period!r}.")
+        _checked(self.stamps)
+
+    @classmethod
+    def of(cls, align: Alignment | str) -> Alignment:
+        """Take a period alone for an alignment."""
+        return align if isinstance(align, cls) else cls(str(align))
+
+    def among(self, arrays: Iterable[Any]) -> Alignment:
+        """Settle the scope. If no axis is ambiguous, `stamps` must mean finer ones, as hours."""
+        if self.stamps != "end" or self.period == "exact":
+            return self
+        found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
+        axes = [axis for coords in found for axis in coords if _is_time_axis(axis)]
+        if any(map(self._is_ambiguous, axes)):
+            return replace(self, scope="ambiguous")
+        described = any(_has_bounds(axis) or "stamps" in axis.attrs for axis in axes)
+        return replace(self, scope="bounded" if described else "none")
+
+    def ends(self, axis: Any) -> bool:
+        """Whether each stamp of an axis closes its interval, so that it may lie in the next period.
+
+        Raises
+        ------
+        ValueError
+            If that matters to every stamp, and nothing tells.
+        """
+        if self.period == "exact" or not _is_time_axis(axis):
+            return False
+        stamps = stated_stamps(axis, self.stamps)
+        if "stamps" in axis.attrs or (self.scope == "bounded" and _has_bounds(axis)):
+            return stamps == "end"
+        if not self._is_ambiguous(axis):
+            return False
+        if stamps is None:
+            raise ValueError(
+                f"{axis.name!r} has bounds, and all its stamps lie on the edge between two "
+                f"{self.period}s, so each may stand for either. Compare them with the bounds, and "
+                "fit with stamps='start' or stamps='end'; or say so for this axis alone, as in "
+                f"da[{axis.name!r}].attrs['stamps'] = 'end'."
+            )
+        return stamps == "end"
+
+    def labels(self, coords: xr.Coordinates, name: Hashable) -> pd.Index | None:
+        """The labels in a 1-D coordinate, with each time inside the period that it stands for."""
+        index = index_of(coords, name)
+        if index is None or self.period == "exact":
+            return index
+        if isinstance(index, pd.MultiIndex):
+            for place, level in enumerate(index.names):
+                if self.ends(coords.get(level)):
+                    index = index.set_levels(_earlier(index.levels[place]), level=place)
+            return index
+        return _earlier(index) if self.ends(coords[name]) else index
+
+    def values(self, column: Any) -> Any:
+        """A column's values, likewise."""
+        if not self.ends(column):
+            return column
+        return xr.DataArray(_earlier(_stamps(column)), attrs=column.attrs)
+
+    def _is_ambiguous(self, axis: xr.DataArray) -> bool:
+        if not _has_bounds(axis):
+            return False
+        stamps = read_predictor(str(axis.name), axis)
+        clock = times.local_clock(stamps.values[~stamps.missing], stamps.timezone)
+        if not clock.size or times.day_and_clock(clock)[1].any():
+            return False
+        return bool((times.own_days(clock) == times.period_spans(clock, self.period)[0]).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +137,9 @@ class Samples:
     coords
         The coordinates along `dim`, for labelling results.
     predictors
-        The members of ``X`` that have one value per sample, in its order.
+        The columns of ``X`` that have one value per sample, in its order.
     curves
-        Its functional members, each with dimensions ``(dim, *its own)``.
+        Its functional columns, each with dimensions ``(dim, *its own)``.
     alignment
         How they were matched, and how anything else should be.
     """
@@ -53,7 +161,7 @@ def match_samples(
     names: Collection[str] | None = None,
     functional: Collection[str] = (),
 ) -> Samples:
-    """Match each member of `X` to the samples of `da`.
+    """Match each column of `X` to the samples of `da`.
 
     Parameters
     ----------
@@ -66,9 +174,9 @@ def match_samples(
     align
         ``"exact"``, or the resolution at which times match: ``"day"``, ``"month"``, ``"year"``.
     names
-        The members needed, which may be scalars. By default all, and none may be a scalar.
+        The columns needed, which may be scalars. By default all, and none may be a scalar.
     functional
-        The members whose rows are curves or fields.
+        The columns whose rows are curves or fields.
 
     Examples
     --------
@@ -81,34 +189,34 @@ def match_samples(
     if dim is not None:
         check_dim(da, dim)
     sample_dims = da.dims if dim is None else (dim,)
-    members = split_columns(X, sample_dims=sample_dims, names=names, functional=functional)
-    for member in members:
-        if member.size is None and names is None:
+    columns = split_columns(X, sample_dims=sample_dims, names=names, functional=functional)
+    for column in columns:
+        if column.size is None and names is None:
             raise ValueError(
-                f"{member.name!r} is a single value, not one per sample. Drop it from X."
+                f"{column.name!r} is a single value, not one per sample. Drop it from X."
             )
     if dim is None:
-        dim = find_sample_dim(da, members, align.period)
+        dim = find_sample_dim(da, columns, align.period)
         if functional:  # curves may share other dimensions with the response too
-            members = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
-    for member in members:
-        _check_lies_along(da, member, dim)
-    align = align.among([da, *(member.data for member in members)])
-    members = [_placed(member, align) for member in members]
+            columns = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
+    for column in columns:
+        _check_lies_along(da, column, dim)
+    align = align.among([da, *(column.data for column in columns)])
+    columns = [_placed(column, align) for column in columns]
     rows = _Rows.of(da, dim, align)
-    if dim not in rows.coords and (labelled := [m for m in members if _is_labelled(m, rows)]):
+    if dim not in rows.coords and (labelled := [c for c in columns if _is_labelled(c, rows)]):
         # Without labels of its own the response goes by position, but its predictors must
         # still agree with each other.
         index = labelled[0].index
         first = next(
-            m
-            for m in members
-            if m is labelled[0]
-            or (m.counts_rows and m.size == rows.size and counts_cover(rows.size, index))
+            c
+            for c in columns
+            if c is labelled[0]
+            or (c.counts_rows and c.size == rows.size and counts_cover(rows.size, index))
         )
         if first.dim not in rows.coords and first.size == rows.size:
             rows = replace(rows, index=first.index, leader=first.name)
-    return _assemble(members, rows)
+    return _assemble(columns, rows)
 
 
 def read_samples(
@@ -121,8 +229,8 @@ def read_samples(
 ) -> Samples:
     """Read `X` on its own, as `predict` does.
 
-    One member sets the rows, the others are matched to it, and scalars are repeated. `dim` names
-    the rows unless that member does. The other parameters are those of `match_samples`.
+    One column sets the rows, the others are matched to it, and scalars are repeated. `dim` names
+    the rows unless that column does. The other parameters are those of `match_samples`.
 
     Examples
     --------
@@ -131,15 +239,15 @@ def read_samples(
     ('time', 2, array(['Mon', 'Mon'], dtype=object))
     """
     align = Alignment.of(align)
-    members = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
-    align = align.among(member.data for member in members)
-    members = [_placed(member, align) for member in members]
-    leader = _leading_member(members, dim, align.period)
+    columns = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
+    align = align.among(column.data for column in columns)
+    columns = [_placed(column, align) for column in columns]
+    leader = _leading_column(columns, dim, align.period)
     dim = dim if leader.dim is None else leader.dim
     size = 1 if leader.size is None else leader.size
     if isinstance(leader.data, xr.DataArray) and leader.size is not None:
         rows = replace(_Rows.of(leader.data, dim, align), leader=leader.name)
-        return _assemble(members, rows)
+        return _assemble(columns, rows)
     if isinstance(leader.index, pd.MultiIndex):
         coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
     elif leader.index is None or (leader.counts_rows and leader.dim is None):
@@ -147,7 +255,7 @@ def read_samples(
     else:
         coords = xr.Coordinates({dim: (dim, leader.index)})
     index = leader.index if dim in coords else None
-    return _assemble(members, _Rows(dim, size, coords, index, align, leader.name))
+    return _assemble(columns, _Rows(dim, size, coords, index, align, leader.name))
 
 
 def match_values(
@@ -159,24 +267,24 @@ def match_values(
             f"{what} has dimensions {getattr(values, 'dims', values.shape)}. "
             f"Give one value per sample along {dim!r}."
         )
-    member = as_column(what, values)
-    if member.size is None:
+    column = as_column(what, values)
+    if column.size is None:
         raise ValueError(f"{what} is a single value. Give one per sample along {dim!r}.")
-    _check_lies_along(da, member, dim)
+    _check_lies_along(da, column, dim)
     align = Alignment.of(align)
-    return _Rows.of(da, dim, align).read(_placed(member, align))
+    return _Rows.of(da, dim, align).read(_placed(column, align))
 
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """The rows that members are matched to."""
+    """The rows that columns are matched to."""
 
     dim: Hashable
     size: int
     coords: xr.Coordinates
     index: pd.Index | None
     align: Alignment
-    leader: str | None = None  # the member that the labels come from, if not the response
+    leader: str | None = None  # the column that the labels come from, if not the response
 
     @classmethod
     def of(cls, da: xr.DataArray, dim: Hashable, align: Alignment) -> _Rows:
@@ -186,21 +294,21 @@ class _Rows:
                 variable.attrs["stamps"] = "end"
         return cls(dim, da.sizes[dim], coords, align.labels(coords, dim), align)
 
-    def labels_for(self, member: Column) -> pd.Index | None:
-        """The samples' labels of the kind that the member has."""
-        if member.dim != self.dim and member.dim in self.coords:
+    def labels_for(self, column: Column) -> pd.Index | None:
+        """The samples' labels of the kind that the column has."""
+        if column.dim != self.dim and column.dim in self.coords:
             # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
-            return self.align.labels(self.coords, member.dim)
+            return self.align.labels(self.coords, column.dim)
         return self.index
 
-    def locate(self, member: Column) -> IntArray | None:
-        """The member's row for each sample; None if its rows are the samples already."""
-        if member.size is None:
+    def locate(self, column: Column) -> IntArray | None:
+        """The column's row for each sample; None if its rows are the samples already."""
+        if column.size is None:
             return np.zeros(self.size, dtype=np.intp)
-        index = self.labels_for(member)
-        if index is not None and member.index is not None and _is_labelled(member, self):
+        index = self.labels_for(column)
+        if index is not None and column.index is not None and _is_labelled(column, self):
             try:
-                return match_labels(index, member.index, align=self.align.period, name=member.name)
+                return match_labels(index, column.index, align=self.align.period, name=column.name)
             except ValueError as error:
                 if self.leader is not None:
                     error.add_note(f"The samples here are the rows of {self.leader!r}.")
@@ -210,19 +318,19 @@ class _Rows:
                         "for needs da.time.attrs['stamps'] = 'end'."
                     )
                 raise
-        if member.size != self.size:
+        if column.size != self.size:
             raise ValueError(
-                f"{member.name!r} has length {member.size}, but there are {self.size} samples "
+                f"{column.name!r} has length {column.size}, but there are {self.size} samples "
                 f"along {self.dim!r}. Without labels on both they match by position: give one "
                 "value per sample, or label both."
             )
         return None
 
-    def read(self, member: Column) -> Predictor:
-        predictor = read_predictor(member.name, self.align.values(member.data))
+    def read(self, column: Column) -> Predictor:
+        predictor = read_predictor(column.name, self.align.values(column.data))
         if predictor.kind == "time" and self.align.period != "exact":
             predictor = replace(predictor, resolution=self.align.period)
-        if (rows := self.locate(member)) is not None:
+        if (rows := self.locate(column)) is not None:
             predictor = predictor.take(rows)
         if (
             predictor.kind == "number"
@@ -231,73 +339,107 @@ class _Rows:
             first = int(np.argmax(codes != 0))
             label = f"position {first}" if self.index is None else describe_label(self.index, first)
             place = f"{label} along {self.dim!r}"
-            raise ValueError(MESSAGES[codes[first, 0]].format(name=repr(member.name), place=place))
+            raise ValueError(MESSAGES[codes[first, 0]].format(name=repr(column.name), place=place))
         return predictor
 
-    def read_curves(self, member: Column) -> xr.DataArray:
-        curves = member.data
-        if member.size is None:
+    def read_curves(self, column: Column) -> xr.DataArray:
+        curves = column.data
+        if column.size is None:
             curves = curves.drop_vars(self.dim, errors="ignore").expand_dims([self.dim])
         else:
-            own = [name for name, coord in curves.coords.items() if member.dim in coord.dims]
+            own = [name for name, coord in curves.coords.items() if column.dim in coord.dims]
             curves = curves.drop_vars(own)
-            if member.dim != self.dim:
-                curves = curves.drop_vars(self.dim, errors="ignore").rename({member.dim: self.dim})
-        if (rows := self.locate(member)) is not None:
+            if column.dim != self.dim:
+                curves = curves.drop_vars(self.dim, errors="ignore").rename({column.dim: self.dim})
+        if (rows := self.locate(column)) is not None:
             curves = curves.isel({self.dim: rows})
         return curves.transpose(self.dim, ...).assign_coords(self.coords)
 
 
-def _assemble(members: Sequence[Column], rows: _Rows) -> Samples:
-    predictors = {member.name: rows.read(member) for member in members if not member.functional}
-    curves = {member.name: rows.read_curves(member) for member in members if member.functional}
+def _assemble(columns: Sequence[Column], rows: _Rows) -> Samples:
+    predictors = {column.name: rows.read(column) for column in columns if not column.functional}
+    curves = {column.name: rows.read_curves(column) for column in columns if column.functional}
     return Samples(rows.dim, rows.size, rows.coords, predictors, curves, rows.align)
 
 
-def _placed(member: Column, align: Alignment) -> Column:
-    """The member with each time label inside the period that it stands for."""
-    if member.index is None or not isinstance(member.data, xr.DataArray):
-        return member
-    return replace(member, index=align.labels(member.data.coords, member.dim))
+def _placed(column: Column, align: Alignment) -> Column:
+    """The column with each time label inside the period that it stands for."""
+    if column.index is None or not isinstance(column.data, xr.DataArray):
+        return column
+    return replace(column, index=align.labels(column.data.coords, column.dim))
 
 
-def _is_labelled(member: Column, rows: _Rows) -> bool:
-    """Whether the member's index means more than its order.
+def _is_labelled(column: Column, rows: _Rows) -> bool:
+    """Whether the column's index means more than its order.
 
     pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One is taken for such if the
     samples' labels all lie in it, or if it is named after a numeric coordinate of theirs.
     """
-    if not member.counts_rows:
-        return member.index is not None
-    coordinate = rows.coords.variables.get(member.dim)
+    if not column.counts_rows:
+        return column.index is not None
+    coordinate = rows.coords.variables.get(column.dim)
     if coordinate is not None and coordinate.dtype.kind in "iuf":
         return True
-    return counts_cover(member.size or 0, rows.labels_for(member))
+    return counts_cover(column.size or 0, rows.labels_for(column))
 
 
-def _check_lies_along(da: xr.DataArray, member: Column, dim: Hashable) -> None:
-    if (other := dim_named_by(da, member)) not in (None, dim):
+def _check_lies_along(da: xr.DataArray, column: Column, dim: Hashable) -> None:
+    if (other := dim_named_by(da, column)) not in (None, dim):
         raise ValueError(
-            f"{member.name!r} lies along {other!r}, but the samples lie along {dim!r}. "
+            f"{column.name!r} lies along {other!r}, but the samples lie along {dim!r}. "
             f"Give one value per sample, or pass dim={other!r}."
         )
 
 
-def _leading_member(members: Sequence[Column], dim: Hashable, align: str) -> Column:
-    """The member whose rows a prediction should have; the first among equals."""
-    positional_sizes = {m.size for m in members if m.index is None or m.counts_rows}
+def _leading_column(columns: Sequence[Column], dim: Hashable, align: str) -> Column:
+    """The column whose rows a prediction should have; the first among equals."""
+    positional_sizes = {c.size for c in columns if c.index is None or c.counts_rows}
 
-    def claim(member: Column) -> tuple[bool, ...]:
-        labelled = member.index is not None and not member.counts_rows
+    def claim(column: Column) -> tuple[bool, ...]:
+        labelled = column.index is not None and not column.counts_rows
         return (
-            member.size is not None,
+            column.size is not None,
             labelled,
-            member.index is not None and is_finer_than(member.index, align),
-            member.size in positional_sizes,
+            column.index is not None and is_finer_than(column.index, align),
+            column.size in positional_sizes,
             # A coordinate such as `da.time` is there to say which rows are wanted.
-            isinstance(member.data, xr.DataArray) and member.data.name == member.dim,
-            member.dim == dim,
-            member.dim is not None,
+            isinstance(column.data, xr.DataArray) and column.data.name == column.dim,
+            column.dim == dim,
+            column.dim is not None,
         )
 
-    return max(members, key=claim)
+    return max(columns, key=claim)
+
+
+def stated_stamps(axis: xr.DataArray, given: str | None) -> str | None:
+    """Which end of their intervals an axis's stamps mark: by its own word, else as given."""
+    return _checked(axis.attrs.get("stamps", given))
+
+
+def _checked(stamps: str | None) -> str | None:
+    if stamps not in (None, *get_args(Stamps)):
+        raise ValueError(f"stamps must be 'start' or 'end', not {stamps!r}.")
+    return stamps
+
+
+def _has_bounds(axis: xr.DataArray) -> bool:
+    return "bounds" in axis.attrs or "bounds" in axis.encoding  # after decode_coords="all"
+
+
+def _is_time_axis(axis: Any) -> bool:
+    if not isinstance(axis, xr.DataArray) or axis.ndim > 1:
+        return False
+    if axis.dtype != object:
+        return axis.dtype.kind == "M"
+    labels = _stamps(axis)
+    return isinstance(labels, pd.DatetimeIndex) or times.is_time(labels[:1].to_numpy())
+
+
+def _stamps(axis: xr.DataArray) -> pd.Index:
+    return axis.to_index() if axis.ndim else pd.Index(np.ravel(axis.values))
+
+
+def _earlier(stamps: Any) -> Any:
+    if isinstance(stamps, pd.DatetimeIndex):
+        return stamps - _MOMENT
+    return pd.Index([t if pd.isna(t) else t - _MOMENT for t in stamps], name=stamps.name)

@@ -1,8 +1,8 @@
-"""Every accepted form of ``X``, split into named members that know their own labels."""
+"""Every accepted form of ``X`` as named columns, and the dimension that they lie along."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.coordinates import index_of
-from hsfd.inputs.packing import decode
+from hsfd.inputs.attributes import decode
+from hsfd.inputs.labels import counts_cover, covers, holds_times, index_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +55,12 @@ def split_columns(
     names: Collection[str] | None,
     functional: Collection[str],
 ) -> list[Column]:
-    """The members of `X` that are in `names`, or all of them, in the order of `X`.
+    """The columns of `X` that are in `names`, or all of them, in the order of `X`.
 
-    `sample_dims` are the dimensions that may hold the samples, for members that have several.
+    `sample_dims` are the dimensions that may hold the samples, for columns that have several.
     """
     columns: dict[str, Any] = {}
-    for key, column in _columns(X, sample_dims, names, functional):
+    for key, column in _entries(X, sample_dims, names, functional):
         name = str(key)
         if names is not None and name not in names:
             continue
@@ -68,7 +68,7 @@ def split_columns(
             raise ValueError(f"X has two predictors named {name!r}. Rename or drop one of them.")
         columns[name] = column
     if absent := [name for name in names or () if name not in columns]:
-        offered = [str(key) for key, _ in _columns(X, sample_dims, None, functional)]
+        offered = [str(key) for key, _ in _entries(X, sample_dims, None, functional)]
         raise ValueError(f"X lacks the predictor {absent[0]!r}; it has {offered}. Add it to X.")
     if not columns:
         raise ValueError("X has no predictors. Give at least one, as in {'temperature': values}.")
@@ -99,7 +99,7 @@ def as_column(name: str, column: Any) -> Column:
     return Column(name, column, shape[0])
 
 
-def _columns(
+def _entries(
     X: Any,
     sample_dims: Collection[Hashable],
     names: Collection[str] | None,
@@ -160,3 +160,63 @@ def _curves(name: str, curves: Any, sample_dims: Collection[Hashable]) -> Column
         return Column(name, curves, None, functional=True)
     dim = (shared or curves.dims)[0]
     return Column(name, curves, curves.sizes[dim], dim, index_of(curves, dim), functional=True)
+
+
+def check_dim(da: xr.DataArray, dim: Hashable) -> None:
+    """Refuse a ``dim=`` that the array does not have."""
+    if dim not in da.dims:
+        raise ValueError(f"{dim!r} is not a dimension of the data. Pass dim= one of {da.dims}.")
+
+
+def dim_named_by(da: xr.DataArray, column: Column) -> Hashable | None:
+    """The dimension of `da` that the column's rows name, directly or through a coordinate."""
+    if column.dim in da.dims:
+        return column.dim
+    coordinate = da.coords.variables.get(column.dim)
+    return coordinate.dims[0] if coordinate is not None and coordinate.ndim == 1 else None
+
+
+def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> Hashable:
+    """The one dimension that the columns point to: by name, else by labels or length."""
+    if da.ndim == 1:
+        return da.dims[0]
+    plain = [column for column in columns if column.size is not None and not column.functional]
+    candidates = {dim_named_by(da, column) for column in plain} - {None}
+    if not candidates:
+        options = [_possible_dims(da, column, align) for column in columns if column.size]
+        candidates = set(da.dims).intersection(*filter(None, options)) if any(options) else set()
+    if len(candidates) == 1:
+        return candidates.pop()
+    if candidates:
+        found = [dim for dim in da.dims if dim in candidates]
+        raise ValueError(
+            f"The sample dimension is ambiguous: X fits each of {found}. "
+            f"Name it, as in dim={found[0]!r}."
+        )
+    lengths = {column.name: column.size for column in columns}
+    raise ValueError(
+        f"Cannot find the sample dimension: the response has sizes {dict(da.sizes)} and the "
+        f"predictors have lengths {lengths}. Give each one value per sample, or label them and "
+        "pass dim=."
+    )
+
+
+def _possible_dims(da: xr.DataArray, column: Column, align: str) -> set[Hashable]:
+    """The dimensions that a column may lie along, on the strongest evidence there is."""
+    if column.functional and (shared := set(column.data.dims) & set(da.dims)):
+        return shared
+    same_length = {dim for dim, size in da.sizes.items() if size == column.size}
+    if column.index is None:
+        return same_length
+    if column.counts_rows:
+        first = da.dims[:1]
+        return same_length or {d for d in first if counts_cover(len(column.index), index_of(da, d))}
+    indexes = {dim: index for dim in da.dims if (index := index_of(da, dim)) is not None}
+    covered = {dim for dim, index in indexes.items() if covers(column.index, index, align)}
+    time_dims = {dim for dim, index in indexes.items() if holds_times(index)}
+    if holds_times(column.index):
+        return covered or time_dims or same_length
+    if column.index.dtype.kind in "iuf" and not covered & time_dims:
+        # Row numbers cover hours or levels by accident, so length is the better evidence.
+        return covered & same_length or same_length or covered & set(da.dims[:1])
+    return covered or same_length

@@ -1,16 +1,22 @@
-"""Finding each sample's row in a labelled predictor."""
+"""The labels of an array: reading them, finding each sample's row by them, and quoting them."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.inputs import times
+from hsfd.inputs.attributes import lasting_attrs
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.inputs.stamps import ALIGNMENTS
+
+Align: TypeAlias = Literal["exact", "day", "month", "year"]
+
+ALIGNMENTS: tuple[str, ...] = get_args(Align)
 
 _NO_ROW, _SEVERAL_ROWS = -1, -2
 
@@ -20,6 +26,41 @@ _WINTER = (
     " Under align='year' a winter mean stamped in December goes with the year in which that winter "
     "began. To pair it with the next, move its stamps forward by a month first."
 )
+
+
+def index_of(da: xr.DataArray | xr.Coordinates, name: Hashable) -> pd.Index | None:
+    """The labels in a 1-D coordinate, or None if there is no such coordinate."""
+    variable = (da.coords if isinstance(da, xr.DataArray) else da).variables.get(name)
+    if variable is None or variable.ndim != 1:
+        return None
+    if variable.dtype.kind == "T":  # pandas cannot index NumPy's StringDType
+        return pd.Index(variable.values.astype(object), name=name)
+    return variable.to_index()
+
+
+def coords_along(da: xr.DataArray, dim: Hashable) -> xr.Coordinates:
+    """The coordinates that have `dim` as their only dimension, free of their file and its types."""
+    variables, indexes = {}, {}
+    for name, source in da.coords.variables.items():
+        if source.dims != (dim,):
+            continue
+        index, is_text = da.xindexes.get(name), source.dtype.kind == "T"
+        if isinstance(index, xr.indexes.PandasIndex) and not is_text:
+            variable, indexes[name] = source.copy(deep=False), index
+        elif index is not None or is_text:
+            variable = xr.Variable([dim], source.values.astype(object if is_text else source.dtype))
+        else:
+            variable = source.copy(deep=False)
+        variable.attrs, variable.encoding = lasting_attrs(source.attrs), {}
+        variables[name] = variable
+    coords = xr.Coordinates(variables, indexes)
+    return coords.assign({dim: variables[dim]}) if dim in variables.keys() - indexes else coords
+
+
+def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:
+    """Give the labels of each dimension that has any, whatever kind of index holds them."""
+    indexes = {dim: index_of(array, dim) for dim in array.dims}
+    return {dim: index for dim, index in indexes.items() if index is not None}
 
 
 def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) -> IntArray | None:
@@ -75,6 +116,13 @@ def describe_label(labels: pd.Index, position: int) -> str:
     if isinstance(label, tuple):
         return f"({', '.join(map(str, label))})"
     return quote(label).removesuffix(" 00:00:00")
+
+
+def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:
+    """Name a position by its labels, such as ``lat=10.0, fuel='solar'``."""
+    return ", ".join(
+        f"{dim}={quote(indexes[dim][i]) if dim in indexes else i}" for dim, i in position.items()
+    )
 
 
 def _identical(samples: pd.Index, labels: pd.Index) -> bool:
@@ -253,10 +301,3 @@ def _would_help(samples: pd.Index, labels: pd.Index, align: str, *, several: boo
     if align == "exact" and several:
         return False  # it would take each period's first instant for the whole period
     return covers(labels, samples, align)
-
-
-def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, pd.Index]) -> str:
-    """Name a position by its labels, such as ``lat=10.0, fuel='solar'``."""
-    return ", ".join(
-        f"{dim}={quote(indexes[dim][i]) if dim in indexes else i}" for dim, i in position.items()
-    )

@@ -13,8 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import BoolArray, IntArray
-from hsfd.inputs.flags import Storage
-from hsfd.inputs.packing import decode, storage_of
+from hsfd.inputs.attributes import Storage, decode, storage_of
 from hsfd.inputs.times import SEVERAL_ZONES, as_times, is_cftime, mixed_zones, zone_name
 
 _KEPT_ATTRS = ("units", "long_name")

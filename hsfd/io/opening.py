@@ -15,11 +15,9 @@ import xarray as xr
 from xarray.indexes import NDPointIndex, PandasMultiIndex
 
 from hsfd.io.checksums import CELL_CHECKSUMS, checksum, verified
-from hsfd.io.labels import from_storable
-from hsfd.io.migration import from_format_1
-from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR
-from hsfd.io.values import Node, decode_value
-from hsfd.io.xarray_lock import NetcdfLock
+from hsfd.io.netcdf import NetcdfLock
+from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR, from_format_1
+from hsfd.io.values import Node, decode_value, from_storable
 from hsfd.results.fit import Fit
 from hsfd.spaces import Domain
 from hsfd.streaming.storage import resolve_chunks

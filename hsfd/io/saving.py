@@ -1,7 +1,8 @@
 """From a fit, or a result, to a netCDF file: its arrays as variables, and the rest as JSON."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from os import PathLike
 from typing import Any
@@ -9,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from xarray.indexes import NDPointIndex, PandasIndex, PandasMultiIndex
 
-from hsfd.io.builder import DatasetBuilder, Dims
 from hsfd.io.checksums import CELL_CHECKSUMS, CHECKED_DIM, cell_checksums, checksum
 from hsfd.io.netcdf import write_netcdf
 from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_ATTR
-from hsfd.io.values import Node, encode_value
+from hsfd.io.values import Node, encode_value, legal_attrs, legal_name, legal_text, to_storable
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.spaces import Domain, Space
@@ -52,6 +53,81 @@ def save_result(
     file.add_coords(result.coords, dims, scalars=True)
     file.add_numbers(name if result.name is None else result.name, result.variable, dims)
     write_netcdf(file.dataset({**attrs, **_provenance()}), path)
+
+
+Dims = Mapping[Hashable, str]  # from the user's names to the file's
+
+
+class DatasetBuilder:
+    """Collects the variables of a file under legal, distinct names, first come first served."""
+
+    def __init__(self, *reserved: str) -> None:
+        self._taken = set(reserved)
+        self._axes: list[tuple[Hashable, int, xr.Variable | None, str]] = []
+        self._coords: dict[str, xr.Variable] = {}
+        self._data: dict[str, xr.Variable] = {}
+
+    def dataset(self, attrs: Mapping[str, Any]) -> xr.Dataset:
+        """Return all that was added."""
+        coords = xr.Coordinates(self._coords, indexes={})
+        return xr.Dataset(self._data, coords, legal_attrs(attrs))
+
+    def dims(self, sizes: Mapping[Any, int], coords: Mapping[Any, Any], hint: str = "") -> Dims:
+        """Name dimensions, sharing those of equal name and labels. A taken name gets `hint`."""
+        return {dim: self._dim(dim, size, coords.get(dim), hint) for dim, size in sizes.items()}
+
+    def add_numbers(self, name: Hashable, variable: xr.Variable, dims: Dims) -> str:
+        """Add floats as they are, lazy or not, and return their name in the file."""
+        claimed, attrs = self._claim(name), legal_attrs(variable.attrs)
+        for stored, coordinate in self._coords.items():
+            if coordinate.attrs.get("original_name", stored) == variable.attrs.get("grid_mapping"):
+                attrs["grid_mapping"] = stored
+        self._data[claimed] = xr.Variable([dims[d] for d in variable.dims], variable.data, attrs)
+        return claimed
+
+    def add(self, name: str, variable: xr.Variable, dims: Dims) -> Node:
+        """Add a variable of any type, and describe it."""
+        claimed = self._claim(name)
+        self._data[claimed], node = _stored(claimed, variable, dims)
+        return node
+
+    def add_coords(self, coords: xr.Coordinates, dims: Dims, *, scalars: bool = False) -> Node:
+        """Add coordinates, and describe them and their indexes.
+
+        A scalar coordinate applies to everything in a file, so it is data unless `scalars`.
+        """
+        groups = coords.xindexes.group_by_index()
+        stacks = {i.dim: i.index for i, _ in groups if isinstance(i, PandasMultiIndex)}
+        points = tuple(tuple(on) for index, on in groups if isinstance(index, NDPointIndex))
+        nodes = []
+        for name, variable in coords.variables.items():
+            if name in stacks:
+                continue
+            claimed = dims[name] if variable.dims == (name,) else self._claim(name)
+            stored, node = _stored(claimed, variable, dims)
+            if claimed != name:
+                stored.attrs["original_name"] = legal_text(name)
+            (self._coords if variable.ndim or scalars else self._data).setdefault(claimed, stored)
+            node["indexed"] = isinstance(coords.xindexes.get(name), PandasIndex)
+            # A stacked grid is measured on its whole levels, used or not.
+            if node["indexed"] and (stack := stacks.get(variable.dims[0])) is not None:
+                node["levels"] = encode_value(tuple(stack.levels[stack.names.index(name)]))
+            nodes.append(node | {"name": encode_value(name)})
+        stacked = tuple(tuple(stack.names) for stack in stacks.values())
+        return {"variables": nodes, "stacks": encode_value(stacked), "points": encode_value(points)}
+
+    def _claim(self, name: Hashable) -> str:
+        claimed = legal_name(name, self._taken)
+        self._taken.add(claimed)
+        return claimed
+
+    def _dim(self, dim: Hashable, size: int, labels: xr.Variable | None, hint: str) -> str:
+        for known, known_size, known_labels, name in self._axes:
+            if (known, known_size) == (dim, size) and _same(labels, known_labels):
+                return name
+        name = self._claim(f"{dim}_{hint}" if hint and legal_name(dim) in self._taken else dim)
+        self._axes.append((dim, size, labels, name))
+        return name
 
 
 def _describe(value: Any, file: DatasetBuilder, name: str) -> Node:
@@ -200,3 +276,27 @@ def _provenance() -> dict[str, str]:
     from hsfd import __version__
 
     return {"Conventions": "CF-1.11", "source": f"hsfd {__version__}"}
+
+
+def _stored(name: str, variable: xr.Variable, dims: Dims) -> tuple[xr.Variable, Node]:
+    try:
+        values, attrs, recipe = to_storable(variable)
+    except TypeError as error:
+        raise TypeError(f"In {name!r}: {error}") from error
+    true_attrs = encode_value({key: _saveable(value) for key, value in variable.attrs.items()})
+    node = {"variable": name, "dims": encode_value(variable.dims), "attrs": true_attrs}
+    return xr.Variable([dims[dim] for dim in variable.dims], values, attrs), node | recipe
+
+
+def _saveable(attribute: Any) -> Any:
+    """Return an attribute, as text if it is some other object: no reason to lose a fit."""
+    with suppress(TypeError):
+        encode_value(attribute)
+        return attribute
+    return str(attribute)
+
+
+def _same(labels: xr.Variable | None, known: xr.Variable | None) -> bool:
+    if labels is None or known is None:
+        return labels is known
+    return labels.dtype == known.dtype and labels.equals(known)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.sample_dim import check_dim
+from hsfd.inputs.columns import check_dim
 from hsfd.messages import counted, warn
 from hsfd.prepare.raw import describe
 from hsfd.spaces import Domain, Space

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.inputs.sample_dim import check_dim
+from hsfd.inputs.columns import check_dim
 from hsfd.streaming.responses import chunk_if_on_disk
 from hsfd.streaming.screening import clean
 

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor
-from hsfd.inputs.units import require_same_units
 from hsfd.messages import counted, warn
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.diagnostics import Diagnostics

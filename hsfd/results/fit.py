@@ -11,9 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.alignment import Samples, match_samples, read_samples
-from hsfd.inputs.stamps import Alignment
-from hsfd.inputs.units import require_same_units
+from hsfd.inputs.alignment import Alignment, Samples, match_samples, read_samples
+from hsfd.inputs.attributes import require_same_units
 from hsfd.problem import Problem
 from hsfd.results import residuals
 from hsfd.results.effects import Axis, Effect, Extrapolation, design_matrix

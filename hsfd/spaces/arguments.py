@@ -9,8 +9,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.coordinates import labels_of, lasting_attrs
-from hsfd.inputs.labels import quote
+from hsfd.inputs.attributes import lasting_attrs
+from hsfd.inputs.labels import labels_of, quote
 
 Dims: TypeAlias = str | Sequence[Hashable]
 

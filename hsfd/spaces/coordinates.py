@@ -10,7 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.coordinates import index_of, lasting_attrs
+from hsfd.inputs.attributes import lasting_attrs
+from hsfd.inputs.labels import index_of
 from hsfd.spaces import units
 from hsfd.spaces.geography import geographic_axis
 

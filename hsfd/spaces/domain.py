@@ -10,8 +10,7 @@ import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.geometry import Geometry
-from hsfd.inputs.coordinates import labels_of
-from hsfd.inputs.labels import name_position
+from hsfd.inputs.labels import labels_of, name_position
 from hsfd.spaces.arguments import carry_coords, require_real, require_same_labels
 from hsfd.spaces.coordinates import shared_positions
 from hsfd.spaces.density import Density

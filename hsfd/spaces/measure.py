@@ -10,7 +10,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs import times
-from hsfd.inputs.coordinates import index_of
+from hsfd.inputs.labels import index_of
 from hsfd.spaces import units
 from hsfd.spaces.coordinates import is_identifier, seems_identifier, unstacked
 from hsfd.spaces.geography import (

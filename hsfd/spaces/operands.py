@@ -9,8 +9,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.inputs.coordinates import labels_of
-from hsfd.inputs.labels import name_position
+from hsfd.inputs.labels import labels_of, name_position
 from hsfd.spaces.arguments import carry_coords, require_aligned
 from hsfd.streaming.elements import Array, fill_elements, sum_elements
 from hsfd.streaming.slabs import Check, ElementMap, ElementSum

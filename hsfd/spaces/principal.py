@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.coordinates import labels_of
+from hsfd.inputs.labels import labels_of
 from hsfd.messages import counted
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.validity import require_valid

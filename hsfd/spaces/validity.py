@@ -8,9 +8,8 @@ import pandas as pd
 
 from hsfd.arrays import BoolArray
 from hsfd.inputs.alignment import Samples
-from hsfd.inputs.coordinates import index_of
-from hsfd.inputs.flags import Extremes
-from hsfd.inputs.labels import name_position
+from hsfd.inputs.faults import Extremes
+from hsfd.inputs.labels import index_of, name_position
 from hsfd.inputs.predictors import Predictor
 from hsfd.spaces.domain import Domain
 from hsfd.streaming.first_pass import Summary

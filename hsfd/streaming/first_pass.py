@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.inputs.flags import Extremes, Flag, Place, Storage
+from hsfd.inputs.attributes import Storage
+from hsfd.inputs.faults import Extremes, Flag, Place
 from hsfd.streaming.block_moments import Deviations, MissingBits, merge_moments, moments
 from hsfd.streaming.blocks import Block, Reduction, Totals
 from hsfd.streaming.engine import reduce_blocks

@@ -11,8 +11,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.inputs.flags import Storage
-from hsfd.inputs.packing import decode, storage_of
+from hsfd.inputs.attributes import Storage, decode, storage_of
 from hsfd.streaming.locality import LOCAL_PREFIX
 from hsfd.streaming.tiling import SLAB_BYTES, fit_box
 

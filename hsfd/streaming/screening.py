@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.coordinates import labels_of
-from hsfd.inputs.flags import Extremes, Storage
-from hsfd.inputs.labels import name_position
-from hsfd.inputs.packing import decode, storage_of
+from hsfd.inputs.attributes import Storage, decode, storage_of
+from hsfd.inputs.faults import Extremes
+from hsfd.inputs.labels import labels_of, name_position
 from hsfd.streaming.responses import LOAD_BYTES
 
 

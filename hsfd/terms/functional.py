@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.inputs.units import require_same_units
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.principal import Curves, stack
 from hsfd.streaming.covariance import Centred

@@ -15,10 +15,9 @@ import pytest
 import xarray as xr
 
 import hsfd
-from hsfd.io.migration import from_format_1
-from hsfd.io.schema import RECORDS
+from hsfd.io.netcdf import NetcdfLock
+from hsfd.io.schema import RECORDS, from_format_1
 from hsfd.io.values import decode_value
-from hsfd.io.xarray_lock import NetcdfLock
 
 HERE = Path(__file__).parent
 SAVED = runpy.run_path(str(HERE / "saved_fits.py"))
