@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.alignment import Align, Alignment, Stamps
+from hsfd.inputs.alignment import Alignment, Stamps
+from hsfd.inputs.labels import Align
 from hsfd.problem import Problem
 from hsfd.results.assembly import assemble
 from hsfd.results.fit import Fit
