@@ -1,5 +1,6 @@
 """Names for the array types used throughout, and small facts about arrays."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -16,3 +17,22 @@ def is_monotonic(values: FloatArray) -> bool:
     """Tell whether values ``(n,)`` in time order never fall, or never rise."""
     steps = np.diff(values)
     return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def fit_box(shape: Sequence[int], limit: int) -> tuple[int, ...]:
+    """Find a box of at most `limit` items (but at least one) that keeps the last axes whole.
+
+    >>> fit_box((180, 360), 1000)
+    (2, 360)
+    """
+    sides = []
+    for size in reversed(shape):
+        sides.append(max(min(size, limit), 1))
+        limit //= sides[-1]
+    return tuple(reversed(sides))
+
+
+def split_evenly(size: int, limit: int) -> list[slice]:
+    """Cut ``range(size)`` into the fewest near-equal runs of at most `limit`."""
+    count = -(-size // limit)
+    return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]

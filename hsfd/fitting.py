@@ -22,8 +22,8 @@ from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
 from hsfd.spaces import Space
 from hsfd.streaming.first_pass import Summary, first_pass
-from hsfd.streaming.projection import apply_operator
-from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.passes import apply_operator
+from hsfd.streaming.scheduling import single_threaded_blas
 from hsfd.terms.model import Model
 
 

@@ -15,8 +15,7 @@ from hsfd.messages import counted, warn
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.validity import refuse_flags, require_valid, sample_labels
 from hsfd.streaming.first_pass import Fault, Summary
-from hsfd.streaming.responses import Responses
-from hsfd.streaming.screening import screen
+from hsfd.streaming.responses import Responses, screen
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.model import Model, functional_terms

@@ -21,7 +21,7 @@ from hsfd.io.netcdf import destination
 from hsfd.io.opening import open_fit, read_attrs
 from hsfd.io.saving import save_fit, save_result
 from hsfd.results.fit import Fit
-from hsfd.streaming.cluster import on_cluster
+from hsfd.streaming.scheduling import on_cluster
 from hsfd.terms.periodic import Periodic
 
 # The attribute by which `predict` learns that, say, "season" was read from "time".

@@ -12,7 +12,7 @@ from hsfd.geometry import Geometry
 from hsfd.problem import Problem
 from hsfd.spaces import reductions
 from hsfd.streaming.elements import sum_elements
-from hsfd.streaming.projection import apply_operator, read_elements
+from hsfd.streaming.passes import apply_operator, read_elements
 from hsfd.streaming.slabs import ElementSum
 
 

@@ -23,8 +23,7 @@ from hsfd.selection.folds import Folds, Rule, dealt_blocks, make_folds, read_rul
 from hsfd.selection.gram_factor import factor_width, read_stand_ins
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary, first_pass
-from hsfd.streaming.progress import progress_bar
-from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
 
 _YARDSTICKS: dict[str, Callable[[Problem, Summary, Selector], Trainer]] = {
     "nw": partial(local_average, FixedWindows),

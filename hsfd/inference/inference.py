@@ -18,7 +18,7 @@ from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.results.effects import Axis, Effect, Extrapolation
 from hsfd.results.fit import Fit
 from hsfd.spaces import units
-from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.scheduling import single_threaded_blas
 
 _LONG_NAMES = {
     "lower": "lower confidence limit",

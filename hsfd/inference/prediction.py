@@ -19,7 +19,7 @@ from hsfd.sbf.cells import GapSolver
 from hsfd.selection import folds
 from hsfd.streaming.elements import map_elements
 from hsfd.streaming.expansion import expand
-from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.scheduling import single_threaded_blas
 from hsfd.terms.model import Model
 
 _MOST_ERRORS = 1000

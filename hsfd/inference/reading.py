@@ -18,8 +18,8 @@ from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import counted, warn
 from hsfd.results.fit import Fit
-from hsfd.streaming.regression import Moments, read_moments, read_residuals
-from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.regression import RegressionSums, read_residuals, read_sums
+from hsfd.streaming.scheduling import single_threaded_blas
 
 MOST_DRAWS = 1_000_000
 
@@ -81,10 +81,8 @@ def _fit_series(
     """Make the first pass, which also shows the samples that have no response."""
     series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     weighted = record.spread(series.columns * series.columns[:, :1])
-    moments = read_moments(
-        record.responses, record.spread(record.weights), weighted, progress=progress
-    )
-    answered = np.unpackbits(np.bitwise_and.reduce(moments.patterns))[record.rows] == 0
+    sums = read_sums(record.responses, record.spread(record.weights), weighted, progress=progress)
+    answered = np.unpackbits(np.bitwise_and.reduce(sums.patterns))[record.rows] == 0
     record, series = record.keep(answered), SeriesEstimator(series.terms, series.columns[answered])
     record.require_same_predictors(fit)
     count, rank = series.span.shape
@@ -93,9 +91,9 @@ def _fit_series(
             f"There are too few samples to estimate the noise: {count} in use, and these terms "
             f"need at least {rank + _LEAST_FREEDOM}. Give more samples, or fewer terms or levels."
         )
-    gaps = _find_gaps(fit, record, moments, rank)
-    _require_same_mean(fit, record, gaps, moments)
-    return record, series, gaps, series.solve(moments.products, gaps)
+    gaps = _find_gaps(fit, record, sums, rank)
+    _require_same_mean(fit, record, gaps, sums)
+    return record, series, gaps, series.solve(sums.products, gaps)
 
 
 def _read_residuals(
@@ -127,12 +125,12 @@ def _read_residuals(
     return residuals, Picked(cells, responses, whole)
 
 
-def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
+def _find_gaps(fit: Fit, record: Record, sums: RegressionSums, rank: int) -> Gaps:
     """Group the cells by their gaps, without those that have no fit or too few samples."""
-    pattern_of = moments.pattern_of.repeat(fit.domain.geometry.size)
+    pattern_of = sums.pattern_of.repeat(fit.domain.geometry.size)
     unfitted: BoolArray = np.isnan(fit.coefficients[0]).ravel()
     pattern_of[unfitted] = -1
-    observed = Gaps(moments.patterns, pattern_of, record.rows).observed
+    observed = Gaps(sums.patterns, pattern_of, record.rows).observed
     if len(empty := np.flatnonzero((observed == 0) & ~unfitted)):
         raise not_training_data(f"nothing is observed at {fit.domain.locate(empty[0])}")
     pattern_of[observed < rank + _LEAST_FREEDOM] = -1
@@ -146,17 +144,17 @@ def _find_gaps(fit: Fit, record: Record, moments: Moments, rank: int) -> Gaps:
             f"Limits and p-values are NaN in {counted(sparse, 'cell')} observed in fewer than "
             f"{rank + _LEAST_FREEDOM} samples, too few to estimate the noise."
         )
-    return Gaps(moments.patterns, pattern_of, record.rows)
+    return Gaps(sums.patterns, pattern_of, record.rows)
 
 
-def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, moments: Moments) -> None:
+def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, sums: RegressionSums) -> None:
     """Compare the mean response with the intercept, which is that unless a coefficient varies."""
     weight = gaps.totals(record.weights[:, None])[0]
-    means = moments.products[0] / weight
+    means = sums.products[0] / weight
     differs = ~np.isfinite(means)
     if all(effect.multiplier is None for effect in fit.effects):
         with np.errstate(invalid="ignore", over="ignore"):
-            spread = np.sqrt(np.maximum(moments.squares / weight - means**2, 0))
+            spread = np.sqrt(np.maximum(sums.squares / weight - means**2, 0))
         # Either copy of the data may be float32. Its values are rounded in their last digits, and
         # a fit's long sums of their deviations may keep only half.
         slack = 8 * _SINGLE * np.abs(means) + math.sqrt(_SINGLE) * spread

@@ -21,7 +21,7 @@ import numpy as np
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from hsfd.streaming.storage import store_chunks
+from hsfd.streaming.scheduling import store_chunks
 
 
 def write_netcdf(dataset: xr.Dataset, path: str | PathLike[str]) -> None:

@@ -20,7 +20,7 @@ from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR, f
 from hsfd.io.values import Node, decode_value, from_storable
 from hsfd.results.fit import Fit
 from hsfd.spaces import Domain
-from hsfd.streaming.storage import resolve_chunks
+from hsfd.streaming.expansion import resolve_chunks
 
 # What following a wrong description, or reading a damaged variable, can raise.
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)

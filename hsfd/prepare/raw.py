@@ -9,8 +9,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.inputs.columns import check_dim
-from hsfd.streaming.responses import chunk_if_on_disk
-from hsfd.streaming.screening import clean
+from hsfd.streaming.responses import chunk_if_on_disk, clean
 
 MAX_GRID_POINTS = 1_000_000
 

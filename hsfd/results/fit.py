@@ -21,7 +21,7 @@ from hsfd.results.summary import Training, as_html, as_text, term_table
 from hsfd.sbf.system import spans
 from hsfd.spaces import Domain, Space
 from hsfd.streaming.expansion import expand
-from hsfd.streaming.locality import compute_if_local
+from hsfd.streaming.scheduling import compute_if_local
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import Functional, PrincipalScores
 from hsfd.terms.term import Key, Term

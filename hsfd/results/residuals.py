@@ -13,7 +13,7 @@ from hsfd.spaces import Domain, reductions
 from hsfd.streaming.elements import fill_elements, sum_elements
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Fault
-from hsfd.streaming.locality import compute_if_local
+from hsfd.streaming.scheduling import compute_if_local
 from hsfd.streaming.slabs import ElementMap, ElementSum
 
 

@@ -9,7 +9,7 @@ from hsfd.problem import Problem
 from hsfd.sbf.system import System
 from hsfd.selection.search import pilot_system
 from hsfd.streaming.first_pass import Summary
-from hsfd.streaming.projection import read_elements
+from hsfd.streaming.passes import read_elements
 from hsfd.terms.model import Model
 
 _ROUNDING = 1e-14

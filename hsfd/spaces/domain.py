@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import BoolArray, FloatArray, split_evenly
 from hsfd.geometry import Geometry
 from hsfd.inputs.labels import labels_of, name_position
 from hsfd.spaces.arguments import carry_coords, require_real, require_same_labels
@@ -24,7 +24,6 @@ from hsfd.spaces.space import Space
 from hsfd.streaming.elements import Array
 from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.responses import Responses, open_responses
-from hsfd.streaming.tiling import split_evenly
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
 

@@ -16,7 +16,7 @@ from hsfd.streaming.covariance import Centred
 from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.principal import Modes, leading_modes
 from hsfd.streaming.responses import Responses
-from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.scheduling import single_threaded_blas
 
 _FINEST_PRECISION = 1e-14
 

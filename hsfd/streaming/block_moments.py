@@ -128,7 +128,7 @@ def merge_moments(earlier: FloatArray, later: FloatArray) -> FloatArray:
 
 
 @dataclass(frozen=True, eq=False)
-class MissingBits:
+class BlockGaps:
     """Where a block is missing, at one bit a value and less for elements absent throughout."""
 
     samples: IntArray
@@ -137,7 +137,7 @@ class MissingBits:
     bits: np.ndarray | None
 
     @classmethod
-    def of(cls, deviations: Deviations, samples: IntArray, elements: IntArray) -> "MissingBits":
+    def of(cls, deviations: Deviations, samples: IntArray, elements: IntArray) -> "BlockGaps":
         """Record the missing elements of the block at `samples` and `elements`."""
         gaps = deviations.gaps
         bits = None if gaps is None else np.packbits(gaps, axis=1)
@@ -157,7 +157,7 @@ class MissingBits:
         return gaps.take(np.cumsum(self.present) - 1, axis=1, mode="clip") | ~self.present
 
 
-def pack_along_samples(notes: Iterable[MissingBits], count: int, elements: IntArray) -> np.ndarray:
+def pack_along_samples(notes: Iterable[BlockGaps], count: int, elements: IntArray) -> np.ndarray:
     """Join blocks' records into one mask of `count` samples: ``(ceil(count / 8), elements)``."""
     packed = np.zeros((-(-count // 8), len(elements)), dtype=np.uint8)
     for note in notes:

@@ -1,19 +1,24 @@
-"""What a reduction is, and how it runs over an array in cache-sized blocks."""
+"""A reduction, and how it walks an array: by tiles of the domain, and blocks that fit the cache."""
 
+import itertools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray, fit_box, split_evenly
 from hsfd.geometry import Geometry
-from hsfd.streaming.tiling import split_evenly
 
 BLOCK_VALUES = 2**20
 
 BLOCK_SAMPLES = 1024
+
+# A tile is the part of the domain that one task sums over.
+TILE_BYTES = 16 * 2**20
+
+TILE_CELLS = 2**16
 
 Arrays: TypeAlias = dict[str, Any]
 
@@ -170,3 +175,43 @@ def allocate(arrays: Arrays, name: str, part: np.ndarray, *, axis: int, length: 
     if name not in arrays:
         arrays[name] = np.zeros((*part.shape[:axis], length, *part.shape[axis + 1 :]), part.dtype)
     return arrays[name]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A box of whole elements that lies within one chunk of the source."""
+
+    index: tuple[int, ...]  # its place in the grid of tiles
+    box: tuple[slice, ...]  # its place in the domain
+    chunk: tuple[int, ...]  # the source chunk that holds it
+    within: tuple[slice, ...]  # its place in that chunk
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of elements along each outer axis."""
+        return tuple(side.stop - side.start for side in self.box)
+
+    def elements(self, outer_shape: Sequence[int]) -> IntArray:
+        """List the flat positions of its elements in the domain, in increasing order."""
+        flat = np.zeros(1, dtype=np.int64)
+        for side, size in zip(self.box, outer_shape, strict=True):
+            flat = (flat[:, None] * size + np.arange(side.start, side.stop)).ravel()
+        return flat
+
+
+def cut_tiles(chunks: Sequence[Sequence[int]], *, size: int, rows: int) -> list[Tile]:
+    """Split the chunks of the outer axes until `rows` sums per cell fit in a tile's budget."""
+    cells = min(TILE_BYTES // (8 * max(rows, 1)), TILE_CELLS)
+    limits = fit_box([max(lengths) for lengths in chunks], cells // size)
+    axes = []
+    for lengths, limit in zip(chunks, limits, strict=True):
+        starts = [0, *itertools.accumulate(lengths)]
+        sides = [
+            (slice(starts[chunk] + run.start, starts[chunk] + run.stop), chunk, run)
+            for chunk, length in enumerate(lengths)
+            for run in split_evenly(length, limit)
+        ]
+        axes.append([(index, *side) for index, side in enumerate(sides)])
+    if not axes:
+        return [Tile((), (), (), ())]
+    return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*axes)]

@@ -8,13 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray, fit_box
 from hsfd.geometry import Geometry
-from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.engine import reduce_blocks
-from hsfd.streaming.projection import read_elements
+from hsfd.streaming.blocks import Block, Reduction, Tile, Totals
+from hsfd.streaming.passes import read_elements, reduce_blocks
 from hsfd.streaming.responses import Responses
-from hsfd.streaming.tiling import Tile, fit_box
 
 # A cross product needs whole samples or whole records in memory, and takes this many values.
 PIECE_VALUES = 2**24

@@ -7,6 +7,7 @@ has tens of thousands. A graph that is not recognised here is read as it is, onl
 
 import itertools
 import sys
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -25,7 +26,9 @@ from dask.core import get_dependencies
 from dask.local import get_async
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from hsfd.streaming.locality import name_after, reads_locally
+# Starts the names of tasks that read a file opened without ``chunks=``. Its owner never asked for
+# Dask, so no worker may be able to reach it. Names survive whatever is then done to the array.
+LOCAL_PREFIX = "responses-"
 
 
 def scheduler_for(*arrays: Any) -> Any:
@@ -252,3 +255,13 @@ def _trace_task(graph: dict[Any, Any], task: Task) -> _Read | None:
 
 def _is_forward(cut: Any) -> bool:
     return (cut.step or 1) > 0 if isinstance(cut, slice) else isinstance(cut, int | np.integer)
+
+
+def reads_locally(array: Any) -> bool:
+    """Tell whether a Dask array comes from a file that hsfd chunked itself."""
+    return any(str(layer).startswith(LOCAL_PREFIX) for layer in array.dask.layers)
+
+
+def name_after(label: str, source: Any) -> str:
+    """Give a new name to an array whose graph is rebuilt from that of `source`."""
+    return f"{LOCAL_PREFIX if reads_locally(source) else ''}{label}-{uuid.uuid4().hex}"

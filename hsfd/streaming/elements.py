@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hsfd.arrays import FloatArray
-from hsfd.streaming.locality import compute_if_local
+from hsfd.streaming.expansion import CHUNK_BYTES
+from hsfd.streaming.scheduling import compute_if_local
 from hsfd.streaming.slabs import ElementMap, ElementSum, flatten_elements
-from hsfd.streaming.storage import CHUNK_BYTES
 
 Array: TypeAlias = Any  # NumPy or Dask
 

@@ -8,15 +8,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hsfd.arrays import FloatArray
-from hsfd.streaming.storage import resolve_chunks
-from hsfd.streaming.threads import single_threaded_blas
-from hsfd.streaming.tiling import TILE_BYTES, fit_box, split_evenly
+from hsfd.arrays import FloatArray, fit_box, split_evenly
+from hsfd.streaming.blocks import TILE_BYTES
+from hsfd.streaming.scheduling import single_threaded_blas
 
 STEP_VALUES = 2**19
 
 # BLAS does about this many multiplications in the time that a sparse product takes for one.
 DENSE_ADVANTAGE = 12
+
+CHUNK_BYTES = 32 * 2**20
 
 Finish: TypeAlias = Callable[[FloatArray], FloatArray]
 
@@ -143,3 +144,10 @@ def _result_chunks(
         raise ValueError(
             "chunks must be 'auto', a positive size, or sizes by dimension such as {'time': 365}."
         ) from error
+
+
+def resolve_chunks(sizes: Any, shape: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """Turn any Dask specification of a float64 array's chunks into their lengths."""
+    from dask.array.core import normalize_chunks
+
+    return tuple(normalize_chunks(sizes, shape, CHUNK_BYTES, np.float64))

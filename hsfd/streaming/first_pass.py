@@ -9,12 +9,10 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs.attributes import Storage
 from hsfd.inputs.faults import Extremes, Flag, Place
-from hsfd.streaming.block_moments import Deviations, MissingBits, merge_moments, moments
+from hsfd.streaming.block_moments import BlockGaps, Deviations, merge_moments, moments
 from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.engine import reduce_blocks
-from hsfd.streaming.projection import operator_columns
+from hsfd.streaming.passes import operator_columns, reduce_blocks
 from hsfd.streaming.responses import Responses
-from hsfd.streaming.sketch import Sketch
 
 # netCDF's default fill value, 9.97e36, lies above this.
 SUSPICIOUS = 1e36
@@ -113,7 +111,7 @@ def first_pass(
     sketch = None if factor_width is None or width <= factor_width else Sketch(factor_width, seed)
     exact = factor_width is not None and sketch is None
     reduction = Reduction(
-        _BlockScanner(responses.storage, sketch, width if exact else None),
+        _BlockSummariser(responses.storage, sketch, width if exact else None),
         sample_inputs={} if operator is None else {"columns": operator_columns(operator)},
         rows=4 if operator is None else 4 + operator.shape[0],
         mergers={"moments": merge_moments},
@@ -147,7 +145,49 @@ def first_pass(
 
 
 @dataclass(frozen=True)
-class _BlockScanner:
+class Sketch:
+    """Signed sums of columns into `width` buckets, which keep inner products on average.
+
+    A column's sign and bucket depend only on `seed` and its position, so the sketches of any
+    partition of the columns add up to the sketch of the whole. Each run of `width` columns fills
+    every bucket once, starting from a random one: a fixed start would put a whole meridian in one
+    bucket on grids whose rows are a multiple of `width` long.
+
+    Examples
+    --------
+    >>> row = np.array([[3.0, 4.0]])
+    >>> float(np.linalg.norm(Sketch(8, seed=0).apply(row, np.arange(2), np.ones(2))))
+    5.0
+    """
+
+    width: int
+    seed: int
+
+    def apply(self, values: FloatArray, positions: IntArray, scales: FloatArray) -> FloatArray:
+        """Sketch the columns of ``values * scales``, (s, c), at `positions`, into (s, width)."""
+        return (self.matrix(positions, scales).astype(values.dtype, copy=False) @ values.T).T
+
+    def matrix(self, positions: IntArray, scales: FloatArray) -> Any:
+        """Give the sparse (width, c) matrix that `apply` multiplies by."""
+        from scipy.sparse import csc_array
+
+        positions = positions.astype(np.uint64)
+        starts = self._hash(2 * (positions // self.width)) >> 1
+        buckets = ((positions + starts) % self.width).astype(np.int32)
+        signed = np.where(self._hash(2 * positions + 1) >> 63, scales, -scales)
+        pointers = np.arange(len(positions) + 1, dtype=np.int32)
+        return csc_array((signed, buckets, pointers), shape=(self.width, len(positions)))
+
+    def _hash(self, counters: np.ndarray) -> np.ndarray:
+        """Give the SplitMix64 generator's outputs at `counters`, without those in between."""
+        state = (counters + np.uint64((int(self.seed) * 2**40 + 1) % 2**64)) * 0x9E3779B97F4A7C15
+        state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
+        state = (state ^ (state >> 27)) * 0x94D049BB133111EB
+        return state ^ (state >> 31)
+
+
+@dataclass(frozen=True)
+class _BlockSummariser:
     storage: Storage
     sketch: Sketch | None
     exact_width: int | None
@@ -195,7 +235,7 @@ class _BlockScanner:
         if self.sketch:
             totals.by_sample["factor"] = _sketched_rows(block, embedded, self.sketch)
             if not deviations.complete.all():
-                totals.notes.append(MissingBits.of(deviations, block.samples, block.elements))
+                totals.notes.append(BlockGaps.of(deviations, block.samples, block.elements))
         return totals
 
 
@@ -272,7 +312,7 @@ def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatA
 def _fill_sketch(factor: FloatArray, sketch: Sketch, means: FloatArray, notes: list[Any]) -> None:
     """Put each element's mean in its gaps. A block's own mean would vary with the chunking."""
     for note in notes:
-        if isinstance(note, MissingBits) and means[note.elements].any():
+        if isinstance(note, BlockGaps) and means[note.elements].any():
             filling = note.unpack()[..., None] * means[note.elements]
             positions = _embedded_columns(note.elements, means.shape[1])
             flat = filling.reshape(len(filling), -1)

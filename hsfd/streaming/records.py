@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.streaming.locality import compute_if_local
+from hsfd.streaming.scheduling import compute_if_local
 from hsfd.streaming.slots import slot_means
 
 RowFunction: TypeAlias = Callable[[np.ndarray], FloatArray]

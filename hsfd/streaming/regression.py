@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.streaming.block_moments import MissingBits, pack_along_samples
+from hsfd.streaming.block_moments import BlockGaps, pack_along_samples
 from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.engine import reduce_blocks
+from hsfd.streaming.passes import reduce_blocks
 from hsfd.streaming.responses import Responses
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class RegressionSums:
     """Sums over the observed samples.
 
     Attributes
@@ -50,9 +50,9 @@ class ResidualSums:
     picked: FloatArray
 
 
-def read_moments(
+def read_sums(
     responses: Responses, weights: FloatArray, columns: FloatArray, *, progress: bool | None
-) -> Moments:
+) -> RegressionSums:
     """Compute ``columns.T @ encode(data)`` for columns (n, k), and find the gaps, in one read."""
     count = len(weights)
     reduction = Reduction(
@@ -68,7 +68,9 @@ def read_moments(
         pattern_of[elements] = np.array(known)[index]
     patterns = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
     products, squares = totals.by_element["products"], totals.by_element["squares"]
-    return Moments(products.reshape(len(products), -1), squares.ravel(), patterns, pattern_of)
+    return RegressionSums(
+        products.reshape(len(products), -1), squares.ravel(), patterns, pattern_of
+    )
 
 
 def read_residuals(
@@ -128,13 +130,13 @@ def _sum_moments(block: Block) -> Totals:
     return Totals({"products": products, "squares": squares}, notes=notes)
 
 
-def _gaps(block: Block, missing: np.ndarray) -> MissingBits:
+def _gaps(block: Block, missing: np.ndarray) -> BlockGaps:
     affected = missing.any(axis=0)
     present = np.asarray(~missing.all(axis=0))
     partly = affected & present
     bits = np.packbits(missing[:, partly], axis=1) if partly.any() else None
     positions = block.elements[affected].astype(np.min_scalar_type(block.elements[-1]))
-    return MissingBits(block.samples, positions, present[affected], bits)
+    return BlockGaps(block.samples, positions, present[affected], bits)
 
 
 def _collect_patterns(count: int, totals: Totals, elements: IntArray) -> Totals:

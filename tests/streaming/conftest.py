@@ -2,7 +2,7 @@ import dask.array
 import numpy as np
 import pytest
 
-from hsfd.streaming import blocks, tiling
+from hsfd.streaming import blocks, dask_chunks
 
 LAYOUTS = {
     "memory": None,
@@ -17,8 +17,8 @@ LAYOUTS = {
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Make a tiny record span many slabs, tiles and blocks."""
-    monkeypatch.setattr(tiling, "SLAB_BYTES", 20 * 108 * 8)
-    monkeypatch.setattr(tiling, "TILE_CELLS", 40)
+    monkeypatch.setattr(dask_chunks, "SLAB_BYTES", 20 * 108 * 8)
+    monkeypatch.setattr(blocks, "TILE_CELLS", 40)
     monkeypatch.setattr(blocks, "BLOCK_VALUES", 150)
     monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 11)
 

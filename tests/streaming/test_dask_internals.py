@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hsfd
 from hsfd.geometry import Geometry
-from hsfd.streaming import rereading
+from hsfd.streaming import dask_chunks
 from hsfd.streaming.dask_internals import after_each_task, join_reads, narrow_reads, scheduler_for
-from hsfd.streaming.projection import apply_operator
+from hsfd.streaming.passes import apply_operator
 from hsfd.streaming.responses import Responses
 
 PLAIN = {
@@ -69,7 +69,9 @@ def test_reads_are_joined(record, tmp_path, change):
 @pytest.mark.parametrize("fuse", [True, False])
 @pytest.mark.parametrize("change", (PLAIN | COMPUTED).values(), ids=PLAIN | COMPUTED)
 def test_a_lazy_fit_in_sweeps(monkeypatch, files, record, rng, change, fuse):
-    monkeypatch.setattr(rereading, "SWEEP_BYTES", 100 if "lat" not in change(record).dims else 700)
+    monkeypatch.setattr(
+        dask_chunks, "SWEEP_BYTES", 100 if "lat" not in change(record).dims else 700
+    )
     expected = change(record).transpose("time", ...)
     x = rng.normal(size=len(expected))
     with dask.config.set({"optimization.fuse.active": fuse}):
@@ -83,7 +85,7 @@ def test_a_lazy_fit_in_sweeps(monkeypatch, files, record, rng, change, fuse):
 
 @pytest.mark.usefixtures("small_pieces")
 def test_sweeps_do_not_keep_the_record_in_memory(monkeypatch, record, tmp_path):
-    monkeypatch.setattr(rereading, "SWEEP_BYTES", 2 * 8 * 36)
+    monkeypatch.setattr(dask_chunks, "SWEEP_BYTES", 2 * 8 * 36)
     held = []
 
     def weigh(key, result, graph, state, worker):

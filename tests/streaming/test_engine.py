@@ -18,11 +18,10 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 
 from hsfd.geometry import Geometry
 from hsfd.streaming.blocks import Reduction, Totals
-from hsfd.streaming.engine import reduce_blocks
 from hsfd.streaming.first_pass import first_pass
-from hsfd.streaming.projection import apply_operator
+from hsfd.streaming.passes import apply_operator, reduce_blocks
 from hsfd.streaming.responses import Responses
-from hsfd.streaming.threads import single_threaded_blas
+from hsfd.streaming.scheduling import single_threaded_blas
 
 
 def plain(data):
@@ -193,7 +192,7 @@ def test_a_blas_limit_that_is_per_thread_reaches_the_threads_of_dask(monkeypatch
 
     mkl, controller = PerThread(), ThreadpoolController().select(user_api=[])
     controller.lib_controllers.append(mkl)
-    monkeypatch.setattr("hsfd.streaming.threads._blas_libraries", lambda: controller)
+    monkeypatch.setattr("hsfd.streaming.scheduling._blas_libraries", lambda: controller)
     reduction = Reduction(lambda block: Totals(notes=[mkl.num_threads]))
     with ThreadPoolExecutor(1) as pool, dask.config.set(scheduler="threads", pool=pool):
         seen = reduce_blocks(plain(dask.array.from_array(field, 9)), np.ones(50), reduction).notes

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose
 
 import hsfd
-from hsfd.streaming import responses, tiling
+from hsfd.streaming import blocks, dask_chunks, responses
 
 N = 90
 GIVEN = hsfd.Smooth(0.3, degree=1)
@@ -67,13 +67,12 @@ def assert_same_fit(found, expected):
 def small_pieces(monkeypatch):
     """Make the record count as a large one, with several slabs and tiles."""
     for module, name, value in [
-        (tiling, "SLAB_BYTES", 40_000),
-        (tiling, "TILE_CELLS", 45),
-        (responses, "SLAB_BYTES", 40_000),
+        (dask_chunks, "SLAB_BYTES", 40_000),
+        (blocks, "TILE_CELLS", 45),
         (responses, "LOAD_BYTES", 1000),
         (responses, "PROMOTE_BYTES", 1000),
-        (responses, "OVERSIZED_CHUNK_BYTES", 40_000),
-        (responses, "PART_BYTES", 20_000),
+        (dask_chunks, "OVERSIZED_CHUNK_BYTES", 40_000),
+        (dask_chunks, "PART_BYTES", 20_000),
     ]:
         monkeypatch.setattr(module, name, value)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hsfd.streaming.sketch import Sketch
+from hsfd.streaming.first_pass import Sketch
 
 
 def test_inner_products_are_kept_on_average():

@@ -8,7 +8,7 @@ grows, where a tree would hold a full set of sums at each of its levels.
 import math
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,17 +19,23 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from hsfd.geometry import Geometry
-from hsfd.streaming.blocks import Reduction, Span, Totals, reduce_array
-from hsfd.streaming.dask_internals import Source, scheduler_for
-from hsfd.streaming.locality import name_after
-from hsfd.streaming.progress import run_graph
+from hsfd.streaming.blocks import Reduction, Span, Tile, Totals, cut_tiles, reduce_array
+from hsfd.streaming.dask_chunks import group_slabs
+from hsfd.streaming.dask_internals import (
+    Source,
+    after_each_task,
+    client_of,
+    name_after,
+    scheduler_for,
+)
 from hsfd.streaming.responses import Responses
-from hsfd.streaming.threads import single_threaded_blas
-from hsfd.streaming.tiling import Tile, cut_tiles, group_slabs
+from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
 
 # This many tiles keep the workers busy, so a tile's slabs can wait their turn and add straight to
 # its total. That saves writing and reading a set of sums, which can be larger than the slab.
 PARALLEL_TILES = 4
+
+LARGE_GRAPH = "500 MB"
 
 
 class PassGraph:
@@ -214,3 +220,29 @@ def _first(total: Totals, *_: Totals) -> Totals:
 
 def _take(total: Totals, name: str, shape: tuple[int, ...]) -> np.ndarray:
     return total.by_element[name].reshape(shape)
+
+
+def run_graph(graph: Any, keys: list[Any], scheduler: Any, progress: bool | None) -> Sequence[Any]:
+    """Compute `keys` under a bar."""
+    if client := client_of(scheduler):
+        with progress_bar(progress, len(keys)) as bar:
+            return _run_on_cluster(client, graph, keys, bar)
+    steps = sum(not isinstance(task, DataNode) for task in graph.values())
+    with progress_bar(progress, steps) as bar:
+        options = {} if bar.disable else after_each_task(scheduler, bar.update)
+        results: Sequence[Any] = scheduler(graph, keys, **options)
+        # A scheduler may fuse tasks, or report none.
+        bar.update(steps - bar.n)
+    return results
+
+
+def _run_on_cluster(client: Any, graph: Any, keys: list[Any], bar: Any) -> Sequence[Any]:
+    from distributed import as_completed
+
+    # A long record's weights make the graph large, and Dask would advise scattering them. They
+    # stay in the graph because scattered data is lost with its worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": LARGE_GRAPH}):
+        futures = client.get(graph, keys, sync=False)
+    for _ in as_completed(futures, loop=client.loop):
+        bar.update()
+    return client.gather(futures)

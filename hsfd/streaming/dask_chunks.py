@@ -1,0 +1,124 @@
+"""Choose the chunks in which a file is read: neither too many, nor too large, nor any twice."""
+
+import itertools
+import math
+import uuid
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import dask.array
+import numpy as np
+import xarray as xr
+
+from hsfd.arrays import fit_box, split_evenly
+from hsfd.streaming.dask_internals import LOCAL_PREFIX, join_reads, narrow_reads, with_own_tasks
+
+# A slab is the run of samples that one task reads.
+SLAB_BYTES = 48 * 2**20
+
+LARGEST_SLAB_BYTES = 512 * 2**20
+
+SLAB_SAMPLES = 2**16
+
+# The most sums that a lazy result keeps in flight for the sake of reading a chunk only once.
+SWEEP_BYTES = 384 * 2**20
+
+# Chunks of a file above the first size are split, and small ones joined, to the second.
+OVERSIZED_CHUNK_BYTES = 64 * 2**20
+
+# glibc keeps freed blocks of up to 32 MiB for reuse, but returns larger ones to the system.
+PART_BYTES = 48 * 2**20
+
+# Where the storage leaves a choice, read runs of this many cells, and so more samples at a time.
+RUN_CELLS = 2**13
+
+
+def resize_reads(variable: xr.Variable, *, join: bool) -> Any:
+    """Split a file's large chunks and, with `join`, join its small ones. Nothing is read twice.
+
+    ``open_mfdataset`` makes one chunk of each contiguous file, and chunks along the domain alone
+    grow with the record.
+    """
+    data, first = variable.data, variable.dims[0]
+    step_bytes = math.prod(data.chunksize[1:]) * data.dtype.itemsize
+    chunk_bytes = data.chunksize[0] * step_bytes
+    if join and chunk_bytes <= PART_BYTES // 4:
+        joined = join_reads(data, PART_BYTES // step_bytes)
+        return data if joined is None else joined
+    if chunk_bytes <= OVERSIZED_CHUNK_BYTES:
+        return data
+    stored = variable.encoding.get("preferred_chunks", {}).get(first, 1)
+    limit = max(PART_BYTES // (step_bytes * stored), 1) * stored
+    runs = [
+        [slice(start, min(start + limit, length)) for start in range(0, length, limit)]
+        for length in data.chunks[0]
+    ]
+    narrowed = narrow_reads(data, 0, runs)
+    return data if narrowed is None else narrowed
+
+
+def chunk_along_storage(
+    variable: xr.Variable, dims: Sequence[Hashable], element_ndim: int
+) -> xr.Variable:
+    """Give a file chunks made of whole chunks on disk, so that none is decompressed twice."""
+    stored = variable.encoding.get("preferred_chunks", {})
+    element_dims = dims[len(dims) - element_ndim :]
+    units = {
+        dim: size if dim in element_dims else min(stored.get(dim, 1), size)
+        for dim, size in variable.sizes.items()
+    }
+
+    def grow(growing: Sequence[Hashable], values: int) -> None:
+        counts = [math.ceil(variable.sizes[dim] / units[dim]) for dim in growing]
+        box = fit_box(counts, values // math.prod(units.values()))
+        for dim, factor in zip(growing, box, strict=True):
+            units[dim] = min(units[dim] * factor, variable.sizes[dim])
+
+    slab_values = SLAB_BYTES // variable.dtype.itemsize
+    domain = [dim for dim in variable.dims if dim != dims[0]]
+    if variable.dims[-1] != dims[0]:
+        grow(domain, min(RUN_CELLS * units[dims[0]], slab_values))
+    grow(dims[:1], slab_values)
+    grow(domain, slab_values // 4)
+    return variable.chunk(units, name=f"{LOCAL_PREFIX}{uuid.uuid4().hex}")
+
+
+def group_slabs(
+    lengths: Sequence[int], *, sample_bytes: int, sum_bytes: int
+) -> list[tuple[range, slice]]:
+    """Merge neighbouring chunks along samples; give each slab's chunk numbers and samples."""
+    # Every slab emits a full set of sums, so where those are large, short slabs would be slow.
+    budget = max(SLAB_BYTES, min(sum_bytes // 4, LARGEST_SLAB_BYTES))
+    limit = min(budget // sample_bytes, SLAB_SAMPLES)
+    starts = [0, *itertools.accumulate(lengths)]
+    edges = [0]
+    for chunk in range(1, len(lengths)):
+        if starts[chunk + 1] - starts[edges[-1]] > limit:
+            edges.append(chunk)
+    edges.append(len(lengths))
+    return [(range(a, b), slice(starts[a], starts[b])) for a, b in itertools.pairwise(edges)]
+
+
+def in_sweeps(data: Any, element_ndim: int, rows: int) -> Any:
+    """Narrow the chunks along the domain until `rows` sums per cell of one chunk fit in memory.
+
+    Rechunking would hold a whole chunk until all its parts were used. Here each read from a file
+    is narrowed to its part, and any other chunk is computed again for each part.
+    """
+    outer_ndim = data.ndim - element_ndim
+    sides = data.chunksize[1:outer_ndim]
+    sweeps = math.ceil(8 * rows * math.prod(sides + data.shape[outer_ndim:]) / SWEEP_BYTES)
+    if sweeps <= 1 or not sides:
+        return data
+    # The first axis that is long enough gives parts that lie together on disk.
+    axis = 1 + int(np.argmax(np.minimum(sides, sweeps)))
+    limit = math.ceil(data.chunksize[axis] / sweeps)
+    runs = [split_evenly(length, limit) for length in data.chunks[axis]]
+    if (narrowed := narrow_reads(data, axis, runs)) is not None:
+        return narrowed
+    edges = [0, *itertools.accumulate(run.stop - run.start for run in itertools.chain(*runs))]
+    parts = [
+        with_own_tasks(data[(*[slice(None)] * axis, slice(start, stop))])
+        for start, stop in itertools.pairwise(edges)
+    ]
+    return dask.array.concatenate(parts, axis=axis)
