@@ -146,3 +146,32 @@ def test_electricity_gives_the_published_error_of_the_linear_model(data_dir):
     hat = design @ np.linalg.pinv(design)
     left_out = (curves - curves.values @ hat) / (1 - np.diag(hat))
     assert float((left_out**2).integrate("u").mean()) == pytest.approx(704.90, abs=0.15)
+
+
+def test_times_of_each_curve_are_smoothed_onto_common_times():
+    rng = np.random.default_rng(0)
+    hours = np.c_[np.zeros(3), rng.uniform(0, 48, (3, 10)), np.full(3, 48)].round(2)
+    start = np.datetime64("2021-03-01", "ns")
+    when = start + (hours * 3600).round().astype("timedelta64[s]")
+    when[1, 4] = np.datetime64("NaT", "ns")
+    slopes = np.array([[1.0], [-2.0], [0.5]])
+    da = xr.DataArray(slopes * hours, {"when": (("buoy", "report"), when)}, ("buoy", "report"))
+    found = smooth(da, "report", coord="when", grid=5)
+    np.testing.assert_array_equal(found.when, start + np.arange(5) * np.timedelta64(12, "h"))
+    np.testing.assert_allclose(found, slopes * [0, 12, 24, 36, 48], atol=1e-6)
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_bandwidth_gives_kernel_means_over_each_curves_own_points(timed):
+    rng = np.random.default_rng(1)
+    points = np.c_[np.zeros(4), rng.integers(1, 100, (4, 13)), np.full(4, 100)]
+    values, grid = rng.normal(size=points.shape), np.linspace(0, 100, 6)
+    values[2, 5] = np.nan
+    weights = np.exp(-0.5 * ((points[..., None] - grid) / 9) ** 2) * ~np.isnan(values)[..., None]
+    expected = np.nansum(weights * values[..., None], axis=1) / weights.sum(axis=1)
+    if timed:
+        points = np.datetime64("2021-03-01", "ns") + points.astype("timedelta64[h]")
+    da = xr.DataArray(values, {"at": (("cast", "level"), points)}, ("cast", "level"))
+    for source in (da, da.chunk(cast=3, level=4)):
+        found = smooth(source, "level", coord="at", grid=6, bandwidth="18h" if timed else 18)
+        np.testing.assert_allclose(found, expected, atol=1e-9)
