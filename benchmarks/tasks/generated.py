@@ -14,7 +14,7 @@ from scipy.special import ndtr, softmax
 from benchmarks.tasks.errors import aitchison_square, bayes_square
 from benchmarks.tasks.task import Kind, Task, every_fourth_block
 from hsfd import datasets
-from hsfd.datasets.sampling import autoregressive, bump, serial_noise
+from hsfd.datasets.generated import autoregressive, bump, serial_noise
 
 # Effects of a standardised predictor z, varied by a number c in (-1, 1).
 _EFFECTS = {

@@ -1,8 +1,7 @@
 """Seeded generators with a known truth, and the two real data sets of Jeon and Park (2020)."""
 
-from hsfd.datasets.climate import field
-from hsfd.datasets.energy import generation_mix, load_curves
-from hsfd.datasets.korea import election, electricity
+from hsfd.datasets.generated import field, generation_mix, load_curves
+from hsfd.datasets.published import election, electricity
 from hsfd.datasets.scenarios import SCENARIOS, densities
 
 __all__ = [

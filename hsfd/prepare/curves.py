@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import IntArray
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs import times
 from hsfd.inputs.alignment import Stamps, stated_stamps
 from hsfd.inputs.labels import holds_times, index_of
@@ -18,7 +18,18 @@ from hsfd.inputs.predictors import read_predictor
 from hsfd.messages import warn
 from hsfd.prepare.raw import describe, descriptive_attrs, real_variable, relabel
 from hsfd.streaming.records import fold_series
-from hsfd.streaming.slots import SECONDS_PER_DAY, sampling_offset, sampling_step
+
+SECONDS_PER_DAY = 86_400
+
+# Whole seconds that divide a minute, minutes that divide an hour, and hours that divide a day.
+_USUAL_STEPS = np.array(
+    [
+        unit * count
+        for unit, whole in ((1, 60), (60, 60), (3600, 24))
+        for count in range(1, whole + 1)
+        if whole % count == 0
+    ]
+)
 
 _DAYS_IN_LONGEST_YEAR = {"360_day": 360, "noleap": 365}
 
@@ -79,7 +90,7 @@ def to_curves(
     curves, width = (labels.size for labels in coords.values())
     folded = relabel(
         da,
-        fold_series(series.data, slots, (curves, width)),
+        fold_series(_slot_means, series.data, slots, (curves, width)),
         (*coords, *series.dims[1:]),
         consumed=[dim],
         coords=coords,
@@ -135,7 +146,7 @@ class _Clock:
 
 def _interval(instants: IntArray, step: Any) -> int:
     """How many seconds before its stamp a reading counts: its length, or enough to be in a slot."""
-    own = sampling_step(instants)
+    own = _sampling_step(instants)
     return own if step is None or own > _seconds(step) else 1
 
 
@@ -200,13 +211,13 @@ def _clock_slots(
 
 def _own_slots(clock: _Clock, period: str) -> tuple[int, int]:
     """The step of the series and the time of its first slot of the day, in seconds."""
-    step = sampling_step(clock.instants)
+    step = _sampling_step(clock.instants)
     if step == SECONDS_PER_DAY and period == "day":
         raise ValueError(
             "The series has at most one value a day, which makes no daily curve. "
             "Use period='week' or 'year'."
         )
-    offset = sampling_offset(clock.local, step)
+    offset = _sampling_offset(clock.local, step)
     moves = np.abs((clock.local - offset + step // 2) % step - step // 2)
     if moved := np.count_nonzero(moves > step / 10):
         warn(
@@ -224,3 +235,42 @@ def _seconds(duration: Any) -> int:
             f"step must be whole seconds that divide a day, such as '30min', not {duration!r}."
         )
     return int(seconds)
+
+
+def _sampling_step(seconds: IntArray) -> int:
+    """The step in seconds, a divisor of one day, at which some instants were sampled."""
+    gaps = np.diff(np.sort(seconds))
+    gaps = gaps[gaps > 0]
+    if not gaps.size:
+        return SECONDS_PER_DAY
+    # Absent stamps lengthen gaps and stray ones shorten a few; the lower quartile sees neither.
+    gap = int(np.sort(gaps)[(gaps.size - 1) // 4])
+    if SECONDS_PER_DAY % gap == 0 and np.mean(gaps == gap) >= 0.25:
+        return gap
+    return int(_USUAL_STEPS[np.abs(np.log(_USUAL_STEPS / gap)).argmin()])
+
+
+def _sampling_offset(seconds: IntArray, step: int) -> int:
+    """The time of the day's first slot: 1800 for hourly stamps at half past."""
+    offsets = seconds % step
+    counts = np.bincount(offsets)
+    if counts.max() >= offsets.size / 4:
+        return int(counts.argmax())
+    # The stamps jitter, so take their mean on the circle, to the nearest twelfth of a step.
+    turn = np.angle(np.exp(2j * np.pi * offsets / step).sum()) / (2 * np.pi)
+    return round(turn * 12) % 12 * step // 12
+
+
+def _slot_means(values: FloatArray, slots: IntArray, size: int) -> FloatArray:
+    """Average (n, ...) values by their ascending `slots` into (size, ...), ignoring NaN."""
+    means = np.full((size, *values.shape[1:]), np.nan, dtype=values.dtype)
+    means[slots] = values
+    repeats = np.bincount(slots, minlength=size)[slots] > 1
+    if repeats.any():
+        values, slots = values[repeats], slots[repeats]
+        starts = np.flatnonzero(np.diff(slots, prepend=-1))
+        observed = ~np.isnan(values)
+        sums = np.add.reduceat(np.where(observed, values, 0), starts, dtype=np.float64)
+        with np.errstate(invalid="ignore"):
+            means[slots[starts]] = sums / np.add.reduceat(observed, starts, dtype=np.int64)
+    return means

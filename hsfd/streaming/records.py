@@ -1,6 +1,4 @@
-"""Passes that turn raw records into responses. Dask input gives Dask output."""
-
-from __future__ import annotations
+"""Running the array functions of `hsfd.prepare` chunk by chunk. Dask input gives Dask output."""
 
 import math
 from collections.abc import Callable
@@ -11,19 +9,20 @@ import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.streaming.scheduling import compute_if_local
-from hsfd.streaming.slots import slot_means
 
 RowFunction: TypeAlias = Callable[[np.ndarray], FloatArray]
+
+SlotFunction: TypeAlias = Callable[[np.ndarray, IntArray, int], FloatArray]
 
 _VALUES_PER_BATCH = 2**18  # the temporaries of one call stay near the cache
 
 _VALUES_PER_CHUNK = 2**22
 
-_VALUES_PER_SURVEY = 2**14
+_SUBSAMPLE_VALUES = 2**14
 
 
-def fold_series(series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
-    """Average a floating array (n, ...) into (curves, slots per curve, ...).
+def fold_series(average: SlotFunction, series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
+    """Fold (n, ...) into (curves, slots per curve, ...), by ``average(rows, slots, size)``.
 
     `slots` holds each row's flat position in `shape`, and its first curve is not empty.
     """
@@ -32,7 +31,7 @@ def fold_series(series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
         series, slots = series[order], slots[order]
     curves, width = shape
     if isinstance(series, np.ndarray):
-        return _fold_block(series, slots, np.array([curves]), width=width)
+        return _fold_block(average, series, slots, np.array([curves]), width=width)
     import dask.array
 
     # Each chunk's start moves back to the start of its curve, so no curve spans two chunks.
@@ -43,7 +42,7 @@ def fold_series(series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
     chunks = (tuple(rows.tolist()), *["auto"] * (series.ndim - 1))
     others = tuple(range(2, series.ndim + 1))
     folded = dask.array.blockwise(
-        partial(_fold_block, width=width),
+        partial(_fold_block, average, width=width),
         (0, 1, *others),
         *(series.rechunk(chunks, block_size_limit=8 * _VALUES_PER_CHUNK), (0, *others)),
         *(dask.array.from_array(slots - np.repeat(first_curves * width, rows), chunks[:1]), (0,)),
@@ -91,21 +90,21 @@ def reduce_rows(
     return map_rows(finish, summaries, width=width)
 
 
-def survey_values(data: Any) -> tuple[float, float, FloatArray]:
+def range_and_subsample(data: Any) -> tuple[float, float, FloatArray]:
     """The least and greatest value, NaN if there is none, and a regular subsample, in one read."""
-    kept = _VALUES_PER_SURVEY ** (1 / max(1, sum(size > 1 for size in data.shape)))
-    some = data[tuple(slice(None, None, max(1, int(size / kept))) for size in data.shape)]
+    kept = _SUBSAMPLE_VALUES ** (1 / max(1, sum(size > 1 for size in data.shape)))
+    subsample = data[tuple(slice(None, None, max(1, int(size / kept))) for size in data.shape)]
     if isinstance(data, np.ndarray):
         low, high = (end.reduce(data, axis=None) for end in (np.fmin, np.fmax))
-        return float(low), float(high), some.astype(np.float64)
+        return float(low), float(high), subsample.astype(np.float64)
     import dask.array
 
     from hsfd.streaming.dask_internals import scheduler_for
 
     steps = [partial(_reduce, end) for end in (np.fmin, np.fmax)]
     ends = [dask.array.reduction(data, step, step, dtype=data.dtype) for step in steps]
-    low, high, some = dask.compute(*ends, some, scheduler=scheduler_for(data))
-    return float(low), float(high), some.astype(np.float64)
+    low, high, subsample = dask.compute(*ends, subsample, scheduler=scheduler_for(data))
+    return float(low), float(high), subsample.astype(np.float64)
 
 
 def _reduce(ufunc: np.ufunc, block: np.ndarray, axis: Any, keepdims: bool) -> Any:
@@ -113,8 +112,10 @@ def _reduce(ufunc: np.ufunc, block: np.ndarray, axis: Any, keepdims: bool) -> An
     return ufunc.reduce(block, axis=axis, keepdims=keepdims)
 
 
-def _fold_block(series: np.ndarray, slots: IntArray, curves: IntArray, *, width: int) -> FloatArray:
-    means = slot_means(series, slots, curves.item() * width)
+def _fold_block(
+    average: SlotFunction, series: np.ndarray, slots: IntArray, curves: IntArray, *, width: int
+) -> FloatArray:
+    means = average(series, slots, curves.item() * width)
     return means.reshape(curves.item(), width, *series.shape[1:])
 
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from hsfd.datasets.climate import field
-from hsfd.datasets.energy import generation_mix, load_curves
+from hsfd.datasets.generated import field, generation_mix, load_curves
 from hsfd.datasets.scenarios import densities
 
 

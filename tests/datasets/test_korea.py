@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hsfd.datasets import korea
-from hsfd.datasets.korea import election, electricity
+from hsfd.datasets.published import FILES, election, electricity
 
-PINNED = dict(korea.FILES)
+PINNED = dict(FILES)
 
 
 def point_at(monkeypatch, port, folder):
@@ -22,7 +21,7 @@ def point_at(monkeypatch, port, folder):
     for key, file in PINNED.items():
         digest = hashlib.sha256((folder / file.name).read_bytes()).hexdigest()
         local = replace(file, folder_url=f"http://127.0.0.1:{port}", sha256=digest)
-        monkeypatch.setitem(korea.FILES, key, local)
+        monkeypatch.setitem(FILES, key, local)
 
 
 @pytest.fixture

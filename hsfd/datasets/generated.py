@@ -1,17 +1,22 @@
-"""Generated power-system data: daily load curves and the hourly mix of fuels."""
+"""Seeded generators of load curves, a fuel mix and a climate field, each with its known truth."""
+
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.datasets.sampling import autoregressive, bump, check_count, serial_noise
 
 _START = "2020-01-01"
+
 _HOLIDAYS = ["01-01", "01-06", "04-10", "05-01", "06-24", "08-15", "11-01", "12-25", "12-26"]
-_WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
-_REST_BY_WEEKDAY = np.array([0.05, 0.0, 0.0, 0.0, 0.1, 0.7, 1.0])
+
 _FUELS = ["nuclear", "gas", "hydro", "wind", "solar"]
+
+_WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
+
+_REST_BY_WEEKDAY = np.array([0.05, 0.0, 0.0, 0.0, 0.1, 0.7, 1.0])
 
 
 def load_curves(
@@ -156,3 +161,136 @@ def _winter(times: pd.DatetimeIndex) -> FloatArray:
 def _daily_profile(hour: FloatArray) -> FloatArray:
     """Demand in MW on a mild working day."""
     return 3400 + 450 * bump(hour, 8, 1.5) + 1100 * bump(hour, 13, 4) + 900 * bump(hour, 19, 2)
+
+
+def field(
+    n: int = 360,
+    *,
+    shape: tuple[int, int] = (18, 36),
+    noise: float = 0.3,
+    persistence: float = 0.5,
+    seed: int = 0,
+) -> xr.Dataset:
+    """Draw monthly sea-surface temperatures that are additive in an index, season and trend.
+
+    The index acts like El Nino: its warm phase is stronger than its cold phase, and lies further
+    east. The seasons are opposite in the two hemispheres, the warming is linear in time, and two
+    continents are NaN throughout.
+
+    Parameters
+    ----------
+    n : int
+        The number of months, from January 1991.
+    shape : (int, int)
+        The numbers of latitudes, between 60 S and 60 N, and of longitudes.
+    noise : float
+        The root mean square of the errors, in degrees.
+    persistence : float
+        The correlation of one month's errors with the next month's.
+    seed : int
+        The same seed gives the same data.
+
+    Returns
+    -------
+    xarray.Dataset
+        The response ``sst`` and its noise-free ``true_mean`` (time, lat, lon), the predictor
+        ``index`` (time) and the mask ``land`` (lat, lon). Season and trend are in the coordinate
+        ``time``.
+
+    Examples
+    --------
+    >>> field(120, shape=(6, 12)).sst.shape
+    (120, 6, 12)
+    """
+    check_count("n", n)
+    if np.shape(shape) != (2,):
+        raise ValueError(f"shape must be (latitudes, longitudes), such as (18, 36), not {shape!r}.")
+    check_count("shape[0]", shape[0])
+    check_count("shape[1]", shape[1])
+    rng = np.random.default_rng(seed)
+    # In seconds, because nanoseconds end in the year 2262.
+    times = pd.date_range("1991-01-01", periods=n, freq="MS", unit="s")
+    latitudes = (np.arange(shape[0]) + 0.5) * 120 / shape[0] - 60
+    longitudes = (np.arange(shape[1]) + 0.5) * 360 / shape[1]
+    lat, lon = np.meshgrid(latitudes, longitudes, indexing="ij")
+    land = bump(lat, 25, 30) * bump(lon, 60, 35) + bump(lat, -10, 35) * bump(lon, 305, 15) > 0.6
+
+    index = autoregressive(rng, (n,), 0.85)
+    season = np.cos(2 * np.pi * (times.month.to_numpy() - 8) / 12)
+    decades = np.arange(n) / 120
+    equator = bump(lat, 0, 12)
+    outer = np.multiply.outer
+    mean = (
+        (2 + 26 * np.cos(np.radians(lat)) ** 2)
+        + outer(index, equator * (0.9 * bump(lon, 200, 30) - 0.3 * bump(lon, 130, 20)))
+        + outer(np.logaddexp(0, 2 * index), 0.5 * equator * bump(lon, 255, 22))
+        + outer(season, 4 * np.sin(np.radians(lat)))
+        + outer(decades, 0.12 + 0.15 * bump(lat, 60, 25))
+    )
+    mean[:, land] = np.nan
+    errors = serial_noise(rng, n, _waves(rng, lat, lon), noise=noise, persistence=persistence)
+
+    dims = ("time", "lat", "lon")
+    return xr.Dataset(
+        {
+            "sst": (dims, mean + errors, {"long_name": "sea-surface temperature", "units": "degC"}),
+            "index": ("time", index, {"long_name": "oscillation index", "units": "1"}),
+            "land": (dims[1:], land, {"long_name": "land mask"}),
+            "true_mean": (dims, mean, {"long_name": "temperature without noise", "units": "degC"}),
+        },
+        coords={
+            "time": times,
+            "lat": ("lat", latitudes, {"standard_name": "latitude", "units": "degrees_north"}),
+            "lon": ("lon", longitudes, {"standard_name": "longitude", "units": "degrees_east"}),
+        },
+        attrs={"title": "Generated monthly sea-surface temperature"},
+    )
+
+
+def _waves(rng: np.random.Generator, lat: FloatArray, lon: FloatArray) -> FloatArray:
+    """Plane waves (k, lat, lon) that close round the globe, the longest being the strongest."""
+    size = (40, 1, 1)
+    zonal, meridional = rng.integers(0, 7, size), rng.normal(0, 5, size)
+    phase = zonal * np.radians(lon) + meridional * np.radians(lat) + rng.uniform(0, 2 * np.pi, size)
+    return np.cos(phase) / (2 + np.hypot(zonal, meridional))
+
+
+def check_count(name: str, value: int, *, least: int = 1) -> None:
+    """Refuse a size that is not a whole number of at least `least`."""
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+
+
+def autoregressive(
+    rng: np.random.Generator, shape: tuple[int, ...], persistence: float
+) -> FloatArray:
+    """Draw stationary AR(1) series of unit variance along the first axis."""
+    from scipy.signal import lfilter
+
+    if not -1 < persistence < 1:
+        raise ValueError(
+            f"persistence is a lag-one autocorrelation and must lie strictly between -1 and 1, "
+            f"not {persistence}."
+        )
+    shocks = rng.standard_normal(shape)
+    # The first value keeps its full variance, so that the series needs no burn-in.
+    shocks[1:] *= np.sqrt(1 - persistence**2)
+    return lfilter([1.0], [1.0, -persistence], shocks, axis=0)
+
+
+def serial_noise(
+    rng: np.random.Generator, n: int, modes: FloatArray, *, noise: float, persistence: float
+) -> FloatArray:
+    """Mix `modes` (k, *shape) by AR(1) scores into errors (n, *shape) of RMS `noise`."""
+    if not 0 <= noise < np.inf:
+        raise ValueError(f"noise is a standard deviation and must be 0 or more, not {noise}.")
+    scores = autoregressive(rng, (n, len(modes)), persistence)
+    size = np.sqrt((modes**2).sum(axis=0).mean())
+    return np.tensordot(scores, modes * (noise / size), axes=1)
+
+
+def bump(x: FloatArray, centre: float, width: float) -> FloatArray:
+    """A Gaussian curve of height 1."""
+    return np.exp(-0.5 * ((x - centre) / width) ** 2)

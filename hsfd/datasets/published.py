@@ -1,20 +1,87 @@
-"""The Korean electricity and election data that Jeon and Park (2020) analyse."""
+"""Real data sets, from public files that are pinned by commit and checksum."""
 
 import os
+from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 import xarray as xr
-
-from hsfd.datasets.download import PublicFile
 
 _AUTHORS = (
     "https://raw.githubusercontent.com/jeong-min-jeon/Add-Reg-Hilbert-Res/"
     "fdad64657d8ff121a67b594e62e51abf409b62f4/Real%20Data"
 )
+
 _OHMYNEWS = (
     "https://raw.githubusercontent.com/OhmyNews/2017-Election/"
     "4e1a9e79c0f2d465d1f70f7da26a37b5740c8ba5"
 )
+
+_REFERENCE = "Jeon and Park (2020), Additive regression with Hilbertian responses, Ann. Statist."
+
+# The file's headers are in Korean, so its columns are taken by position.
+_VOTE_COLUMNS = {
+    2: "district",
+    3: "province",
+    4: "ballot",
+    8: "age",
+    9: "education",
+    10: "housing_price",
+    11: "insurance_premium",
+    12: "share",
+}
+
+_DISTRICT_ATTRS = {
+    "age": {"long_name": "mean age of voters", "units": "years"},
+    "education": {"long_name": "mean length of voters' education", "units": "years"},
+    "housing_price": {"long_name": "mean housing price per square metre"},
+    "insurance_premium": {"long_name": "mean national health insurance premium"},
+}
+
+_CANDIDATES_BY_BALLOT = {1: "Moon Jae-in", 2: "Hong Joon-pyo", 3: "Ahn Cheol-soo"}
+
+
+@dataclass(frozen=True)
+class PublicFile:
+    """The file `name` in the web folder `folder_url`, with the SHA-256 of its contents."""
+
+    name: str
+    folder_url: str
+    sha256: str
+
+    def fetch(self, cache: str | os.PathLike[str] | None) -> Path:
+        """Find the file in ``$HSFD_DATA/paper`` if that is set, else download it once."""
+        if folder := os.environ.get("HSFD_DATA"):
+            return self._find(Path(folder).expanduser() / "paper")
+        return self._download(cache)
+
+    @property
+    def url(self) -> str:
+        """Where the file is published."""
+        return f"{self.folder_url}/{self.name}"
+
+    def _find(self, folder: Path) -> Path:
+        path = folder / self.name
+        if not path.is_file():
+            raise FileNotFoundError(
+                f"HSFD_DATA is set, but {path} does not exist. Save {self.url} there, or unset "
+                "HSFD_DATA to have it downloaded."
+            )
+        return path
+
+    def _download(self, cache: str | os.PathLike[str] | None) -> Path:
+        import pooch
+
+        folder = pooch.os_cache("hsfd") if cache is None else cache
+        try:
+            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, folder))
+        except OSError as error:
+            raise ConnectionError(
+                f"Could not download {self.url} to {folder} ({type(error).__name__}). If you are "
+                f"offline, copy the file to <folder>/paper/{self.name} and set HSFD_DATA=<folder>."
+            ) from error
+
+
 FILES = {
     "consumption": PublicFile(
         "electricity.xlsx",
@@ -37,26 +104,6 @@ FILES = {
         "576caea655a83fbef22e0668e39da0e71104a96862bb1302027e0ddae62a55f2",
     ),
 }
-_REFERENCE = "Jeon and Park (2020), Additive regression with Hilbertian responses, Ann. Statist."
-
-# The file's headers are in Korean, so its columns are taken by position.
-_VOTE_COLUMNS = {
-    2: "district",
-    3: "province",
-    4: "ballot",
-    8: "age",
-    9: "education",
-    10: "housing_price",
-    11: "insurance_premium",
-    12: "share",
-}
-_DISTRICT_ATTRS = {
-    "age": {"long_name": "mean age of voters", "units": "years"},
-    "education": {"long_name": "mean length of voters' education", "units": "years"},
-    "housing_price": {"long_name": "mean housing price per square metre"},
-    "insurance_premium": {"long_name": "mean national health insurance premium"},
-}
-_CANDIDATES_BY_BALLOT = {1: "Moon Jae-in", 2: "Hong Joon-pyo", 3: "Ahn Cheol-soo"}
 
 
 def electricity(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
