@@ -1,12 +1,11 @@
 """Seeded generators of load curves, a fuel mix and a climate field, each with its known truth."""
 
-from numbers import Integral
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.messages import check_count
 
 _START = "2020-01-01"
 
@@ -253,14 +252,6 @@ def _waves(rng: np.random.Generator, lat: FloatArray, lon: FloatArray) -> FloatA
     zonal, meridional = rng.integers(0, 7, size), rng.normal(0, 5, size)
     phase = zonal * np.radians(lon) + meridional * np.radians(lat) + rng.uniform(0, 2 * np.pi, size)
     return np.cos(phase) / (2 + np.hypot(zonal, meridional))
-
-
-def check_count(name: str, value: int, *, least: int = 1) -> None:
-    """Refuse a size that is not a whole number of at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
 
 
 def autoregressive(

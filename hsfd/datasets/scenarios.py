@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.datasets.generated import check_count
+from hsfd.messages import check_count
 
 # Each log mean maps predictors (..., d) and points (T,) to (..., T), up to a constant.
 

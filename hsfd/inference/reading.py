@@ -16,7 +16,7 @@ from hsfd.inference.record import Record, not_training_data
 from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
-from hsfd.messages import counted, warn
+from hsfd.messages import check_count, counted, warn
 from hsfd.results.fit import Fit
 from hsfd.streaming.regression import RegressionSums, read_residuals, read_sums
 from hsfd.streaming.scheduling import single_threaded_blas
@@ -53,8 +53,8 @@ def infer(
     progress
         Whether to show a progress bar; by default only for long passes.
     """
-    _require_whole("draws", draws, 1, MOST_DRAWS)
-    _require_whole("seed", seed, 0, math.inf)
+    check_count("draws", draws, 1, MOST_DRAWS)
+    check_count("seed", seed, least=0)
     record = Record.of(fit, da, X)
     length = _block_length(block, record.timeline)
     if not isinstance(fit.coefficients, np.ndarray):
@@ -180,7 +180,7 @@ def _block_length(block: Any, timeline: Timeline) -> int | None:
     if block is None:
         return None
     if isinstance(block, Integral | float) and not isinstance(block, np.timedelta64):
-        _require_whole("block", block, 1, count)
+        check_count("block", block, 1, count)
         return int(block)
     try:
         days = times.duration_in_days(block)
@@ -196,13 +196,3 @@ def _block_length(block: Any, timeline: Timeline) -> int | None:
         raise ValueError(f"block must be positive and within the record's length, not {block!r}.")
     within = np.searchsorted(timeline.days, timeline.days + days * (1 - 1e-9)) - np.arange(count)
     return int(np.median(within[: count // 2 + 1]))
-
-
-def _require_whole(name: str, value: Any, least: int, most: float) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        span = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
-        raise ValueError(f"{name} must be a whole number {span}, not {value!r}.")

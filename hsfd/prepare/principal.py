@@ -7,12 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.inputs.columns import check_dim
-from hsfd.messages import counted, warn
+from hsfd.messages import check_count, counted, warn
 from hsfd.prepare.raw import describe
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.arguments import carry_coords
 from hsfd.spaces.principal import Curves, stack
-from hsfd.terms.functional import check_components
 
 _NEW_NAMES = ("mode", "mean", "modes", "scores", "variance")
 
@@ -47,7 +46,7 @@ def fpca(
     >>> da.hsbf.fpca("day", 1).modes.values.round(6)
     array([[0.6, 0.8]])
     """
-    check_components(n_components)
+    check_count("n_components", n_components)
     check_dim(da, dim)
     if taken := [name for name in _NEW_NAMES if name in da.dims or name in da.coords]:
         raise ValueError(f"{describe(da)} has {taken[0]!r}, a name that fpca adds. Rename it.")

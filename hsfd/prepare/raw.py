@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.inputs.columns import check_dim
+from hsfd.messages import is_whole
 from hsfd.streaming.responses import chunk_if_on_disk, clean
 
 MAX_GRID_POINTS = 1_000_000
@@ -46,7 +47,7 @@ def grid_count(grid: Any) -> int | None:
     """The number of points that ``grid=`` asks for, or None if it lists them."""
     if np.ndim(grid) == 1 and len(grid):
         return None
-    if not isinstance(grid, int | np.integer) or not 2 <= grid <= MAX_GRID_POINTS:
+    if not is_whole(grid) or not 2 <= grid <= MAX_GRID_POINTS:
         raise ValueError(
             f"grid must be a count from 2 to {MAX_GRID_POINTS:,} or a 1-D array of points, "
             f"not {grid!r}."

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from numbers import Integral
 
 import numpy as np
 
 from hsfd.arrays import FloatArray
+from hsfd.messages import is_whole
 from hsfd.sbf.system import System
 
 
@@ -40,7 +40,7 @@ class Backfitting:
 
     def __post_init__(self) -> None:
         """Refuse a stopping rule that can never be met."""
-        if not (self.tol > 0 and isinstance(self.max_iter, Integral) and self.max_iter >= 1):
+        if not (self.tol > 0 and is_whole(self.max_iter) and self.max_iter >= 1):
             raise ValueError(
                 f"Backfitting needs tol > 0 and a whole max_iter >= 1, not tol={self.tol!r} and "
                 f"max_iter={self.max_iter!r}."

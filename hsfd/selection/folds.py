@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from hsfd.dependence import Timeline
 from hsfd.inputs import times
 from hsfd.inputs.alignment import Samples, match_values
 from hsfd.inputs.predictors import Predictor
-from hsfd.messages import counted
+from hsfd.messages import counted, is_whole
 
 MOST_FOLDS = 20_000
 
@@ -51,7 +50,7 @@ class Blocks:
 
     @property
     def _is_count(self) -> bool:
-        return _is_whole_number(self.size)
+        return is_whole(self.size)
 
     def label(self, timeline: Timeline) -> IntArray:
         """Number each sample's block."""
@@ -83,7 +82,7 @@ def read_rule(cv: Any, da: xr.DataArray, samples: Samples, what: str = "cv") -> 
     """Check the argument called `what`, and match fold labels to the samples."""
     if isinstance(cv, Blocks) or (isinstance(cv, str) and cv == "loo"):
         return cv
-    if _is_whole_number(cv):
+    if is_whole(cv):
         if cv < 2:
             raise ValueError(f"{what}={cv!r} is too few folds. Give at least 2.")
         return int(cv)
@@ -105,7 +104,7 @@ def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds
         labels, words = np.arange(count), "leave-one-out"
     elif isinstance(rule, Blocks):
         labels = pd.factorize(rule.label(Timeline.of(samples, rows)), sort=True)[0]
-        size = counted(rule.size, "sample") if _is_whole_number(rule.size) else rule.size
+        size = counted(rule.size, "sample") if is_whole(rule.size) else rule.size
         words = f"leave out blocks of {size}"
     else:
         if rule.missing[rows].any():
@@ -118,16 +117,6 @@ def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds
             f"and the limits are 2 and {MOST_FOLDS:,}. Give a number of folds, such as 10."
         )
     return Folds(labels, words)
-
-
-def check_seed(seed: Any) -> None:
-    """Refuse a seed that would not give the same result twice."""
-    if not _is_whole_number(seed) or seed < 0:
-        raise ValueError(f"seed must be a whole number of at least 0, not {seed!r}.")
-
-
-def _is_whole_number(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, np.timedelta64)
 
 
 def shuffled(count: int, folds: int, seed: int) -> IntArray:

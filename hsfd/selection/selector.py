@@ -9,9 +9,10 @@ import xarray as xr
 
 from hsfd.dependence import Timeline
 from hsfd.inputs.alignment import Samples
+from hsfd.messages import check_count
 from hsfd.problem import Problem
 from hsfd.selection.default_rule import by_default_rule
-from hsfd.selection.folds import Rule, check_seed, make_folds, read_rule
+from hsfd.selection.folds import Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import centre, gram_factor, narrow
 from hsfd.selection.search import MOST_COMBINATIONS, Selection, Tuner
 from hsfd.streaming.first_pass import Summary
@@ -31,7 +32,7 @@ class Selector:
     @classmethod
     def of(cls, da: xr.DataArray, samples: Samples, *, cv: Any, search: str, seed: int) -> Self:
         """Check the options, and match any fold labels to the samples."""
-        check_seed(seed)
+        check_count("seed", seed, least=0)
         if search not in ("cbs", "grid"):
             raise ValueError(f"search must be 'cbs' or 'grid', not {search!r}.")
         return cls(None if cv is None else read_rule(cv, da, samples), search, seed)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry, WeightedGeometry
+from hsfd.messages import check_count
 from hsfd.spaces.measure import Quadrature, is_monotonic, positions, trapezoid
 from hsfd.spaces.space import OneDimensionalSpace
 
@@ -41,8 +41,7 @@ class Sobolev(OneDimensionalSpace):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.order, Integral) or int(self.order) < 0:
-            raise ValueError(f"order must be a whole number from 0 up, not {self.order!r}.")
+        check_count("order", self.order, least=0)
         object.__setattr__(self, "order", int(self.order))
 
     def quadrature(self, like: xr.DataArray) -> list[Quadrature]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import xarray as xr
 from hsfd.arrays import FloatArray
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.messages import check_count
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.principal import Curves, stack
 from hsfd.streaming.covariance import Centred
@@ -46,13 +46,7 @@ class Functional:
     def __post_init__(self) -> None:
         """Check the number of components."""
         if self.n_components is not None:
-            check_components(self.n_components)
-
-
-def check_components(count: object) -> None:
-    """Refuse anything but a positive whole number of principal components."""
-    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
-        raise ValueError(f"n_components must be a positive whole number, not {count!r}.")
+            check_count("n_components", self.n_components)
 
 
 @dataclass(frozen=True, eq=False)

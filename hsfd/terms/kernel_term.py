@@ -4,13 +4,14 @@ import math
 from abc import abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self, cast
 
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
+from hsfd.messages import is_whole
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Continuum, Grid
 from hsfd.sbf.kernels import KERNELS, Local
@@ -221,7 +222,7 @@ def check_kernel(kernel: str, penalty: float | None) -> None:
 
 def check_grid(points: Any) -> None:
     """Refuse a number of grid points that is not usable."""
-    if not isinstance(points, Integral):
+    if not is_whole(points):
         raise TypeError(f"grid must be a whole number of points, such as 41, not {points!r}.")
     if not 2 <= int(points) <= MOST_GRID_POINTS:
         raise ValueError(f"grid must have 2 to {MOST_GRID_POINTS:,} points, not {points:,}.")

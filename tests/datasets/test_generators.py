@@ -59,7 +59,7 @@ def test_mix_sums_to_one_and_only_solar_at_night_is_zero():
 @pytest.mark.parametrize(
     ("generate", "options", "message"),
     [
-        (load_curves, {"slots": 0}, "slots must be at least 1"),
+        (load_curves, {"slots": 0}, "slots must be a whole number of at least 1"),
         (load_curves, {"persistence": 1.0}, "persistence .* between -1 and 1"),
         (generation_mix, {"noise": np.nan}, "noise .* 0 or more"),
         (field, {"shape": 10}, "shape must be"),

@@ -73,8 +73,8 @@ def test_non_additive_remainder_has_no_main_effect(scenario, d):
     [
         ({"scenario": "linear"}, ValueError, "one of .*'additive'"),
         ({"scenario": "interaction", "d": 4}, ValueError, "d=2 and d=3"),
-        ({"n": 0}, ValueError, "n must be at least 1"),
-        ({"d": 2.5}, TypeError, "d must be a whole number"),
+        ({"n": 0}, ValueError, "n must be a whole number of at least 1"),
+        ({"d": 2.5}, ValueError, "d must be a whole number"),
     ],
 )
 def test_bad_options_are_named(options, error, message):

@@ -98,7 +98,7 @@ def test_single_precision_pressures_keep_their_digits():
         (field(40) * 0 + 0.1, 1, "does not vary"),
         (field(5) * np.nan, 1, "missing in every sample"),
         (field(5) * np.inf, 1, "'y' is infinite at time="),
-        (field(5), 0, "positive whole number"),
+        (field(5), 0, "whole number of at least 1"),
         (field(5).rename(u="mode"), 1, "Rename"),
         (field(5).rename(time="day"), 1, "time"),
     ],
