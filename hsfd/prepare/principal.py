@@ -56,8 +56,8 @@ def fpca(
     curves = Curves.on(domain, da, dim, describe(da))
     found = curves.summarise(np.ones(da.sizes[dim]))
     used = found.observed_by_sample > 0
-    centred, modes = curves.decompose(used * 1.0, int(n_components), exactly=True)
-    scores, gappy = centred.scores(modes.vectors)
+    centred, modes, variances = curves.decompose(used * 1.0, int(n_components), exactly=True)
+    scores, gappy = centred.scores(modes)
     scores[~used] = np.nan
     if gappy.any():
         warn(
@@ -65,7 +65,7 @@ def fpca(
             "cell's mean, which shrinks those scores. Fill or drop them first to avoid that."
         )
 
-    flat = stack(centred, modes.vectors, domain)
+    flat = stack(centred, modes, domain)
     decoded = domain.geometry.decode(flat.reshape(len(flat), -1, domain.geometry.size))
     vectors = decoded.reshape(flat.shape)
     subject = domain.attrs.get("long_name") or str(da.name or "the samples")
@@ -86,6 +86,6 @@ def fpca(
             "scores": xr.DataArray(
                 scores, carry_coords([da], [dim], load=True), (dim, "mode"), attrs=score_attrs
             ),
-            "variance": ("mode", modes.variances, variance_attrs),
+            "variance": ("mode", variances, variance_attrs),
         }
     )

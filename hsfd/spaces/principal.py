@@ -12,9 +12,8 @@ from hsfd.inputs.labels import labels_of
 from hsfd.messages import counted
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.validity import require_valid
-from hsfd.streaming.covariance import Centred
 from hsfd.streaming.first_pass import Summary, first_pass
-from hsfd.streaming.principal import Modes, leading_modes
+from hsfd.streaming.principal import Centred, leading_modes
 from hsfd.streaming.responses import Responses
 from hsfd.streaming.scheduling import single_threaded_blas
 
@@ -42,7 +41,9 @@ class Curves:
         require_valid(found, self.domain, self.subject, self.dim, labels_of(self.source))
         return found
 
-    def decompose(self, weights: FloatArray, count: int, *, exactly: bool) -> tuple[Centred, Modes]:
+    def decompose(
+        self, weights: FloatArray, count: int, *, exactly: bool
+    ) -> tuple[Centred, FloatArray, FloatArray]:
         """Find the mean and `count` modes; unless `exactly`, fewer will do."""
         if not weights.any():
             raise ValueError(f"{self.subject} is missing in every sample. Check the selection.")
@@ -50,8 +51,8 @@ class Curves:
         rounding = float(np.finfo(dtype).eps) / 4 if dtype == np.float32 else _FINEST_PRECISION
         with single_threaded_blas():
             centred = Centred.of(self.responses, weights)
-            modes = leading_modes(centred, count, precision=rounding)
-        rank, samples = len(modes.variances), counted(int(np.sum(weights > 0)), "sample")
+            modes, variances = leading_modes(centred, count, rounding)
+        rank, samples = len(variances), counted(int(np.sum(weights > 0)), "sample")
         if not rank:
             raise ValueError(
                 f"{self.subject} does not vary over its {samples}, so its rank is 0 and it has no "
@@ -62,7 +63,7 @@ class Curves:
                 f"n_components is {count}, but {self.subject} has rank {rank} once its {samples} "
                 f"are centred. Ask for at most {counted(rank, 'component')}."
             )
-        return centred, modes
+        return centred, modes, variances
 
 
 def stack(centred: Centred, vectors: FloatArray, domain: Domain) -> FloatArray:

@@ -1,64 +1,140 @@
-"""The leading eigenvectors of the responses' covariance, from whichever side is smaller."""
+"""The leading eigenvectors of the responses' covariance, in a few reads.
+
+They are exact where the covariance matrix or the Gram matrix is small, the latter by the method of
+snapshots (Sirovich 1987). Otherwise they come from block Krylov iteration (Musco and Musco 2015),
+which keeps every product that it has paid a read for, as SciPy's iterative solvers do not.
+"""
 
 import itertools
-from dataclasses import dataclass
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
-from hsfd.streaming.covariance import Centred
+from hsfd.arrays import BoolArray, FloatArray, IntArray, fit_box
+from hsfd.geometry import Geometry
+from hsfd.streaming.blocks import Block, Reduction, Totals
+from hsfd.streaming.passes import read_elements, reduce_blocks
+from hsfd.streaming.responses import Responses
 
-EXACT_SIDE = 4096
+# An exact solution needs a matrix of at most this side, summed over pieces of this many values.
+EXACT_SIDE, PIECE_VALUES = 4096, 2**24
 
-MOST_READS = 16
+# Past this many reads, iteration goes on only while a relative residual exceeds the tolerance.
+MOST_READS, _TOLERANCE = 16, 1e-3
 
-_SPARE_VECTORS = 30
+_OVERSAMPLING = 30
 
 _ROUNDING = 1e-12
-
-# Past MOST_READS, iteration goes on only while a relative residual exceeds this.
-_TOLERANCE = 1e-3
 
 _TIE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Modes:
-    """Principal components, in order of variance.
+class Centred:
+    """The responses minus a mean, in flat coordinates, with 0 wherever either is missing.
 
     Attributes
     ----------
-    vectors
-        ``(k, elements, size)``: orthonormal flat coordinates, 0 where never observed.
-    variances
-        ``(k,)``.
-    error
-        0 if exact. Otherwise the largest residual of an eigenvector, relative to its variance.
+    weights
+        ``(n,)``, summing to 1 where they weigh anything. A sample of weight zero is ignored.
+    mean
+        ``(elements, size)``, NaN for an element that is never observed.
     """
 
-    vectors: FloatArray
-    variances: FloatArray
-    error: float
+    responses: Responses
+    weights: FloatArray
+    mean: FloatArray
+
+    @classmethod
+    def of(cls, responses: Responses, weights: FloatArray) -> Self:
+        """Read once, for each element's mean over the samples that have it."""
+        sums = reduce_blocks(responses, weights, Reduction(_sum_block, rows=2)).by_element
+        mean = sums["values"][0] / np.where(sums["weights"][0] > 0, sums["weights"][0], np.nan)
+        return cls(responses, weights / weights.sum(), mean)
+
+    def embed(self, vectors: FloatArray, elements: IntArray | slice = slice(None)) -> FloatArray:
+        """Map k vectors on `elements` to ``(k, width)``, where dots are inner products."""
+        vectors = vectors.reshape(len(vectors), -1, self.mean.shape[1])
+        return _embed(self.responses.geometry, vectors, self.responses.measure[elements])
+
+    def combine(self, factors: FloatArray) -> FloatArray:
+        """Sum the samples times `factors`, ``(n, k)``, into ``(k, elements, size)``."""
+        reduction = Reduction(
+            _combine_block, {"factors": factors}, {"mean": self.mean}, rows=factors.shape[1]
+        )
+        return np.asarray(reduce_blocks(self.responses, self.weights, reduction).by_element["sums"])
+
+    def scores(self, vectors: FloatArray) -> tuple[FloatArray, BoolArray]:
+        """Return the inner products ``(n, k)`` with `vectors`, and which samples have a gap."""
+        embedded = self.embed(vectors).reshape(len(vectors), len(self.mean), -1)
+        inputs = {"mean": self.mean, "vectors": embedded.swapaxes(0, 1)}
+        reduction = Reduction(_score_block, element_inputs=inputs)
+        sums = reduce_blocks(self.responses, self.weights, reduction).by_sample
+        return sums["scores"], sums["gaps"] > 0
+
+    def pieces(self, shape: tuple[int, ...]) -> Iterator[tuple[IntArray, FloatArray]]:
+        """Read boxes of samples and outer axes: their elements, and values times root weights."""
+        responses, data = self.responses, self.responses.data
+        positions = np.arange(len(self.mean)).reshape(responses.outer_shape)
+        runs = [
+            [slice(start, start + side) for start in range(0, size, side)]
+            for size, side in zip(data.shape, shape, strict=False)
+        ]
+        for rows, *box in itertools.product(*runs):
+            elements = positions[tuple(box)].ravel()
+            present = np.flatnonzero(~np.isnan(self.mean[elements, 0]))
+            if not len(present):
+                continue
+            piece = replace(responses, data=data[(rows, *box)], measure=responses.measure[elements])
+            values, elements = read_elements(piece, present), elements[present]
+            values[self.weights[rows] == 0] = np.nan
+            values -= self.mean[elements]
+            np.copyto(values, 0, where=np.isnan(values))
+            values *= np.sqrt(self.weights[rows, None, None])
+            yield elements, values
 
 
-def leading_modes(centred: Centred, count: int, *, precision: float) -> Modes:
-    """Find `count` modes, or as many as exceed the values' relative rounding error `precision`."""
-    samples = np.flatnonzero(centred.weights)
-    elements = np.flatnonzero(~np.isnan(centred.mean[:, 0]))
-    cells = len(elements) * centred.mean.shape[1]
-    count = min(count, len(samples), cells)
-    by_cells = cells <= EXACT_SIDE and centred.reads(along_samples=True) <= MOST_READS
-    by_samples = len(samples) <= EXACT_SIDE and centred.reads(along_samples=False) <= MOST_READS
-    if by_cells and (cells <= len(samples) or not by_samples):
-        rough = _from_covariance(centred, elements, count)
-    elif by_samples:
-        rough = _from_gram(centred, samples, count)
+def leading_modes(centred: Centred, count: int, precision: float) -> tuple[FloatArray, FloatArray]:
+    """Find `count` modes, or as many as exceed the values' relative rounding error `precision`.
+
+    Give them as orthonormal ``(k, elements, size)``, 0 where never observed, and their variances.
+    """
+    samples = np.count_nonzero(centred.weights)
+    cells = np.count_nonzero(~np.isnan(centred.mean))
+    count = int(min(count, samples, cells))
+    rows, row_reads = _piece_shape(centred.responses, cut=slice(1))
+    columns, column_reads = _piece_shape(centred.responses, cut=slice(1, None))
+    by_cells = cells <= EXACT_SIDE and row_reads <= MOST_READS
+    by_samples = samples <= EXACT_SIDE and column_reads <= MOST_READS
+    if by_cells and (cells <= samples or not by_samples):
+        variances, vectors = _from_covariance(centred, rows, count)
     else:
-        rough = _from_krylov(centred, count)
+        variances, directions = (
+            _from_gram(centred, columns, count) if by_samples else _from_krylov(centred, count)
+        )
+        vectors = centred.combine(np.sqrt(centred.weights)[:, None] * directions)
     noise = np.square(precision * centred.embed(np.nan_to_num(centred.mean)[None])).sum()
-    rank = np.count_nonzero(rough.variances > max(_ROUNDING * rough.variances[0], noise))
-    vectors = rough.vectors[:rank]
-    return Modes(_standardise(centred, vectors), rough.variances[:rank], rough.error)
+    real = variances > max(_ROUNDING * variances[0], noise)
+    return _orthonormalise(centred, vectors[real]), variances[real]
+
+
+def _piece_shape(responses: Responses, cut: slice) -> tuple[tuple[int, ...], int]:
+    """Shape pieces that divide only the axes `cut`, and count the reads of each chunk."""
+    data = responses.data
+    sides = [len(data), *responses.outer_shape]
+    chunks = (data.chunksize if responses.chunked else (1,) * data.ndim)[: len(sides)][cut]
+    limit = PIECE_VALUES * math.prod(sides[cut]) // data.size
+    if limit < math.prod(chunks):
+        sides[cut] = fit_box(chunks, limit)
+    else:
+        counts = [math.ceil(size / chunk) for size, chunk in zip(sides[cut], chunks, strict=True)]
+        sides[cut] = map(operator.mul, chunks, fit_box(counts, limit // math.prod(chunks)))
+    reads = math.prod(math.ceil(a / b) for a, b in zip(chunks, sides[cut], strict=True))
+    return tuple(sides), reads
 
 
 def _leading(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray]:
@@ -68,32 +144,41 @@ def _leading(matrix: FloatArray, count: int) -> tuple[FloatArray, FloatArray]:
     return values[::-1], vectors[:, ::-1]
 
 
-def _from_covariance(centred: Centred, elements: IntArray, count: int) -> Modes:
-    geometry, roots = centred.responses.geometry, np.sqrt(centred.responses.measure[elements])
-
-    def embed(rows: FloatArray) -> FloatArray:
-        embedded = geometry.embed(rows.reshape(len(rows), len(elements), -1)) * roots[:, None]
-        return embedded.reshape(len(rows), -1)
-
+def _from_covariance(
+    centred: Centred, shape: tuple[int, ...], count: int
+) -> tuple[FloatArray, FloatArray]:
+    """Give the variances and the modes, from pieces that hold whole samples."""
+    elements = np.flatnonzero(~np.isnan(centred.mean[:, 0]))
+    covariance = np.zeros((centred.mean[elements].size,) * 2)
+    for _, values in centred.pieces(shape):
+        flat = values.reshape(len(values), -1)
+        covariance += flat.T @ flat
     # The embedding need have no inverse, so the modes come from the covariance of flat coordinates.
-    mixed = embed(centred.covariance(elements)).T
-    variances, directions = _leading(embed(mixed), count)
+    mixed = centred.embed(covariance, elements).T
+    variances, directions = _leading(centred.embed(mixed, elements), count)
     vectors = np.zeros((count, *centred.mean.shape))
     vectors[:, elements] = (directions.T @ mixed).reshape(count, len(elements), -1)
-    return Modes(vectors, variances, 0.0)
+    return variances, vectors
 
 
-def _from_gram(centred: Centred, samples: IntArray, count: int) -> Modes:
-    variances, directions = _leading(centred.gram(samples), count)
-    factors = np.zeros((len(centred.weights), count))
-    factors[samples] = directions * np.sqrt(centred.weights[samples, None])
-    return Modes(centred.combine(factors), variances, 0.0)
+def _from_gram(
+    centred: Centred, shape: tuple[int, ...], count: int
+) -> tuple[FloatArray, FloatArray]:
+    """Give the Gram matrix's leading eigenpairs, from pieces that hold all samples."""
+    samples = np.flatnonzero(centred.weights)
+    gram = np.zeros((len(samples),) * 2)
+    for elements, values in centred.pieces(shape):
+        flat = centred.embed(values[samples], elements)
+        gram += flat @ flat.T
+    directions = np.zeros((len(centred.weights), count))
+    variances, directions[samples] = _leading(gram, count)
+    return variances, directions
 
 
-def _from_krylov(centred: Centred, count: int) -> Modes:
-    """Project the Gram matrix on a growing block Krylov space, at two reads a step."""
+def _from_krylov(centred: Centred, count: int) -> tuple[FloatArray, FloatArray]:
+    """Approximate the Gram matrix's leading eigenpairs, at two reads a step."""
     roots = np.sqrt(centred.weights)[:, None]
-    block = np.random.default_rng(0).standard_normal((len(roots), count + _SPARE_VECTORS))
+    block = np.random.default_rng(0).standard_normal((len(roots), count + _OVERSAMPLING))
     basis = images = np.empty((len(roots), 0))
     for reads in itertools.count(2, 2):
         fresh = np.linalg.qr(np.hstack([basis, block]))[0][:, basis.shape[1] :]
@@ -106,10 +191,10 @@ def _from_krylov(centred: Centred, count: int) -> Modes:
         exact = residuals.max() <= _ROUNDING * variances[0] or basis.shape[1] == len(basis)
         if exact or (reads >= MOST_READS and error <= _TOLERANCE):
             break
-    return Modes(centred.combine(roots * (basis @ mixture)), variances, float(error))
+    return variances, basis @ mixture
 
 
-def _standardise(centred: Centred, vectors: FloatArray) -> FloatArray:
+def _orthonormalise(centred: Centred, vectors: FloatArray) -> FloatArray:
     """Make nearly orthogonal vectors orthonormal, each with its largest value positive."""
     if not len(vectors):
         return vectors
@@ -123,3 +208,36 @@ def _standardise(centred: Centred, vectors: FloatArray) -> FloatArray:
     first = np.argmax(sizes >= (1 - _TIE) * sizes.max(axis=1, keepdims=True), axis=1)
     flat *= np.sign(flat[np.arange(len(flat)), first])[:, None]
     return flat.reshape(vectors.shape)
+
+
+def _embed(geometry: Geometry, vectors: FloatArray, measure: FloatArray) -> FloatArray:
+    return (geometry.embed(vectors) * np.sqrt(measure)[:, None]).reshape(len(vectors), -1)
+
+
+def _sum_block(block: Block) -> Totals:
+    values, weights = block.encoded(), block.inputs["weights"]
+    observed = ~np.isnan(values[..., :1])
+    terms = {"values": np.where(observed, values, 0), "weights": observed}
+    return Totals({name: np.tensordot(weights[None], term, 1) for name, term in terms.items()})
+
+
+def _centre(block: Block) -> tuple[FloatArray, BoolArray]:
+    """Give a block's centred values, and where it lacks an element that has a mean."""
+    values = block.encoded() - block.inputs["mean"]
+    missing = ~np.isfinite(values).all(axis=-1)
+    np.copyto(values, 0, where=missing[..., None])
+    return values, missing & ~np.isnan(block.inputs["mean"][:, 0])
+
+
+def _combine_block(block: Block) -> Totals:
+    return Totals({"sums": np.tensordot(block.inputs["factors"].T, _centre(block)[0], 1)})
+
+
+def _score_block(block: Block) -> Totals:
+    # Samples that training ignored are scored too, and their values may be invalid.
+    with np.errstate(all="ignore"):
+        values, gaps = _centre(block)
+    vectors = block.inputs["vectors"].swapaxes(1, 2)
+    embedded = _embed(block.geometry, values, block.inputs["measure"])
+    scores = embedded @ vectors.reshape(embedded.shape[1], -1)
+    return Totals(by_sample={"scores": scores, "gaps": gaps.sum(axis=1)})

@@ -13,7 +13,7 @@ from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.messages import check_count
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.principal import Curves, stack
-from hsfd.streaming.covariance import Centred
+from hsfd.streaming.principal import Centred
 
 _MOST_BY_DEFAULT = 6
 
@@ -79,12 +79,14 @@ class PrincipalScores:
             )
         whole = whole * found.observed_by_element.any()
         count = term.n_components
-        centred, modes = opened.decompose(whole, count or _MOST_BY_DEFAULT, exactly=bool(count))
+        centred, modes, variances = opened.decompose(
+            whole, count or _MOST_BY_DEFAULT, exactly=bool(count)
+        )
         if count is None:
             same = np.array_equal(whole, weights)
             variance = (found if same else opened.summarise(whole)).variance
-            count = 1 + int(np.sum(np.cumsum(modes.variances) < _DEFAULT_SHARE * variance))
-        projection = cls(name, domain, stack(centred, modes.vectors[:count], domain))
+            count = 1 + int(np.sum(np.cumsum(variances) < _DEFAULT_SHARE * variance))
+        projection = cls(name, domain, stack(centred, modes[:count], domain))
         return projection, projection._score(opened)
 
     @property

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import hsfd
-from hsfd.streaming import covariance, principal
+from hsfd.streaming import principal
 
 SPACES = [
     hsfd.L2(),
@@ -58,7 +58,7 @@ def test_layout_and_method_change_nothing(monkeypatch, n, chunks, iterate):
     da = field(n)
     da[:, 0, 2] = da[3] = np.nan
     expected = da.hsbf.fpca("time", 3)
-    monkeypatch.setattr(covariance, "PIECE_VALUES", n * 8)
+    monkeypatch.setattr(principal, "PIECE_VALUES", n * 8)
     if iterate:
         monkeypatch.setattr(principal, "EXACT_SIDE", 2)
     found = da.transpose("u", "time", "depth").chunk(chunks).hsbf.fpca("time", 3)
