@@ -175,6 +175,12 @@ class TimeScale(_DateScale):
         """Return times of the training kind."""
         return times.from_days(points, self.calendar, cftime=self.cftime)
 
+    def coordinate(self, points: FloatArray) -> xr.Variable:
+        """Return times that xarray writes in seconds: CDO and ncdump know no finer unit."""
+        variable = super().coordinate(points)
+        variable.encoding = {"units": "seconds since 1970-01-01", "dtype": "float64"}
+        return variable
+
 
 @dataclass(frozen=True, kw_only=True)
 class PhaseScale(_DateScale):

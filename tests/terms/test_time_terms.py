@@ -104,3 +104,17 @@ def test_season_and_trend_are_valid_within_one_year():
 def test_numbers_cannot_stand_in_for_the_times_of_a_trend():
     with pytest.raises(TypeError, match=r"'t' needs times"):
         fit_times(phase(DAYS), DAYS, hsfd.Linear()).predict({"t": [1.0]})
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_xarray_writes_a_time_grid_in_a_unit_that_other_tools_read(tmp_path, calendar):
+    """CDO and ncdump know no unit finer than seconds, and no fraction in the origin."""
+    time = xr.date_range("2019-01-01", periods=100, calendar=calendar)
+    da = xr.DataArray(np.sin(np.arange(100) / 20), {"time": time})
+    fit = da.hsbf.fit({"trend": da.time}, terms=hsfd.Smooth(20, degree=1, grid=14))
+    for result in (fit.components["trend"], fit.derivative("trend")):
+        result.to_netcdf(tmp_path / "trend.nc")
+        stored = xr.load_dataarray(tmp_path / "trend.nc", decode_times=False).trend
+        assert stored.units == "seconds since 1970-01-01"
+        first = 49 * 360 if calendar == "360_day" else 49 * 365 + 12
+        assert_allclose(stored, (first + np.linspace(0, 99, 14)) * 86400, rtol=0, atol=1e-3)
