@@ -1,12 +1,13 @@
 """Each cell with gaps against a separate fit on the samples observed in it."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import hsfd
-from hsfd.sbf import cells as solver
 from hsfd.sbf import conjugate_gradients as iteration
 from hsfd.sbf import downdating as shares
 
@@ -92,10 +93,15 @@ def test_cells_that_lose_most_samples_or_a_whole_range(model):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_scattered_gaps_need_no_factorisation(monkeypatch, model):
-    X, da = sample(MODELS[model], share=0.05)
-    monkeypatch.delattr(solver, "_without")
-    assert da.hsbf.fit(X, dim="sample", terms=MODELS[model]).intercept.notnull().all()
+def test_scattered_gaps_need_no_factorisation(model):
+    def factorisations(cells):
+        X, da = sample(MODELS[model], cells=cells, share=0.05)
+        with patch("numpy.linalg.solve", wraps=np.linalg.solve) as solve:
+            assert da.hsbf.fit(X, dim="sample", terms=MODELS[model]).intercept.notnull().all()
+        return solve.call_count
+
+    # A handful of cells is solved directly, which shows that the count sees that method.
+    assert factorisations(2 * CELLS) == factorisations(CELLS) < factorisations(4)
 
 
 def test_a_cell_that_loses_a_combination_of_levels():

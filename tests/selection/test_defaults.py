@@ -47,17 +47,19 @@ def test_one_far_outlier_barely_changes_the_error_elsewhere(make_curves, seed, s
     assert with_outlier < 1.2 * clean
 
 
-@pytest.mark.parametrize("fill", [-9999, 1e9, 1e20, 9.97e36])
-def test_unmasked_fill_value_is_harmless_or_named(curves, fill):
+@pytest.mark.parametrize("fill", [-9999, 1e9, 3e9, 1e20, 9.97e36])
+def test_unmasked_fill_value_is_named(curves, fill):
+    da, X = curves
+    with pytest.raises(ValueError, match=r"'a' .*(flag|fill value).*(NaN|missing)"):
+        da.hsbf.fit(X.assign(a=np.r_[fill, X.a[1:]]))
+
+
+@pytest.mark.parametrize("wild", [-5432.1, 2e5])
+def test_wild_value_that_is_no_known_fill_is_harmless(curves, wild):
     da, X = curves
     rest = da[1:], X[1:].reset_index(drop=True)
-    try:
-        fit = da.hsbf.fit(X.assign(a=np.r_[fill, X.a[1:]]))
-    except ValueError as error:
-        if "'a'" not in str(error):
-            raise
-    else:
-        assert fit.mse(*rest) < 1.3 * da.hsbf.fit(X).mse(*rest)
+    fit = da.hsbf.fit(X.assign(a=np.r_[wild, X.a[1:]]))
+    assert fit.mse(*rest) < 1.3 * da.hsbf.fit(X).mse(*rest)
 
 
 def test_without_a_penalty_the_candidates_widen_to_reach_an_outlier(curves):
@@ -105,13 +107,26 @@ def test_long_record_recovers_the_truth(make_curves, n):
     assert_allclose(fit.selection.cv_error.min(), 0.2**2, rtol=0.05)
 
 
-@pytest.mark.parametrize(("copies", "atol"), [(25, 1e-9), (100, 1e-9), (200, 2e-3)])
-def test_long_record_of_copies_equals_the_short_one(make_curves, copies, atol):
-    """Repeated values are pooled, which is exact; above 30,000 samples they are binned."""
+@pytest.mark.parametrize("copies", [25, 100, 200])
+def test_long_record_of_copies_equals_the_short_one(make_curves, copies):
+    """Repeated values are pooled, which is exact."""
     da, X = make_curves(200)
     rows, terms = np.tile(np.arange(200), copies), hsfd.Smooth(0.15, degree=1, penalty=0)
     long = da[rows].hsbf.fit(X.iloc[rows].reset_index(drop=True), terms=terms)
-    assert_allclose(long.predict(X), da.hsbf.fit(X, terms=terms).predict(X), atol=atol)
+    assert_allclose(long.predict(X), da.hsbf.fit(X, terms=terms).predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize(("n", "binned"), [(30_000, False), (30_001, True)])
+def test_binning_a_long_record_changes_far_less_than_its_noise(make_curves, n, binned):
+    da, X = make_curves(n)
+    default = da.hsbf.fit(X, terms=hsfd.Smooth(0.15, degree=1))
+    # A given grid turns binning off, so the default's own grids give the exact fit.
+    grids = {
+        name: hsfd.Smooth(0.15, degree=1, grid=default.components[name].sizes[name]) for name in X
+    }
+    change = rmse(default.predict(X), da.hsbf.fit(X, terms=grids).predict(X))
+    assert (change > 1e-10) == binned
+    assert change < 0.1 * 0.2 / np.sqrt(n)  # a tenth of the standard error of the mean
 
 
 @pytest.mark.parametrize("n", [5_000, 20_000, 40_000])

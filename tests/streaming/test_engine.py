@@ -4,6 +4,7 @@ import sys
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import dask
 import dask.array
@@ -81,22 +82,27 @@ def test_sums_held_at_once_do_not_grow_with_the_record(chunks):
     assert most_held(1000) <= most_held(100) + 1
 
 
+@pytest.mark.parametrize("chunks", [(10, -1, -1), (10, 3, 6)], ids=["few tiles", "many tiles"])
 @pytest.mark.usefixtures("small_pieces")
-def test_tasks_may_be_repeated_under_other_schedulers(field, operator):
-    def twice(task):
-        return lambda *inputs: [task(*inputs), task(*inputs)][1]
+def test_tasks_may_be_repeated_under_other_schedulers(rng, chunks):
+    # Long enough for each tile to have several slabs, which add to one running total.
+    field, operator = rng.normal(size=(200, 9, 12)), rng.normal(size=(6, 200))
+    repeats = []
+
+    def twice(task, *inputs, **options):
+        repeats.append(task(*inputs, **options))
+        return task(*inputs, **options)
 
     def repeating(graph, keys, **options):
         tasks = dict(graph)
         for key, task in tasks.items():
-            if isinstance(task, Task) and key[0].startswith("reduce"):
-                tasks[key] = Task(key, twice(task.func), *task.args)
+            if isinstance(task, Task):
+                tasks[key] = Task(key, partial(twice, task.func), *task.args, **task.kwargs)
         return dask.get(tasks, keys)
 
     with dask.config.set(scheduler=repeating):
-        found = apply_operator(
-            plain(dask.array.from_array(field, (45, 4, 9))), np.ones(50), operator
-        )
+        found = apply_operator(plain(dask.array.from_array(field, chunks)), np.ones(200), operator)
+    assert any(isinstance(result, Totals) for result in repeats)
     assert_allclose(found, np.tensordot(operator, field, 1))
 
 
