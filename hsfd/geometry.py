@@ -1,12 +1,20 @@
 """A Hilbert space as maps to and from flat coordinates, plus an inner product."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.faults import MESSAGES, storage_faults
+
+
+class Transform(NamedTuple):
+    """The words for flat coordinates that are not the response's own values, and have no units."""
+
+    name: str  # of one coordinate, as in "centred log of the share"
+    scale: str  # of the scale on which bands and tests are given
+    prefix: str  # of the variables that hold the coordinates in a saved fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +26,12 @@ class Geometry:
 
     A *vector* is any member of the space, such as a residual. A *response* is an observation,
     which may be more constrained: shares are not negative, but a difference of shares can be.
+
+    Where vectors do not add as they are, a subclass needs only `lift` and its inverse `decode`,
+    both increasing. Its `transform` then gives labels the right words and units.
     """
 
-    log_ratio: ClassVar[bool] = False
+    transform: ClassVar[Transform | None] = None
 
     @property
     def size(self) -> int:
@@ -53,8 +64,8 @@ class Geometry:
 
     def as_predicted(self, coordinates: FloatArray) -> FloatArray:
         """Give the flat coordinates of `project_cells`, which is what a residual subtracts."""
-        # Log-ratio coordinates are all valid responses, so projecting them changes nothing.
-        return coordinates if self.log_ratio else self.project_cells(coordinates)
+        responses = self.project(coordinates.reshape(-1, self.size))
+        return self.flatten(responses).reshape(coordinates.shape)
 
     def embed(self, coordinates: FloatArray) -> FloatArray:
         """Map flat coordinates linearly to ``(..., width)``, where the inner product is a dot."""
@@ -64,17 +75,33 @@ class Geometry:
         """Take the inner product of flat coordinates, as ``(..., 1)`` in float64."""
         return np.multiply(f, g, dtype=np.float64)
 
-    def add(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
-        """Write the sum of two vectors to `out`."""
-        np.add(f, g, out=out)
+    def add(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Add two vectors."""
+        return self.decode(self.lift(f) + self.lift(g))
 
-    def subtract(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
-        """Write the difference of two vectors to `out`."""
-        np.subtract(f, g, out=out)
+    def subtract(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Subtract the vector `g` from `f`."""
+        return self.decode(self.lift(f) - self.lift(g))
 
-    def scale(self, f: FloatArray, factor: FloatArray, *, out: FloatArray) -> None:
-        """Write a vector times `factor`, of shape ``(..., 1)``, to `out`."""
-        np.multiply(f, factor, out=out)
+    def scale(self, f: FloatArray, c: FloatArray) -> FloatArray:
+        """Multiply a vector by `c`, of shape ``(..., 1)``."""
+        return self.decode(c * self.lift(f))
+
+    def inner(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Take the inner product of two vectors, as ``(..., 1)``."""
+        return self.dot(self.flatten(f), self.flatten(g))
+
+    def square(self, coordinates: FloatArray) -> FloatArray:
+        """Take the squared norm of flat coordinates, as ``(..., 1)``."""
+        return self.dot(coordinates, coordinates)
+
+    def squared_norm(self, f: FloatArray) -> FloatArray:
+        """Take the squared norm of a vector, as ``(..., 1)``."""
+        return self.square(self.flatten(f))
+
+    def squared_distance(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Take the squared distance between two vectors, as ``(..., 1)``."""
+        return self.square(self.flatten(f) - self.flatten(g))
 
     def vector_faults(self, vectors: FloatArray) -> IntArray:
         """Give each value a code: 0 if it is valid in a vector."""

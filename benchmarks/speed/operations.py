@@ -65,7 +65,7 @@ def operations(space: hsfd.Space, f: xr.DataArray, g: xr.DataArray) -> dict[str,
         return logs - integral(logs)[..., None] / w.sum()
 
     steps = np.ones(len(a), f.dtype)
-    if space.geometry(f).log_ratio:
+    if space.geometry(f).transform:
         formulas = {
             "add": lambda: closed(a * b),
             "subtract": lambda: closed(a / b),

@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.compare.method import Cells, FoldFit
 from hsfd.geometry import Geometry
 from hsfd.problem import Problem
-from hsfd.spaces import reductions
-from hsfd.streaming.elements import sum_elements
+from hsfd.spaces.elements import apply, weighted_sum
 from hsfd.streaming.passes import apply_operator, read_elements
-from hsfd.streaming.slabs import ElementSum
+from hsfd.streaming.scheduling import compute_if_local
 
 
 def out_of_fold(problem: Problem, fits: Iterable[FoldFit]) -> tuple[Any, FloatArray]:
@@ -76,18 +76,10 @@ def _difference(geometry: Geometry, cells: Cells, fitted: FloatArray) -> FloatAr
 
 def _errors(problem: Problem, residuals: Any) -> FloatArray:
     """Average each sample's squared residual over the elements where it is known."""
-    domain, outer = problem.domain, problem.responses.outer_shape
-    task = ElementSum(
-        kernel=partial(_square, domain.geometry),
-        count=1,
-        shape=(),
-        axes=tuple(range(1, 1 + len(outer))),
-        element_ndim=domain.element_ndim,
-    )
-    measure = domain.measure.reshape(1, *outer, *[1] * domain.element_ndim)
-    means = sum_elements(task, [residuals, measure], partial(reductions.average, Geometry()))
-    return np.asarray(means) / domain.space.extent(domain.geometry)
-
-
-def _square(geometry: Geometry, residuals: FloatArray) -> FloatArray:
-    return geometry.dot(residuals, residuals)
+    domain, shape = problem.domain, problem.responses.outer_shape
+    outer, element_dims = domain.dims[: len(shape)], domain.space.element_dims
+    flat = xr.Variable((problem.samples.dim, *domain.dims), residuals)
+    squares = apply(domain.geometry.square, flat, element_dims=element_dims, to_number=True)
+    measure = xr.Variable(outer, domain.measure.reshape(shape))
+    means = weighted_sum(squares, [measure], outer, average=True)
+    return np.asarray(compute_if_local(means.data)) / domain.space.extent(domain.geometry)

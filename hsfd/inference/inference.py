@@ -228,9 +228,10 @@ class Inference:
         attrs: Mapping[str, Any],
     ) -> xr.Dataset:
         domain, unit = self.fit.domain, self.fit.domain.units
-        scale = {"scale": "centred log-ratio"} if domain.geometry.log_ratio else {}
-        if scale:
-            unit, long_name = "1", f"{long_name} (centred log-ratio)"
+        scale = {}
+        if transform := domain.geometry.transform:
+            scale = {"scale": transform.scale}
+            unit, long_name = "1", f"{long_name} ({transform.scale})"
         if effect.multiplier is not None:
             unit = units.product(unit, units.power(effect.multiplier.unit, -1))
         leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}

@@ -17,7 +17,7 @@ from hsfd.results.effects import Extrapolation, design_matrix
 from hsfd.results.fit import Fit
 from hsfd.sbf.cells import GapSolver
 from hsfd.selection import folds
-from hsfd.streaming.elements import map_elements
+from hsfd.spaces.elements import map_elements
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.scheduling import single_threaded_blas
 from hsfd.terms.model import Model
@@ -202,8 +202,8 @@ class Limit:
     def __call__(self, predictions: FloatArray, scales: FloatArray) -> FloatArray:
         """Return the quantile of each value of the valid responses around ``(..., size)``."""
         size = self.geometry.size
-        if size == 1:
-            return predictions + scales * self._quantile(self.errors, 0)
+        if size == 1:  # an increasing map of a quantile is the quantile of the map
+            return self.geometry.project(predictions + scales * self._quantile(self.errors, 0))
         picks = np.linspace(0, len(self.errors) - 1, min(len(self.errors), _MOST_ERRORS))
         errors = self.errors[picks.astype(int)]
         centres, spreads = predictions.reshape(-1, 1, size), scales.reshape(-1, 1, size)

@@ -229,13 +229,15 @@ def _add_components(
     names, log_names = [], []
     for name, shown, rows, leading in parts:
         names.append(file.add_numbers(name, shown, {**leading, **dims}))
-        if fit.domain.geometry.log_ratio:
+        if transform := fit.domain.geometry.transform:
             # The shown values lose digits, and all of them where their exp underflows.
             order = (*leading, *fit.domain.dims)
             values = fit.coefficients[rows].reshape([shown.sizes[dim] for dim in order])
-            about = {"long_name": f"{shown.attrs['long_name']}, as centred logs", "units": "1"}
+            about = {"long_name": f"{shown.attrs['long_name']}, as {transform.name}s", "units": "1"}
             logs = xr.Variable(order, values, about | fit.domain.mapping).transpose(*shown.dims)
-            log_names.append(file.add_numbers(f"clr_{name}", logs, {**leading, **dims}))
+            log_names.append(
+                file.add_numbers(f"{transform.prefix}_{name}", logs, {**leading, **dims})
+            )
     return names, log_names or names
 
 

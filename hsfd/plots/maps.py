@@ -12,6 +12,7 @@ from matplotlib.colors import Normalize
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.plots import geography, style
 from hsfd.plots.panels import PanelGroup
+from hsfd.spaces import units
 
 _MOST_VECTOR_CELLS = 500
 _LEAST_DOT_SPACING = 2.0  # In points. Any closer, and dots would hide the colours.
@@ -44,7 +45,7 @@ def map_shape(group: PanelGroup) -> float | None:
     globe, x, y = group.globe, group.x, group.series
     if globe is None:
         shape = float(np.ptp(y.edges) / np.ptp(x.edges))
-        level = style.is_length(x.unit) and x.unit == y.unit and not y.downward
+        level = units.is_length(x.unit) and x.unit == y.unit and not y.downward
         return shape if level and 0.25 <= shape <= 1.6 else None
     if globe.is_torn:
         return None

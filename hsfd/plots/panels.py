@@ -12,10 +12,10 @@ from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
 from hsfd.plots.kinds import Plan
-from hsfd.plots.subdomain import Subdomain, element_of
+from hsfd.plots.subdomain import Subdomain
 from hsfd.results.effects import Effect
 from hsfd.sbf.grids import stencil
-from hsfd.spaces import Domain, units
+from hsfd.spaces import units
 
 if TYPE_CHECKING:
     from hsfd.results.fit import Fit
@@ -164,22 +164,17 @@ def _cut(subdomain: Subdomain, plan: Plan, values: FloatArray) -> PanelGroup:
     return PanelGroup(plan.effect.name, plan.kind, panels, y, x, quantity, signed, subdomain.globe)
 
 
-def _transform(domain: Domain) -> str | None:
-    """Name the scale on which effects add, unless it is the response's own."""
-    return "centred log" if domain.geometry.log_ratio else None
-
-
 def _quantity(subdomain: Subdomain, plan: Plan) -> str:
     """Say what the values are, with their unit."""
     domain, per = subdomain.domain, plan.effect.multiplier
     standard_name = domain.attrs.get("standard_name", "").replace("_", " ")
     subject = domain.attrs.get("long_name") or standard_name or domain.name or "response"
     unit = domain.units
-    subject = _VALUE_NAMES.get(element_of(domain.space), subject)
+    subject = _VALUE_NAMES.get(domain.space.element, subject)
     if plan.with_mean:
         return style.with_unit(subject, unit) + (f" at {per.name} = 1" if per else "")
-    if transform := _transform(domain):
-        subject, unit = f"{transform} {subject}", "1"
+    if transform := domain.geometry.transform:
+        subject, unit = f"{transform.name} {subject}", "1"
     if per is None:
         return style.with_unit(f"effect on {subject}", unit)
     unit = units.product(unit, units.power(per.unit, -1)) or unit

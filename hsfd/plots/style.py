@@ -1,6 +1,5 @@
 """The look that all figures share: colours, wording, legends and the grid of panels."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -38,11 +37,6 @@ def plain(text: object, width: int = 38) -> str:
 def with_unit(name: object, unit: str | None) -> str:
     """Word a quantity for an axis."""
     return str(name) if unit in (None, "", "1") else f"{name} [{unit}]"
-
-
-def is_length(unit: object) -> bool:
-    """Tell whether a unit is the metre or the kilometre."""
-    return re.fullmatch(r"k?m|(kilo)?met(er|re)s?", str(unit).lower()) is not None
 
 
 def number(value: float) -> str:

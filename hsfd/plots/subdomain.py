@@ -14,7 +14,7 @@ from hsfd.inputs import times
 from hsfd.plots import geography, style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
-from hsfd.spaces import Density, Domain, Quantiles, Simplex, Space
+from hsfd.spaces import Domain
 from hsfd.spaces.geography import geographic_axis
 from hsfd.spaces.measure import positions
 
@@ -90,18 +90,12 @@ class Subdomain:
     def element(self) -> str | None:
         """What a panel shows, if that is one whole composition, density or quantile function."""
         space = self.domain.space
-        return element_of(space) if set(self.plane) == set(space.element_dims) else None
-
-
-def element_of(space: Space) -> str | None:
-    """Name the space's elements, if they have plots of their own. Others are drawn as arrays."""
-    names = {Simplex: "composition", Density: "density", Quantiles: "quantile function"}
-    return next((name for known, name in names.items() if isinstance(space, known)), None)
+        return space.element if set(self.plane) == set(space.element_dims) else None
 
 
 def _parts(domain: Domain) -> Hashable | None:
     """Return the dimension along which a composition's parts lie."""
-    return domain.space.element_dims[0] if element_of(domain.space) == "composition" else None
+    return domain.space.element_dims[0] if domain.space.element == "composition" else None
 
 
 def _is_few(coord: Coordinate) -> bool:
@@ -113,7 +107,7 @@ def _plane(
 ) -> tuple[Hashable, ...]:
     """Choose the dimensions to draw within a panel, where there is no map."""
     own = [dim for dim in free if dim in domain.space.element_dims]
-    if own and element_of(domain.space) == "density":
+    if own and domain.space.element == "density":
         return tuple(own[-2:][::-1])
     others = [dim for dim in free if dim != _parts(domain)]
     long = [dim for dim in others if not _is_few(coords[dim])]

@@ -9,7 +9,7 @@ import xarray as xr
 from hsfd.inputs.alignment import Samples
 from hsfd.results.effects import Axis
 from hsfd.spaces import Domain, units
-from hsfd.streaming.elements import map_elements
+from hsfd.spaces.elements import map_elements
 from hsfd.terms.scales import Scale
 
 
@@ -24,7 +24,7 @@ def label_along_axes(
 ) -> xr.DataArray:
     """Decode flat coordinates ``(points, *shape)``, whose units are the response's `per` scales."""
     unit = domain.units
-    if not domain.geometry.log_ratio:
+    if not domain.geometry.transform:
         for scale in filter(None, per):
             unit = units.product(unit, units.power(scale.unit, -1))
     values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)

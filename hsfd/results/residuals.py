@@ -1,49 +1,34 @@
 """Observed minus predicted, in flat coordinates."""
 
-from functools import partial
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
-from hsfd.arrays import FloatArray
-from hsfd.geometry import Geometry
-from hsfd.inputs.alignment import Samples
+from hsfd.arrays import FloatArray, split_evenly
 from hsfd.problem import Problem, invalid_response
-from hsfd.spaces import Domain, reductions
-from hsfd.streaming.elements import fill_elements, sum_elements
+from hsfd.spaces.elements import apply, checked, weighted_sum
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.scheduling import compute_if_local
-from hsfd.streaming.slabs import ElementMap, ElementSum
+
+# In memory, the temporaries of this many values at a time stay in the processor's cache.
+_STRIP_VALUES = 2**16
 
 
 def residuals(problem: Problem, design: Any, coefficients: Any) -> Any:
     """Return the residuals as vectors of the space, ``(n, *shape)``; lazy for chunked data."""
-    domain = problem.domain
-    task = ElementMap(
-        kernel=partial(_write_vector, domain.geometry),
-        dtype=np.float64,
-        element_ndim=domain.element_ndim,
-        checks=[partial(_check, domain, problem.samples)],
-    )
-    arrays = _observed_and_fitted(problem, design, coefficients)
-    return compute_if_local(fill_elements(task, arrays))
+    vectors = _map_residuals(problem.domain.geometry.decode, problem, design, coefficients)
+    return compute_if_local(vectors.data)
 
 
 def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> float:
     """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
-    task = ElementSum(
-        kernel=partial(_square, domain.geometry),
-        count=2,
-        shape=(),
-        axes=(0,),
-        element_ndim=domain.element_ndim,
-        checks=[partial(_check, domain, problem.samples)],
-    )
-    equally = np.ones((1,) * (1 + len(domain.shape)))
-    arrays = [*_observed_and_fitted(problem, design, coefficients), equally]
-    means = np.asarray(sum_elements(task, arrays, partial(reductions.average, Geometry()))).ravel()
+    squares = _map_residuals(domain.geometry.square, problem, design, coefficients, to_number=True)
+    by_element = weighted_sum(squares, [], [problem.samples.dim], average=True)
+    means = np.asarray(compute_if_local(by_element.data)).ravel()
     if not (extent := domain.extent(~np.isnan(means))):
         raise ValueError(
             "No sample has both a response and a prediction, so there is no error to average. "
@@ -52,34 +37,33 @@ def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> floa
     return float(np.nansum(means * domain.measure)) / extent
 
 
-def _observed_and_fitted(problem: Problem, design: Any, coefficients: Any) -> list[Any]:
-    responses = problem.responses
+def _map_residuals(
+    function: Callable[[FloatArray], FloatArray],
+    problem: Problem,
+    design: Any,
+    coefficients: Any,
+    *,
+    to_number: bool = False,
+) -> xr.Variable:
+    """Apply `function` to the flat coordinates of each residual, refusing invalid responses."""
+    domain, samples, responses = problem.domain, problem.samples, problem.responses
+    geometry, element_dims = domain.geometry, domain.space.element_dims
+
+    def error(code: int, position: dict[Hashable, int]) -> ValueError:
+        sample, *place = position.values()
+        cell = int(np.ravel_multi_index(place, domain.shape)) if place else 0
+        return invalid_response(domain, samples, Fault(sample, cell, code))
+
+    def of_residuals(observed: FloatArray, fitted: FloatArray) -> FloatArray:
+        result = np.empty((*fitted.shape[:-1], 1 if to_number else geometry.size))
+        for rows in split_evenly(len(fitted), max(_STRIP_VALUES // fitted[0].size, 1)):
+            flat = geometry.encode(observed[rows].astype(np.float64, copy=False))
+            result[rows] = function(flat - geometry.as_predicted(fitted[rows]))
+        return result
+
+    dims = (samples.dim, *domain.dims)
     chunks = responses.data.chunks if responses.chunked else None
     fitted = expand(design, coefficients, element_ndim=responses.element_ndim, chunks=chunks)
-    return [responses.data, fitted]
-
-
-def _difference(geometry: Geometry, observed: FloatArray, fitted: FloatArray) -> FloatArray:
-    return geometry.encode(observed.astype(np.float64, copy=False)) - geometry.as_predicted(fitted)
-
-
-def _write_vector(
-    geometry: Geometry, observed: FloatArray, fitted: FloatArray, *, out: FloatArray
-) -> None:
-    out[...] = geometry.decode(_difference(geometry, observed, fitted))
-
-
-def _square(geometry: Geometry, observed: FloatArray, fitted: FloatArray) -> FloatArray:
-    difference = _difference(geometry, observed, fitted)
-    return geometry.dot(difference, difference)
-
-
-def _check(domain: Domain, samples: Samples, values: FloatArray, origin: tuple[int, ...]) -> None:
-    if (codes := domain.geometry.faults(values)).any():
-        *place, part = np.unravel_index(np.argmax(codes != 0), codes.shape)
-        sample, *outer = np.add(place, origin)
-        element = np.ravel_multi_index(outer, domain.shape[: len(outer)]) if outer else 0
-        cell = int(element * domain.geometry.size + part)
-        raise invalid_response(
-            domain, samples, Fault(int(sample), cell, int(codes[(*place, part)]))
-        )
+    observed = checked(xr.Variable(dims, responses.data), element_dims, geometry.faults, error)
+    arrays = observed, xr.Variable(dims, fitted)
+    return apply(of_residuals, *arrays, element_dims=element_dims, to_number=to_number)

@@ -36,6 +36,7 @@ class Density(Space):
     """
 
     kind: ClassVar[str] = "density"
+    element: ClassVar[str | None] = "density"
 
     dim: Dims
     _: KW_ONLY

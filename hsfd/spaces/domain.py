@@ -1,6 +1,6 @@
 """The grid that a response lives on: how to flatten it, measure it and label it again."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -21,7 +21,6 @@ from hsfd.spaces.quantiles import Quantiles
 from hsfd.spaces.simplex import Simplex
 from hsfd.spaces.sobolev import Sobolev
 from hsfd.spaces.space import Space
-from hsfd.streaming.elements import Array
 from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.responses import Responses, open_responses
 
@@ -123,11 +122,11 @@ class Domain:
         return {key: text for key, text in self.attrs.items() if key == "grid_mapping"}
 
     def extent(self, observed: BoolArray) -> float:
-        """Return what a squared distance over the `observed` elements is divided by, for a mean."""
+        """Measure the `observed` elements: the divisor that makes a squared norm a mean square."""
         return float(self.measure[observed].sum()) * self.space.extent(self.geometry)
 
     def open(self, da: xr.DataArray, sample_dim: Hashable) -> Responses:
-        """Prepare an array that lies on this domain for passes."""
+        """Open an array that lies on this domain, to be read block by block."""
         variable, dims = da.variable.to_base_variable(), (sample_dim, *self.dims)
         return open_responses(variable, dims, self.geometry, self.measure, self.element_ndim)
 
@@ -148,7 +147,7 @@ class Domain:
 
     def label(
         self,
-        values: Array,
+        values: Any,
         leading: Mapping[Hashable, xr.Variable | pd.Index | None],
         *,
         name: Hashable | None,
@@ -240,7 +239,7 @@ def _quadrature(space: Space, like: xr.DataArray) -> list[Quadrature]:
     return own + quadrature_from_coords(like, [dim for dim in like.dims if dim not in covered])
 
 
-_KINDS: dict[str, Callable[..., Space]] = {
+_KINDS: dict[str, type[Space]] = {
     space.kind: space for space in (L2, Sobolev, Density, Simplex, Quantiles)
 }
 
@@ -253,12 +252,4 @@ def _resolve_space(space: Space | str, dims: Sequence[Hashable]) -> Space:
         raise TypeError(f'space must be a name or a space such as Simplex("fuel"), not {space!r}.')
     if space not in _KINDS:
         raise ValueError(f"There is no space called {space!r}. Choose from {list(_KINDS)}.")
-    build = _KINDS[space]
-    if build is L2:
-        return L2(tuple(dims))
-    if len(dims) != 1:
-        raise ValueError(
-            f"space={space!r} is ambiguous: it needs one dimension besides the samples, but the "
-            f"response has {tuple(dims)}. Name it, as in hsfd.{space.capitalize()}(dim)."
-        )
-    return build(dims[0])
+    return _KINDS[space].along(dims)

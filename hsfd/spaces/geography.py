@@ -27,7 +27,6 @@ _NAMES = {
 
 _UNITS = {"latitude": {"degreen", "degreenorth"}, "longitude": {"degreee", "degreeeast"}}
 
-_LENGTHS = {"m", "km", "metre", "meter", "kilometre", "kilometer", "ft", "feet"}
 
 # A gap in longitude this many times wider than any other is the outside of a region.
 _OUTSIDE_RATIO = 1.5
@@ -54,7 +53,7 @@ def frame(coords: xr.Coordinates, name: Hashable) -> Literal["true", "rotated", 
     axis = geographic_axis(name, variable)
     if axis is None:
         return "projected" if "projection_" in str(variable.attrs.get("standard_name")) else None
-    if (units.of(variable) or "").lower().rstrip("s") in _LENGTHS or _overflows(axis, variable):
+    if units.is_length(units.of(variable)) or _overflows(axis, variable):
         return "projected"
     mappings = {str(other.attrs.get("grid_mapping_name")) for other in coords.variables.values()}
     rotated = (

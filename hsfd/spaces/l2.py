@@ -62,6 +62,11 @@ class L2(Space):
     def __hash__(self) -> int:
         return hash((self.kind, self.dims, self.weights is None))
 
+    @classmethod
+    def along(cls, dims: Sequence[Hashable]) -> Self:
+        """Take all of `dims`."""
+        return cls(tuple(dims))
+
     @property
     def element_dims(self) -> tuple[Hashable, ...]:
         """None: every cell can be handled, and be missing, on its own."""

@@ -13,6 +13,7 @@ from hsfd.inputs import times
 from hsfd.inputs.labels import index_of
 from hsfd.spaces import units
 from hsfd.spaces.coordinates import is_identifier, seems_identifier, unstacked
+from hsfd.spaces.elements import map_elements
 from hsfd.spaces.geography import (
     curvilinear_shares,
     frame,
@@ -21,7 +22,6 @@ from hsfd.spaces.geography import (
     latitude_shares,
     longitude_shares,
 )
-from hsfd.streaming.elements import map_elements
 
 
 @dataclass(frozen=True, eq=False)

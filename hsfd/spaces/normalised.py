@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.geometry import Geometry, WeightedGeometry
+from hsfd.geometry import Geometry, Transform, WeightedGeometry
 from hsfd.inputs.faults import mass_faults
 
 # Logs within this bound can be exponentiated, summed and divided by one another in float64.
@@ -52,7 +52,7 @@ class LogRatioGeometry(WeightedGeometry):
     The work is in float64, because centring cancels the leading digits of the logs.
     """
 
-    log_ratio: ClassVar[bool] = True
+    transform: ClassVar[Transform | None] = Transform("centred log", "centred log-ratio", "clr")
 
     total: float = 1.0
     zeros: float | None = None
@@ -73,38 +73,39 @@ class LogRatioGeometry(WeightedGeometry):
         if np.fmax.reduce(np.abs(coordinates), axis=None, initial=0) > _SAFE_LOG:
             shifted = coordinates - coordinates.max(axis=-1, keepdims=True)
             coordinates = np.maximum(shifted, _LOWEST_LOG)
-        values = np.exp(coordinates, dtype=np.float64)
-        return self._normalise(values, out=values)
+        return self._normalise(np.exp(coordinates, dtype=np.float64))
 
-    def add(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
+    def as_predicted(self, coordinates: FloatArray) -> FloatArray:
+        """Change nothing, since any centred logs are those of a valid response."""
+        return coordinates
+
+    def add(self, f: FloatArray, g: FloatArray) -> FloatArray:
         """Multiply and normalise."""
-        self._perturb(f, g, np.multiply, np.add, out)
+        return self._perturb(f, g, np.multiply, np.add)
 
-    def subtract(self, f: FloatArray, g: FloatArray, *, out: FloatArray) -> None:
+    def subtract(self, f: FloatArray, g: FloatArray) -> FloatArray:
         """Divide and normalise."""
-        self._perturb(f, g, np.divide, np.subtract, out)
-
-    def scale(self, f: FloatArray, factor: FloatArray, *, out: FloatArray) -> None:
-        """Raise to a power and normalise."""
-        out[...] = self.decode(factor * self.lift(f))
+        return self._perturb(f, g, np.divide, np.subtract)
 
     def vector_faults(self, vectors: FloatArray) -> IntArray:
         """Refuse negative values, and zeros unless there is a value to replace them."""
         return mass_faults(vectors, self.weights, allow_zeros=self.zeros is not None)
 
     def _perturb(
-        self, f: FloatArray, g: FloatArray, on_values: np.ufunc, on_logs: np.ufunc, out: FloatArray
-    ) -> None:
+        self, f: FloatArray, g: FloatArray, on_values: np.ufunc, on_logs: np.ufunc
+    ) -> FloatArray:
         """Combine the values directly, which is several times faster, unless that overflows."""
         try:
             with np.errstate(over="raise", under="raise"):
-                on_values(self._without_zeros(f), self._without_zeros(g), out=out, dtype=np.float64)
-                self._normalise(out, out=out)
+                values = on_values(self._without_zeros(f), self._without_zeros(g), dtype=np.float64)
+                return self._normalise(values)
         except FloatingPointError:
-            out[...] = self.decode(on_logs(self.flatten(f), self.flatten(g)))
+            return self.decode(on_logs(self.flatten(f), self.flatten(g)))
 
-    def _normalise(self, values: FloatArray, *, out: FloatArray) -> FloatArray:
-        return np.multiply(values, self.total / self.integral(values), out=out)
+    def _normalise(self, values: FloatArray) -> FloatArray:
+        """Scale each element to the total, in place."""
+        values *= self.total / self.integral(values)
+        return values
 
     def _without_zeros(self, values: FloatArray) -> FloatArray:
         if self.zeros is None:

@@ -40,6 +40,7 @@ class Quantiles(OneDimensionalSpace):
     """
 
     kind: ClassVar[str] = "quantiles"
+    element: ClassVar[str | None] = "quantile function"
 
     def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
         """Use the trapezoid rule on the levels."""

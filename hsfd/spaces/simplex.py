@@ -36,6 +36,7 @@ class Simplex(OneDimensionalSpace):
     """
 
     kind: ClassVar[str] = "simplex"
+    element: ClassVar[str | None] = "composition"
 
     _: KW_ONLY
     total: float = 1

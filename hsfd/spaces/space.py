@@ -2,10 +2,10 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -13,23 +13,29 @@ from numpy.typing import ArrayLike
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.spaces import reductions, units
+from hsfd.inputs.faults import magnitude
+from hsfd.inputs.labels import labels_of, name_position
+from hsfd.spaces import units
 from hsfd.spaces.arguments import (
     Dims,
     as_dims,
     carry_coords,
+    require_aligned,
     require_real,
     sample_weights,
     valid_weights,
 )
+from hsfd.spaces.elements import apply, checked, weighted_sum
 from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
-from hsfd.spaces.operands import Operands
-from hsfd.streaming.elements import map_elements
+from hsfd.streaming.scheduling import compute_if_local
+
+# About the root of netCDF's fill value, which leaves room for a small weight or multiplier.
+_SUSPICIOUS = 1e18
 
 
 def _result_dtype(geometry: Geometry, *arrays: xr.DataArray) -> type:
     """Keep float32 only for plain arithmetic: a small share would underflow in it."""
-    single = not geometry.log_ratio and all(array.dtype == np.float32 for array in arrays)
+    single = not geometry.transform and all(array.dtype == np.float32 for array in arrays)
     return np.float32 if single else np.float64
 
 
@@ -42,6 +48,17 @@ class Space(ABC):
     """
 
     kind: ClassVar[str]
+    element: ClassVar[str | None] = None  # what plots draw an element as, if not as an array
+
+    @classmethod
+    def along(cls, dims: Sequence[Hashable]) -> Self:
+        """Build the space that ``space=kind`` stands for, on a domain of `dims`."""
+        if len(dims) != 1:
+            raise ValueError(
+                f"space={cls.kind!r} is ambiguous: it needs one dimension besides the samples, but "
+                f"the response has {tuple(dims)}. Name it, as in hsfd.{cls.__name__}(dim)."
+            )
+        return cls(*dims)
 
     @property
     @abstractmethod
@@ -115,23 +132,23 @@ class Space(ABC):
                 f"c varies along {varying[0]!r}, a dimension of {self!r}. "
                 "Give one number for each element."
             )
-        operands = Operands({"f": f, "c": c}, self.element_dims)
-        dtype = _result_dtype(geometry, f, c)
-        result = operands.fill(geometry.scale, geometry, dtype)
+        arrays = {"f": f, "c": c}
+        require_aligned(arrays)
+        result = self._arithmetic(geometry.scale, geometry, arrays)
         scaled = units.product(units.of(c) or "1", units.of(f))
-        return operands.label(result, f.name, self._units(geometry, f, scaled))
+        return _label(result, arrays, f.name, self._units(geometry, f, scaled))
 
     def inner(self, f: xr.DataArray, g: xr.DataArray) -> xr.DataArray:
         """Take the inner product. L2 skips cells that either lacks; with none left it is NaN."""
-        return self._measure_up({"f": f, "g": g}, reductions.product, root=False)
+        return self._pairing({"f": f, "g": g}, "inner")
 
     def norm(self, f: xr.DataArray) -> xr.DataArray:
         """Take the root of the inner product of `f` with itself."""
-        return self._measure_up({"f": f}, reductions.square, root=True)
+        return self._pairing({"f": f}, "squared_norm")
 
     def distance(self, f: xr.DataArray, g: xr.DataArray) -> xr.DataArray:
         """Take the norm of the difference."""
-        return self._measure_up({"f": f, "g": g}, reductions.squared_difference, root=True)
+        return self._pairing({"f": f, "g": g}, "squared_distance")
 
     def zero(self, like: xr.DataArray) -> xr.DataArray:
         """Give the neutral element in the shape of `like`: uniform under a log-ratio metric."""
@@ -140,8 +157,9 @@ class Space(ABC):
         value = geometry.decode(np.zeros(geometry.size))[0]
         dtype = _result_dtype(geometry, like)
         filled = xr.full_like(like.variable.to_base_variable(), value, dtype)
-        operands = Operands({"like": like}, self.element_dims)
-        return operands.label(filled, like.name, self._units(geometry, like, units.of(like)))
+        return _label(
+            filled, {"like": like}, like.name, self._units(geometry, like, units.of(like))
+        )
 
     def mean(
         self, f: xr.DataArray, dim: Dims, weights: xr.DataArray | ArrayLike | None = None
@@ -151,17 +169,16 @@ class Space(ABC):
         Elements count equally unless there are `weights`, of which only the ratios matter.
         """
         dims = self._other_dims(f, dim)
-        arrays = {"f": f}
+        arrays, valid = {"f": f}, []
         if weights is not None:
             arrays["weights"] = sample_weights(weights, f, dims, self.element_dims)
-        operands, geometry = Operands(arrays, self.element_dims), self.geometry(f)
-        rules = []
-        if weights is not None:
-            laid_out = operands.lay_out(arrays["weights"].variable)
-            rules = [map_elements(valid_weights, laid_out, element_ndim=0)]
-        finish = partial(reductions.average, geometry)
-        result = operands.sum(None, geometry, rules, over=dims, finish=finish)
-        return operands.label(result, f.name, self._units(geometry, f, units.of(f)))
+            valid = [apply(valid_weights, arrays["weights"].variable, element_dims=())]
+        require_aligned(arrays)
+        geometry = self.geometry(f)
+        result = self._sum(
+            geometry, f, partial(weighted_sum, weights=valid, over=dims, average=True)
+        )
+        return _label(result, arrays, f.name, self._units(geometry, f, units.of(f)))
 
     def integrate(self, f: xr.DataArray, dim: Dims) -> xr.DataArray:
         """Take the Bochner integral along other dimensions, by the measure of their coordinates.
@@ -169,18 +186,12 @@ class Space(ABC):
         Where an element is missing the integral is unknown, and so NaN.
         """
         dims = self._other_dims(f, dim)
-        operands, geometry = Operands({"f": f}, self.element_dims), self.geometry(f)
-        rules = quadrature_from_coords(f, dims)
-        result = operands.sum(
-            None,
-            geometry,
-            [operands.lay_out(rule.weights) for rule in rules],
-            over=dims,
-            finish=partial(reductions.integral, geometry),
-            skip_missing=False,
-        )
+        geometry, rules = self.geometry(f), quadrature_from_coords(f, dims)
+        weights = [rule.weights for rule in rules]
+        integral = partial(weighted_sum, weights=weights, over=dims, skip_missing=False)
+        result = self._sum(geometry, f, integral)
         integrated = units.product(units.of(f), *(rule.units for rule in rules))
-        return operands.label(result, f.name, self._units(geometry, f, integrated))
+        return _label(result, {"f": f}, f.name, self._units(geometry, f, integrated))
 
     def measure(self, like: xr.DataArray) -> xr.DataArray:
         """Give the quadrature weights in use, over the space's dimensions."""
@@ -195,31 +206,56 @@ class Space(ABC):
             weights.data, carry_coords([like], used), weights.dims, "measure", attrs
         )
 
-    def _operands(self, arrays: dict[str, xr.DataArray]) -> Operands:
+    def _common_grid(self, arrays: Mapping[str, xr.DataArray]) -> xr.DataArray:
+        """Check the arrays, and give one with all their labels, which takes no memory."""
         for name, array in arrays.items():
             self.require_dims(name, array)
-        return Operands(arrays, self.element_dims)
+        require_aligned(arrays)
+        sizes = {dim: n for array in arrays.values() for dim, n in array.sizes.items()}
+        coords = carry_coords(list(arrays.values()), sizes)
+        return xr.DataArray(np.broadcast_to(0.0, tuple(sizes.values())), coords, tuple(sizes))
 
     def _units(self, geometry: Geometry, like: xr.DataArray, plain: str | None) -> str | None:
-        """Give a vector's units: `plain` arithmetic's, unless the result is normalised."""
-        return self.response_units(like) if geometry.log_ratio else plain
+        """Give a vector's units: `plain` arithmetic's, unless the space has its own."""
+        return self.response_units(like) if geometry.transform else plain
 
     def _combine(self, f: xr.DataArray, g: xr.DataArray, *, subtract: bool) -> xr.DataArray:
-        operands = self._operands({"f": f, "g": g})
-        like = operands.template()
+        arrays = {"f": f, "g": g}
+        like = self._common_grid(arrays)
         geometry = self.geometry(like)
-        dtype = _result_dtype(geometry, f, g)
-        kernel = geometry.subtract if subtract else geometry.add
-        result = operands.fill(kernel, geometry, dtype)
+        result = self._arithmetic(geometry.subtract if subtract else geometry.add, geometry, arrays)
         unit = self._units(geometry, like, units.shared(units.of(f), units.of(g)))
-        return operands.label(result, f.name if f.name == g.name else None, unit)
+        return _label(result, arrays, f.name if f.name == g.name else None, unit)
 
-    def _measure_up(
-        self, arrays: dict[str, xr.DataArray], kernel: Callable[..., FloatArray], *, root: bool
+    def _arithmetic(
+        self,
+        function: Callable[..., FloatArray],
+        geometry: Geometry,
+        arrays: Mapping[str, xr.DataArray],
+    ) -> xr.Variable:
+        dtype = _result_dtype(geometry, *arrays.values())
+        operation = partial(apply, function, element_dims=self.element_dims, dtype=dtype)
+        if self.element_dims or geometry.transform:
+            return self._with_checks(operation, geometry, arrays)
+        # Cell by cell, a bad value stays visible where it is, as in NumPy.
+        return operation(*(array.variable for array in arrays.values()))
+
+    def _sum(
+        self, geometry: Geometry, f: xr.DataArray, total: Callable[..., xr.Variable]
+    ) -> xr.Variable:
+        """Take a `total` of elements in flat coordinates, and map it back."""
+        dtype = _result_dtype(geometry, f)
+        lift = partial(apply, geometry.lift, element_dims=self.element_dims, dtype=dtype)
+        flat = self._with_checks(lift, geometry, {"f": f}, total)
+        return _computed_if_local(apply(geometry.decode, flat, element_dims=self.element_dims))
+
+    def _pairing(
+        self,
+        arrays: Mapping[str, xr.DataArray],
+        method: Literal["inner", "squared_norm", "squared_distance"],
     ) -> xr.DataArray:
-        """Reduce each element, or pair of elements, to a number."""
-        operands = self._operands(arrays)
-        like = operands.template()
+        """Reduce each element, or pair of them, to a number by a `method` of the geometry."""
+        like = self._common_grid(arrays)
         space, geometry = self.resolve(like.dims), self.geometry(like)
         if not any(set(space.own_dims()) <= set(array.dims) for array in arrays.values()):
             raise ValueError(
@@ -228,23 +264,60 @@ class Space(ABC):
                 "space's dimensions."
             )
         rules = space.quadrature(like)
-        # A geometry holds the weights of its own dimensions.
-        outer = [] if self.element_dims else rules
-        result = operands.sum(
-            partial(kernel, geometry),
-            geometry,
-            [operands.lay_out(rule.weights) for rule in outer],
-            over=space.own_dims(),
-            finish=reductions.root_of_total if root else reductions.total,
-            faults_show=kernel is not reductions.squared_difference,
-        )
-        given = ["1" if geometry.log_ratio else units.of(array) for array in arrays.values()]
+        function = getattr(geometry, method)
+        terms = partial(apply, function, element_dims=self.element_dims, to_number=True)
+        total = None  # the geometry sums over the dimensions of an element
+        if not self.element_dims:
+            weights = [rule.weights for rule in rules]
+            total = partial(weighted_sum, weights=weights, over=space.own_dims())
+        may_cancel = method == "squared_distance"
+        result = self._with_checks(terms, geometry, arrays, total, may_cancel=may_cancel)
+        result = _computed_if_local(result)
+        given = ["1" if geometry.transform else units.of(array) for array in arrays.values()]
         measure_units = units.product(*(rule.units for rule in rules))
-        if not root:
-            return operands.label(result, None, units.product(*given, measure_units))
+        if method == "inner":
+            return _label(result, arrays, None, units.product(*given, measure_units))
         # Unit strings have no half powers, so a norm has units only under a dimensionless measure.
         unit = units.shared(given[0], given[-1]) if measure_units == "1" else None
-        return operands.label(result, None, unit)
+        return _label(result**0.5, arrays, None, unit)
+
+    def _with_checks(
+        self,
+        operation: Callable[..., xr.Variable],
+        geometry: Geometry,
+        arrays: Mapping[str, xr.DataArray],
+        total: Callable[..., xr.Variable] | None = None,
+        *,
+        may_cancel: bool = False,
+    ) -> xr.Variable:
+        """Run an operation and take any `total` of it, raising for an operand's invalid value.
+
+        In plain arithmetic such a value leaves a huge or NaN result, unless two `may_cancel`.
+        So an ordinary result spares the read of the operands that a check costs.
+        """
+        valid = (self._checked(geometry, name, array) for name, array in arrays.items())
+        lazy = any(array.chunks is not None for array in arrays.values())
+        if lazy or may_cancel or geometry.transform:
+            terms = operation(*valid)
+        else:
+            terms = operation(*(array.variable for array in arrays.values()))
+            result = total(terms, skip_missing=False) if total else terms
+            if result.chunks is None and magnitude(result.to_numpy()) < _SUSPICIOUS:
+                return result
+            list(valid)
+        return total(terms) if total else terms
+
+    def _checked(self, geometry: Geometry, name: str, array: xr.DataArray) -> xr.Variable:
+        title = name if array.name is None else f"{name} ({array.name!r})"
+        labels, dims = labels_of(array), self.element_dims
+        if name == "c":  # plain numbers, whatever the space
+            geometry, dims = Geometry(), ()
+
+        def error(code: int, position: dict[Hashable, int]) -> ValueError:
+            place = name_position(position, labels) or "its only value"
+            return ValueError(geometry.explain(code, title, place))
+
+        return checked(array.variable, dims, geometry.vector_faults, error)
 
     def _other_dims(self, f: xr.DataArray, dim: Dims) -> tuple[Hashable, ...]:
         self.require_dims("f", f)
@@ -273,3 +346,20 @@ class OneDimensionalSpace(Space):
     def element_dims(self) -> tuple[Hashable, ...]:
         """The one dimension."""
         return (self.dim,)
+
+
+def _computed_if_local(result: xr.Variable) -> xr.Variable:
+    return xr.Variable(result.dims, compute_if_local(result.data))
+
+
+def _label(
+    result: xr.Variable, arrays: Mapping[str, xr.DataArray], name: Hashable, unit: str | None
+) -> xr.DataArray:
+    """Give a result the coordinates of its operands, and their order of dimensions."""
+    order = dict.fromkeys(dim for array in arrays.values() for dim in array.dims)
+    dims = [dim for dim in order if dim in result.dims]
+    coords = carry_coords(list(arrays.values()), dims)
+    attrs = {} if unit is None else {"units": unit}
+    labelled = xr.DataArray(result.transpose(*dims).data, coords, dims, attrs=attrs)
+    labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
+    return labelled

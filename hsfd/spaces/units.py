@@ -2,11 +2,18 @@
 
 import xarray as xr
 
+_LENGTHS = {"m", "km", "metre", "meter", "kilometre", "kilometer", "ft", "feet"}
+
 
 def of(array: xr.DataArray | xr.Variable) -> str | None:
     """Read an array's units."""
     units = array.attrs.get("units")
     return str(units) if units is not None and str(units) else None
+
+
+def is_length(units: str | None) -> bool:
+    """Tell whether units are those of distances on a map."""
+    return (units or "").lower().rstrip("s") in _LENGTHS
 
 
 def shared(first: str | None, second: str | None) -> str | None:

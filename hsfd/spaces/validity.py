@@ -24,7 +24,7 @@ def sample_labels(samples: Samples) -> dict[Hashable, pd.Index]:
 def require_valid(
     found: Summary, domain: Domain, name: str, dim: Hashable, indexes: Mapping[Any, pd.Index]
 ) -> None:
-    """Raise for what a scan found in the array `name`, whose samples `indexes` label."""
+    """Raise for what the first pass found in the array `name`, whose samples `indexes` label."""
     # A flag comes first: -999 among shares is not a negative share, to be clipped.
     if found.flag is not None:
         sample, cell = found.flag.place

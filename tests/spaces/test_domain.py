@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq, isotonic_regression
 
 from hsfd.spaces import L2, Density, Domain, Quantiles, Simplex, Sobolev
-from hsfd.streaming.elements import map_elements
+from hsfd.spaces.elements import map_elements
 
 LEVELS = [0.1, 0.2, 0.5, 0.6, 0.9]
 WEIGHTS = np.array([0.05, 0.2, 0.2, 0.2, 0.15])
