@@ -1,4 +1,4 @@
-"""Sums over a block of samples that stay accurate in single precision and around gaps."""
+"""The moments, products and gaps of one block, kept accurate in single precision."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.streaming.blocks import Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +55,6 @@ class Deviations:
         np.copyto(values, 0, where=gaps[..., None])
         return cls(present, reference, values, gaps)
 
-    @property
-    def complete(self) -> BoolArray:
-        """Which of the block's elements are observed in every sample, shape (e,)."""
-        complete = self.present.copy()
-        if self.gaps is not None:
-            complete[self.present] = ~self.gaps.any(axis=0)
-        return complete
-
     def products(self, columns: Any, *, fill_gaps: bool) -> FloatArray:
         """Compute ``columns.T @ coordinates`` in float64, shape (k, e, size).
 
@@ -95,7 +88,7 @@ class Deviations:
         return np.concatenate([filler, values], axis=1).take(sources, axis=1, mode="clip")
 
 
-def moments(deviations: Deviations, weights: FloatArray) -> FloatArray:
+def block_moments(deviations: Deviations, weights: FloatArray) -> FloatArray:
     """Stack the count, weight, mean and centred sum of squares of each cell: (4, e, size)."""
     samples, count, size = deviations.values.shape
     flat = deviations.values.reshape(samples, count * size)
@@ -118,7 +111,10 @@ def moments(deviations: Deviations, weights: FloatArray) -> FloatArray:
 
 
 def merge_moments(earlier: FloatArray, later: FloatArray) -> FloatArray:
-    """Merge two results of `moments` by the pairwise update, which does not cancel."""
+    """Merge two results of `block_moments` without cancellation, by the pairwise update.
+
+    Chan, Golub and LeVeque (1983), "Algorithms for computing the sample variance".
+    """
     merged = earlier + later
     share = later[1] / np.where(merged[1] > 0, merged[1], 1)
     step = later[2] - earlier[2]
@@ -129,22 +125,16 @@ def merge_moments(earlier: FloatArray, later: FloatArray) -> FloatArray:
 
 @dataclass(frozen=True, eq=False)
 class BlockGaps:
-    """Where a block is missing, at one bit a value and less for elements absent throughout."""
+    """Where a block is missing, for those of its elements that are missing anywhere.
+
+    `bits` is the (samples, elements) mask, packed along elements, of those that are `present` in
+    some sample. The others, such as land, are missing throughout and need no bits.
+    """
 
     samples: IntArray
     elements: IntArray
     present: BoolArray
     bits: np.ndarray | None
-
-    @classmethod
-    def of(cls, deviations: Deviations, samples: IntArray, elements: IntArray) -> "BlockGaps":
-        """Record the missing elements of the block at `samples` and `elements`."""
-        gaps = deviations.gaps
-        bits = None if gaps is None else np.packbits(gaps, axis=1)
-        kept = ~deviations.present if gaps is None else slice(None)
-        # Land recurs in every slab, so its positions are stored as narrowly as they can be.
-        positions = elements[kept].astype(np.min_scalar_type(elements[-1]))
-        return cls(samples, positions, deviations.present[kept], bits)
 
     def unpack(self) -> BoolArray:
         """Give a mask that broadcasts to (samples, elements)."""
@@ -157,8 +147,22 @@ class BlockGaps:
         return gaps.take(np.cumsum(self.present) - 1, axis=1, mode="clip") | ~self.present
 
 
-def pack_along_samples(notes: Iterable[BlockGaps], count: int, elements: IntArray) -> np.ndarray:
-    """Join blocks' records into one mask of `count` samples: ``(ceil(count / 8), elements)``."""
+def note_gaps(block: Block, deviations: Deviations) -> list[BlockGaps]:
+    """Record where a block is missing: one note, or none if it is complete."""
+    affected, gaps = ~deviations.present, deviations.gaps
+    bits = None
+    if gaps is not None:
+        affected[deviations.present] = gappy = gaps.any(axis=0)
+        bits = np.packbits(gaps if gappy.all() else gaps.compress(gappy, axis=1), axis=1)
+    if not affected.any():
+        return []
+    # Land recurs in every slab, so its positions are stored as narrowly as they can be.
+    positions = block.elements[affected].astype(np.min_scalar_type(block.elements[-1]))
+    return [BlockGaps(block.samples, positions, deviations.present[affected], bits)]
+
+
+def gap_patterns(notes: Iterable[BlockGaps], count: int, elements: IntArray) -> np.ndarray:
+    """Give each element's missing samples as bits, shape (ceil(count / 8), elements)."""
     packed = np.zeros((-(-count // 8), len(elements)), dtype=np.uint8)
     for note in notes:
         first, last = note.samples[[0, -1]] // 8

@@ -1,23 +1,22 @@
 """A reduction, and how it walks an array: by tiles of the domain, and blocks that fit the cache."""
 
 import itertools
-import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray, fit_box, split_evenly
 from hsfd.geometry import Geometry
+from hsfd.streaming.responses import Responses
 
+# A block is what a reduction's function sees at once: few enough values to stay in the cache.
 BLOCK_VALUES = 2**20
-
 BLOCK_SAMPLES = 1024
 
 # A tile is the part of the domain that one task sums over.
 TILE_BYTES = 16 * 2**20
-
 TILE_CELLS = 2**16
 
 Arrays: TypeAlias = dict[str, Any]
@@ -79,6 +78,9 @@ class Totals:
     notes: list[Any] = field(default_factory=list)
 
 
+FinishTile: TypeAlias = Callable[[Totals, IntArray], Totals]
+
+
 @dataclass(frozen=True, eq=False)
 class Reduction:
     """A statistic of the responses that can be put together from blocks.
@@ -101,10 +103,6 @@ class Reduction:
     element_inputs: Mapping[str, Any] = field(default_factory=dict)
     rows: int = 1
     mergers: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
-
-    def merge(self, name: str, earlier: Any, later: Any) -> Any:
-        """Merge the ``by_element`` values of two sets of samples."""
-        return self.mergers.get(name, operator.add)(earlier, later)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +159,7 @@ def reduce_array(
                 if is_first:
                     total[:, strip] = sums
                 elif name in reduction.mergers:
-                    total[:, strip] = reduction.merge(name, total[:, strip], sums)
+                    total[:, strip] = reduction.mergers[name](total[:, strip], sums)
                 else:
                     total[:, strip] += sums
             for name, sums in part.by_sample.items():
@@ -199,19 +197,52 @@ class Tile:
         return flat
 
 
-def cut_tiles(chunks: Sequence[Sequence[int]], *, size: int, rows: int) -> list[Tile]:
-    """Split the chunks of the outer axes until `rows` sums per cell fit in a tile's budget."""
-    cells = min(TILE_BYTES // (8 * max(rows, 1)), TILE_CELLS)
-    limits = fit_box([max(lengths) for lengths in chunks], cells // size)
-    axes = []
-    for lengths, limit in zip(chunks, limits, strict=True):
-        starts = [0, *itertools.accumulate(lengths)]
-        sides = [
-            (slice(starts[chunk] + run.start, starts[chunk] + run.stop), chunk, run)
-            for chunk, length in enumerate(lengths)
-            for run in split_evenly(length, limit)
-        ]
-        axes.append([(index, *side) for index, side in enumerate(sides)])
-    if not axes:
-        return [Tile((), (), (), ())]
-    return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*axes)]
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """A reduction laid over the responses, ready to be walked in memory or by Dask.
+
+    Its inputs are moved to `samples` and `elements`, so that a task carries only its own part.
+    """
+
+    responses: Responses
+    reduction: Reduction
+    samples: Span
+    elements: Span
+    finish: FinishTile | None
+
+    @classmethod
+    def of(
+        cls,
+        responses: Responses,
+        sample_weights: FloatArray,
+        reduction: Reduction,
+        finish: FinishTile | None,
+    ) -> "Pass":
+        """Take the arguments of `reduce_blocks`."""
+        n, measure = responses.data.shape[0], responses.measure
+        weights = np.asarray(sample_weights, dtype=np.float64)
+        if weights.shape != (n,) or not (weights > 0).any():
+            raise ValueError(f"Give one weight for each of the {n} samples, at least one positive.")
+        samples = Span(np.arange(n), {**reduction.sample_inputs, "weights": weights})
+        elements = Span(np.arange(len(measure)), {**reduction.element_inputs, "measure": measure})
+        bare = replace(reduction, sample_inputs={}, element_inputs={})
+        return cls(responses, bare, samples, elements, finish)
+
+    def tiles(self) -> list[Tile]:
+        """Split the chunks of the domain until the sums over each part fit in a tile's budget."""
+        data, shape = self.responses.data, self.responses.outer_shape
+        chunks = data.chunks[1 : 1 + len(shape)] if self.responses.chunked else [[n] for n in shape]
+        cells = min(TILE_BYTES // (8 * max(self.reduction.rows, 1)), TILE_CELLS)
+        limits = fit_box(list(map(max, chunks)), cells // self.responses.geometry.size)
+        axes = []
+        for lengths, limit in zip(chunks, limits, strict=True):
+            starts = [0, *itertools.accumulate(lengths)]
+            sides = [
+                (slice(starts[chunk] + run.start, starts[chunk] + run.stop), chunk, run)
+                for chunk, length in enumerate(lengths)
+                for run in split_evenly(length, limit)
+            ]
+            axes.append([(index, *side) for index, side in enumerate(sides)])
+        if not axes:
+            return [Tile((), (), (), ())]
+        return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*axes)]

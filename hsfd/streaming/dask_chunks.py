@@ -15,18 +15,17 @@ from hsfd.streaming.dask_internals import LOCAL_PREFIX, join_reads, narrow_reads
 
 # A slab is the run of samples that one task reads.
 SLAB_BYTES = 48 * 2**20
-
 LARGEST_SLAB_BYTES = 512 * 2**20
-
 SLAB_SAMPLES = 2**16
 
 # The most sums that a lazy result keeps in flight for the sake of reading a chunk only once.
 SWEEP_BYTES = 384 * 2**20
 
-# Chunks of a file above the first size are split, and small ones joined, to the second.
+# A file's chunks are split if they are larger than this.
 OVERSIZED_CHUNK_BYTES = 64 * 2**20
 
-# glibc keeps freed blocks of up to 32 MiB for reuse, but returns larger ones to the system.
+# The size to which they are split or joined. It is above 32 MiB since glibc keeps smaller freed
+# blocks for reuse, and does not return them to the system.
 PART_BYTES = 48 * 2**20
 
 # Where the storage leaves a choice, read runs of this many cells, and so more samples at a time.
@@ -69,6 +68,7 @@ def chunk_along_storage(
     }
 
     def grow(growing: Sequence[Hashable], values: int) -> None:
+        """Enlarge the chunk along `growing`, in whole units, to at most `values`."""
         counts = [math.ceil(variable.sizes[dim] / units[dim]) for dim in growing]
         box = fit_box(counts, values // math.prod(units.values()))
         for dim, factor in zip(growing, box, strict=True):

@@ -9,6 +9,7 @@ import math
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,8 +20,16 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from hsfd.geometry import Geometry
-from hsfd.streaming.blocks import Reduction, Span, Tile, Totals, cut_tiles, reduce_array
-from hsfd.streaming.dask_chunks import group_slabs
+from hsfd.streaming.blocks import (
+    FinishTile,
+    Pass,
+    Reduction,
+    Span,
+    Tile,
+    Totals,
+    reduce_array,
+)
+from hsfd.streaming.dask_chunks import group_slabs, in_sweeps
 from hsfd.streaming.dask_internals import (
     Source,
     after_each_task,
@@ -28,50 +37,49 @@ from hsfd.streaming.dask_internals import (
     name_after,
     scheduler_for,
 )
-from hsfd.streaming.responses import Responses
 from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
 
 # This many tiles keep the workers busy, so a tile's slabs can wait their turn and add straight to
 # its total. That saves writing and reading a set of sums, which can be larger than the slab.
 PARALLEL_TILES = 4
 
+# A cluster warns of graphs above this size.
 LARGE_GRAPH = "500 MB"
+
+
+def lazy_total(plan: Pass, result: str, rows: int) -> dask.array.Array:
+    """Give ``by_element[result]`` as a Dask array of shape (rows, *domain)."""
+    responses = plan.responses
+    if responses.chunked:
+        data = in_sweeps(responses.data, responses.element_ndim, plan.reduction.rows)
+        plan = replace(plan, responses=replace(responses, data=data))
+    return PassGraph(plan).lazy(result, rows)
 
 
 class PassGraph:
     """The tasks of one pass over chunked responses."""
 
-    def __init__(
-        self,
-        responses: Responses,
-        reduction: Reduction,
-        samples: Span,
-        elements: Span,
-        finish: Callable[[Totals, Any], Totals] | None,
-    ) -> None:
-        self.responses, self.reduction, self.finish = responses, reduction, finish
-        self.elements = elements
+    def __init__(self, plan: Pass) -> None:
+        self.plan, self.tiles = plan, plan.tiles()
         self.token = uuid.uuid4().hex
         self.tasks: dict[Any, Any] = {}
 
+        responses, samples = plan.responses, plan.samples
         data = responses.data
         if not responses.chunked:
             name = f"array-{self.token}"
             whole = {(name, *[0] * data.ndim): data}
             data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
         self.given = data
-        outer_ndim = len(responses.outer_shape)
-        whole_elements = dict.fromkeys(range(1 + outer_ndim, data.ndim), -1)
+        whole_elements = dict.fromkeys(range(1 + len(responses.outer_shape), data.ndim), -1)
         self.source = Source(data.rechunk(whole_elements, method="tasks"))
         self.data = data = self.source.array
-        size = responses.geometry.size
-        self.tiles = cut_tiles(data.chunks[1 : 1 + outer_ndim], size=size, rows=reduction.rows)
         self.tiles_in_column = Counter(tile.chunk for tile in self.tiles)
         cells = math.prod(data.chunksize[1:])
         slabs = group_slabs(
             data.chunks[0],
             sample_bytes=cells * data.dtype.itemsize,
-            sum_bytes=8 * cells * reduction.rows,
+            sum_bytes=8 * cells * plan.reduction.rows,
         )
         self.slabs = [
             (chunks, rows, self._add_data("samples", samples[rows]))
@@ -93,20 +101,20 @@ class PassGraph:
                 self._add("add-tiles", _add_tiles, earlier, part)
                 for earlier, part in zip(slab_totals, parts, strict=True)
             ]
-            # Likewise this dependency has Dask take the tiles in order.
+            # Waiting for the last slab's total makes Dask take the tiles in order.
             tile_totals.append(self._add("tile", _first, total, slab_totals[-1]))
         keys = [total.key for total in [*tile_totals, *slab_totals] if total]
         graph = self._graph(f"pass-{self.token}").cull(set(keys))
         with single_threaded_blas():
-            results = list(run_graph(graph, keys, scheduler, progress))
+            results = list(_run(graph, keys, scheduler, progress))
         places: list[Tile | slice] = [*self.tiles, *(rows for _, rows, _ in self.slabs)]
         for place in reversed(places):
             yield place, results.pop()
 
     def lazy(self, result: str, rows: int) -> dask.array.Array:
-        """Give ``by_element[result]`` as a Dask array of shape (rows, *domain)."""
+        """Give a Dask array with one chunk for each tile's ``by_element[result]``."""
         name = name_after(result, self.given)
-        element_shape = self.data.shape[1 + len(self.responses.outer_shape) :]
+        element_shape = self.data.shape[1 + len(self.plan.responses.outer_shape) :]
         sides: dict[int, dict[int, int]] = defaultdict(dict)
         for tile in self.tiles:
             total, _ = self._add_tile(tile, in_place=False)
@@ -121,25 +129,27 @@ class PassGraph:
 
     def _add_tile(self, tile: Tile, *, in_place: bool) -> tuple[TaskRef, list[TaskRef]]:
         """Add the tasks of one tile; give its finished total and its part of every slab."""
-        responses = self.responses
-        across = self._add_data("elements", self.elements[tile.elements(responses.outer_shape)])
+        plan = self.plan
+        across = self._add_data(
+            "elements", plan.elements[tile.elements(plan.responses.outer_shape)]
+        )
+        settings = (plan.reduction, plan.responses.geometry, tile, in_place)
         parts, total = [], None
         for chunks, _, down in self.slabs:
             pieces = self._add_pieces(chunks, tile)
-            settings = (self.reduction, responses.geometry, tile, in_place)
             reduce = partial(self._add, "reduce", _reduce_pieces, *settings, down, across, pieces)
             if len(self.tiles) >= PARALLEL_TILES:
                 total = reduce(total)
             else:
-                total = self._add("merge-slabs", _merge_slabs, self.reduction, total, reduce(None))
-            # Taken from the running total, so that whichever result Dask works towards, it reads
-            # the slabs in order. Otherwise their sums pile up waiting for an earlier one.
+                total = self._add("merge-slabs", _merge_slabs, plan.reduction, total, reduce(None))
+            # Depending on the running total makes Dask read the slabs in order. Otherwise their
+            # sums would pile up, waiting for an earlier one.
             parts.append(self._add("by-sample", _keep_by_sample, total))
-        return self._add("finish", _finish_tile, self.finish, total, across), parts
+        return self._add("finish", _finish_tile, plan.finish, total, across), parts
 
     def _add_pieces(self, chunks: range, tile: Tile) -> Task | TaskRef:
         """Give the task that reads a slab of the tile's column of chunks, shared by its tiles."""
-        column = (*tile.chunk, *[0] * self.responses.element_ndim)
+        column = (*tile.chunk, *[0] * self.plan.responses.element_ndim)
         key: Any = (f"slab-{self.token}", chunks.start, *column)
         if key not in self.tasks:
             read = self.source.gather(key, [(chunk, *column) for chunk in chunks])
@@ -173,7 +183,7 @@ def _reduce_pieces(
     pieces: tuple[np.ndarray, ...],
     earlier: Totals | None,
 ) -> Totals:
-    cuts = [_unmask(piece[(slice(None), *tile.within)]) for piece in pieces]
+    cuts = [_unmask(piece[:, *tile.within]) for piece in pieces]
     values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
     earlier = earlier or Totals()
     into = {name: sums if in_place else sums.copy() for name, sums in earlier.by_element.items()}
@@ -190,7 +200,7 @@ def _merge_slabs(reduction: Reduction, earlier: Totals | None, later: Totals) ->
     if earlier is None:
         return later
     merged = {
-        name: reduction.merge(name, sums, later.by_element[name])
+        name: reduction.mergers.get(name, np.add)(sums, later.by_element[name])
         for name, sums in earlier.by_element.items()
     }
     return Totals(merged, later.by_sample, earlier.notes + later.notes)
@@ -206,9 +216,7 @@ def _add_tiles(earlier: Totals | None, later: Totals) -> Totals:
     return Totals(by_sample={k: sums + later.by_sample[k] for k, sums in earlier.by_sample.items()})
 
 
-def _finish_tile(
-    finish: Callable[[Totals, Any], Totals] | None, total: Totals, elements: Span
-) -> Totals:
+def _finish_tile(finish: FinishTile | None, total: Totals, elements: Span) -> Totals:
     total = Totals(by_element=total.by_element, notes=total.notes)
     with single_threaded_blas():
         return finish(total, elements.positions) if finish else total
@@ -222,7 +230,7 @@ def _take(total: Totals, name: str, shape: tuple[int, ...]) -> np.ndarray:
     return total.by_element[name].reshape(shape)
 
 
-def run_graph(graph: Any, keys: list[Any], scheduler: Any, progress: bool | None) -> Sequence[Any]:
+def _run(graph: Any, keys: list[Any], scheduler: Any, progress: bool | None) -> Sequence[Any]:
     """Compute `keys` under a bar."""
     if client := client_of(scheduler):
         with progress_bar(progress, len(keys)) as bar:

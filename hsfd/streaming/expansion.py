@@ -1,4 +1,4 @@
-"""The way back from coefficients to samples: predictions, in memory or as a stream."""
+"""Expand coefficients into one response for each sample: predictions, in memory or in chunks."""
 
 import math
 import uuid
@@ -67,13 +67,13 @@ def expand(
 def _expand_array(
     design: Any, coefficients: FloatArray, *, finish: Finish | None, size: int
 ) -> FloatArray:
-    m, levels = design.shape
+    m, heights = design.shape
     cells = math.prod(coefficients.shape[1:])
-    flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(levels, cells)
+    flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(heights, cells)
     unknown = np.flatnonzero(np.isnan(flat.sum(axis=0)))
-    dense = cells >= 64 and design.nnz * DENSE_ADVANTAGE >= m * levels
+    dense = cells >= 64 and design.nnz * DENSE_ADVANTAGE >= m * heights
     result = np.empty((m, cells))
-    for run in split_evenly(m, max(STEP_VALUES // max(cells, levels * dense), 256)):
+    for run in split_evenly(m, max(STEP_VALUES // max(cells, heights * dense), 256)):
         part = design if run == slice(0, m) else design[run]
         if dense:
             np.matmul(part.toarray(), flat, out=result[run])

@@ -9,9 +9,15 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs.attributes import Storage
 from hsfd.inputs.faults import Extremes, Flag, Place
-from hsfd.streaming.block_moments import BlockGaps, Deviations, merge_moments, moments
+from hsfd.streaming.block_moments import (
+    BlockGaps,
+    Deviations,
+    block_moments,
+    merge_moments,
+    note_gaps,
+)
 from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.passes import operator_columns, reduce_blocks
+from hsfd.streaming.passes import multiply_block, operator_columns, reduce_blocks
 from hsfd.streaming.responses import Responses
 
 # netCDF's default fill value, 9.97e36, lies above this.
@@ -49,12 +55,12 @@ class Summary:
     products : ndarray, shape (k, *shape), or None
         ``operator @ encode(data)``; NaN in elements that are ever missing.
     factor : ndarray, shape (n, r), or None
-        Rows with the inner products of the centred responses. A gap counts as its element's mean,
-        and a sample of weight zero has a row of zeros.
+        The Gram factor: its rows have the inner products of the centred responses. A gap counts as
+        its element's mean, and a sample of weight zero has a row of zeros.
     factor_is_exact : bool
         False if `factor` is a sketch.
     stand_ins : ndarray, shape (n, m), or None
-        Some cells, with NaN in their gaps, from a further read that tuning asks for.
+        A sample of the cells, NaN in their gaps. Selection reads it afterwards if there are gaps.
     """
 
     fault: Fault | None
@@ -87,16 +93,14 @@ def first_pass(
 
     Parameters
     ----------
-    responses : Responses
     sample_weights : ndarray, shape (n,)
         A sample of weight zero is ignored, whatever its values.
     operator : ndarray or sparse array, shape (k, n), optional
         Applied to the encoded responses. A sparse one is copied unless it is CSC.
     factor_width : int, optional
-        Ask for a factor of at most this many columns.
+        Ask for a Gram factor of at most this many columns.
     seed : int
         Fixes the sketch, if the responses are wider than `factor_width`.
-    progress : bool, optional
 
     Examples
     --------
@@ -146,7 +150,9 @@ def first_pass(
 
 @dataclass(frozen=True)
 class Sketch:
-    """Signed sums of columns into `width` buckets, which keep inner products on average.
+    """The count sketch: signed sums of columns in `width` buckets keep inner products on average.
+
+    Charikar, Chen and Farach-Colton (2002), "Finding frequent items in data streams".
 
     A column's sign and bucket depend only on `seed` and its position, so the sketches of any
     partition of the columns add up to the sketch of the whole. Each run of `width` columns fills
@@ -179,7 +185,10 @@ class Sketch:
         return csc_array((signed, buckets, pointers), shape=(self.width, len(positions)))
 
     def _hash(self, counters: np.ndarray) -> np.ndarray:
-        """Give the SplitMix64 generator's outputs at `counters`, without those in between."""
+        """Give the SplitMix64 generator's outputs at `counters`, without those in between.
+
+        Steele, Lea and Flood (2014), "Fast splittable pseudorandom number generators".
+        """
         state = (counters + np.uint64((int(self.seed) * 2**40 + 1) % 2**64)) * 0x9E3779B97F4A7C15
         state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9
         state = (state ^ (state >> 27)) * 0x94D049BB133111EB
@@ -188,6 +197,8 @@ class Sketch:
 
 @dataclass(frozen=True)
 class _BlockSummariser:
+    """The first pass's function of a block. The Gram factor is sketched, exact or not wanted."""
+
     storage: Storage
     sketch: Sketch | None
     exact_width: int | None
@@ -203,11 +214,12 @@ class _BlockSummariser:
         return totals
 
     def _summarise(self, block: Block, values: FloatArray) -> Totals:
+        # Plain values are searched for faults only if their moments look wrong, which is quicker.
         if block.is_plain:
             deviations = Deviations.of(values, overwrite=True)
-            stack = moments(deviations, block.inputs["weights"])
-            if _looks_sound(deviations, stack):
-                return self._totals(block, deviations, deviations, stack)
+            moments = block_moments(deviations, block.inputs["weights"])
+            if _looks_sound(deviations, moments):
+                return self._totals(block, deviations, deviations, moments)
         block, faults = _without_faults(block)
         deviations = Deviations.of(block.encoded())
         embedded = replace(
@@ -215,27 +227,25 @@ class _BlockSummariser:
             reference=block.geometry.embed(deviations.reference),
             values=block.geometry.embed(deviations.values),
         )
-        stack = moments(embedded, block.inputs["weights"])
-        totals = self._totals(block, deviations, embedded, stack)
+        moments = block_moments(embedded, block.inputs["weights"])
+        totals = self._totals(block, deviations, embedded, moments)
         totals.notes.extend(faults)
         return totals
 
     def _totals(
-        self, block: Block, deviations: Deviations, embedded: Deviations, stack: FloatArray
+        self, block: Block, deviations: Deviations, embedded: Deviations, moments: FloatArray
     ) -> Totals:
         observed = np.full(len(block.samples), np.count_nonzero(deviations.present))
         if deviations.gaps is not None:
             observed -= np.count_nonzero(deviations.gaps, axis=1)
-        totals = Totals({"moments": stack}, {"observed": observed})
+        totals = Totals({"moments": moments}, {"observed": observed})
         if "columns" in block.inputs:
-            columns = block.inputs["columns"]
-            totals.by_element["products"] = deviations.products(columns, fill_gaps=False)
+            totals.by_element.update(multiply_block(block, deviations).by_element)
         if self.exact_width:
             totals.by_sample["factor"] = _exact_rows(block, embedded, self.exact_width)
         if self.sketch:
             totals.by_sample["factor"] = _sketched_rows(block, embedded, self.sketch)
-            if not deviations.complete.all():
-                totals.notes.append(BlockGaps.of(deviations, block.samples, block.elements))
+            totals.notes.extend(note_gaps(block, deviations))
         return totals
 
 
@@ -245,6 +255,7 @@ def _place(block: Block, index: Place) -> Place:
 
 
 def _summarise_moments(totals: Totals, elements: IntArray) -> Totals:
+    """Turn a tile's merged moments into counts, means and variances."""
     kept = dict(totals.by_element)
     counts, weights, means, squares = kept.pop("moments")
     kept["counts"] = counts[None, :, :1].astype(np.int64)
@@ -254,11 +265,11 @@ def _summarise_moments(totals: Totals, elements: IntArray) -> Totals:
     return Totals(by_element=kept, notes=totals.notes)
 
 
-def _looks_sound(deviations: Deviations, stack: FloatArray) -> bool:
+def _looks_sound(deviations: Deviations, moments: FloatArray) -> bool:
     """Tell from a block's moments that it holds no huge value, and that its precision sufficed."""
     if not deviations.present.any():
         return True
-    spread = stack[3].max() / stack[1].max()
+    spread = moments[3].max() / moments[1].max()
     low, high = SINGLE_RANGE if deviations.values.dtype == np.float32 else (0, SUSPICIOUS)
     precise = low <= spread < high or not deviations.values.any()
     return bool(precise and np.abs(deviations.reference).max() < SUSPICIOUS)

@@ -1,24 +1,22 @@
 """One read of all the responses: for any reduction, for an operator, or for some elements."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.streaming.block_moments import BlockGaps, Deviations, pack_along_samples
+from hsfd.streaming.block_moments import Deviations, gap_patterns, note_gaps
 from hsfd.streaming.blocks import (
     Block,
+    FinishTile,
+    Pass,
     Reduction,
-    Span,
     Tile,
     Totals,
     allocate,
-    cut_tiles,
     reduce_array,
 )
 from hsfd.streaming.responses import Responses
@@ -27,28 +25,27 @@ from hsfd.streaming.scheduling import progress_bar
 # In-memory passes over fewer values than this end long before an automatic bar would appear.
 QUICK_VALUES = 2**24
 
+Finish: TypeAlias = Callable[[FloatArray, np.ndarray], FloatArray]
+
 
 def reduce_blocks(
     responses: Responses,
     sample_weights: FloatArray,
     reduction: Reduction,
     *,
-    finish: Callable[[Totals, Any], Totals] | None = None,
+    finish: FinishTile | None = None,
     progress: bool | None = None,
 ) -> Totals:
     """Apply a reduction to every block of the responses, reading each chunk once.
 
     Parameters
     ----------
-    responses : Responses
     sample_weights : ndarray, shape (n,)
         Samples of weight zero are passed over.
-    reduction : Reduction
     finish : callable, optional
         Maps a tile's ``by_element`` and ``notes``, complete over samples, and the positions of its
         elements to what should be kept of them. It runs where the sums are, and must not change
         its arguments.
-    progress : bool, optional
 
     Returns
     -------
@@ -64,71 +61,45 @@ def reduce_blocks(
     >>> reduce_blocks(responses, np.ones(3), Reduction(squares)).by_element["squares"].ravel()
     array([20., 35.])
     """
-    bare, samples, elements = split_inputs(responses, sample_weights, reduction)
+    plan = Pass.of(responses, sample_weights, reduction, finish)
     if responses.chunked:
         from hsfd.streaming.dask_graph import PassGraph
 
-        parts = PassGraph(responses, bare, samples, elements, finish).compute(progress)
-    else:
-        parts = _reduce_in_memory(responses, bare, samples, elements, finish, progress)
+        return _assemble(plan, PassGraph(plan).compute(progress))
+    return _assemble(plan, _walk_in_memory(plan, progress))
 
-    outer_shape = responses.outer_shape
-    totals = Totals()
+
+def _walk_in_memory(plan: Pass, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
+    """Yield what `PassGraph.compute` does, with the whole record as one slab."""
+    data, geometry = plan.responses.data, plan.responses.geometry
+    quiet = progress is False or (progress is None and data.size < QUICK_VALUES)
+    with nullcontext() if quiet else progress_bar(progress, data.size // geometry.size) as bar:
+        advance = None if bar is None else bar.update
+        for tile in plan.tiles():
+            values = data[:, *tile.box]
+            across = plan.elements[tile.elements(plan.responses.outer_shape)]
+            part = reduce_array(plan.reduction, geometry, values, plan.samples, across, advance)
+            yield slice(None), part
+            yield tile, plan.finish(part, across.positions) if plan.finish else part
+
+
+def _assemble(plan: Pass, parts: Iterator[tuple[Tile | slice, Totals]]) -> Totals:
+    """Put the totals of tiles in their places in the domain, and those of slabs in the record."""
+    totals, n = Totals(), len(plan.samples)
     for place, part in parts:
         if isinstance(place, slice):
             for name, sums in part.by_sample.items():
-                if len(sums) == len(samples) and name not in totals.by_sample:
+                if len(sums) == n and name not in totals.by_sample:
                     totals.by_sample[name] = np.require(sums, requirements="W")
                 else:
-                    total = allocate(totals.by_sample, name, sums, axis=0, length=len(samples))
-                    total[place] += sums
+                    allocate(totals.by_sample, name, sums, axis=0, length=n)[place] += sums
             continue
         totals.notes.extend(part.notes)
         for name, sums in part.by_element.items():
-            total = allocate(totals.by_element, name, sums, axis=1, length=len(elements))
-            boxed = total.reshape(len(sums), *outer_shape, sums.shape[2])
-            boxed[(slice(None), *place.box)] = sums.reshape(len(sums), *place.shape, sums.shape[2])
+            total = allocate(totals.by_element, name, sums, axis=1, length=len(plan.elements))
+            boxed = total.reshape(len(sums), *plan.responses.outer_shape, sums.shape[2])
+            boxed[:, *place.box] = sums.reshape(len(sums), *place.shape, sums.shape[2])
     return totals
-
-
-def split_inputs(
-    responses: Responses, sample_weights: FloatArray, reduction: Reduction
-) -> tuple[Reduction, Span, Span]:
-    """Separate a reduction from its inputs, so that a task carries only its own part of them."""
-    n = responses.data.shape[0]
-    weights = np.asarray(sample_weights, dtype=np.float64)
-    if weights.shape != (n,) or not (weights > 0).any():
-        raise ValueError(f"Give one weight for each of the {n} samples, at least one positive.")
-    count = math.prod(responses.outer_shape)
-    return (
-        replace(reduction, sample_inputs={}, element_inputs={}),
-        Span(np.arange(n), {**reduction.sample_inputs, "weights": weights}),
-        Span(np.arange(count), {**reduction.element_inputs, "measure": responses.measure}),
-    )
-
-
-def _reduce_in_memory(
-    responses: Responses,
-    reduction: Reduction,
-    samples: Span,
-    elements: Span,
-    finish: Callable[[Totals, Any], Totals] | None,
-    progress: bool | None,
-) -> Iterator[tuple[Tile | slice, Totals]]:
-    geometry, outer_shape = responses.geometry, responses.outer_shape
-    tiles = cut_tiles([[size] for size in outer_shape], size=geometry.size, rows=reduction.rows)
-    quiet = progress is False or (progress is None and responses.data.size < QUICK_VALUES)
-    with nullcontext() if quiet else progress_bar(progress, len(samples) * len(elements)) as bar:
-        advance = None if bar is None else bar.update
-        for tile in tiles:
-            across = elements[tile.elements(outer_shape)]
-            values = responses.data[(slice(None), *tile.box)]
-            part = reduce_array(reduction, geometry, values, samples, across, advance)
-            yield slice(None), part
-            yield tile, finish(part, across.positions) if finish else part
-
-
-Finish: TypeAlias = Callable[[FloatArray, np.ndarray], FloatArray]
 
 
 def apply_operator(
@@ -145,7 +116,6 @@ def apply_operator(
 
     Parameters
     ----------
-    responses : Responses
     sample_weights : ndarray, shape (n,)
         A sample of weight zero is ignored, whatever its values.
     operator : ndarray or sparse array, shape (k, n)
@@ -160,7 +130,6 @@ def apply_operator(
     lazy : bool
         Return a Dask array. If its sums are too large to hold at once and the source is not
         chunked along the domain, computing it reads the source several times.
-    progress : bool, optional
 
     Returns
     -------
@@ -176,50 +145,21 @@ def apply_operator(
     k, n = operator.shape
     rows = k if rows is None else rows
     reduction = Reduction(
-        partial(_project_block, fill_gaps=finish is not None),
+        partial(multiply_block, fill_gaps=finish is not None),
         sample_inputs={"columns": operator_columns(operator)},
         rows=max(k, rows) + (n // 64 if finish else 0),
     )
-    finish_tile = partial(_finish_tile, finish, n) if finish else None
+    finish_tile = partial(_finish_products, finish, n) if finish else None
     if lazy:
-        from hsfd.streaming.dask_chunks import in_sweeps
-        from hsfd.streaming.dask_graph import PassGraph
+        from hsfd.streaming.dask_graph import lazy_total
 
-        if responses.chunked:
-            responses = replace(
-                responses, data=in_sweeps(responses.data, responses.element_ndim, reduction.rows)
-            )
-        inputs = split_inputs(responses, sample_weights, reduction)
-        return PassGraph(responses, *inputs, finish_tile).lazy("products", rows)
+        return lazy_total(
+            Pass.of(responses, sample_weights, reduction, finish_tile), "products", rows
+        )
     totals = reduce_blocks(
         responses, sample_weights, reduction, finish=finish_tile, progress=progress
     )
     return totals.by_element["products"].reshape(-1, *responses.data.shape[1:])
-
-
-def read_elements(responses: Responses, elements: IntArray) -> FloatArray:
-    """Read some elements of every sample, in one pass.
-
-    Parameters
-    ----------
-    responses : Responses
-    elements : ndarray of int, shape (m,)
-        Flat positions over the outer axes, in any order.
-
-    Returns
-    -------
-    ndarray of float64, shape (n, m, size)
-        Flat coordinates, NaN where missing.
-    """
-    n = responses.data.shape[0]
-    distinct, order = np.unique(np.asarray(elements, dtype=np.intp), return_inverse=True)
-    slots = np.full(len(responses.measure), -1, dtype=np.int32)
-    slots[distinct] = np.arange(len(distinct))
-    reduction = Reduction(_pick_elements, element_inputs={"slots": slots})
-    picked = np.empty((n, len(distinct), responses.geometry.size))
-    for samples, places, values in reduce_blocks(responses, np.ones(n), reduction).notes:
-        picked[samples[0] : samples[-1] + 1, places] = values
-    return picked if np.array_equal(distinct, elements) else picked[:, order]
 
 
 def operator_columns(operator: Any) -> Any:
@@ -227,28 +167,62 @@ def operator_columns(operator: Any) -> Any:
     return operator.T if isinstance(operator, np.ndarray) else operator.T.tocsr()
 
 
-def _project_block(block: Block, *, fill_gaps: bool) -> Totals:
-    deviations = Deviations.of(block.encoded())
-    totals = Totals({"products": deviations.products(block.inputs["columns"], fill_gaps=fill_gaps)})
-    if fill_gaps and not deviations.complete.all():
-        totals.notes.append(BlockGaps.of(deviations, block.samples, block.elements))
-    return totals
+def multiply_block(
+    block: Block, deviations: Deviations | None = None, *, fill_gaps: bool = False
+) -> Totals:
+    """Give a block's share of the operator times Y, for a reduction with the input "columns".
+
+    Gaps make their element NaN, or with `fill_gaps` count as zero and are noted as `BlockGaps`.
+    """
+    deviations = deviations or Deviations.of(block.encoded())
+    products = deviations.products(block.inputs["columns"], fill_gaps=fill_gaps)
+    return Totals({"products": products}, notes=note_gaps(block, deviations) if fill_gaps else [])
 
 
-def _finish_tile(finish: Finish, n: int, totals: Totals, elements: IntArray) -> Totals:
+def _finish_products(finish: Finish, n: int, totals: Totals, elements: IntArray) -> Totals:
     k, count, size = totals.by_element["products"].shape
-    missing = pack_along_samples(totals.notes, n, elements)
+    missing = gap_patterns(totals.notes, n, elements)
     products = totals.by_element["products"].reshape(k, count * size)
     finished = finish(products, missing.repeat(size, axis=1))
     return Totals({"products": finished.reshape(-1, count, size)})
 
 
-def _pick_elements(block: Block) -> Totals:
+def read_elements(responses: Responses, elements: IntArray) -> FloatArray:
+    """Read m elements of every sample in one pass, given their flat positions in any order.
+
+    The result holds flat coordinates in float64, shape (n, m, size), and NaN where missing.
+    """
+    n = responses.data.shape[0]
+    distinct, order = np.unique(np.asarray(elements, dtype=np.intp), return_inverse=True)
+    reduction = Reduction(pick_from_block, element_inputs={"slots": slots_for(responses, distinct)})
+    picked = gather_picked(
+        responses, len(distinct), reduce_blocks(responses, np.ones(n), reduction)
+    )
+    return picked if np.array_equal(distinct, elements) else picked[:, order]
+
+
+def slots_for(responses: Responses, elements: IntArray) -> IntArray:
+    """Give each element its place among the distinct `elements`, or -1."""
+    slots = np.full(len(responses.measure), -1, dtype=np.int32)
+    slots[elements] = np.arange(len(elements))
+    return slots
+
+
+def pick_from_block(block: Block) -> Totals:
+    """Note the flat coordinates of the elements that have a place in the input "slots"."""
     slots = block.inputs["slots"]
     wanted = slots >= 0
     if not wanted.any():
         return Totals()
-    # Samples that the fit ignores are read too, and their values may be invalid.
+    # Samples that the fit ignores may be read too, and their values may be invalid.
     with np.errstate(all="ignore"):
         values = block.geometry.encode(block.raw[:, wanted].astype(np.float64))
     return Totals(notes=[(block.samples, slots[wanted], values)])
+
+
+def gather_picked(responses: Responses, count: int, totals: Totals) -> FloatArray:
+    """Join the notes of `pick_from_block` into (n, count, size), NaN in samples of weight zero."""
+    picked = np.full((responses.data.shape[0], count, responses.geometry.size), np.nan)
+    for samples, slots, values in totals.notes:
+        picked[np.ix_(samples, slots)] = values
+    return picked

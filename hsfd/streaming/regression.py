@@ -1,4 +1,4 @@
-"""The two passes of a least-squares fit to every cell: its moments, and then its residuals."""
+"""The two passes of a least-squares fit to every cell: its sums, and then its residuals."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,9 +6,15 @@ from functools import partial
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.streaming.block_moments import BlockGaps, pack_along_samples
+from hsfd.streaming.block_moments import Deviations, block_moments, gap_patterns
 from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.passes import reduce_blocks
+from hsfd.streaming.passes import (
+    gather_picked,
+    multiply_block,
+    pick_from_block,
+    reduce_blocks,
+    slots_for,
+)
 from hsfd.streaming.responses import Responses
 
 
@@ -56,7 +62,7 @@ def read_sums(
     """Compute ``columns.T @ encode(data)`` for columns (n, k), and find the gaps, in one read."""
     count = len(weights)
     reduction = Reduction(
-        _sum_moments, sample_inputs={"columns": columns}, rows=columns.shape[1] + count // 64
+        _sum_block, sample_inputs={"columns": columns}, rows=columns.shape[1] + count // 64
     )
     finish = partial(_collect_patterns, count)
     totals = reduce_blocks(responses, weights, reduction, finish=finish, progress=progress)
@@ -94,21 +100,16 @@ def read_residuals(
     picks : ndarray of int, shape (m,)
         Distinct elements to return whole.
     """
-    elements, size = len(responses.measure), responses.geometry.size
-    slots = np.full(elements, -1)
-    slots[picks] = np.arange(len(picks))
-    by_element = coefficients.T.reshape(elements, size, -1)
+    by_element = coefficients.T.reshape(len(responses.measure), responses.geometry.size, -1)
     reduction = Reduction(
         _sum_residuals,
         sample_inputs={"columns": columns, "bins": bins},
-        element_inputs={"coefficients": by_element, "slots": slots},
+        element_inputs={"coefficients": by_element, "slots": slots_for(responses, picks)},
         rows=bins.shape[1] + 3,
         mergers={"lagged": _join_runs},
     )
     totals = reduce_blocks(responses, weights, reduction, progress=progress)
-    picked = np.full((len(weights), len(picks), size), np.nan)
-    for samples, places, values in totals.notes:
-        picked[np.ix_(samples, places)] = values
+    picked = gather_picked(responses, len(picks), totals)
     squares = totals.by_element["squares"].reshape(bins.shape[1], -1)
     return ResidualSums(squares, totals.by_element["lagged"][0].ravel(), picked)
 
@@ -117,38 +118,24 @@ def _coordinates(block: Block) -> FloatArray:
     return block.geometry.encode(block.raw.astype(np.float64))
 
 
-def _sum_moments(block: Block) -> Totals:
+def _sum_block(block: Block) -> Totals:
     # Invalid values spoil the sums, and the caller reports that.
     with np.errstate(all="ignore"):
-        values, notes = _coordinates(block), []
-        missing = np.isnan(values[..., 0])
-        if missing.any():
-            np.copyto(values, 0, where=missing[..., None])
-            notes.append(_gaps(block, missing))
-        products = np.tensordot(block.inputs["columns"].T, values, 1)
-        squares = np.tensordot(block.inputs["weights"][None], np.square(values, out=values), 1)
-    return Totals({"products": products, "squares": squares}, notes=notes)
-
-
-def _gaps(block: Block, missing: np.ndarray) -> BlockGaps:
-    affected = missing.any(axis=0)
-    present = np.asarray(~missing.all(axis=0))
-    partly = affected & present
-    bits = np.packbits(missing[:, partly], axis=1) if partly.any() else None
-    positions = block.elements[affected].astype(np.min_scalar_type(block.elements[-1]))
-    return BlockGaps(block.samples, positions, present[affected], bits)
+        deviations = Deviations.of(_coordinates(block), overwrite=True)
+        totals = multiply_block(block, deviations, fill_gaps=True)
+        _, weight, mean, squares = block_moments(deviations, block.inputs["weights"])
+        totals.by_element["squares"] = (squares + weight * mean**2)[None]
+    return totals
 
 
 def _collect_patterns(count: int, totals: Totals, elements: IntArray) -> Totals:
-    packed = np.ascontiguousarray(pack_along_samples(totals.notes, count, elements).T)
+    packed = np.ascontiguousarray(gap_patterns(totals.notes, count, elements).T)
     patterns, index = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
     return Totals(totals.by_element, notes=[(elements, patterns.tolist(), index)])
 
 
 def _sum_residuals(block: Block) -> Totals:
-    values, inputs, notes = _coordinates(block), block.inputs, []
-    if (wanted := inputs["slots"] >= 0).any():
-        notes.append((block.samples, inputs["slots"][wanted], values[:, wanted]))
+    values, inputs, notes = _coordinates(block), block.inputs, pick_from_block(block).notes
     coefficients = inputs["coefficients"].reshape(-1, inputs["columns"].shape[1])
     residuals = values.reshape(len(values), -1) - inputs["columns"] @ coefficients.T
     residuals *= np.sqrt(inputs["weights"])[:, None]

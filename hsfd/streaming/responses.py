@@ -119,9 +119,9 @@ def screen(
     dims: Sequence[Hashable],
     labels: Mapping[Hashable, pd.Index],
 ) -> Any:
-    """Return `data`, refusing flags: at once if it is in memory, or else when it is read.
+    """Return `data`, refusing flags such as -999: at once in memory, or else when it is read.
 
-    A large lazy array is judged a chunk at a time, since no chunk can wait for all the others.
+    This is for arrays that get no first pass. A large one is judged a chunk at a time.
     """
     check = partial(_check, storage, name, dims, labels)
     if isinstance(data, np.ndarray):

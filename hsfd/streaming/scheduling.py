@@ -109,7 +109,7 @@ def store_chunks(arrays: Sequence[Any], targets: Any) -> None:
 
 
 def compute_if_local(array: Any) -> Any:
-    """Compute an array now if its caller would send it to workers that may not find its file."""
+    """Compute a Dask array now, on threads, if workers elsewhere might not find its file."""
     if isinstance(array, np.ndarray | np.generic):
         return array
     from hsfd.streaming.dask_internals import must_stay
