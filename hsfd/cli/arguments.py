@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from hsfd import __version__
+from hsfd.inputs.alignment import Stamps
+from hsfd.inputs.labels import ALIGNMENTS
 from hsfd.io.schema import SPACES, TERMS
 from hsfd.results.effects import Extrapolation
 from hsfd.selection.folds import Blocks
@@ -95,7 +97,7 @@ def _add_shared_flags(parser: argparse.ArgumentParser, *, fitting: bool) -> None
         help="a predictor, and the variable or coordinate to read it from; repeat for each",
     )
     add("--dim", help="the sample dimension, if the files do not show it")
-    add("--stamps", choices=("start", "end"), help="what times mark if their bounds are lost")
+    add("--stamps", choices=get_args(Stamps), help="what times mark if their bounds are lost")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same files")
 
 
@@ -127,7 +129,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="VARIABLE", help="one weight per sample")
     add("--cv", help="a number of folds, loo, 'Blocks(SIZE)', or a variable of fold labels")
     for flag, choices, purpose in [
-        ("--align", ("exact", "day", "month", "year"), "how times are matched"),
+        ("--align", ALIGNMENTS, "how times are matched"),
         ("--search", ("cbs", "grid"), "try one term's candidates at a time, or all combinations"),
         ("--solver", ("direct", "backfitting"), "how the equations are solved"),
     ]:

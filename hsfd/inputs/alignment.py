@@ -47,7 +47,8 @@ class Alignment:
     period, stamps
         The options ``align`` and ``stamps`` of ``fit``.
     scope
-        The axes that ``stamps="end"`` holds for: the ambiguous ones, else any that have bounds.
+        The time axes that ``stamps="end"`` holds for. An axis is *ambiguous* if it has bounds and
+        all its stamps lie on the edge between two periods, as 1 February does for monthly means.
     """
 
     period: str = "exact"
@@ -58,15 +59,19 @@ class Alignment:
         """Refuse unknown options."""
         if self.period not in ALIGNMENTS:
             raise ValueError(f"align must be one of {ALIGNMENTS}, not {self.period!r}.")
-        _checked(self.stamps)
+        _checked_stamps(self.stamps)
 
     @classmethod
     def of(cls, align: Alignment | str) -> Alignment:
-        """Take a period alone for an alignment."""
+        """Accept a bare period, such as ``"month"``, in place of an alignment."""
         return align if isinstance(align, cls) else cls(str(align))
 
     def among(self, arrays: Iterable[Any]) -> Alignment:
-        """Settle the scope. If no axis is ambiguous, `stamps` must mean finer ones, as hours."""
+        """Set the scope for these inputs.
+
+        If none has an ambiguous axis, ``stamps="end"`` must be meant for axes with finer steps than
+        the period, such as hourly means matched by day. It then holds for all that have bounds.
+        """
         if self.stamps != "end" or self.period == "exact":
             return self
         found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
@@ -113,7 +118,7 @@ class Alignment:
         return _earlier(index) if self.ends(coords[name]) else index
 
     def values(self, column: Any) -> Any:
-        """A column's values, likewise."""
+        """A column's values, with each time inside the period that it stands for."""
         if not self.ends(column):
             return column
         return xr.DataArray(_earlier(_stamps(column)), attrs=column.attrs)
@@ -139,7 +144,7 @@ class Samples:
     predictors
         The columns of ``X`` that have one value per sample, in its order.
     curves
-        Its functional columns, each with dimensions ``(dim, *its own)``.
+        The functional columns, each with dimensions ``(dim, *its own)``.
     alignment
         How they were matched, and how anything else should be.
     """
@@ -204,19 +209,7 @@ def match_samples(
     align = align.among([da, *(column.data for column in columns)])
     columns = [_placed(column, align) for column in columns]
     rows = _Rows.of(da, dim, align)
-    if dim not in rows.coords and (labelled := [c for c in columns if _is_labelled(c, rows)]):
-        # Without labels of its own the response goes by position, but its predictors must
-        # still agree with each other.
-        index = labelled[0].index
-        first = next(
-            c
-            for c in columns
-            if c is labelled[0]
-            or (c.counts_rows and c.size == rows.size and counts_cover(rows.size, index))
-        )
-        if first.dim not in rows.coords and first.size == rows.size:
-            rows = replace(rows, index=first.index, leader=first.name)
-    return _assemble(columns, rows)
+    return _assemble(columns, rows if dim in rows.coords else _labelled_by_first(columns, rows))
 
 
 def read_samples(
@@ -277,7 +270,7 @@ def match_values(
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """The rows that columns are matched to."""
+    """The rows that columns are matched to: the samples, or else those of a leading column."""
 
     dim: Hashable
     size: int
@@ -327,6 +320,7 @@ class _Rows:
         return None
 
     def read(self, column: Column) -> Predictor:
+        """Read one value for each row, and refuse any that is infinite or unwritten."""
         predictor = read_predictor(column.name, self.align.values(column.data))
         if predictor.kind == "time" and self.align.period != "exact":
             predictor = replace(predictor, resolution=self.align.period)
@@ -343,6 +337,7 @@ class _Rows:
         return predictor
 
     def read_curves(self, column: Column) -> xr.DataArray:
+        """Give one curve for each row, labelled like the rows."""
         curves = column.data
         if column.size is None:
             curves = curves.drop_vars(self.dim, errors="ignore").expand_dims([self.dim])
@@ -360,6 +355,24 @@ def _assemble(columns: Sequence[Column], rows: _Rows) -> Samples:
     predictors = {column.name: rows.read(column) for column in columns if not column.functional}
     curves = {column.name: rows.read_curves(column) for column in columns if column.functional}
     return Samples(rows.dim, rows.size, rows.coords, predictors, curves, rows.align)
+
+
+def _labelled_by_first(columns: Sequence[Column], rows: _Rows) -> _Rows:
+    """Give rows without labels those of the first column that has some.
+
+    The response then goes by position, but its predictors must still agree with each other.
+    """
+    labelled = next((column for column in columns if _is_labelled(column, rows)), None)
+    if labelled is None:
+        return rows
+    # An earlier column's row numbers are labels too, if the labelled column refers to them.
+    numbered = counts_cover(rows.size, labelled.index)
+    first = next(
+        c for c in columns if c is labelled or (numbered and c.counts_rows and c.size == rows.size)
+    )
+    if first.dim in rows.coords or first.size != rows.size:
+        return rows
+    return replace(rows, index=first.index, leader=first.name)
 
 
 def _placed(column: Column, align: Alignment) -> Column:
@@ -395,7 +408,7 @@ def _leading_column(columns: Sequence[Column], dim: Hashable, align: str) -> Col
     """The column whose rows a prediction should have; the first among equals."""
     positional_sizes = {c.size for c in columns if c.index is None or c.counts_rows}
 
-    def claim(column: Column) -> tuple[bool, ...]:
+    def priority(column: Column) -> tuple[bool, ...]:
         labelled = column.index is not None and not column.counts_rows
         return (
             column.size is not None,
@@ -408,15 +421,15 @@ def _leading_column(columns: Sequence[Column], dim: Hashable, align: str) -> Col
             column.dim is not None,
         )
 
-    return max(columns, key=claim)
+    return max(columns, key=priority)
 
 
 def stated_stamps(axis: xr.DataArray, given: str | None) -> str | None:
-    """Which end of their intervals an axis's stamps mark: by its own word, else as given."""
-    return _checked(axis.attrs.get("stamps", given))
+    """Which end of their intervals the stamps mark: the axis's attribute, else as `given`."""
+    return _checked_stamps(axis.attrs.get("stamps", given))
 
 
-def _checked(stamps: str | None) -> str | None:
+def _checked_stamps(stamps: str | None) -> str | None:
     if stamps not in (None, *get_args(Stamps)):
         raise ValueError(f"stamps must be 'start' or 'end', not {stamps!r}.")
     return stamps
@@ -440,6 +453,7 @@ def _stamps(axis: xr.DataArray) -> pd.Index:
 
 
 def _earlier(stamps: Any) -> Any:
+    """Move stamps that close their intervals a moment back, to lie inside them."""
     if isinstance(stamps, pd.DatetimeIndex):
         return stamps - _MOMENT
     return pd.Index([t if pd.isna(t) else t - _MOMENT for t in stamps], name=stamps.name)

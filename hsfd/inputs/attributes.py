@@ -12,7 +12,7 @@ _CODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsign
 
 
 # CF attributes that state a range of stored values, or name variables that results do not carry.
-_STALE_ATTRS = frozenset(
+STALE_ATTRS = frozenset(
     {
         *("valid_min", "valid_max", "valid_range", "actual_range"),
         *("bounds", "climatology", "edges", "formula_terms", "ancillary_variables"),
@@ -125,7 +125,7 @@ def lasting_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
     >>> lasting_attrs({"axis": "T", "bounds": "time_bnds", "valid_min": 613608.0})
     {'axis': 'T'}
     """
-    return {key: value for key, value in attrs.items() if key not in _STALE_ATTRS}
+    return {key: value for key, value in attrs.items() if key not in STALE_ATTRS}
 
 
 def require_same_units(name: str, fitted: str | None, given: str | None) -> None:

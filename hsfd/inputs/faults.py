@@ -82,7 +82,7 @@ def magnitude(values: FloatArray) -> float:
 
 
 def storage_faults(values: FloatArray) -> IntArray:
-    """Code the values of ``(..., size)`` that no space accepts: infinite, unwritten, half there."""
+    """Give each value of ``(..., element)`` its fault that no space accepts, or 0 for none."""
     codes = np.zeros(values.shape, np.int8)
     bound = magnitude(values)
     if bound < FILL_LOW:
@@ -98,7 +98,7 @@ def storage_faults(values: FloatArray) -> IntArray:
 
 
 def mass_faults(values: FloatArray, weights: FloatArray, *, allow_zeros: bool) -> IntArray:
-    """Code the values of ``(..., size)`` that cannot belong to a composition or a density."""
+    """Give each value of ``(..., element)`` its fault as a share or a density, or 0 for none."""
     codes = storage_faults(values)
     lowest = np.fmin.reduce(values, axis=None) if values.size else np.nan
     if lowest <= 0:
@@ -142,7 +142,9 @@ class Flag:
 
 @dataclass
 class Extremes:
-    """What some values tell about flags.
+    """A summary of some values, from which to tell whether any is a flag.
+
+    A *sentinel* is a number that is often used as a flag. It is one only if far from the rest.
 
     Attributes
     ----------
@@ -232,6 +234,7 @@ class Extremes:
         return None
 
     def _is_far(self, value: float, storage: Storage) -> bool:
+        """Whether a sentinel lies too far from the other values to be one of them."""
         low, high = self.low, self.high
         if -1e6 < storage.low <= value <= storage.high < 1e6:
             return False  # declared real, by a range that is itself no placeholder

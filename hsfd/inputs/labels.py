@@ -222,7 +222,7 @@ def _comparable_keys(
 def _level_keys(
     samples: pd.Index, labels: pd.Index, align: str
 ) -> tuple[pd.Index, pd.Index] | None:
-    """Keys for two MultiIndexes."""
+    """The `_comparable_keys` of two MultiIndexes, level by level."""
     wanted, offered = [], []
     for pair in _paired_levels(samples, labels):
         keys = _comparable_keys(*pair, align)

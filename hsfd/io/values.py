@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd.inputs.attributes import STALE_ATTRS
 from hsfd.inputs.times import zone_name
 
 Node: TypeAlias = Any  # what the json module reads and writes
@@ -26,12 +27,9 @@ _LONGEST_NAME = 60  # characters of up to 4 bytes; netCDF allows 256 bytes
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 
 _DROPPED_ATTRS = {
-    # With these, a reader would unpack or mask the values,
-    *("scale_factor", "add_offset", "missing_value", "dtype"),
-    *("valid_min", "valid_max", "valid_range", "actual_range"),
-    # or look for variables that are not there.
-    *("coordinates", "bounds", "climatology", "formula_terms", "grid_mapping"),
-    *("ancillary_variables", "cell_measures"),
+    *STALE_ATTRS,
+    # With these, a reader would unpack or mask the values, or look for a variable that is absent.
+    *("scale_factor", "add_offset", "missing_value", "dtype", "grid_mapping"),
     # HDF5 keeps these for itself.
     *("CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST"),
 }

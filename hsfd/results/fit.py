@@ -273,7 +273,7 @@ class Fit:
 
     @cached_property
     def _read_options(self) -> dict[str, Any]:
-        """Say which members of X to read, and how."""
+        """Say which columns of X to read, and how."""
         functional = [projection.name for projection in self.projections]
         align = Alignment(self.training.align, self.training.stamps)
         return {"align": align, "names": self.predictors, "functional": functional}

@@ -108,7 +108,10 @@ class _DateScale(Scale):
     anchor: float = 0.0
 
     def _anchored(self, predictor: Predictor, spread: float = 1.0) -> Self:
-        """Note where the stamps lie, within `spread`, if no period has two."""
+        """Set `resolution` and `anchor`, if each stamp stands for a period of its own.
+
+        The stamps' places in their periods, as fractions, may differ by at most `spread`.
+        """
         if self.timezone == times.SEVERAL_ZONES:  # no clock, so no periods
             return replace(self, timezone="UTC")
         if predictor.resolution is None or predictor.missing.all():

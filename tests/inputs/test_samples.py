@@ -80,8 +80,8 @@ def test_samples_are_matched_by_label_in_any_order(daily):
     da, X = daily
     weights = pd.Series(np.linspace(1, 3, len(X)), X.index)
     expected = da[10:].hsbf.fit(X[10:], terms=FIXED, weights=weights[10:].to_numpy())
-    members = {"a": X.a[::-1], "b": X.b.sample(frac=1, random_state=0)}
-    fit = da[10:].hsbf.fit(members, terms=FIXED, weights=weights[::-1])
+    columns = {"a": X.a[::-1], "b": X.b.sample(frac=1, random_state=0)}
+    fit = da[10:].hsbf.fit(columns, terms=FIXED, weights=weights[::-1])
     assert_allclose(fit.components["a"], expected.components["a"], atol=1e-12)
 
 
