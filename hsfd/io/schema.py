@@ -100,7 +100,9 @@ RECORDS = {
     "circle_grid": Record(Circle, "size", "lower", "upper"),
     "level_grid": Record(Levels, "size"),
     "tail_transform": Record(TailTransform, "lower", "upper"),
-    "principal_components": Record(PrincipalScores, "name", "domain", modes="vectors"),
+    "principal_components": Record(
+        PrincipalScores, "name", "domain", "noise_ratios", modes="vectors", spare_modes="spare"
+    ),
     **{public.kind: Record(public, *signature(public).parameters) for public in (*TERMS, *SPACES)},
 }
 

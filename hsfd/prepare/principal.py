@@ -7,11 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.inputs.columns import check_dim
-from hsfd.messages import check_count, counted, warn
+from hsfd.messages import check_count
 from hsfd.prepare.raw import describe
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.arguments import carry_coords
-from hsfd.spaces.principal import Curves, stack
+from hsfd.spaces.principal import Curves
 
 _NEW_NAMES = ("mode", "mean", "modes", "scores", "variance")
 
@@ -22,7 +22,8 @@ def fpca(
     """Find the principal components of curves, fields, densities or compositions.
 
     Cells that are always missing stay NaN, and a sample with no values gets NaN scores. Any other
-    gap counts as its cell's mean, with a warning. Chunked data are read a few times, never whole.
+    gap is filled by its conditional expectation given the rest of its sample (Yao, Muller and Wang
+    2005). Chunked data are read a few times, more if they have gaps, and never held whole.
 
     Parameters
     ----------
@@ -54,18 +55,12 @@ def fpca(
         raise ValueError(f"{describe(da)} is empty along {dim!r}. Select some samples.")
     domain = Domain.of(da, dim, space)
     curves = Curves.on(domain, da, dim, describe(da))
-    found = curves.summarise(np.ones(da.sizes[dim]))
-    used = found.observed_by_sample > 0
-    centred, modes, variances = curves.decompose(used * 1.0, int(n_components), exactly=True)
-    scores, gappy = centred.scores(modes)
-    scores[~used] = np.nan
-    if gappy.any():
-        warn(
-            f"{describe(da)} has gaps in {counted(int(gappy.sum()), 'sample')}. Each counts as its "
-            "cell's mean, which shrinks those scores. Fill or drop them first to avoid that."
-        )
+    summary = curves.summarise(np.ones(da.sizes[dim]))
+    used, count = summary.observed_by_sample > 0, int(n_components)
+    found = curves.decompose(used * 1.0, count, exactly=True, for_gaps=bool(summary.gappy.any()))
+    scores = np.where(used[:, None], found.scores[:, :count], np.nan)
 
-    flat = stack(centred, modes, domain)
+    flat = found.vectors[: 1 + count]
     decoded = domain.geometry.decode(flat.reshape(len(flat), -1, domain.geometry.size))
     vectors = decoded.reshape(flat.shape)
     subject = domain.attrs.get("long_name") or str(da.name or "the samples")
@@ -77,7 +72,8 @@ def fpca(
     score_attrs = {"long_name": f"principal-component score of {subject}"}
     variance_attrs = {
         "long_name": f"variance along each mode of {subject}",
-        "total": found.variance,
+        # Filled values lack their noise, so the total comes from the observed ones.
+        "total": max(summary.variance, float(found.variances[:count].sum())),
     }
     return xr.Dataset(
         {
@@ -86,6 +82,6 @@ def fpca(
             "scores": xr.DataArray(
                 scores, carry_coords([da], [dim], load=True), (dim, "mode"), attrs=score_attrs
             ),
-            "variance": ("mode", variances, variance_attrs),
+            "variance": ("mode", found.variances[:count], variance_attrs),
         }
     )

@@ -8,7 +8,7 @@ which keeps every product that it has paid a read for, as SciPy's iterative solv
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray, fit_box
 from hsfd.geometry import Geometry
-from hsfd.streaming.blocks import Block, Reduction, Totals
+from hsfd.streaming.blocks import Arrays, Block, Reduction, Totals
 from hsfd.streaming.passes import read_elements, reduce_blocks
 from hsfd.streaming.responses import Responses
 
@@ -34,20 +34,38 @@ _TIE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
+class Projection:
+    """Each sample's inner products ``(n, k)`` with some vectors, and its squared norm.
+
+    Both leave out its `gaps`, a count of elements. `masks` locates them: for each block with any,
+    the samples, the elements and the packed bits.
+    """
+
+    products: FloatArray
+    squares: FloatArray
+    gaps: IntArray
+    masks: list[tuple[IntArray, IntArray, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
 class Centred:
-    """The responses minus a mean, in flat coordinates, with 0 wherever either is missing.
+    """The responses minus a mean, in flat coordinates.
 
     Attributes
     ----------
     weights
         ``(n,)``, summing to 1 where they weigh anything. A sample of weight zero is ignored.
     mean
-        ``(elements, size)``, NaN for an element that is never observed.
+        ``(elements, size)``, NaN for an element that is never observed, which counts as 0.
+    fill
+        Factors ``(n, k)`` and vectors ``(k, elements, size)`` whose product stands in the gaps.
+        Without it they count as 0.
     """
 
     responses: Responses
     weights: FloatArray
     mean: FloatArray
+    fill: tuple[FloatArray, FloatArray] | None = None
 
     @classmethod
     def of(cls, responses: Responses, weights: FloatArray) -> Self:
@@ -63,18 +81,14 @@ class Centred:
 
     def combine(self, factors: FloatArray) -> FloatArray:
         """Sum the samples times `factors`, ``(n, k)``, into ``(k, elements, size)``."""
-        reduction = Reduction(
-            _combine_block, {"factors": factors}, {"mean": self.mean}, rows=factors.shape[1]
-        )
-        return np.asarray(reduce_blocks(self.responses, self.weights, reduction).by_element["sums"])
+        totals = self._reduce(_combine_block, {"factors": factors}, {}, rows=factors.shape[1])
+        return np.asarray(totals.by_element["sums"])
 
-    def scores(self, vectors: FloatArray) -> tuple[FloatArray, BoolArray]:
-        """Return the inner products ``(n, k)`` with `vectors`, and which samples have a gap."""
+    def project(self, vectors: FloatArray) -> Projection:
+        """Take each sample's inner products with ``(k, elements, size)`` vectors."""
         embedded = self.embed(vectors).reshape(len(vectors), len(self.mean), -1)
-        inputs = {"mean": self.mean, "vectors": embedded.swapaxes(0, 1)}
-        reduction = Reduction(_score_block, element_inputs=inputs)
-        sums = reduce_blocks(self.responses, self.weights, reduction).by_sample
-        return sums["scores"], sums["gaps"] > 0
+        totals = self._reduce(_project_block, {}, {"vectors": embedded.swapaxes(0, 1)})
+        return Projection(**totals.by_sample, masks=totals.notes)
 
     def pieces(self, shape: tuple[int, ...]) -> Iterator[tuple[IntArray, FloatArray]]:
         """Read boxes of samples and outer axes: their elements, and values times root weights."""
@@ -93,19 +107,36 @@ class Centred:
             values, elements = read_elements(piece, present), elements[present]
             values[self.weights[rows] == 0] = np.nan
             values -= self.mean[elements]
+            if self.fill:
+                fill = np.tensordot(self.fill[0][rows], self.fill[1][:, elements], 1)
+                np.copyto(values, fill, where=np.isnan(values))
             np.copyto(values, 0, where=np.isnan(values))
             values *= np.sqrt(self.weights[rows, None, None])
             yield elements, values
 
+    def _reduce(
+        self, function: Callable[[Block], Totals], samples: Arrays, elements: Arrays, rows: int = 1
+    ) -> Totals:
+        if self.fill:
+            samples = samples | {"fill_factors": self.fill[0]}
+            elements = elements | {"fill_vectors": self.fill[1].swapaxes(0, 1)}
+        reduction = Reduction(function, samples, elements | {"mean": self.mean}, rows)
+        return reduce_blocks(self.responses, self.weights, reduction)
 
-def leading_modes(centred: Centred, count: int, precision: float) -> tuple[FloatArray, FloatArray]:
+
+def leading_modes(
+    centred: Centred, count: int, precision: float, *, spare: int
+) -> tuple[FloatArray, FloatArray]:
     """Find `count` modes, or as many as exceed the values' relative rounding error `precision`.
 
     Give them as orthonormal ``(k, elements, size)``, 0 where never observed, and their variances.
+    Up to `spare` more follow, which need not be as accurate.
     """
     samples = np.count_nonzero(centred.weights)
     cells = np.count_nonzero(~np.isnan(centred.mean))
-    count = int(min(count, samples, cells))
+    most = int(min(samples, cells))
+    spare = max(min(spare, most - count), 0)
+    count = min(count, most) + spare
     rows, row_reads = _piece_shape(centred.responses, cut=slice(1))
     columns, column_reads = _piece_shape(centred.responses, cut=slice(1, None))
     by_cells = cells <= EXACT_SIDE and row_reads <= MOST_READS
@@ -114,12 +145,14 @@ def leading_modes(centred: Centred, count: int, precision: float) -> tuple[Float
         variances, vectors = _from_covariance(centred, rows, count)
     else:
         variances, directions = (
-            _from_gram(centred, columns, count) if by_samples else _from_krylov(centred, count)
+            _from_gram(centred, columns, count)
+            if by_samples
+            else _from_krylov(centred, count, spare)
         )
         vectors = centred.combine(np.sqrt(centred.weights)[:, None] * directions)
     noise = np.square(precision * centred.embed(np.nan_to_num(centred.mean)[None])).sum()
     real = variances > max(_ROUNDING * variances[0], noise)
-    return _orthonormalise(centred, vectors[real]), variances[real]
+    return orthonormalise(centred, vectors[real]), variances[real]
 
 
 def _piece_shape(responses: Responses, cut: slice) -> tuple[tuple[int, ...], int]:
@@ -175,26 +208,28 @@ def _from_gram(
     return variances, directions
 
 
-def _from_krylov(centred: Centred, count: int) -> tuple[FloatArray, FloatArray]:
+def _from_krylov(centred: Centred, count: int, spare: int) -> tuple[FloatArray, FloatArray]:
     """Approximate the Gram matrix's leading eigenpairs, at two reads a step."""
     roots = np.sqrt(centred.weights)[:, None]
-    block = np.random.default_rng(0).standard_normal((len(roots), count + _OVERSAMPLING))
+    block = np.random.default_rng(0).standard_normal((len(roots), count - spare + _OVERSAMPLING))
     basis = images = np.empty((len(roots), 0))
     for reads in itertools.count(2, 2):
         fresh = np.linalg.qr(np.hstack([basis, block]))[0][:, basis.shape[1] :]
-        block = roots * centred.scores(centred.combine(roots * fresh))[0]
+        block = roots * centred.project(centred.combine(roots * fresh)).products
         basis, images = np.hstack([basis, fresh]), np.hstack([images, block])
         variances, mixture = _leading(basis.T @ images, count)
         residuals = np.linalg.norm(images @ mixture - basis @ mixture * variances, axis=0)
-        real = variances > _ROUNDING * variances[0]
+        real = np.flatnonzero(variances > _ROUNDING * variances[0])[: count - spare]
         error = np.max(residuals[real] / variances[real], initial=0)
-        exact = residuals.max() <= _ROUNDING * variances[0] or basis.shape[1] == len(basis)
+        exact = residuals[: count - spare].max() <= _ROUNDING * variances[0] or basis.shape[
+            1
+        ] == len(basis)
         if exact or (reads >= MOST_READS and error <= _TOLERANCE):
             break
     return variances, basis @ mixture
 
 
-def _orthonormalise(centred: Centred, vectors: FloatArray) -> FloatArray:
+def orthonormalise(centred: Centred, vectors: FloatArray) -> FloatArray:
     """Make nearly orthogonal vectors orthonormal, each with its largest value positive."""
     if not len(vectors):
         return vectors
@@ -222,22 +257,31 @@ def _sum_block(block: Block) -> Totals:
 
 
 def _centre(block: Block) -> tuple[FloatArray, BoolArray]:
-    """Give a block's centred values, and where it lacks an element that has a mean."""
-    values = block.encoded() - block.inputs["mean"]
+    """Give a block's centred and filled values, and where it lacks an element that has a mean."""
+    inputs = block.inputs
+    values = block.encoded() - inputs["mean"]
     missing = ~np.isfinite(values).all(axis=-1)
-    np.copyto(values, 0, where=missing[..., None])
-    return values, missing & ~np.isnan(block.inputs["mean"][:, 0])
+    fill: FloatArray | float = 0.0
+    if "fill_factors" in inputs:
+        fill = np.tensordot(inputs["fill_factors"], inputs["fill_vectors"], (1, 1))
+    np.copyto(values, fill, where=missing[..., None])
+    return values, missing & ~np.isnan(inputs["mean"][:, 0])
 
 
 def _combine_block(block: Block) -> Totals:
     return Totals({"sums": np.tensordot(block.inputs["factors"].T, _centre(block)[0], 1)})
 
 
-def _score_block(block: Block) -> Totals:
+def _project_block(block: Block) -> Totals:
     # Samples that training ignored are scored too, and their values may be invalid.
     with np.errstate(all="ignore"):
         values, gaps = _centre(block)
-    vectors = block.inputs["vectors"].swapaxes(1, 2)
-    embedded = _embed(block.geometry, values, block.inputs["measure"])
-    scores = embedded @ vectors.reshape(embedded.shape[1], -1)
-    return Totals(by_sample={"scores": scores, "gaps": gaps.sum(axis=1)})
+        embedded = _embed(block.geometry, values, block.inputs["measure"])
+        squares = np.vecdot(embedded, embedded)
+    products = embedded @ block.inputs["vectors"].swapaxes(1, 2).reshape(embedded.shape[1], -1)
+    counts = gaps.sum(axis=1)
+    rows = counts > 0
+    masks = (
+        [(block.samples[rows], block.elements, np.packbits(gaps[rows], 1))] if rows.any() else []
+    )
+    return Totals(by_sample={"products": products, "squares": squares, "gaps": counts}, notes=masks)

@@ -7,17 +7,18 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.messages import check_count
 from hsfd.spaces import Domain, Space
-from hsfd.spaces.principal import Curves, stack
-from hsfd.streaming.principal import Centred
+from hsfd.spaces.principal import Curves
 
 _MOST_BY_DEFAULT = 6
 
 _DEFAULT_SHARE = 0.95
+
+_MOST_MISSING = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,9 @@ class Functional:
     """A curve or field as a predictor: one smooth component per principal-component score.
 
     The components are named ``name_pc1``, ``name_pc2`` and so on, and ``terms=`` may set each
-    under that name. ``predict`` takes new curves. A curve with a gap counts as a missing
-    predictor; cells that are missing in every training sample are ignored.
+    under that name. ``predict`` takes new curves. A curve with gaps gets the scores that are
+    expected given what it has; one that lacks over half its cells counts as a missing predictor.
+    Cells that are missing in every training sample are ignored.
 
     Parameters
     ----------
@@ -57,45 +59,51 @@ class PrincipalScores:
     ----------
     vectors
         The mean and then the modes, in flat coordinates: ``(1 + k, *domain.shape)``.
+    spare
+        How many of the last modes give no predictor, and only serve to fill gaps.
+    noise_ratios
+        Each mode's noise over its signal. A fit saved without them cannot score a curve with gaps.
     """
 
     name: str
     domain: Domain
     vectors: FloatArray
+    spare: int = 0
+    noise_ratios: FloatArray | None = None
 
     @classmethod
     def train(
         cls, name: str, term: Functional, curves: xr.DataArray, dim: Hashable, weights: FloatArray
     ) -> tuple[Self, dict[str, Predictor]]:
-        """Find the modes of the whole curves of positive weight, and score all curves."""
+        """Find the modes of the curves of positive weight, and score all curves."""
         domain = Domain.of(curves, dim, term.space)
         opened = Curves.on(domain, curves, dim, repr(name))
-        found = opened.summarise(weights)
-        whole = weights * (found.observed_by_sample == np.count_nonzero(found.observed_by_element))
-        if not whole.any():
+        summary = opened.summarise(weights)
+        least = (1 - _MOST_MISSING) * np.count_nonzero(summary.observed_by_element)
+        usable = weights * (summary.observed_by_sample >= least)
+        if not usable.any():
             raise ValueError(
-                f"The predictor {name!r} has a gap in every sample. Fill the gaps, or mask the "
-                f"cells that have them with .where(da.notnull().all({dim!r}))."
+                f"The predictor {name!r} lacks over half its cells in every sample. Mask the cells "
+                f"that are seldom observed, as in da.where(da.notnull().mean({dim!r}) > 0.5)."
             )
-        whole = whole * found.observed_by_element.any()
         count = term.n_components
-        centred, modes, variances = opened.decompose(
-            whole, count or _MOST_BY_DEFAULT, exactly=bool(count)
+        found = opened.decompose(
+            usable * (least > 0), count or _MOST_BY_DEFAULT, exactly=bool(count), for_gaps=True
         )
         if count is None:
-            same = np.array_equal(whole, weights)
-            variance = (found if same else opened.summarise(whole)).variance
-            count = 1 + int(np.sum(np.cumsum(variances) < _DEFAULT_SHARE * variance))
-        projection = cls(name, domain, stack(centred, modes[:count], domain))
-        return projection, projection._score(opened)
+            short = np.cumsum(found.variances) < _DEFAULT_SHARE * found.total
+            count = min(1 + int(short.sum()), _MOST_BY_DEFAULT, len(short))
+        spare = len(found.variances) - int(count)
+        projection = cls(name, domain, found.vectors, spare, found.noise_ratios)
+        return projection, projection._predictors(found.scores, found.gaps)
 
     @property
     def score_names(self) -> list[str]:
         """The names of the predictors that stand in for this one."""
-        return [f"{self.name}_pc{number}" for number in range(1, len(self.vectors))]
+        return [f"{self.name}_pc{number}" for number in range(1, len(self.vectors) - self.spare)]
 
     def scores(self, curves: xr.DataArray, dim: Hashable) -> dict[str, Predictor]:
-        """Score new curves; one with a gap gets missing scores."""
+        """Score new curves."""
         try:
             self.domain.arrange(curves, dim)
         except ValueError as error:
@@ -109,13 +117,13 @@ class PrincipalScores:
             return {name: read_predictor(name, []) for name in self.score_names}
         opened = Curves.on(self.domain, curves, dim, repr(self.name))
         opened.summarise(np.ones(curves.sizes[dim]))
-        return self._score(opened)
+        ratios = np.ones(len(self.vectors) - 1) if self.noise_ratios is None else self.noise_ratios
+        return self._predictors(*opened.score(self.vectors, ratios))
 
-    def _score(self, curves: Curves) -> dict[str, Predictor]:
-        vectors = self.vectors.reshape(len(self.vectors), len(self.domain.measure), -1)
-        centred = Centred(curves.responses, np.ones(len(curves.responses.data)), vectors[0])
-        scores, missing = centred.scores(np.nan_to_num(vectors[1:]))
-        scores[missing] = np.nan
+    def _predictors(self, scores: FloatArray, gaps: IntArray) -> dict[str, Predictor]:
+        elements = np.count_nonzero(~np.isnan(self.vectors[0])) // self.domain.geometry.size
+        missing = gaps > (0 if self.noise_ratios is None else _MOST_MISSING * elements)
+        scores = np.where(missing[:, None], np.nan, scores[:, : len(self.score_names)])
         subject = self.domain.attrs.get("long_name", self.name)
         columns = enumerate(zip(self.score_names, scores.T.copy(), strict=True), start=1)
         return {

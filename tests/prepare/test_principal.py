@@ -70,12 +70,56 @@ def test_layout_and_method_change_nothing(monkeypatch, n, chunks, iterate):
     assert found.scores.isnull().all("mode").values.nonzero()[0].tolist() == [3]
 
 
-def test_a_gap_counts_as_the_mean_of_its_cell():
-    da = field(30)
-    da[2, 1, 1] = da[5, 2, 0] = np.nan
-    with pytest.warns(UserWarning, match="gaps in 2 samples"):
-        found = da.hsbf.fpca("time", 2)
-    xr.testing.assert_allclose(found, da.fillna(da.mean("time")).hsbf.fpca("time", 2))
+def waves(n, noise):
+    """Curves of four cosines and white noise, their covariance, and a run of gaps in each."""
+    rng, hour = np.random.default_rng(2), np.linspace(0, 1, 30)
+    loadings = np.cos(np.pi * np.arange(4)[:, None] * hour) * [[3], [2], [1], [0.5]]
+    values = 7 + rng.normal(size=(n, 4)) @ loadings + noise * rng.normal(size=(n, 30))
+    gaps = np.abs(hour - rng.random((n, 1))) < 0.1
+    covariance = loadings.T @ loadings + noise**2 * np.eye(30)
+    return xr.DataArray(values, dims=("day", "slot")), covariance, gaps
+
+
+def test_gaps_in_every_curve_bias_neither_modes_nor_scores():
+    da, _, gaps = waves(300, 0.05)
+    expected, found = da.hsbf.fpca("day", 2), da.where(~gaps).hsbf.fpca("day", 2)
+    np.testing.assert_allclose(found.variance, expected.variance, rtol=0.01)
+    np.testing.assert_allclose(found["mean"], expected["mean"], atol=0.02)
+    rebuilt = [xr.dot(each.scores, each.modes, dim="mode") for each in (found, expected)]
+    assert (rebuilt[0] - rebuilt[1]).std() < 0.02 * rebuilt[1].std()
+    assert found.variance.total == pytest.approx(da.where(~gaps).var("day").sum().item())
+
+
+def test_a_curve_with_gaps_gets_its_conditional_expectation():
+    da, covariance, _ = waves(4000, 0.5)
+    seen = np.arange(30) >= 9
+    filled = covariance[:, seen] @ np.linalg.solve(
+        covariance[np.ix_(seen, seen)], da.values[0, seen] - 7
+    )
+    da[0, ~seen] = np.nan
+    found = da.hsbf.fpca("day", 3)
+    expected = found.modes.values @ (filled + 7 - found["mean"].values)
+    np.testing.assert_allclose(found.scores[0], expected, atol=0.15)
+
+
+@pytest.mark.parametrize(("n", "side"), [(24, 4096), (90, 4096), (90, 2)])
+def test_chunks_and_method_do_not_change_how_gaps_are_filled(monkeypatch, n, side):
+    da, _, gaps = waves(n, 0.3)
+    expected = da.where(~gaps).hsbf.fpca("day", 2)
+    monkeypatch.setattr(principal, "EXACT_SIDE", side)
+    monkeypatch.setattr(principal, "PIECE_VALUES", n * 16)
+    found = da.where(~gaps).chunk(day=50, slot=16).hsbf.fpca("day", 2)
+    xr.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_missing_density_of_a_field_is_filled_from_the_others():
+    rng = np.random.default_rng(3)
+    logs = np.tensordot(rng.normal(size=(60, 2)) * [2, 1], rng.normal(size=(2, 3, 7)), 1)
+    da = field(60).copy(data=np.exp(logs))
+    expected = da.hsbf.fpca("time", 2, space=hsfd.Density("u"))
+    da[4, 1] = da[9, 2] = np.nan
+    found = da.hsbf.fpca("time", 2, space=hsfd.Density("u"))
+    np.testing.assert_allclose(found.scores, expected.scores, atol=0.01)
 
 
 def test_the_sign_of_an_antisymmetric_mode_is_settled():

@@ -29,12 +29,12 @@ def test_the_default_keeps_most_of_the_variance():
     assert list(fit.components) == ["t_pc1", "t_pc2"]
 
 
-def test_a_curve_with_a_gap_or_no_weight_is_left_out():
+def test_a_curve_that_is_mostly_missing_or_has_no_weight_is_left_out():
     curves, y = days(50, 0)
     curves[:, 4] = np.nan
     terms = {"t": hsfd.Functional(3)} | LINES
     expected = y[2:].hsbf.fit({"t": curves[2:]}, dim="day", terms=terms)
-    curves[0, 7], curves[1, 2] = np.nan, np.inf
+    curves[0, 6:], curves[1, 2] = np.nan, np.inf
     with pytest.warns(UserWarning, match="Left out 1 of 50"):
         fit = y.hsbf.fit({"t": curves}, dim="day", terms=terms, weights=np.arange(50) != 1)
     xr.testing.assert_allclose(fit.components["t_pc2"], expected.components["t_pc2"])
@@ -42,11 +42,24 @@ def test_a_curve_with_a_gap_or_no_weight_is_left_out():
     assert predicted.isnull().all("slot").values.tolist() == [True, False]
 
 
+@pytest.mark.parametrize("in_training", [False, True])
+def test_curves_with_a_few_gaps_are_scored_from_what_they_have(in_training, tmp_path):
+    (curves, y), (new, truth) = days(60, 0), days(7, 1)
+    if in_training:
+        curves = curves.where(np.arange(13) != np.arange(60)[:, None] % 13)
+    fit = y.hsbf.fit({"t": curves}, dim="day", terms={"t": hsfd.Functional(3)} | LINES)
+    new = new.where(np.eye(7, 13) + np.eye(7, 13, 1) == 0)
+    predicted = fit.predict({"t": new})
+    np.testing.assert_allclose(predicted, truth, atol=1e-3 if in_training else 1e-7)
+    fit.to_netcdf(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(hsfd.open_fit(tmp_path / "fit.nc").predict({"t": new}), predicted)
+
+
 def test_unusable_curves_are_named():
     curves, y = days(13, 0)
     terms = {"t": hsfd.Functional(1)}
-    with pytest.raises(ValueError, match="'t' has a gap in every sample"):
-        y.hsbf.fit({"t": curves.where(np.eye(13) == 0)}, dim="day", terms=terms)
+    with pytest.raises(ValueError, match="'t' lacks over half its cells in every sample"):
+        y.hsbf.fit({"t": curves.where(np.eye(13) == 1)}, dim="day", terms=terms)
     with pytest.raises(ValueError, match="'t' has rank 3"):
         y.hsbf.fit({"t": curves}, dim="day", terms={"t": hsfd.Functional(4)})
     fit = y.hsbf.fit({"t": curves}, dim="day", terms=terms)
