@@ -1,14 +1,8 @@
-"""Writing a dataset as netCDF: atomically, from any thread and under any Dask scheduler.
-
-The netCDF library is not thread-safe. xarray locks its reads of values, but not its work on a
-file's header, so saving and opening a fit hold xarray's own lock throughout. That lock is the only
-undocumented part of xarray that they use.
-"""
+"""Writing a dataset as netCDF: atomically, from any thread and under any Dask scheduler."""
 
 import errno
 import os
 import shutil
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,8 +13,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from hsfd.inputs.xarray_internals import NetcdfLock
 from hsfd.streaming.scheduling import store_chunks
 
 
@@ -118,35 +112,3 @@ class _Target:
     def __setitem__(self, place: tuple[slice, ...], block: np.ndarray) -> None:
         with _opened(self.path, "a") as file:
             file[self.name][place] = block
-
-
-class _Held(threading.local):
-    depth = 0
-
-
-_held = _Held()
-
-
-class NetcdfLock:
-    """xarray's lock, made re-entrant so that xarray can take it again. All instances are one."""
-
-    def acquire(self, blocking: bool = True) -> bool:
-        """Take the lock, and tell whether that succeeded."""
-        if not _held.depth and not NETCDF4_PYTHON_LOCK.acquire(blocking):
-            return False
-        _held.depth += 1
-        return True
-
-    def release(self) -> None:
-        """Undo one `acquire`."""
-        _held.depth -= 1
-        if not _held.depth:
-            NETCDF4_PYTHON_LOCK.release()
-
-    def __enter__(self) -> None:
-        """Take the lock."""
-        self.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        """Release the lock."""
-        self.release()

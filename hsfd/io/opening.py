@@ -14,8 +14,8 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import NDPointIndex, PandasMultiIndex
 
+from hsfd.inputs.xarray_internals import NetcdfLock
 from hsfd.io.checksums import CELL_CHECKSUMS, checksum, verified
-from hsfd.io.netcdf import NetcdfLock
 from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR, from_format_1
 from hsfd.io.values import Node, decode_value, from_storable
 from hsfd.results.fit import Fit

@@ -15,7 +15,7 @@ import pytest
 import xarray as xr
 
 import hsfd
-from hsfd.io.netcdf import NetcdfLock
+from hsfd.inputs.xarray_internals import NetcdfLock
 from hsfd.io.schema import RECORDS, from_format_1
 from hsfd.io.values import decode_value
 
