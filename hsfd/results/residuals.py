@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray, split_evenly
+from hsfd.arrays import FloatArray
 from hsfd.problem import Problem, invalid_response
-from hsfd.spaces.elements import apply, checked, weighted_sum
+from hsfd.spaces.elements import Check, apply, weighted_sum
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.scheduling import compute_if_local
-
-# In memory, the temporaries of this many values at a time stay in the processor's cache.
-_STRIP_VALUES = 2**16
 
 
 def residuals(problem: Problem, design: Any, coefficients: Any) -> Any:
@@ -55,15 +52,14 @@ def _map_residuals(
         return invalid_response(domain, samples, Fault(sample, cell, code))
 
     def of_residuals(observed: FloatArray, fitted: FloatArray) -> FloatArray:
-        result = np.empty((*fitted.shape[:-1], 1 if to_number else geometry.size))
-        for rows in split_evenly(len(fitted), max(_STRIP_VALUES // fitted[0].size, 1)):
-            flat = geometry.encode(observed[rows].astype(np.float64, copy=False))
-            result[rows] = function(flat - geometry.as_predicted(fitted[rows]))
-        return result
+        flat = geometry.encode(observed.astype(np.float64, copy=False))
+        return function(flat - geometry.as_predicted(fitted))
 
     dims = (samples.dim, *domain.dims)
     chunks = responses.data.chunks if responses.chunked else None
     fitted = expand(design, coefficients, element_ndim=responses.element_ndim, chunks=chunks)
-    observed = checked(xr.Variable(dims, responses.data), element_dims, geometry.faults, error)
-    arrays = observed, xr.Variable(dims, fitted)
-    return apply(of_residuals, *arrays, element_dims=element_dims, to_number=to_number)
+    arrays = xr.Variable(dims, responses.data), xr.Variable(dims, fitted)
+    checks = [Check(geometry.faults, error)]
+    return apply(
+        of_residuals, *arrays, element_dims=element_dims, checks=checks, to_number=to_number
+    )

@@ -4,40 +4,68 @@ An element lies along `element_dims`. Array functions see it flattened, as ``(..
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.streaming.blockwise import sum_by_block, with_whole_elements
+
+# The checks and temporaries of this many values at a time stay in the processor's cache.
+_STRIP_VALUES = 2**16
+
+
+class Check(NamedTuple):
+    """How to mark the invalid values of an array, and the error for a code at a position."""
+
+    faults: Callable[[FloatArray], IntArray]
+    error: Callable[[int, dict[Hashable, int]], ValueError]
 
 
 def apply(
     function: Callable[..., FloatArray],
     *arrays: xr.Variable,
     element_dims: Sequence[Hashable],
+    checks: Sequence[Check] = (),
     to_number: bool = False,
     dtype: type = np.float64,
 ) -> xr.Variable:
     """Map elements to elements, or with `to_number` to ``(..., 1)``, which loses `element_dims`.
 
-    An array without `element_dims` holds one number for each element.
+    An array without `element_dims` holds one number for each element. `checks` belong to the
+    first arrays. A lazy array raises when it is computed, for the first invalid value of a chunk.
     """
-    cores = [[dim for dim in element_dims if dim in array.dims] for array in arrays]
-    shape = () if to_number else tuple(arrays[0].sizes[dim] for dim in element_dims)
+    outer = list(dict.fromkeys(d for array in arrays for d in array.dims if d not in element_dims))
+    sizes = {dim: size for array in arrays for dim, size in array.sizes.items()}
+    shape = () if to_number else tuple(sizes[dim] for dim in element_dims)
+    # Each chunk is handed its own positions in the whole array, to name an invalid value by.
+    positions = [xr.Variable([dim], np.arange(sizes[dim])) for dim in outer if checks]
+    operands = [*(with_whole_elements(array, element_dims) for array in arrays), *positions]
+    cores = [[dim for dim in element_dims if dim in array.dims] for array in operands]
+    layouts = [{d: sizes[d] for d in (*outer, *element_dims) if d in a.dims} for a in arrays]
+
+    count = len(arrays)  # Dask pickles these functions, so they must not hold the arrays
+
+    def on_strip(*parts: FloatArray) -> FloatArray:
+        values, places = parts[:count], dict(zip(outer, parts[count:], strict=False))
+        for check, part, layout in zip(checks, values, layouts, strict=False):
+            _require_valid(check, part, layout, places)
+        return function(*values)
 
     def on_block(*blocks: FloatArray) -> FloatArray:
-        flat = (_flattened(block, len(core)) for block, core in zip(blocks, cores, strict=True))
-        with np.errstate(invalid="ignore", divide="ignore"):  # `checked` says it better
-            result = function(*flat)
+        flat = [_flattened(b, len(outer), len(core)) for b, core in zip(blocks, cores, strict=True)]
+        with np.errstate(invalid="ignore", divide="ignore"):  # the checks say it better
+            result = (
+                _in_strips(on_strip, flat, math.prod(shape), dtype) if checks else function(*flat)
+            )
         return result.reshape((*result.shape[:-1], *shape))
 
     result: xr.Variable = xr.apply_ufunc(
         on_block,
-        *(with_whole_elements(array, element_dims) for array in arrays),
+        *operands,
         input_core_dims=cores,
         output_core_dims=[() if to_number else element_dims],
         keep_attrs=False,
@@ -55,32 +83,12 @@ def map_elements(function: Callable[..., FloatArray], *arrays: Any, element_ndim
     return apply(function, *variables, element_dims=dims[len(dims) - element_ndim :]).data
 
 
-def checked(
-    array: xr.Variable,
-    element_dims: Sequence[Hashable],
-    faults: Callable[[FloatArray], IntArray],
-    error: Callable[[int, dict[Hashable, int]], ValueError],
-) -> xr.Variable:
-    """Return `array`, raising ``error(code, position)`` for the first value that `faults` marks.
-
-    A lazy array raises when it is computed, for the first such value of a chunk.
-    """
-    outer = [dim for dim in array.dims if dim not in element_dims]
-    element_shape = [array.sizes[dim] for dim in element_dims]
-
-    def check(values: FloatArray, *positions: FloatArray) -> FloatArray:
-        if np.count_nonzero(codes := faults(values)):
-            *row, part = np.unravel_index(np.argmax(codes != 0), codes.shape)
-            place = [along.flat[i] for along, i in zip(positions, row, strict=True)]
-            place += np.unravel_index(part, element_shape) if element_dims else ()
-            position = dict(zip((*outer, *element_dims), map(int, place), strict=True))
-            raise error(int(codes[(*row, part)]), position)
-        return values
-
-    # Each chunk is handed its own positions in the whole array.
-    positions = (xr.Variable([dim], np.arange(float(array.sizes[dim]))) for dim in outer)
-    dtype = np.float32 if array.dtype == np.float32 else np.float64
-    return apply(check, array, *positions, element_dims=element_dims, dtype=dtype)
+def require_valid(array: xr.Variable, element_dims: Sequence[Hashable], check: Check) -> None:
+    """Raise for the first invalid value of an array in memory."""
+    whole = array.transpose(..., *(dim for dim in element_dims if dim in array.dims))
+    outer = [dim for dim in whole.dims if dim not in element_dims]
+    values = _flattened(whole.to_numpy(), len(outer), whole.ndim - len(outer))
+    _require_valid(check, values, whole.sizes, {dim: np.arange(whole.sizes[dim]) for dim in outer})
 
 
 def weighted_sum(
@@ -96,11 +104,12 @@ def weighted_sum(
     This is ``terms.weighted(...).sum(over)``, but the product is never formed, and complete data
     cost one matrix product.
     """
-    spanned = {dim for weight in weights for dim in weight.dims}
-    weights = [
-        *weights,
-        *(xr.Variable([d], np.ones(terms.sizes[d])) for d in over if d not in spanned),
-    ]
+    if weights:
+        spanned = {dim for weight in weights for dim in weight.dims}
+        weights = [
+            *weights,
+            *(xr.Variable([d], np.ones(terms.sizes[d])) for d in over if d not in spanned),
+        ]
     subscripts = [list(terms.get_axis_num(array.dims)) for array in (terms, *weights)]
     summed = terms.get_axis_num(tuple(over))
     function = partial(_sums, subscripts, summed, skip_missing)
@@ -125,6 +134,9 @@ def _sums(
     weighting = [part for pair in zip(weights, others, strict=True) for part in pair]
 
     def contract(values: np.ndarray, axes: list[int]) -> FloatArray:
+        if not weights:
+            count = 1 if axes else math.prod(terms.shape[axis] for axis in summed)
+            return count * values.sum(summed if axes else None, np.float64, keepdims=True)
         kept = [axis for axis in sorted(set(axes).union(*others)) if axis not in summed]
         # BLAS would need a float64 copy of anything narrower.
         blas = values.dtype == np.float64
@@ -139,7 +151,38 @@ def _sums(
     return np.stack(np.broadcast_arrays(sums, weight))
 
 
-def _flattened(block: FloatArray, element_ndim: int) -> FloatArray:
+def _require_valid(
+    check: Check,
+    values: FloatArray,
+    sizes: Mapping[Hashable, int],
+    places: Mapping[Hashable, np.ndarray],
+) -> None:
+    """Check a part of an array of `sizes`, which lies at `places` along the outer dimensions."""
+    if not np.count_nonzero(codes := check.faults(values)):
+        return
+    *row, part = np.unravel_index(np.argmax(codes != 0), codes.shape)
+    position = {dim: places[dim].flat[i] for dim, i in zip(places, row, strict=True)}
+    if own := {dim: size for dim, size in sizes.items() if dim not in places}:
+        position |= zip(own, np.unravel_index(part, tuple(own.values())), strict=True)
+    raise check.error(int(codes[(*row, part)]), {dim: int(position[dim]) for dim in sizes})
+
+
+def _in_strips(
+    function: Callable[..., FloatArray], arrays: Sequence[FloatArray], size: int, dtype: type
+) -> FloatArray:
+    """Give ``function(*arrays)`` a few rows at a time, if the rows lie one after another."""
+    shape, first = np.broadcast_shapes(*(array.shape for array in arrays)), arrays[0]
+    if first.ndim < 2 or first.size <= _STRIP_VALUES or first.strides[0] < max(first.strides):
+        return function(*arrays)
+    result: FloatArray = np.empty((*shape[:-1], size), dtype)
+    for rows in split_evenly(shape[0], max(_STRIP_VALUES // math.prod(shape[1:]), 1)):
+        result[rows] = function(*(array[rows] if len(array) > 1 else array for array in arrays))
+    return result
+
+
+def _flattened(block: FloatArray, outer_ndim: int, element_ndim: int) -> FloatArray:
+    """Give a block in floats, with `outer_ndim` axes and then one for the element."""
     block, split = np.asarray(block), np.ndim(block) - element_ndim
-    flat = block.reshape(*block.shape[:split], math.prod(block.shape[split:]))
+    outer = (1,) * (outer_ndim - split) + block.shape[:split]
+    flat = block.reshape(*outer, math.prod(block.shape[split:]))
     return flat if flat.dtype.char in "fd" else flat.astype(np.float64)

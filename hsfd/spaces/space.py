@@ -25,7 +25,7 @@ from hsfd.spaces.arguments import (
     sample_weights,
     valid_weights,
 )
-from hsfd.spaces.elements import apply, checked, weighted_sum
+from hsfd.spaces.elements import Check, apply, require_valid, weighted_sum
 from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
 from hsfd.streaming.scheduling import compute_if_local
 
@@ -292,32 +292,36 @@ class Space(ABC):
     ) -> xr.Variable:
         """Run an operation and take any `total` of it, raising for an operand's invalid value.
 
-        In plain arithmetic such a value leaves a huge or NaN result, unless two `may_cancel`.
-        So an ordinary result spares the read of the operands that a check costs.
+        In plain arithmetic and in a total, such a value leaves a huge or NaN result, unless two
+        `may_cancel`. So an ordinary result spares the read of the operands that a check costs.
         """
-        valid = (self._checked(geometry, name, array) for name, array in arrays.items())
+        variables = [array.variable for array in arrays.values()]
+        checks = [self._check(geometry, name, array) for name, array in arrays.items()]
         lazy = any(array.chunks is not None for array in arrays.values())
-        if lazy or may_cancel or geometry.transform:
-            terms = operation(*valid)
+        if lazy or may_cancel or (geometry.transform and not total):
+            terms = operation(*variables, checks=checks)
         else:
-            terms = operation(*(array.variable for array in arrays.values()))
+            terms = operation(*variables)
             result = total(terms, skip_missing=False) if total else terms
-            if result.chunks is None and magnitude(result.to_numpy()) < _SUSPICIOUS:
+            # The log of a fill value looks ordinary, so there the operands must be ordinary too.
+            suspects = [result, *variables] if geometry.transform else [result]
+            if all(map(_is_ordinary, suspects)):
                 return result
-            list(valid)
+            for variable, check in zip(variables, checks, strict=True):
+                require_valid(variable, self.element_dims, check)
         return total(terms) if total else terms
 
-    def _checked(self, geometry: Geometry, name: str, array: xr.DataArray) -> xr.Variable:
+    def _check(self, geometry: Geometry, name: str, array: xr.DataArray) -> Check:
         title = name if array.name is None else f"{name} ({array.name!r})"
-        labels, dims = labels_of(array), self.element_dims
+        labels = labels_of(array)
         if name == "c":  # plain numbers, whatever the space
-            geometry, dims = Geometry(), ()
+            geometry = Geometry()
 
         def error(code: int, position: dict[Hashable, int]) -> ValueError:
             place = name_position(position, labels) or "its only value"
             return ValueError(geometry.explain(code, title, place))
 
-        return checked(array.variable, dims, geometry.vector_faults, error)
+        return Check(geometry.vector_faults, error)
 
     def _other_dims(self, f: xr.DataArray, dim: Dims) -> tuple[Hashable, ...]:
         self.require_dims("f", f)
@@ -363,3 +367,10 @@ def _label(
     labelled = xr.DataArray(result.transpose(*dims).data, coords, dims, attrs=attrs)
     labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
     return labelled
+
+
+def _is_ordinary(array: xr.Variable) -> bool:
+    """Tell whether an array is in memory, and holds nothing huge or NaN."""
+    if array.chunks is not None:
+        return False
+    return array.dtype.kind != "f" or magnitude(array.to_numpy()) < _SUSPICIOUS

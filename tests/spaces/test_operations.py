@@ -129,7 +129,7 @@ def test_dask_stays_lazy_and_equals_numpy(space, chunks):
         assert (actual.name, actual.attrs) == (expected.name, expected.attrs)
 
 
-def test_arrays_larger_than_a_slab():
+def test_arrays_larger_than_a_strip():
     values = np.random.default_rng(0).uniform(1, 2, (3, 70_000, 5))
     values[1, 60_000] = np.nan
     f = xr.DataArray(values, dims=("a", "b", "u"))
@@ -192,6 +192,7 @@ def test_linear_metrics_use_plain_arithmetic(space):
     [
         (L2("u"), np.inf, "infinite"),
         (L2("u"), 9.969209968386869e36, "never written"),
+        (Density("u"), 9.969209968386869e36, "never written"),
         (Simplex("u"), 0, 'metric="euclidean".*zeros='),
         (Density("u", zeros=0.1), -1, "negative"),
         (Sobolev("u"), np.nan, "partly missing"),
