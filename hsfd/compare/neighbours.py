@@ -11,6 +11,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.method import Cells, Trainer
 from hsfd.problem import Problem
@@ -33,7 +34,6 @@ _MOST_NEIGHBOURS = 30
 
 _MOST_SCORED = 2000
 
-_BLOCK_VALUES = 2**22
 
 _DEFAULT_WIDTH = 32
 
@@ -108,7 +108,7 @@ class Neighbours:
 
 
 def _runs(count: int, values_each: int) -> list[slice]:
-    step = max(_BLOCK_VALUES // values_each, 1)
+    step = max(budgets.KEPT_VALUES // values_each, 1)
     return [slice(start, start + step) for start in range(0, count, step)]
 
 

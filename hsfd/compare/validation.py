@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare import additive
 from hsfd.compare.method import FoldFit, Trainer
@@ -31,8 +32,6 @@ _YARDSTICKS: dict[str, Callable[[Problem, Summary, Selector], Trainer]] = {
     "linear": additive.linear,
     "mean": additive.mean,
 }
-# A lazy prediction keeps every fold's fit, each with at least one weight for every sample.
-_MOST_LAZY_WEIGHTS = 2**25
 
 
 def cross_validate(
@@ -142,10 +141,11 @@ def _train_all(
     train: Trainer, problem: Problem, labels: IntArray, progress: bool | None
 ) -> Iterator[FoldFit]:
     rows, count = np.flatnonzero(problem.weights), int(labels.max()) + 1
-    if problem.responses.chunked and count * len(rows) > _MOST_LAZY_WEIGHTS:
+    limit = budgets.MOST_LAZY_WEIGHTS // len(rows)
+    if problem.responses.chunked and count > limit:
         raise ValueError(
             f"{count:,} folds of {len(rows):,} samples are too many for chunked data, where the "
-            f"limit is {_MOST_LAZY_WEIGHTS // len(rows):,}. Use fewer folds, or load the response."
+            f"limit is {limit:,}. Use fewer folds, or load the response."
         )
     with progress_bar(progress, count) as bar:
         bar.set_description("Fitting folds", refresh=False)

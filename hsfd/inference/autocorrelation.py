@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 
 _NODES = 7
@@ -30,8 +31,6 @@ _PRESUMED_DEVIATIONS = 3.0
 _RUNG = 0.2
 
 _MOST_GAIN = 5.0
-
-_FFT_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,7 +257,7 @@ class Absorption:
     def power(self, lags: FloatArray) -> FloatArray:
         """Return the residuals' expected periodogram, given the errors' autocorrelation."""
         span, count = self._span, self._span.shape[1]
-        length, step = padded(count), max(_FFT_VALUES // count, 1)
+        length, step = padded(count), max(budgets.WORK_VALUES // count, 1)
         power = 2 * np.fft.rfft(lags * np.arange(count, 0, -1), length).real - count
         spectrum = 2 * np.fft.rfft(lags, length).real - 1
         for rows in np.split(span, range(step, len(span), step)):

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inference.autocorrelation import Autocorrelation, Inflation, estimate_memory
 from hsfd.inference.series import Gaps, SeriesEstimator
@@ -22,7 +23,6 @@ _PRIOR_COUNT = 2.0
 # Residuals below these shares of the fitted effects and of the mean are rounding error.
 _EFFECT_ROUNDING, _MEAN_ROUNDING = 1e-8, 1e-12
 
-_SLAB_VALUES = 2**20
 
 _MOST_BINS = 12
 
@@ -166,7 +166,7 @@ class Noise:
 
     def exposure(self, term: int, columns: FloatArray, combinations: FloatArray) -> Exposure:
         """Describe the sums with the weights ``combinations @ columns.T``, ``(k, n)``."""
-        bins, step = self.bins[term], max(_SLAB_VALUES // len(columns), 1)
+        bins, step = self.bins[term], max(budgets.WORK_VALUES // len(columns), 1)
         shares, inflations = [], []
         for rows in np.split(combinations, range(step, len(combinations), step)):
             weights = rows @ columns.T

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.geometry import Geometry
 from hsfd.inference.noise import Bins, Noise
@@ -27,7 +28,6 @@ _MOST_ERRORS = 1000
 # In log-likelihood per cell: what a variance that follows a term must gain over a constant one.
 _WORTHWHILE = 2.0
 
-_SLAB_VALUES = 2**21
 
 # In samples: how much a cell's overall variance counts in each bin of a fold.
 _PRIOR_COUNT = 8.0
@@ -209,7 +209,7 @@ class Limit:
         centres, spreads = predictions.reshape(-1, 1, size), scales.reshape(-1, 1, size)
         limits = np.full((len(centres), size), np.nan)
         known = np.flatnonzero(~np.isnan(centres + spreads).any(axis=(1, 2)))
-        step = max(_SLAB_VALUES // errors.size, 1)
+        step = max(budgets.BATCH_VALUES // errors.size, 1)
         for start in range(0, len(known), step):
             rows = known[start : start + step]
             outcomes = self.geometry.project(centres[rows] + spreads[rows] * errors)

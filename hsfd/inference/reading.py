@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.dependence import Timeline
 from hsfd.inference.inference import Inference
@@ -24,7 +25,6 @@ from hsfd.streaming.scheduling import single_threaded_blas
 MOST_DRAWS = 1_000_000
 
 _SAMPLED_CELLS = 256
-_SAMPLED_VALUES = 2**21
 _LEAST_FREEDOM = 2
 _SINGLE = float(np.finfo(np.float32).eps)
 
@@ -170,7 +170,7 @@ def _pick_elements(fit: Fit, gaps: Gaps) -> IntArray:
     """Choose well-observed elements, whose residuals show what all cells have in common."""
     size, observed = fit.domain.geometry.size, gaps.observed
     eligible = np.flatnonzero(observed[::size] >= observed.max() / 2)
-    wanted = max(min(_SAMPLED_CELLS, _SAMPLED_VALUES // len(gaps.rows)) // size, 1)
+    wanted = max(min(_SAMPLED_CELLS, budgets.RESIDUAL_VALUES // len(gaps.rows)) // size, 1)
     return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])
 
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.grids import Levels
 from hsfd.sbf.system import spans
@@ -14,8 +15,6 @@ from hsfd.terms.series import TermSeries
 
 # Per sample. It keeps undetermined modes solvable, and gives them a vast variance.
 _RIDGE = 1e-10
-
-_BATCH_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,7 @@ class Gaps:
         sizes = np.diff(starts)
         for size in np.unique(sizes[sizes > 0]):
             alike = np.flatnonzero(sizes == size)
-            step = max(_BATCH_VALUES // max(values_each, len(self.rows)), 1)
+            step = max(budgets.CACHE_VALUES // max(values_each, len(self.rows)), 1)
             for patterns in np.split(alike, range(step, len(alike), step)):
                 missing = np.unpackbits(self.bits[patterns], axis=1)[:, self.rows] == 1
                 yield missing, order[starts[patterns, None] + np.arange(size)]

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray
-
-_DRAW_VALUES = 2**20
 
 _KEPT_VARIANCE = 0.999
 
@@ -62,7 +61,7 @@ class Dependence:
         variances, vectors = np.linalg.eigh(self.correlation)
         across = _leading(vectors * np.sqrt(variances.clip(0))).astype(np.float32)
         rng, quarter = np.random.default_rng(seed), self._quarter
-        step = max(_DRAW_VALUES // (len(along) * len(across)), 1)
+        step = max(budgets.WORK_VALUES // (len(along) * len(across)), 1)
         maxima = np.empty((2, draws))
         for start in range(0, draws, step):
             count = min(step, draws - start)

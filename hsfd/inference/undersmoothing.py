@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inference.estimates import Estimates
 from hsfd.inference.noise import Noise
@@ -20,7 +21,6 @@ _UNDERSMOOTHING = 8.0
 # simultaneous band must hold even where bias is greatest, so it allows for more.
 _PLAUSIBLE = {"pointwise": 0.75, "simultaneous": 2.5}
 
-_SLAB_VALUES = 2**19
 
 _CANDIDATES = 96
 
@@ -66,7 +66,7 @@ class UndersmoothedFit:
             spread = rows @ solver.matrix(self._shrinkage_variance)
             error = np.einsum("pkf,pkf->kp", spread, rows).clip(0)
             operator = rows @ solver.matrix()
-            step = max(_SLAB_VALUES // error.size, 1)
+            step = max(budgets.CACHE_VALUES // error.size, 1)
             for cells in np.split(batch, range(step, batch.shape[1], step), axis=1):
                 value = operator @ self.coefficients[:, cells][series.free].swapaxes(0, 1)
                 variance, freedom = self.noise.level(exposure, cells.ravel())

@@ -13,11 +13,11 @@ from zlib import crc32
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
+
 CELL_CHECKSUMS = "hsfd_cell_checksums"
 
 CHECKED_DIM = "hsfd_checked"
-
-_STRIP_CELLS = 1024  # so that a large component is never copied whole
 
 
 def checksum(variable: xr.Variable) -> int:
@@ -68,7 +68,7 @@ def _verify(values: np.ndarray, expected: np.ndarray, complaint: str) -> np.ndar
 def _by_cell(values: np.ndarray, grid_ndim: int) -> np.ndarray:
     shape = values.shape[: values.ndim - grid_ndim]
     cells = values.reshape(prod(shape), -1)
-    strips = np.split(cells, range(_STRIP_CELLS, len(cells), _STRIP_CELLS))
+    strips = np.split(cells, range(budgets.STRIP_CELLS, len(cells), budgets.STRIP_CELLS))
     sums = (crc32(cell) for strip in strips for cell in _canonical(strip))
     return np.fromiter(sums, np.uint32).reshape(shape)
 

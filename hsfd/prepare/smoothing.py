@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs import times
 from hsfd.inputs.predictors import Predictor, read_predictor
@@ -27,7 +28,6 @@ from hsfd.streaming.records import map_rows, range_and_subsample
 
 _TARGETS_PER_BLOCK = 128
 
-_WEIGHTS_PER_BLOCK = 2**20
 
 # Points beyond 6 bandwidths (12 standard deviations) weigh under 1e-31 each. Dropping them is
 # exact in floating point wherever the rest weigh more than _FAINT.
@@ -288,7 +288,7 @@ def _local_means(
     curves, places = np.nonzero(
         faint & observed if grid is None else np.broadcast_to(faint, means.shape)
     )
-    step = max(1, _WEIGHTS_PER_BLOCK // points.size)
+    step = max(1, budgets.WORK_VALUES // points.size)
     for start in range(0, curves.size, step):
         curve, place = curves[start : start + step], places[start : start + step]
         logs = _log_kernel(points - targets[place, None], bandwidth)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.conjugate_gradients import Iteration
 from hsfd.sbf.downdating import Shares, batches
@@ -17,10 +18,6 @@ _UNDETERMINED, _FRAGILE = 1e-10, 0.02
 # One factorisation costs about as much as iterating for this many cells.
 _COMMON_PATTERN = 12
 
-_MASK_VALUES = 2**22
-
-# The columns at a batch's gaps, and its vectors, should stay in the cache while it iterates.
-_CACHED_VALUES = 2**21
 
 _VECTOR_ROWS = 64
 
@@ -70,7 +67,7 @@ class GapSolver:
             iteration = Iteration(shares, shares.table)
             heights = patterns.counts[patterns.of_cell[rare]] + _VECTOR_ROWS
             costs = np.maximum(heights * moments.shape[1], len(self.rows))
-            for batch in batches(costs, _CACHED_VALUES):
+            for batch in batches(costs, budgets.BATCH_VALUES):
                 cells = rare[batch]
                 missing = patterns.mask(patterns.of_cell[cells])
                 solution[cells] = iteration.solve(moments[cells], missing)
@@ -114,7 +111,7 @@ class _Patterns:
 
     def masks(self) -> Iterator[BoolArray]:
         """Unpack all patterns, a few at a time."""
-        step = max(_MASK_VALUES // (8 * self._bits.shape[1]), 1)
+        step = max(budgets.KEPT_VALUES // (8 * self._bits.shape[1]), 1)
         return (self.mask(slice(start, start + step)) for start in range(0, len(self._bits), step))
 
 

@@ -4,12 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.system import System, spans
-
-TABLE_VALUES = 2**24
-
-_BATCH_VALUES = 2**21
 
 
 def list_gaps(missing: BoolArray) -> IntArray:
@@ -47,7 +44,7 @@ class Shares:
         self._features = spans([len(sums) for sums in system.sums])
         self._width = len(system.matrix) + len(self._totals)
         self.table: tuple[FloatArray, FloatArray] | None = None
-        if 0 < len(samples) * self._width <= TABLE_VALUES:
+        if 0 < len(samples) * self._width <= budgets.PIECE_VALUES:
             self.table = self._take(np.arange(len(samples)))
 
     def _take(self, places: IntArray) -> tuple[FloatArray, FloatArray]:
@@ -64,14 +61,14 @@ class Shares:
     def batches(self, counts: IntArray) -> Iterator[IntArray]:
         """Group patterns with similar numbers of gaps, as many as `lost` can take at once."""
         heights = np.maximum(counts, len(self.system.matrix))
-        return batches(np.maximum(heights * self._width, len(self.samples)), _BATCH_VALUES)
+        return batches(np.maximum(heights * self._width, len(self.samples)), budgets.BATCH_VALUES)
 
     def lost(self, missing: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Sum the column products and the features over the missing samples of each pattern."""
         places, size = list_gaps(missing), len(self.system.matrix)
         products = np.zeros((len(missing), size, size))
         sums = np.zeros((len(missing), len(self._totals)))
-        step = max(_BATCH_VALUES // (len(missing) * self._width), 1)
+        step = max(budgets.BATCH_VALUES // (len(missing) * self._width), 1)
         for start in range(0, places.shape[1], step):
             run = places[:, start : start + step]
             columns, features = (table.reshape(*run.shape, -1) for table in self._take(run.ravel()))

@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.cells import GapSolver
 from hsfd.sbf.system import System
-
-# Past this many of the weights of equation (2.8), it is cheaper to sum first and solve afterwards.
-_MOST_WEIGHTS = 2**22
-
-_NARROW_CELLS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +32,8 @@ class Estimator:
         cls, system: System, solution: FloatArray, used: IntArray, shape: tuple[int, ...]
     ) -> "Estimator":
         """Map responses of `shape` to ``solution @ Phi' W Y``; the system has those `used`."""
-        count, narrow = shape[0], math.prod(shape[1:]) <= _NARROW_CELLS
-        if narrow and len(solution) * count > _MOST_WEIGHTS:
+        count, narrow = shape[0], math.prod(shape[1:]) <= budgets.NARROW_CELLS
+        if narrow and len(solution) * count > budgets.MOST_WEIGHTS:
             from scipy.sparse import eye_array
 
             outer, inner = system.pooled_columns

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation, pool, summation
@@ -21,8 +22,6 @@ MOST_COEFFICIENTS = 8000
 _FEW_SAMPLES = 4000
 
 _FEW_COLUMNS = 16
-
-_TABLE_VALUES = 2**23
 
 
 def spans(sizes: Sequence[int]) -> list[slice]:
@@ -131,7 +130,7 @@ class System:
         return np.hstack([basis.evaluation(values[rows]) for basis, values in pairs])
 
     def _row_slabs(self) -> list[slice]:
-        step = max(_TABLE_VALUES // (4 * len(self.matrix)), 1)
+        step = max(budgets.TABLE_VALUES // (4 * len(self.matrix)), 1)
         return [slice(start, start + step) for start in range(0, len(self.design.weights), step)]
 
     def sample_weights(self, solution: FloatArray) -> FloatArray:
@@ -150,7 +149,7 @@ class System:
         outer, inner = [], []
         for basis, values in zip(self.bases, self.design.values, strict=True):
             distinct, index = pool(values)
-            step = max(_TABLE_VALUES // (4 * basis.size), 1)
+            step = max(budgets.TABLE_VALUES // (4 * basis.size), 1)
             slabs = np.split(distinct, range(step, len(distinct), step))
             table = sparse.vstack([sparse.csr_array(basis.tabulate(slab)[0]) for slab in slabs]).T
             summed = summation(index, self.design.weights, len(distinct))
@@ -189,9 +188,9 @@ def _slabs(bases: Sequence[Basis], design: Design) -> Iterator[Tabulation]:
     if count > _FEW_SAMPLES and max(basis.size for basis in bases) > _FEW_COLUMNS:
         pooled = ByValue(*arguments(slice(None)))
         values = sum(pooled.rows(term).shape[1] * basis.size for term, basis in enumerate(bases))
-        if values <= min(_TABLE_VALUES, count * sum(basis.size for basis in bases) / 2):
+        if values <= min(budgets.TABLE_VALUES, count * sum(basis.size for basis in bases) / 2):
             yield pooled
             return
-    step = max(_TABLE_VALUES // (4 * sum(basis.size for basis in bases)), 2048)
+    step = max(budgets.TABLE_VALUES // (4 * sum(basis.size for basis in bases)), 2048)
     for start in range(0, count, step):
         yield BySample(*arguments(slice(start, start + step)))

@@ -6,14 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.system import System, height_rows, spans
 from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation
-
-_KEPT_VALUES = 2**22
-
-_FOLD_BATCH_VALUES = 2**23
 
 # A fold may hold all of a level. This sets that level to the mean and moves nothing else.
 _RIDGE = 1e-13
@@ -69,7 +66,7 @@ class FoldTables:
     def tables(self, term: int, basis: Basis) -> Tables:
         """Tabulate a candidate, unless that was done lately."""
         if (term, basis) not in self._recent:
-            if self._recent_values > _KEPT_VALUES:
+            if self._recent_values > budgets.KEPT_VALUES:
                 self._recent, self._recent_values = {}, 0
             tabulation, rows = self.tabulation, self.tabulation.rows(term)
             (columns, features), evaluation = basis.tabulate(rows), basis.evaluation(rows)
@@ -173,7 +170,7 @@ class CrossValidation:
         """
         gains = np.zeros(len(candidates))
         width = sum(basis.size for basis in bases) + max(basis.size for basis in candidates)
-        for step in self._steps(bases, term, batch=max(_FOLD_BATCH_VALUES // width**2, 16)):
+        for step in self._steps(bases, term, batch=max(budgets.TABLE_VALUES // width**2, 16)):
             gains += [step.gain(candidate) for candidate in candidates]
         return np.maximum(self.variance - gains / self._weight, 0.0)
 

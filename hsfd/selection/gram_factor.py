@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.problem import Problem
 from hsfd.sbf.system import System
@@ -18,11 +19,6 @@ _ROUNDS = 4
 
 _SKETCH_WIDTH = 128
 
-# A long record gets a narrower sketch, to keep the factor within this many values.
-_FACTOR_VALUES = 2**25
-
-# Responses up to this size are their own factor, where an exact one is wanted.
-_EXACT_VALUES = 2**22
 
 _MOST_STAND_IN_CELLS = 512
 
@@ -74,8 +70,8 @@ def fill_gaps(system: System, responses: FloatArray) -> FloatArray:
 
 def factor_width(samples: int, *, exact: bool) -> int:
     """Return how wide a factor may be. If `exact`, only very large responses get sketched."""
-    width = int(np.clip(_FACTOR_VALUES // samples, 32, _SKETCH_WIDTH))
-    return max(width, _EXACT_VALUES // samples) if exact else width
+    width = int(np.clip(budgets.FACTOR_VALUES // samples, 32, _SKETCH_WIDTH))
+    return max(width, budgets.EXACT_FACTOR_VALUES // samples) if exact else width
 
 
 def gram_factor(summary: Summary, model: Model) -> FloatArray:
@@ -92,7 +88,7 @@ def read_stand_ins(problem: Problem, summary: Summary) -> Summary:
     domain, observed = problem.domain, summary.observed_by_element
     # A mostly filled element would only echo the provisional fit.
     eligible = np.flatnonzero((observed >= observed.max() / 2) & (domain.measure > 0))
-    cells = min(_MOST_STAND_IN_CELLS, _FACTOR_VALUES // 4 // problem.samples.size)
+    cells = min(_MOST_STAND_IN_CELLS, budgets.FACTOR_VALUES // 4 // problem.samples.size)
     count = min(len(eligible), max(cells // domain.geometry.size, 1))
     chosen = np.sort(np.random.default_rng(0).choice(eligible, count, replace=False))
     values = read_elements(problem.responses, chosen)

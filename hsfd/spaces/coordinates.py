@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.attributes import lasting_attrs
 from hsfd.inputs.labels import index_of
@@ -21,8 +22,6 @@ _ERRATIC_RATIO = 5
 # Scattered points fill far less of the table of their latitudes and longitudes than this.
 _LEAST_FILL = 0.02
 
-# Of a coordinate as large as the data, evenly spread samples are read, up to this many values.
-_MOST_VALUES = 2**22
 
 # An abscissa may stall or turn back now and then, as a probe does in a swell.
 _ORDERED_SHARE = 0.9
@@ -178,7 +177,9 @@ def shared_positions(da: xr.DataArray, sample_dim: Hashable) -> dict[Hashable, x
         is_time = variable.dtype.kind not in "iuf" or " since " in (units.of(variable) or "")
         if not spans_both or is_time:
             continue
-        stride = min(variable.size // _MOST_VALUES + 1, max(da.sizes[sample_dim] - 1, 1))
+        stride = min(
+            variable.size // budgets.COORDINATE_VALUES + 1, max(da.sizes[sample_dim] - 1, 1)
+        )
         some = variable.isel({sample_dim: slice(None, None, stride)}).transpose(sample_dim, ...)
         values = some.to_numpy().astype(np.float64)
         highest, lowest = np.fmax.reduce(values), np.fmin.reduce(values)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, split_evenly
 from hsfd.geometry import Geometry
 from hsfd.inputs.labels import labels_of, name_position
@@ -25,8 +26,6 @@ from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.responses import Responses, open_responses
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
-
-_GRAM_CELLS = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +177,7 @@ class Domain:
         elements = coordinates.reshape(count, self.measure.size, size)
         gram = np.zeros((count, count))
         # In strips, so that a large fit is never copied whole.
-        for strip in split_evenly(self.measure.size, max(_GRAM_CELLS // size, 1)):
+        for strip in split_evenly(self.measure.size, max(budgets.STRIP_CELLS // size, 1)):
             embedded = self.geometry.embed(elements[:, strip]) * np.sqrt(self.measure[strip, None])
             embedded = np.where(np.isnan(embedded), 0, embedded).reshape(count, -1)
             gram += embedded @ embedded.T

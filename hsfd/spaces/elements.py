@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.streaming.blockwise import sum_by_block, with_whole_elements
-
-# The checks and temporaries of this many values at a time stay in the processor's cache.
-_STRIP_VALUES = 2**16
 
 
 class Check(NamedTuple):
@@ -172,10 +170,14 @@ def _in_strips(
 ) -> FloatArray:
     """Give ``function(*arrays)`` a few rows at a time, if the rows lie one after another."""
     shape, first = np.broadcast_shapes(*(array.shape for array in arrays)), arrays[0]
-    if first.ndim < 2 or first.size <= _STRIP_VALUES or first.strides[0] < max(first.strides):
+    if (
+        first.ndim < 2
+        or first.size <= budgets.STRIP_VALUES
+        or first.strides[0] < max(first.strides)
+    ):
         return function(*arrays)
     result: FloatArray = np.empty((*shape[:-1], size), dtype)
-    for rows in split_evenly(shape[0], max(_STRIP_VALUES // math.prod(shape[1:]), 1)):
+    for rows in split_evenly(shape[0], max(budgets.STRIP_VALUES // math.prod(shape[1:]), 1)):
         result[rows] = function(*(array[rows] if len(array) > 1 else array for array in arrays))
     return result
 

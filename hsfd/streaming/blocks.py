@@ -7,17 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, fit_box, split_evenly
 from hsfd.geometry import Geometry
 from hsfd.streaming.responses import Responses
-
-# A block is what a reduction's function sees at once: few enough values to stay in the cache.
-BLOCK_VALUES = 2**20
-BLOCK_SAMPLES = 1024
-
-# A tile is the part of the domain that one task sums over.
-TILE_BYTES = 16 * 2**20
-TILE_CELLS = 2**16
 
 Arrays: TypeAlias = dict[str, Any]
 
@@ -135,9 +128,9 @@ def reduce_array(
 
     `into` holds the ``by_element`` sums of earlier samples, and is updated in place.
     """
-    height = max(BLOCK_VALUES // (len(elements) * geometry.size), BLOCK_SAMPLES)
-    height = min(height, len(samples), max(8 * BLOCK_VALUES // geometry.size, 1))
-    strips = split_evenly(len(elements), max(BLOCK_VALUES // (height * geometry.size), 1))
+    height = max(budgets.BLOCK_VALUES // (len(elements) * geometry.size), budgets.BLOCK_SAMPLES)
+    height = min(height, len(samples), max(8 * budgets.BLOCK_VALUES // geometry.size, 1))
+    strips = split_evenly(len(elements), max(budgets.BLOCK_VALUES // (height * geometry.size), 1))
     totals = Totals(into or {})
     for run in split_evenly(len(samples), height):
         used = samples.inputs["weights"][run] > 0
@@ -232,7 +225,7 @@ class Pass:
         """Split the chunks of the domain until the sums over each part fit in a tile's budget."""
         data, shape = self.responses.data, self.responses.outer_shape
         chunks = data.chunks[1 : 1 + len(shape)] if self.responses.chunked else [[n] for n in shape]
-        cells = min(TILE_BYTES // (8 * max(self.reduction.rows, 1)), TILE_CELLS)
+        cells = min(budgets.TILE_BYTES // (8 * max(self.reduction.rows, 1)), budgets.TILE_CELLS)
         limits = fit_box(list(map(max, chunks)), cells // self.responses.geometry.size)
         axes = []
         for lengths, limit in zip(chunks, limits, strict=True):

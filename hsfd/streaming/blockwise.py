@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray
-from hsfd.streaming.expansion import CHUNK_BYTES
 
 
 def with_whole_elements(array: xr.Variable, element_dims: Sequence[Hashable]) -> xr.Variable:
@@ -44,5 +44,5 @@ def sum_by_block(
 
 def _rechunk(array: xr.Variable, chunks: dict[Hashable, int | str]) -> xr.Variable:
     by_axis = {array.dims.index(dim): size for dim, size in chunks.items()}
-    limit = CHUNK_BYTES * array.dtype.itemsize // 8  # the work is in float64
+    limit = budgets.CHUNK_BYTES * array.dtype.itemsize // 8  # the work is in float64
     return xr.Variable(array.dims, array.data.rechunk(by_axis, block_size_limit=limit))

@@ -10,26 +10,9 @@ import dask.array
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import fit_box, split_evenly
 from hsfd.streaming.dask_internals import LOCAL_PREFIX, join_reads, narrow_reads, with_own_tasks
-
-# A slab is the run of samples that one task reads.
-SLAB_BYTES = 48 * 2**20
-LARGEST_SLAB_BYTES = 512 * 2**20
-SLAB_SAMPLES = 2**16
-
-# The most sums that a lazy result keeps in flight for the sake of reading a chunk only once.
-SWEEP_BYTES = 384 * 2**20
-
-# A file's chunks are split if they are larger than this.
-OVERSIZED_CHUNK_BYTES = 64 * 2**20
-
-# The size to which they are split or joined. It is above 32 MiB since glibc keeps smaller freed
-# blocks for reuse, and does not return them to the system.
-PART_BYTES = 48 * 2**20
-
-# Where the storage leaves a choice, read runs of this many cells, and so more samples at a time.
-RUN_CELLS = 2**13
 
 
 def resize_reads(variable: xr.Variable, *, join: bool) -> Any:
@@ -41,13 +24,13 @@ def resize_reads(variable: xr.Variable, *, join: bool) -> Any:
     data, first = variable.data, variable.dims[0]
     step_bytes = math.prod(data.chunksize[1:]) * data.dtype.itemsize
     chunk_bytes = data.chunksize[0] * step_bytes
-    if join and chunk_bytes <= PART_BYTES // 4:
-        joined = join_reads(data, PART_BYTES // step_bytes)
+    if join and chunk_bytes <= budgets.PART_BYTES // 4:
+        joined = join_reads(data, budgets.PART_BYTES // step_bytes)
         return data if joined is None else joined
-    if chunk_bytes <= OVERSIZED_CHUNK_BYTES:
+    if chunk_bytes <= budgets.OVERSIZED_CHUNK_BYTES:
         return data
     stored = variable.encoding.get("preferred_chunks", {}).get(first, 1)
-    limit = max(PART_BYTES // (step_bytes * stored), 1) * stored
+    limit = max(budgets.PART_BYTES // (step_bytes * stored), 1) * stored
     runs = [
         [slice(start, min(start + limit, length)) for start in range(0, length, limit)]
         for length in data.chunks[0]
@@ -74,10 +57,10 @@ def chunk_along_storage(
         for dim, factor in zip(growing, box, strict=True):
             units[dim] = min(units[dim] * factor, variable.sizes[dim])
 
-    slab_values = SLAB_BYTES // variable.dtype.itemsize
+    slab_values = budgets.SLAB_BYTES // variable.dtype.itemsize
     domain = [dim for dim in variable.dims if dim != dims[0]]
     if variable.dims[-1] != dims[0]:
-        grow(domain, min(RUN_CELLS * units[dims[0]], slab_values))
+        grow(domain, min(budgets.RUN_CELLS * units[dims[0]], slab_values))
     grow(dims[:1], slab_values)
     grow(domain, slab_values // 4)
     return variable.chunk(units, name=f"{LOCAL_PREFIX}{uuid.uuid4().hex}")
@@ -88,8 +71,8 @@ def group_slabs(
 ) -> list[tuple[range, slice]]:
     """Merge neighbouring chunks along samples; give each slab's chunk numbers and samples."""
     # Every slab emits a full set of sums, so where those are large, short slabs would be slow.
-    budget = max(SLAB_BYTES, min(sum_bytes // 4, LARGEST_SLAB_BYTES))
-    limit = min(budget // sample_bytes, SLAB_SAMPLES)
+    budget = max(budgets.SLAB_BYTES, min(sum_bytes // 4, budgets.LARGEST_SLAB_BYTES))
+    limit = min(budget // sample_bytes, budgets.SLAB_SAMPLES)
     starts = [0, *itertools.accumulate(lengths)]
     edges = [0]
     for chunk in range(1, len(lengths)):
@@ -107,7 +90,7 @@ def in_sweeps(data: Any, element_ndim: int, rows: int) -> Any:
     """
     outer_ndim = data.ndim - element_ndim
     sides = data.chunksize[1:outer_ndim]
-    sweeps = math.ceil(8 * rows * math.prod(sides + data.shape[outer_ndim:]) / SWEEP_BYTES)
+    sweeps = math.ceil(8 * rows * math.prod(sides + data.shape[outer_ndim:]) / budgets.SWEEP_BYTES)
     if sweeps <= 1 or not sides:
         return data
     # The first axis that is long enough gives parts that lie together on disk.

@@ -8,16 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, fit_box, split_evenly
-from hsfd.streaming.blocks import TILE_BYTES
 from hsfd.streaming.scheduling import single_threaded_blas
-
-STEP_VALUES = 2**19
 
 # BLAS does about this many multiplications in the time that a sparse product takes for one.
 DENSE_ADVANTAGE = 12
 
-CHUNK_BYTES = 32 * 2**20
 
 Finish: TypeAlias = Callable[[FloatArray], FloatArray]
 
@@ -73,7 +70,7 @@ def _expand_array(
     unknown = np.flatnonzero(np.isnan(flat.sum(axis=0)))
     dense = cells >= 64 and design.nnz * DENSE_ADVANTAGE >= m * heights
     result = np.empty((m, cells))
-    for run in split_evenly(m, max(STEP_VALUES // max(cells, heights * dense), 256)):
+    for run in split_evenly(m, max(budgets.CACHE_VALUES // max(cells, heights * dense), 256)):
         part = design if run == slice(0, m) else design[run]
         if dense:
             np.matmul(part.toarray(), flat, out=result[run])
@@ -83,7 +80,7 @@ def _expand_array(
             result[run, unknown] = np.nan
     if finish:
         elements = result.reshape(-1, size)
-        for run in split_evenly(len(elements), max(STEP_VALUES // (8 * size), 1)):
+        for run in split_evenly(len(elements), max(budgets.CACHE_VALUES // (8 * size), 1)):
             elements[run] = finish(elements[run])
     return result.reshape(m, *coefficients.shape[1:])
 
@@ -129,7 +126,7 @@ def _result_chunks(
     """Follow the request; otherwise keep the domain as whole as the coefficients allow."""
     outer_ndim = len(shape) - element_ndim
     if isinstance(coefficients, np.ndarray):
-        cells = 8 * TILE_BYTES // (8 * len(coefficients) * math.prod(shape[outer_ndim:]))
+        cells = 8 * budgets.TILE_BYTES // (8 * len(coefficients) * math.prod(shape[outer_ndim:]))
         outer = fit_box(shape[1:outer_ndim], cells)
     else:
         outer = coefficients.chunks[1:outer_ndim]
@@ -150,4 +147,4 @@ def resolve_chunks(sizes: Any, shape: tuple[int, ...]) -> tuple[tuple[int, ...],
     """Turn any Dask specification of a float64 array's chunks into their lengths."""
     from dask.array.core import normalize_chunks
 
-    return tuple(normalize_chunks(sizes, shape, CHUNK_BYTES, np.float64))
+    return tuple(normalize_chunks(sizes, shape, budgets.CHUNK_BYTES, np.float64))

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.streaming.block_moments import Deviations, gap_patterns, note_gaps
 from hsfd.streaming.blocks import (
@@ -21,9 +22,6 @@ from hsfd.streaming.blocks import (
 )
 from hsfd.streaming.responses import Responses
 from hsfd.streaming.scheduling import progress_bar
-
-# In-memory passes over fewer values than this end long before an automatic bar would appear.
-QUICK_VALUES = 2**24
 
 Finish: TypeAlias = Callable[[FloatArray, np.ndarray], FloatArray]
 
@@ -72,7 +70,7 @@ def reduce_blocks(
 def _walk_in_memory(plan: Pass, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
     """Yield what `PassGraph.compute` does, with the whole record as one slab."""
     data, geometry = plan.responses.data, plan.responses.geometry
-    quiet = progress is False or (progress is None and data.size < QUICK_VALUES)
+    quiet = progress is False or (progress is None and data.size < budgets.QUICK_VALUES)
     with nullcontext() if quiet else progress_bar(progress, data.size // geometry.size) as bar:
         advance = None if bar is None else bar.update
         for tile in plan.tiles():

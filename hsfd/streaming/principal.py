@@ -14,14 +14,12 @@ from typing import Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray, fit_box
 from hsfd.geometry import Geometry
 from hsfd.streaming.blocks import Arrays, Block, Reduction, Totals
 from hsfd.streaming.passes import read_elements, reduce_blocks
 from hsfd.streaming.responses import Responses
-
-# An exact solution needs a matrix of at most this side, summed over pieces of this many values.
-EXACT_SIDE, PIECE_VALUES = 4096, 2**24
 
 # Past this many reads, iteration goes on only while a relative residual exceeds the tolerance.
 MOST_READS, _TOLERANCE = 16, 1e-3
@@ -139,8 +137,8 @@ def leading_modes(
     count = min(count, most) + spare
     rows, row_reads = _piece_shape(centred.responses, cut=slice(1))
     columns, column_reads = _piece_shape(centred.responses, cut=slice(1, None))
-    by_cells = cells <= EXACT_SIDE and row_reads <= MOST_READS
-    by_samples = samples <= EXACT_SIDE and column_reads <= MOST_READS
+    by_cells = cells <= budgets.EXACT_SIDE and row_reads <= MOST_READS
+    by_samples = samples <= budgets.EXACT_SIDE and column_reads <= MOST_READS
     if by_cells and (cells <= samples or not by_samples):
         variances, vectors = _from_covariance(centred, rows, count)
     else:
@@ -160,7 +158,7 @@ def _piece_shape(responses: Responses, cut: slice) -> tuple[tuple[int, ...], int
     data = responses.data
     sides = [len(data), *responses.outer_shape]
     chunks = (data.chunksize if responses.chunked else (1,) * data.ndim)[: len(sides)][cut]
-    limit = PIECE_VALUES * math.prod(sides[cut]) // data.size
+    limit = budgets.PIECE_VALUES * math.prod(sides[cut]) // data.size
     if limit < math.prod(chunks):
         sides[cut] = fit_box(chunks, limit)
     else:

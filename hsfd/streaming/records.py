@@ -7,18 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.streaming.scheduling import compute_if_local
 
 RowFunction: TypeAlias = Callable[[np.ndarray], FloatArray]
 
 SlotFunction: TypeAlias = Callable[[np.ndarray, IntArray, int], FloatArray]
-
-_VALUES_PER_BATCH = 2**18  # the temporaries of one call stay near the cache
-
-_VALUES_PER_CHUNK = 2**22
-
-_SUBSAMPLE_VALUES = 2**14
 
 
 def fold_series(average: SlotFunction, series: Any, slots: IntArray, shape: tuple[int, int]) -> Any:
@@ -35,7 +30,7 @@ def fold_series(average: SlotFunction, series: Any, slots: IntArray, shape: tupl
     import dask.array
 
     # Each chunk's start moves back to the start of its curve, so no curve spans two chunks.
-    merged = series.rechunk({0: "auto"}, block_size_limit=8 * _VALUES_PER_CHUNK).chunks[0]
+    merged = series.rechunk({0: "auto"}, block_size_limit=8 * budgets.KEPT_VALUES).chunks[0]
     first_curves = np.unique(slots[np.cumsum((0, *merged[:-1]))] // width)
     rows = np.diff(np.searchsorted(slots, first_curves * width), append=slots.size)
     counts = np.diff(first_curves, append=curves)
@@ -44,7 +39,7 @@ def fold_series(average: SlotFunction, series: Any, slots: IntArray, shape: tupl
     folded = dask.array.blockwise(
         partial(_fold_block, average, width=width),
         (0, 1, *others),
-        *(series.rechunk(chunks, block_size_limit=8 * _VALUES_PER_CHUNK), (0, *others)),
+        *(series.rechunk(chunks, block_size_limit=8 * budgets.KEPT_VALUES), (0, *others)),
         *(dask.array.from_array(slots - np.repeat(first_curves * width, rows), chunks[:1]), (0,)),
         *(dask.array.from_array(counts, 1), (0,)),
         new_axes={1: width},
@@ -61,7 +56,7 @@ def map_rows(function: RowFunction, data: Any, *, width: int) -> Any:
         return _in_batches(data, function=function, width=width, working_width=width)
     length = data.shape[-1]
     chunks = (*["auto"] * (data.ndim - 1), -1)
-    values = max(length, _VALUES_PER_CHUNK * length // max(length, width))
+    values = max(length, budgets.KEPT_VALUES * length // max(length, width))
     data = data.rechunk(chunks, block_size_limit=values * data.itemsize)
     return compute_if_local(_map_chunks(function, data, width))
 
@@ -82,7 +77,7 @@ def reduce_rows(
         )
     # Every chunk emits a full summary per row, so short chunks are merged first.
     length = min(data.shape[-1], max(data.chunksize[-1], 4 * summary_width))
-    values = max(length, _VALUES_PER_CHUNK * length // max(length, summary_width))
+    values = max(length, budgets.KEPT_VALUES * length // max(length, summary_width))
     chunks = (*["auto"] * (data.ndim - 1), length)
     data = data.rechunk(chunks, block_size_limit=values * data.itemsize)
     parts = _map_chunks(summarise, data, summary_width)
@@ -92,7 +87,7 @@ def reduce_rows(
 
 def range_and_subsample(data: Any) -> tuple[float, float, FloatArray]:
     """The least and greatest value, NaN if there is none, and a regular subsample, in one read."""
-    kept = _SUBSAMPLE_VALUES ** (1 / max(1, sum(size > 1 for size in data.shape)))
+    kept = budgets.SUBSAMPLE_VALUES ** (1 / max(1, sum(size > 1 for size in data.shape)))
     subsample = data[tuple(slice(None, None, max(1, int(size / kept))) for size in data.shape)]
     if isinstance(data, np.ndarray):
         low, high = (end.reduce(data, axis=None) for end in (np.fmin, np.fmax))
@@ -133,7 +128,7 @@ def _in_batches(
     rows = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
     result = np.empty((len(rows), width))
     # Even long rows go several at a time, because they share the cost of their kernel weights.
-    step = max(16, _VALUES_PER_BATCH // max(rows.shape[1], working_width))
+    step = max(16, budgets.CACHE_VALUES // max(rows.shape[1], working_width))
     for start in range(0, len(rows), step):
         result[start : start + step] = function(rows[start : start + step])
     return result.reshape(*data.shape[:-1], width)

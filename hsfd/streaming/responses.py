@@ -9,18 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
 from hsfd.inputs.attributes import Storage, decode, storage_of
 from hsfd.inputs.faults import Extremes
 from hsfd.inputs.labels import labels_of, name_position
 from hsfd.inputs.xarray_internals import is_from_file, is_loaded
-
-# Files up to this size are simply loaded.
-LOAD_BYTES = 32 * 2**20
-
-# Up to this size, the speed of float32 is not worth its rounding.
-PROMOTE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +81,9 @@ def open_responses(
     if variable.chunks is not None and is_from_file(variable):
         from hsfd.streaming.dask_chunks import resize_reads
 
-        data = resize_reads(variable, join=variable.nbytes > LOAD_BYTES)
+        data = resize_reads(variable, join=variable.nbytes > budgets.LOAD_BYTES)
     data = decode(data, variable.attrs)
-    if data.dtype == np.float32 and data.nbytes <= PROMOTE_BYTES:
+    if data.dtype == np.float32 and data.nbytes <= budgets.PROMOTE_BYTES:
         data = data.astype(np.float64)
     data = data.transpose(variable.get_axis_num(dims))
     return Responses(data, geometry, measure, element_ndim, storage_of(variable))
@@ -98,7 +93,7 @@ def chunk_if_on_disk(
     variable: xr.Variable, dims: Sequence[Hashable], element_ndim: int
 ) -> xr.Variable:
     """Give chunks to a large file opened without any. The arguments are `open_responses`'s."""
-    if variable.chunks is not None or variable.nbytes <= LOAD_BYTES or is_loaded(variable):
+    if variable.chunks is not None or variable.nbytes <= budgets.LOAD_BYTES or is_loaded(variable):
         return variable
     from hsfd.streaming.dask_chunks import chunk_along_storage
 
@@ -126,7 +121,7 @@ def screen(
     check = partial(_check, storage, name, dims, labels)
     if isinstance(data, np.ndarray):
         return check(data)
-    joined = data.rechunk(-1) if data.nbytes <= LOAD_BYTES else data
+    joined = data.rechunk(-1) if data.nbytes <= budgets.LOAD_BYTES else data
     meta = np.empty((0,) * data.ndim, data.dtype)
     return joined.map_blocks(check, meta=meta).rechunk(data.chunks)
 

@@ -44,7 +44,7 @@ def assert_same(found, expected):
 
 def test_chunks_are_read_twice_and_give_the_same(field, monkeypatch):
     da, X, _, fit, expected = field
-    monkeypatch.setattr("hsfd.streaming.dask_chunks.SLAB_BYTES", 2000)
+    monkeypatch.setattr("hsfd.budgets.SLAB_BYTES", 2000)
     reads = []
 
     def read(block):

@@ -7,7 +7,6 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import hsfd
-from hsfd.streaming import responses
 
 LINE = {"x": hsfd.Linear()}
 X = {"x": np.linspace(-1, 1, 80)}
@@ -56,7 +55,7 @@ def test_a_packed_response_is_decoded_everywhere(packed, chunks):
 def test_a_large_packed_file_is_decoded_lazily(packed, tmp_path, monkeypatch):
     raw, values = packed
     raw.to_netcdf(tmp_path / "raw.nc")
-    monkeypatch.setattr(responses, "LOAD_BYTES", 0)
+    monkeypatch.setattr("hsfd.budgets.LOAD_BYTES", 0)
     with xr.open_dataarray(tmp_path / "raw.nc", mask_and_scale=False) as opened:
         model = fit(opened)
         with dask.config.set(scheduler=lambda *_, **__: pytest.fail("The file was read.")):

@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 from hsfd.prepare.curves import to_curves
-from hsfd.streaming import records
 
 
 def series(time):
@@ -92,7 +91,7 @@ def test_a_given_step_averages_booleans_into_shares():
 
 @pytest.mark.parametrize("period", ["day", "week", "year"])
 def test_chunked_equals_in_memory(period, monkeypatch):
-    monkeypatch.setattr(records, "_VALUES_PER_CHUNK", 100)
+    monkeypatch.setattr("hsfd.budgets.KEPT_VALUES", 100)
     time = pd.date_range("2019-12-20", periods=300, freq="3h").delete(slice(100, 190))
     da = (xr.DataArray([1, 2], coords={"site": ["a", "b"]}) * series(time)).astype("float32")
     da = da[:, [*range(209, -1, -1), 5]].assign_attrs(units="MW", valid_range=[0, 1])

@@ -3,7 +3,6 @@ import pytest
 import xarray as xr
 
 import hsfd
-from hsfd.streaming import principal
 
 SPACES = [
     hsfd.L2(),
@@ -58,9 +57,9 @@ def test_layout_and_method_change_nothing(monkeypatch, n, chunks, iterate):
     da = field(n)
     da[:, 0, 2] = da[3] = np.nan
     expected = da.hsbf.fpca("time", 3)
-    monkeypatch.setattr(principal, "PIECE_VALUES", n * 8)
+    monkeypatch.setattr("hsfd.budgets.PIECE_VALUES", n * 8)
     if iterate:
-        monkeypatch.setattr(principal, "EXACT_SIDE", 2)
+        monkeypatch.setattr("hsfd.budgets.EXACT_SIDE", 2)
     found = da.transpose("u", "time", "depth").chunk(chunks).hsbf.fpca("time", 3)
     xr.testing.assert_allclose(
         found.transpose(*expected.dims), expected.transpose(*expected.dims), atol=1e-9
@@ -106,8 +105,8 @@ def test_a_curve_with_gaps_gets_its_conditional_expectation():
 def test_chunks_and_method_do_not_change_how_gaps_are_filled(monkeypatch, n, side):
     da, _, gaps = waves(n, 0.3)
     expected = da.where(~gaps).hsbf.fpca("day", 2)
-    monkeypatch.setattr(principal, "EXACT_SIDE", side)
-    monkeypatch.setattr(principal, "PIECE_VALUES", n * 16)
+    monkeypatch.setattr("hsfd.budgets.EXACT_SIDE", side)
+    monkeypatch.setattr("hsfd.budgets.PIECE_VALUES", n * 16)
     found = da.where(~gaps).chunk(day=50, slot=16).hsbf.fpca("day", 2)
     xr.testing.assert_allclose(found, expected, atol=1e-6)
 

@@ -121,7 +121,7 @@ def test_infinite_values_are_refused(curves):
 
 
 def test_large_file_opened_without_chunks_stays_lazy(curves, tmp_path, monkeypatch):
-    monkeypatch.setattr("hsfd.streaming.responses.LOAD_BYTES", 0)
+    monkeypatch.setattr("hsfd.budgets.LOAD_BYTES", 0)
     curves.to_netcdf(tmp_path / "curves.nc")
     with xr.open_dataarray(tmp_path / "curves.nc") as stored:
         lazy, loaded = smooth(stored, "x"), smooth(curves, "x")

@@ -9,7 +9,6 @@ import xarray as xr
 
 import hsfd
 from hsfd.sbf import conjugate_gradients as iteration
-from hsfd.sbf import downdating as shares
 
 N, CELLS = 160, 24
 
@@ -74,8 +73,8 @@ def test_each_cell_is_the_fit_on_its_own_samples(monkeypatch, model, method):
     weights = np.random.default_rng(1).exponential(size=N)
     weights[5] = 0
     if method == "direct":
-        monkeypatch.setattr(shares, "TABLE_VALUES", 0)
-        monkeypatch.setattr(shares, "_BATCH_VALUES", 500)
+        monkeypatch.setattr("hsfd.budgets.PIECE_VALUES", 0)
+        monkeypatch.setattr("hsfd.budgets.BATCH_VALUES", 500)
     elif method == "unfinished iteration":
         monkeypatch.setattr(iteration, "_MOST_STEPS", 3)
     fit = da.hsbf.fit(X, dim="sample", terms=terms, weights=weights)

@@ -2,8 +2,6 @@ import dask.array
 import numpy as np
 import pytest
 
-from hsfd.streaming import blocks, dask_chunks
-
 LAYOUTS = {
     "memory": None,
     "one chunk": -1,
@@ -17,10 +15,10 @@ LAYOUTS = {
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Make a tiny record span many slabs, tiles and blocks."""
-    monkeypatch.setattr(dask_chunks, "SLAB_BYTES", 20 * 108 * 8)
-    monkeypatch.setattr(blocks, "TILE_CELLS", 40)
-    monkeypatch.setattr(blocks, "BLOCK_VALUES", 150)
-    monkeypatch.setattr(blocks, "BLOCK_SAMPLES", 11)
+    monkeypatch.setattr("hsfd.budgets.SLAB_BYTES", 20 * 108 * 8)
+    monkeypatch.setattr("hsfd.budgets.TILE_CELLS", 40)
+    monkeypatch.setattr("hsfd.budgets.BLOCK_VALUES", 150)
+    monkeypatch.setattr("hsfd.budgets.BLOCK_SAMPLES", 11)
 
 
 @pytest.fixture(params=LAYOUTS.values(), ids=LAYOUTS.keys())

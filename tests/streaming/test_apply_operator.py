@@ -4,7 +4,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hsfd.geometry import Geometry
-from hsfd.streaming import dask_chunks
 from hsfd.streaming.passes import apply_operator, read_elements
 from hsfd.streaming.responses import Responses
 
@@ -37,7 +36,7 @@ def test_finish_gets_zero_filled_products_and_the_mask(lay_out, field, weights, 
 
 
 def test_a_large_lazy_result_reads_the_domain_in_parts(monkeypatch, field, operator):
-    monkeypatch.setattr(dask_chunks, "SWEEP_BYTES", 6 * 8 * 36)
+    monkeypatch.setattr("hsfd.budgets.SWEEP_BYTES", 6 * 8 * 36)
     source = dask.array.from_array(field, (10, -1, -1))
     found = apply_operator(plain(source), np.ones(50), operator, lazy=True)
     assert found.chunks == ((6,), (3, 3, 3), (12,))

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hsfd
 from hsfd.geometry import Geometry
-from hsfd.streaming import dask_chunks
 from hsfd.streaming.dask_internals import after_each_task, join_reads, narrow_reads, scheduler_for
 from hsfd.streaming.passes import apply_operator
 from hsfd.streaming.responses import Responses
@@ -70,7 +69,7 @@ def test_reads_are_joined(record, tmp_path, change):
 @pytest.mark.parametrize("change", (PLAIN | COMPUTED).values(), ids=PLAIN | COMPUTED)
 def test_a_lazy_fit_in_sweeps(monkeypatch, files, record, rng, change, fuse):
     monkeypatch.setattr(
-        dask_chunks, "SWEEP_BYTES", 100 if "lat" not in change(record).dims else 700
+        "hsfd.budgets.SWEEP_BYTES", 100 if "lat" not in change(record).dims else 700
     )
     expected = change(record).transpose("time", ...)
     x = rng.normal(size=len(expected))
@@ -85,7 +84,7 @@ def test_a_lazy_fit_in_sweeps(monkeypatch, files, record, rng, change, fuse):
 
 @pytest.mark.usefixtures("small_pieces")
 def test_sweeps_do_not_keep_the_record_in_memory(monkeypatch, record, tmp_path):
-    monkeypatch.setattr(dask_chunks, "SWEEP_BYTES", 2 * 8 * 36)
+    monkeypatch.setattr("hsfd.budgets.SWEEP_BYTES", 2 * 8 * 36)
     held = []
 
     def weigh(key, result, graph, state, worker):

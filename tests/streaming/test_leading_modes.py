@@ -7,7 +7,7 @@ from hsfd.streaming import principal
 
 
 def test_modes_of_nearly_equal_variance_are_iterated_until_they_are_right(monkeypatch, rng):
-    monkeypatch.setattr(principal, "EXACT_SIDE", 0)
+    monkeypatch.setattr("hsfd.budgets.EXACT_SIDE", 0)
     monkeypatch.setattr(principal, "MOST_READS", 4)
     noise = rng.normal(size=(400, 500))
     found = xr.DataArray(noise, dims=("s", "cell")).hsbf.fpca("s", 3)

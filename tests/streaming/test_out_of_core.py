@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose
 
 import hsfd
-from hsfd.streaming import blocks, dask_chunks, responses
+from hsfd import budgets
 
 N = 90
 GIVEN = hsfd.Smooth(0.3, degree=1)
@@ -67,12 +67,12 @@ def assert_same_fit(found, expected):
 def small_pieces(monkeypatch):
     """Make the record count as a large one, with several slabs and tiles."""
     for module, name, value in [
-        (dask_chunks, "SLAB_BYTES", 40_000),
-        (blocks, "TILE_CELLS", 45),
-        (responses, "LOAD_BYTES", 1000),
-        (responses, "PROMOTE_BYTES", 1000),
-        (dask_chunks, "OVERSIZED_CHUNK_BYTES", 40_000),
-        (dask_chunks, "PART_BYTES", 20_000),
+        (budgets, "SLAB_BYTES", 40_000),
+        (budgets, "TILE_CELLS", 45),
+        (budgets, "LOAD_BYTES", 1000),
+        (budgets, "PROMOTE_BYTES", 1000),
+        (budgets, "OVERSIZED_CHUNK_BYTES", 40_000),
+        (budgets, "PART_BYTES", 20_000),
     ]:
         monkeypatch.setattr(module, name, value)
 

@@ -4,7 +4,6 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hsfd.geometry import Geometry
-from hsfd.streaming import dask_chunks, responses
 from hsfd.streaming.passes import apply_operator
 from hsfd.streaming.responses import open_responses
 
@@ -17,10 +16,10 @@ def opened(da, dims=DIMS):
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(responses, "LOAD_BYTES", 1000)
-    monkeypatch.setattr(dask_chunks, "SLAB_BYTES", 10 * 108 * 8)
-    monkeypatch.setattr(dask_chunks, "OVERSIZED_CHUNK_BYTES", 20 * 108 * 8)
-    monkeypatch.setattr(dask_chunks, "PART_BYTES", 10 * 108 * 8)
+    monkeypatch.setattr("hsfd.budgets.LOAD_BYTES", 1000)
+    monkeypatch.setattr("hsfd.budgets.SLAB_BYTES", 10 * 108 * 8)
+    monkeypatch.setattr("hsfd.budgets.OVERSIZED_CHUNK_BYTES", 20 * 108 * 8)
+    monkeypatch.setattr("hsfd.budgets.PART_BYTES", 10 * 108 * 8)
 
 
 @pytest.fixture
@@ -73,8 +72,8 @@ def test_many_files_and_zarr(dataset, field, operator, tmp_path):
     "selection", [{}, {"time": slice(3, 47)}, {"time": slice(1, None, 2), "lat": 5}]
 )
 def test_large_files_are_read_in_parts_and_once(dataset, tmp_path, monkeypatch, selection):
-    monkeypatch.setattr(dask_chunks, "OVERSIZED_CHUNK_BYTES", 1000)
-    monkeypatch.setattr(dask_chunks, "PART_BYTES", 900)
+    monkeypatch.setattr("hsfd.budgets.OVERSIZED_CHUNK_BYTES", 1000)
+    monkeypatch.setattr("hsfd.budgets.PART_BYTES", 900)
     paths = [tmp_path / "a.nc", tmp_path / "b.nc"]
     xr.save_mfdataset([dataset.isel(time=slice(20)), dataset.isel(time=slice(20, 50))], paths)
     sizes, read = [], xr.backends.netCDF4_.NetCDF4ArrayWrapper.__getitem__

@@ -6,7 +6,6 @@ from distributed import Client, futures_of
 from numpy.testing import assert_allclose
 
 import hsfd
-from hsfd.streaming import dask_chunks, responses
 
 
 @pytest.fixture(scope="module")
@@ -18,8 +17,8 @@ def client():
 
 @pytest.fixture
 def record(rng, monkeypatch):
-    monkeypatch.setattr(responses, "LOAD_BYTES", 1000)
-    monkeypatch.setattr(dask_chunks, "SWEEP_BYTES", 700)
+    monkeypatch.setattr("hsfd.budgets.LOAD_BYTES", 1000)
+    monkeypatch.setattr("hsfd.budgets.SWEEP_BYTES", 700)
     return xr.DataArray(rng.normal(size=(50, 9, 12)), dims=("time", "lat", "lon"))
 
 
