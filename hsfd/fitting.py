@@ -1,6 +1,6 @@
 """From a response and its predictors to a `Fit`: prepare, summarise, select, solve."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -31,10 +31,11 @@ def fit(
     da: xr.DataArray,
     X: Any,
     *,
-    dim: Hashable | None = None,
+    dim: Hashable | Sequence[Hashable] | None = None,
     space: Space | str = "l2",
     terms: Any = None,
     weights: Any = None,
+    groups: Any = None,
     cv: Any = None,
     search: Literal["cbs", "grid"] = "cbs",
     solver: Backfitting | Literal["direct", "backfitting"] = "direct",
@@ -55,7 +56,8 @@ def fit(
         The predictors: a Dataset, a DataFrame, a mapping of names to 1-D arrays, a named 1-D
         DataArray or Series, or a 2-D DataArray (sample, predictor).
     dim
-        The sample dimension, if `X` does not show it. All others form the domain.
+        The sample dimension, if `X` does not show it, or several such as ``("member", "time")``.
+        A predictor may lie along any of them. All others form the domain.
     space
         A space such as ``Simplex("fuel")``, or ``"l2"``, ``"density"`` or ``"simplex"``.
     terms
@@ -63,6 +65,10 @@ def fit(
         Other numbers and times are smooth, and labels and two-valued numbers categorical.
     weights
         One non-negative weight per sample. Only ratios matter, and 0 leaves a sample out.
+    groups
+        A label per sample, or the name of a sample dimension or coordinate. Samples of one group
+        may be correlated in any way, and groups are independent. By default samples that share a
+        date may be, and dates serially.
     cv
         None for the default rule, which allows for serial correlation; a number of shuffled
         folds; ``"loo"``; `Blocks`; or one fold label per sample.
@@ -92,7 +98,9 @@ def fit(
     with single_threaded_blas():
         # 1. Prepare: match the predictors to the samples, and give each its term.
         times = Alignment(align, stamps)
-        problem = Problem.of(da, X, dim=dim, space=space, terms=terms, weights=weights, align=times)
+        problem = Problem.of(
+            da, X, dim=dim, space=space, terms=terms, weights=weights, groups=groups, align=times
+        )
         selector = Selector.of(da, problem.samples, cv=cv, search=search, seed=seed)
         iteration, model = read_solver(solver), problem.model
         selector.check_size(model)
@@ -104,6 +112,7 @@ def fit(
         summary = first_pass(
             problem.responses,
             problem.weights,
+            probed=problem.maybe_padding,
             operator=known.operator if known else None,
             factor_width=None if known else factor_width(problem.samples.size, exact=exact),
             seed=seed,

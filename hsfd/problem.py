@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs.alignment import Alignment, Samples, match_samples, match_values
-from hsfd.inputs.labels import name_position
+from hsfd.dependence import Units, padding
+from hsfd.inputs.alignment import Alignment, Samples, match_groups, match_samples, match_values
 from hsfd.messages import counted, warn
 from hsfd.spaces import Domain, Space
-from hsfd.spaces.validity import refuse_flags, require_valid, sample_labels
+from hsfd.spaces.validity import refuse_flags, require_valid
 from hsfd.streaming.first_pass import Fault, Summary
 from hsfd.streaming.responses import Responses, screen
 from hsfd.terms.categorical import Categorical
@@ -54,6 +54,7 @@ class Problem:
         space: Space | str,
         terms: Any,
         weights: Any,
+        groups: Any,
         align: Alignment | str,
     ) -> Self:
         """Match everything by label, without reading the responses."""
@@ -64,7 +65,7 @@ class Problem:
                 "stamps='end' changes nothing, as it holds for time axes with bounds and none has "
                 "any. Mark each axis that it should hold for: da.time.attrs['stamps'] = 'end'."
             )
-        domain = Domain.of(da, samples.dim, space)
+        samples, domain = match_groups(da, groups, samples), Domain.of(da, samples.dim, space)
         given = None if weights is None else _read_weights(da, weights, samples)
         for name, predictor in samples.predictors.items():
             if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
@@ -72,9 +73,7 @@ class Problem:
         projections = []
         for name, term in functional.items():
             counted_as = np.ones(samples.size) if given is None else given
-            projection, scores = PrincipalScores.train(
-                name, term, samples.curves[name], samples.dim, counted_as
-            )
+            projection, scores = PrincipalScores.train(name, term, samples, counted_as)
             if taken := scores.keys() & samples.predictors.keys():
                 raise ValueError(
                     f"X has {min(taken)!r}, the name of a score of {name!r}. Rename it."
@@ -114,28 +113,42 @@ class Problem:
         """The terms on the samples in use."""
         return Model.bind(self.terms, self.samples.predictors, self.weights, self.domain)
 
+    @cached_property
+    def units(self) -> Units:
+        """The units of dependence of the samples in use."""
+        return Units.of(self.samples, np.flatnonzero(self.weights))
+
+    @property
+    def maybe_padding(self) -> BoolArray | None:
+        """The samples of an ensemble that lack a predictor, and may lack a response as well."""
+        is_possible = len(self.samples.dims) > 1 and self.no_predictor.any()
+        return self.no_predictor if is_possible else None
+
     def checked(self, summary: Summary) -> Self:
         """Refuse the invalid responses that the first pass found, and leave out the empty ones."""
-        samples, domain = self.samples, self.domain
-        require_valid(summary, domain, _name(domain), samples.dim, sample_labels(samples))
+        require_valid(summary, self.domain, _name(self.domain), self.samples)
         empty = (summary.observed_by_sample == 0) & (self.weights > 0)
+        if summary.present is not None:
+            empty |= self.no_predictor & ~summary.present
         return replace(self, no_response=empty) if empty.any() else self
 
     def screened(self) -> Self:
         """Refuse flags in responses that are compared with a fit, and so never scanned."""
         responses, domain = self.responses, self.domain
-        dims, labels = (self.samples.dim, *domain.dims), domain.labels | sample_labels(self.samples)
-        data = screen(responses.data, responses.storage, _name(domain), dims, labels)
+        sizes = self.samples.sizes | dict(zip(domain.dims, domain.shape, strict=True))
+        labels = self.samples.labels | domain.labels
+        data = screen(responses.data, responses.storage, _name(domain), sizes, labels)
         return replace(self, responses=replace(responses, data=data))
 
     def warn_of_omissions(self) -> None:
-        """Mention, once, the samples left out for missing values."""
+        """Mention, once, the samples left out for missing values, unless they pad a run."""
         used = True if self.given_weights is None else self.given_weights > 0
+        used = used & ~padding(self.samples, self.no_response)
         reasons = []
-        if count := int(np.sum(self.no_predictor & used)):
+        if count := int(np.sum(self.no_predictor & ~self.no_response & used)):
             names = [repr(p.name) for p in self.samples.predictors.values() if p.missing.any()]
             reasons.append(f"{count:,} with a missing predictor ({', '.join(names)})")
-        if empty := int(self.no_response.sum()):
+        if empty := int(np.sum(self.no_response & used)):
             reasons.append(f"{empty:,} with no response")
         if reasons:
             total = counted(self.samples.size, "sample")
@@ -144,7 +157,7 @@ class Problem:
 
 def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueError:
     """Return the error for an invalid value of the response."""
-    return domain.fault_error(fault, _name(domain), samples.dim, sample_labels(samples))
+    return domain.fault_error(fault, _name(domain), samples)
 
 
 def _name(domain: Domain) -> str:
@@ -159,8 +172,7 @@ def _read_weights(da: xr.DataArray, weights: Any, samples: Samples) -> FloatArra
     if (wrong := ~(values >= 0)).any():
         first = int(wrong.argmax())
         raise ValueError(
-            f"weights is {values[first]} at "
-            f"{name_position({samples.dim: first}, sample_labels(samples))}. Give each sample a "
+            f"weights is {values[first]} at {samples.locate(first)}. Give each sample a "
             "non-negative weight; 0 leaves it out."
         )
     if not values.any():

@@ -96,7 +96,12 @@ def _add_shared_flags(parser: argparse.ArgumentParser, *, fitting: bool) -> None
         metavar="NAME[=VARIABLE]",
         help="a predictor, and the variable or coordinate to read it from; repeat for each",
     )
-    add("--dim", help="the sample dimension, if the files do not show it")
+    add(
+        "--dim",
+        action="extend",
+        type=lambda text: text.split(","),
+        help="the sample dimension, if the files do not show it; repeat for several",
+    )
     add("--stamps", choices=get_args(Stamps), help="what times mark if their bounds are lost")
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers see the same files")
 
@@ -126,6 +131,7 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         "arguments as in Python; repeat for each. Without a name: for all continuous predictors",
     )
     add("--space", default="l2", help="l2 (default), density, simplex, or such as 'Sobolev(hour)'")
+    add("--groups", metavar="VARIABLE", help="labels, or a dimension, of independent groups")
     add("--weights", metavar="VARIABLE", help="one weight per sample")
     add("--cv", help="a number of folds, loo, 'Blocks(SIZE)', or a variable of fold labels")
     for flag, choices, purpose in [

@@ -93,12 +93,14 @@ def fit(options: Namespace) -> None:
         places: list[Any] = [dict(response.coords), others, inputs]
         find = partial(_find, ChainMap(*places))
         stated = (axis.attrs.get("stamps") for axis in response.coords.values())
+        groups = options.groups
         model = response.hsbf.fit(
             {name: find(variable) for name, variable in variables.items()},
             dim=options.dim,
             space=space,
             terms=terms,
             weights=None if options.weights is None else find(options.weights),
+            groups=groups if groups in (None, *response.dims) else find(groups),
             cv=read_cv(options.cv, find),
             search=options.search,
             solver=options.solver,
@@ -119,6 +121,8 @@ def predict(options: Namespace) -> None:
     given, needed = _read_variables(options.predictors), model.predictors
     if unknown := [name for name in given if name not in needed]:
         raise ValueError(f"The fit has no predictor {unknown[0]!r}. Choose from {needed}.")
+    if options.dim is None and isinstance(model.training.dim, tuple):
+        options.dim = model.training.dim
     remembered = json.loads(read_attrs(options.fit).get(_VARIABLES_ATTR, "{}"))
     with on_cluster(options.scheduler), _sources(options.inputs, options) as inputs:
         X = {}
@@ -145,7 +149,7 @@ def _report(kind: str, message: object) -> None:
 
 
 def _sources(paths: Sequence[Path], options: Namespace) -> closing[Sources]:
-    return closing(Sources(paths, options.dim, options.stamps))
+    return closing(Sources(paths, options.dim or (), options.stamps))
 
 
 def _save(model: Fit, options: Namespace, variables: Mapping[str, str]) -> None:

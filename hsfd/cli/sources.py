@@ -16,11 +16,12 @@ from hsfd.inputs.times import is_time
 class Sources(Mapping[str, xr.DataArray]):
     """Maps a name to that variable in chunks, joined over the files that hold it.
 
-    Pieces without labels are joined along `dim`, in order. `stamps` stands in for absent bounds.
+    Pieces are joined along the sample dimensions `dims`, in order if they have no labels. `stamps`
+    stands in for absent bounds.
     """
 
-    def __init__(self, paths: Sequence[Path], dim: str | None, stamps: str | None) -> None:
-        self._dim, self._stamps, self._closing = dim, stamps, ExitStack()
+    def __init__(self, paths: Sequence[Path], dims: Sequence[str], stamps: str | None) -> None:
+        self._dims, self._stamps, self._closing = dims, stamps, ExitStack()
         self._decoding: dict[str, Any] = {}
         # Absolute paths, since the workers of a cluster have other working folders.
         self._files = {path: self._open(path) for path in map(Path.absolute, paths)}
@@ -42,9 +43,9 @@ class Sources(Mapping[str, xr.DataArray]):
         if name in self._files[paths[0]].coords:
             # Another record in the list may have its own times, which must not mix with these.
             paths = [p for p in paths if _same_record(self._files[p], self._files[paths[0]])]
-        pieces = [self._chunked(path, name) for path in paths]
+        pieces = {path: self._chunked(path, name) for path in paths}
         try:
-            return pieces[0] if len(pieces) == 1 else _join(pieces, self._dim)
+            return self._join_runs(pieces, self._dims if paths[1:] else ())
         except (TypeError, ValueError) as error:
             raise ValueError(f"Cannot join the files that hold {name!r}. {error}") from error
 
@@ -59,6 +60,26 @@ class Sources(Mapping[str, xr.DataArray]):
     def __contains__(self, name: object) -> bool:
         """Tell whether any file holds the name, without joining its pieces."""
         return any(name in file for file in self._files.values())
+
+    def _join_runs(self, pieces: dict[Path, xr.DataArray], dims: Sequence[str]) -> xr.DataArray:
+        """Join the files of each run, and then the runs, padding the shorter ones with NaN."""
+        first, *others = pieces.values()
+        if len(dims) < 2:
+            return _join([first, *others], dims[0] if dims else None) if others else first
+        # The pieces of a run follow each other in time, or along the last dimension that they have.
+        timed = {dim for axis in _time_axes(first) for dim in axis.dims}
+        dim, *within = sorted(dims, key=lambda dim: (dim in first.dims, dim in timed))
+        runs: dict[Any, dict[Path, xr.DataArray]] = {}
+        for path, piece in pieces.items():
+            file = self._files[path]
+            if dim not in file.dims and (dim in file or dim in file.attrs):
+                piece = piece.assign_coords({dim: file.variables.get(dim, file.attrs.get(dim))})
+            label = tuple(np.ravel(piece[dim])) if dim in piece.coords else path
+            runs.setdefault(label, {})[path] = piece
+        parts = [self._join_runs(run, within) for run in runs.values()]
+        _require_one_unit(parts)
+        parts = list(xr.align(*parts, join="exact", exclude=dims, copy=False))
+        return xr.concat(parts, dim, join="outer", coords="different", compat="equals")
 
     def _open(self, path: Path, **options: Any) -> xr.Dataset:
         path.open("rb").close()  # the usual errors for a missing or forbidden file
@@ -122,8 +143,7 @@ def _join(pieces: list[xr.DataArray], dim: Hashable | None) -> xr.DataArray:
     ``xr.combine_by_coords`` would not do: of two files that begin alike, it drops one.
     """
     first = pieces[0]
-    if len(units := {str(piece.attrs.get("units")) for piece in pieces}) > 1:
-        raise ValueError(f"They give it in {sorted(units)}; convert them to one unit.")
+    _require_one_unit(pieces)
     labels = [*first.indexes, *(axis.name for axis in _time_axes(first) if axis.ndim)]
     labels = [name for name in labels if all(name in piece.coords for piece in pieces)]
     if dim not in (*first.dims, *first.coords):
@@ -152,6 +172,11 @@ def _join(pieces: list[xr.DataArray], dim: Hashable | None) -> xr.DataArray:
                 f"They overlap at {name}={index[index.duplicated()][0]}; give each once."
             )
     return joined
+
+
+def _require_one_unit(pieces: list[xr.DataArray]) -> None:
+    if len(units := {str(piece.attrs.get("units")) for piece in pieces}) > 1:
+        raise ValueError(f"They give it in {sorted(units)}; convert them to one unit.")
 
 
 def _tells_apart(name: Hashable, pieces: list[xr.DataArray]) -> bool:

@@ -117,7 +117,7 @@ def _rescored(problem: Problem, held_out: IntArray) -> Predictors:
     weights = np.ones(samples.size) if given is None else given.copy()
     weights[held_out] = 0
     for name, term in functional_terms(problem.terms).items():
-        _, scores = PrincipalScores.train(name, term, samples.curves[name], samples.dim, weights)
+        _, scores = PrincipalScores.train(name, term, samples, weights)
         predictors |= scores
     return predictors
 

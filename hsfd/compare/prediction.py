@@ -78,7 +78,7 @@ def _errors(problem: Problem, residuals: Any) -> FloatArray:
     """Average each sample's squared residual over the elements where it is known."""
     domain, shape = problem.domain, problem.responses.outer_shape
     outer, element_dims = domain.dims[: len(shape)], domain.space.element_dims
-    flat = xr.Variable((problem.samples.dim, *domain.dims), residuals)
+    flat = xr.Variable((problem.samples.dims[0], *domain.dims), residuals)
     squares = apply(domain.geometry.square, flat, element_dims=element_dims, to_number=True)
     measure = xr.Variable(outer, domain.measure.reshape(shape))
     means = weighted_sum(squares, [measure], outer, average=True)

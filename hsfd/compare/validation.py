@@ -14,13 +14,12 @@ from hsfd.compare import additive
 from hsfd.compare.method import FoldFit, Trainer
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, local_average
 from hsfd.compare.prediction import out_of_fold
-from hsfd.dependence import Timeline
 from hsfd.fitting import fit
 from hsfd.inputs.alignment import Alignment
 from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples
 from hsfd.sbf.backfitting import read_solver
-from hsfd.selection.folds import Folds, Rule, dealt_blocks, make_folds, read_rule
+from hsfd.selection.folds import Folds, Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import factor_width, read_stand_ins
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary, first_pass
@@ -81,7 +80,7 @@ def cross_validate(
     if not isinstance(method, str) or method not in ("sbf", *_YARDSTICKS):
         raise ValueError(f"method must be one of {('sbf', *_YARDSTICKS)}, not {method!r}.")
     options = _with_defaults(fit_options)
-    matching = {name: options[name] for name in ("dim", "space", "terms", "weights")}
+    matching = {name: options[name] for name in ("dim", "space", "terms", "weights", "groups")}
     problem = Problem.of(da, X, align=Alignment(options["align"], options["stamps"]), **matching)
     selector = Selector.of(da, problem.samples, **{k: options[k] for k in ("cv", "search", "seed")})
     iteration = read_solver(options["solver"])
@@ -90,6 +89,7 @@ def cross_validate(
         summary = first_pass(
             problem.responses,
             problem.weights,
+            probed=problem.maybe_padding,
             factor_width=factor_width(problem.samples.size, exact=selector.rule is not None),
             seed=selector.seed,
             progress=options["progress"],
@@ -133,8 +133,7 @@ def _divide(problem: Problem, summary: Summary, rule: Rule | None, seed: int) ->
     if rule is not None:
         return make_folds(rule, samples, rows, seed)
     chosen = Selector(None, "cbs", seed).select(problem, summary, problem.model)
-    dealt = dealt_blocks(len(rows), chosen.block or 1, seed)
-    return Folds(Timeline.of(samples, rows).unsorted(dealt), str(chosen.rule))
+    return Folds(problem.units.folds(chosen.block or 1, seed), str(chosen.rule))
 
 
 def _train_all(
@@ -163,7 +162,7 @@ def _label(problem: Problem, prediction: Any, errors: FloatArray) -> xr.Dataset:
     labelled = label_along_samples(
         problem.domain, prediction, samples, name="prediction", long_name="out-of-fold prediction"
     )
-    error = xr.Variable([samples.dim], errors, {"long_name": "squared out-of-fold error"})
+    error = samples.label(errors).assign_attrs(long_name="squared out-of-fold error").variable
     if taken := {"prediction", "error"} & set(labelled.coords):
         raise ValueError(f"The response has a coordinate {min(taken)!r}, as results do. Rename it.")
     return labelled.to_dataset().assign(error=error)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Collection, Hashable, Iterable, Sequence
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -15,11 +17,13 @@ from hsfd.arrays import IntArray
 from hsfd.inputs import times
 from hsfd.inputs.columns import (
     Column,
+    Margin,
     as_column,
-    check_dim,
+    dim_followed_by,
     dim_named_by,
     find_sample_dim,
     split_columns,
+    too_many_dims,
 )
 from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.labels import (
@@ -31,6 +35,7 @@ from hsfd.inputs.labels import (
     is_finer_than,
     match_labels,
 )
+from hsfd.inputs.layout import Layout, as_dims, sample_dims
 from hsfd.inputs.predictors import Predictor, read_predictor
 
 Stamps: TypeAlias = Literal["start", "end"]
@@ -134,27 +139,25 @@ class Alignment:
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
-    """The predictors of `size` samples along `dim`.
+class Samples(Layout):
+    """The predictors of the samples in a layout.
 
     Attributes
     ----------
-    coords
-        The coordinates along `dim`, for labelling results.
     predictors
         The columns of ``X`` that have one value per sample, in its order.
     curves
-        The functional columns, each with dimensions ``(dim, *its own)``.
+        Its functional columns, each over some of the sample dimensions and its own.
     alignment
         How they were matched, and how anything else should be.
+    groups
+        Each sample's group, if the user gave any.
     """
 
-    dim: Hashable
-    size: int
-    coords: xr.Coordinates
     predictors: dict[str, Predictor]
     curves: dict[str, xr.DataArray]
     alignment: Alignment = field(default_factory=Alignment)
+    groups: Predictor | None = None
 
 
 def match_samples(
@@ -175,7 +178,8 @@ def match_samples(
     X
         A Dataset, a DataFrame, a mapping, a named 1-D DataArray or Series, or a 2-D DataArray.
     dim
-        The sample dimension, by default the one that `X` points to.
+        The sample dimension or a tuple of several, by default the one that `X` points to.
+        A column is repeated along those that it lacks.
     align
         ``"exact"``, or the resolution at which times match: ``"day"``, ``"month"``, ``"year"``.
     names
@@ -191,25 +195,18 @@ def match_samples(
     array([20., 10.])
     """
     align = Alignment.of(align)
-    if dim is not None:
-        check_dim(da, dim)
-    sample_dims = da.dims if dim is None else (dim,)
-    columns = split_columns(X, sample_dims=sample_dims, names=names, functional=functional)
+    split = partial(split_columns, X, names=names, functional=functional)
+    columns = split(sample_dims=da.dims if dim is None else sample_dims(da, dim))
     for column in columns:
-        if column.size is None and names is None:
+        if not column.margins and names is None:
             raise ValueError(
                 f"{column.name!r} is a single value, not one per sample. Drop it from X."
             )
     if dim is None:
         dim = find_sample_dim(da, columns, align.period)
         if functional:  # curves may share other dimensions with the response too
-            columns = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
-    for column in columns:
-        _check_lies_along(da, column, dim)
-    align = align.among([da, *(column.data for column in columns)])
-    columns = [_placed(column, align) for column in columns]
-    rows = _Rows.of(da, dim, align)
-    return _assemble(columns, rows if dim in rows.coords else _labelled_by_first(columns, rows))
+            columns = split(sample_dims=(dim,))
+    return _match(da, columns, dim, align.among([da, *(column.data for column in columns)]))
 
 
 def read_samples(
@@ -222,7 +219,8 @@ def read_samples(
 ) -> Samples:
     """Read `X` on its own, as `predict` does.
 
-    One column sets the rows, the others are matched to it, and scalars are repeated. `dim` names
+    Columns are broadcast over those of `dim` that they have, and over any that one has several of.
+    Along each, one column sets the rows and the others are matched to it. The last of `dim` names
     the rows unless that column does. The other parameters are those of `match_samples`.
 
     Examples
@@ -232,45 +230,62 @@ def read_samples(
     ('time', 2, array(['Mon', 'Mon'], dtype=object))
     """
     align = Alignment.of(align)
-    columns = split_columns(X, sample_dims=(dim,), names=names, functional=functional)
+    known = as_dims(dim)
+    columns = split_columns(X, sample_dims=known, names=names, functional=functional)
     align = align.among(column.data for column in columns)
     columns = [_placed(column, align) for column in columns]
-    leader = _leading_column(columns, dim, align.period)
-    dim = dim if leader.dim is None else leader.dim
-    size = 1 if leader.size is None else leader.size
-    if isinstance(leader.data, xr.DataArray) and leader.size is not None:
-        rows = replace(_Rows.of(leader.data, dim, align), leader=leader.name)
-        return _assemble(columns, rows)
-    if isinstance(leader.index, pd.MultiIndex):
-        coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
-    elif leader.index is None or (leader.counts_rows and leader.dim is None):
-        coords = xr.Coordinates()
+    margins = [margin for column in columns for margin in column.margins]
+    if len(dims := _broadcast_dims(columns, known)) > 1:
+        axes = [_Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
     else:
-        coords = xr.Coordinates({dim: (dim, leader.index)})
-    index = leader.index if dim in coords else None
-    return _assemble(columns, _Rows(dim, size, coords, index, align, leader.name))
+        axes = [_Rows.led(margins, (dims or known)[-1], align)]
+    coords = reduce(xr.Coordinates.assign, [rows.coords for rows in axes])
+    dims, shape = tuple(rows.dim for rows in axes), tuple(rows.size for rows in axes)
+    layout = Layout(dims if dims[1:] else dims[0], dims, shape, coords)
+    like = layout.label(np.broadcast_to(0, layout.size))
+    return _assemble(columns, layout, axes, _followed(like, columns, dims, align), align)
 
 
 def match_values(
     da: xr.DataArray, values: Any, *, dim: Hashable, align: Alignment | str, what: str
 ) -> Predictor:
-    """Match weights or fold labels, called `what` in messages, to the samples of `da`."""
-    if getattr(values, "ndim", 1) > 1:
+    """Match weights, groups or fold labels, called `what` in messages, to the samples of `da`."""
+    column = as_column(what, values, as_dims(dim))
+    if not column.margins:
+        raise ValueError(f"{what} is a single value. Give one per sample along {dim!r}.")
+    if len(column.margins) > len(as_dims(dim)):
         raise ValueError(
-            f"{what} has dimensions {getattr(values, 'dims', values.shape)}. "
+            f"{what} has dimensions {getattr(values, 'dims', np.shape(values))}. "
             f"Give one value per sample along {dim!r}."
         )
-    column = as_column(what, values)
-    if column.size is None:
-        raise ValueError(f"{what} is a single value. Give one per sample along {dim!r}.")
-    _check_lies_along(da, column, dim)
-    align = Alignment.of(align)
-    return _Rows.of(da, dim, align).read(_placed(column, align))
+    return _match(da, [column], dim, Alignment.of(align)).predictors[what]
+
+
+def match_groups(da: xr.DataArray, groups: Any, samples: Samples) -> Samples:
+    """Give the samples their groups: labels, or the name of a sample dimension or coordinate."""
+    if groups is None:
+        return samples
+    if isinstance(groups, str) and groups in samples.dims:
+        labels = index_of(da, groups)  # they repeat after xr.concat, and a MultiIndex has tuples
+        codes = np.arange(da.sizes[groups]) if labels is None else labels.factorize(sort=True)[0]
+        groups = xr.DataArray(codes, dims=[groups])
+    elif isinstance(groups, str):
+        if groups not in samples.coords:
+            raise ValueError(
+                f"groups={groups!r} is not a sample dimension or a coordinate of the samples. "
+                f"Choose from {list(dict.fromkeys([*samples.dims, *samples.coords]))}, or give "
+                "one label per sample."
+            )
+        groups = da.coords[groups]
+    found = match_values(da, groups, dim=samples.dim, align=samples.alignment, what="groups")
+    if len(pd.unique(found.values[~found.missing])) < 2:
+        raise ValueError("groups has only one group. Give at least two, or leave it out.")
+    return replace(samples, groups=found)
 
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """The rows that columns are matched to: the samples, or else those of a leading column."""
+    """The rows along one sample dimension, that margins are matched to."""
 
     dim: Hashable
     size: int
@@ -280,28 +295,60 @@ class _Rows:
     leader: str | None = None  # the column that the labels come from, if not the response
 
     @classmethod
-    def of(cls, da: xr.DataArray, dim: Hashable, align: Alignment) -> _Rows:
-        coords = coords_along(da, dim)
-        for name, variable in coords.variables.items():
-            if align.ends(da[name]):  # results lose the bounds, and must be read alike
-                variable.attrs["stamps"] = "end"
-        return cls(dim, da.sizes[dim], coords, align.labels(coords, dim), align)
+    def of(
+        cls, layout: Layout, dim: Hashable, margins: Sequence[Margin], align: Alignment
+    ) -> _Rows:
+        """The rows of a response, along which `margins` lie."""
+        size, coords = layout.sizes[dim], layout.coords
+        rows = cls(dim, size, coords, align.labels(coords, dim), align)
+        if dim in coords or not (labelled := [m for m in margins if _is_labelled(m, rows)]):
+            return rows
+        # Without labels of its own the response goes by position, but its predictors must still
+        # agree. An earlier one's row numbers are labels too, if a labelled one refers to them.
+        counted = counts_cover(size, labelled[0].index)
+        first = next(
+            m for m in margins if m is labelled[0] or (counted and m.counts_rows and m.size == size)
+        )
+        if first.dim in coords or first.size != size:
+            return rows
+        return replace(rows, index=first.index, leader=first.name)
 
-    def labels_for(self, column: Column) -> pd.Index | None:
-        """The samples' labels of the kind that the column has."""
-        if column.dim != self.dim and column.dim in self.coords:
-            # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
-            return self.align.labels(self.coords, column.dim)
+    @classmethod
+    def led(cls, margins: Sequence[Margin], dim: Hashable, align: Alignment) -> _Rows:
+        """The rows of the leading margin, or one row if there is none."""
+        if not margins:
+            return cls(dim, 1, xr.Coordinates(), None, align)
+        leader = _leading_margin(margins, dim, align.period)
+        dim = dim if leader.dim is None else leader.dim
+        if isinstance(leader.data, xr.DataArray):
+            coords = _stamped(coords_along(leader.data, [dim]), leader.data, align)
+        elif isinstance(leader.index, pd.MultiIndex):
+            coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
+        elif leader.index is None or (leader.counts_rows and leader.dim is None):
+            coords = xr.Coordinates()
+        else:
+            coords = xr.Coordinates({dim: (dim, leader.index)})
+        index = leader.index if dim in coords else None
+        return cls(dim, leader.size, coords, index, align, leader.name)
+
+    def describe(self, row: int) -> str:
+        """One row, as a message shows it."""
+        label = f"position {row}" if self.index is None else describe_label(self.index, row)
+        return f"{label} along {self.dim!r}"
+
+    def labels_for(self, margin: Margin) -> pd.Index | None:
+        """The samples' labels of the kind that the margin has."""
+        if margin.dim != self.dim and margin.dim in self.coords:
+            # Such as a predictor on `time` for samples that are stacked (time, margin) pairs.
+            return self.align.labels(self.coords, margin.dim)
         return self.index
 
-    def locate(self, column: Column) -> IntArray | None:
-        """The column's row for each sample; None if its rows are the samples already."""
-        if column.size is None:
-            return np.zeros(self.size, dtype=np.intp)
-        index = self.labels_for(column)
-        if index is not None and column.index is not None and _is_labelled(column, self):
+    def locate(self, margin: Margin) -> IntArray | None:
+        """The margin's row for each sample; None if its rows are the samples already."""
+        index = self.labels_for(margin)
+        if index is not None and margin.index is not None and _is_labelled(margin, self):
             try:
-                return match_labels(index, column.index, align=self.align.period, name=column.name)
+                return match_labels(index, margin.index, align=self.align.period, name=margin.name)
             except ValueError as error:
                 if self.leader is not None:
                     error.add_note(f"The samples here are the rows of {self.leader!r}.")
@@ -311,117 +358,178 @@ class _Rows:
                         "for needs da.time.attrs['stamps'] = 'end'."
                     )
                 raise
-        if column.size != self.size:
+        if margin.size != self.size:
             raise ValueError(
-                f"{column.name!r} has length {column.size}, but there are {self.size} samples "
+                f"{margin.name!r} has length {margin.size}, but there are {self.size} samples "
                 f"along {self.dim!r}. Without labels on both they match by position: give one "
                 "value per sample, or label both."
             )
         return None
 
-    def read(self, column: Column) -> Predictor:
-        """Read one value for each row, and refuse any that is infinite or unwritten."""
-        predictor = read_predictor(column.name, self.align.values(column.data))
-        if predictor.kind == "time" and self.align.period != "exact":
-            predictor = replace(predictor, resolution=self.align.period)
-        if (rows := self.locate(column)) is not None:
-            predictor = predictor.take(rows)
-        if (
-            predictor.kind == "number"
-            and (codes := storage_faults(predictor.values[:, None])).any()
-        ):
-            first = int(np.argmax(codes != 0))
-            label = f"position {first}" if self.index is None else describe_label(self.index, first)
-            place = f"{label} along {self.dim!r}"
-            raise ValueError(MESSAGES[codes[first, 0]].format(name=repr(column.name), place=place))
-        return predictor
 
-    def read_curves(self, column: Column) -> xr.DataArray:
-        """Give one curve for each row, labelled like the rows."""
-        curves = column.data
-        if column.size is None:
-            curves = curves.drop_vars(self.dim, errors="ignore").expand_dims([self.dim])
+def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignment) -> Samples:
+    layout = Layout.of(da, dim)
+    layout = replace(layout, coords=_stamped(layout.coords, da, align))
+    columns = [_placed(_named(column, da, as_dims(dim)), align) for column in columns]
+    followed = _followed(da, columns, layout.dims, align)
+    axes = [
+        _Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
+        for name in layout.dims
+    ]
+    return _assemble(columns, layout, axes, followed, align)
+
+
+def _followed(
+    da: xr.DataArray, columns: Sequence[Column], dims: tuple[Hashable, ...], align: Alignment
+) -> dict[Margin, Hashable]:
+    """The sample dimension that each margin lies along."""
+    for column in columns:
+        named = [dim_named_by(da, margin) for margin in column.margins]
+        # Only coordinates can share a dimension, as the levels of a stacked one do.
+        by_labels = len(named) <= len(dims) and all(
+            name is not None or margin.index is not None
+            for name, margin in zip(named, column.margins, strict=True)
+        )
+        if len(named) > 1 and not set(named) <= {*dims, *[None] * by_labels}:
+            raise too_many_dims(column)
+    margins = (margin for column in columns for margin in column.margins)
+    return {margin: dim_followed_by(da, margin, dims, align.period) for margin in margins}
+
+
+def _assemble(
+    columns: Sequence[Column],
+    layout: Layout,
+    axes: Sequence[_Rows],
+    followed: Mapping[Margin, Hashable],
+    align: Alignment,
+) -> Samples:
+    predictors, curves = {}, {}
+    for column in columns:
+        along = [axes[layout.dims.index(followed[margin])] for margin in column.margins]
+        found = [(r.dim, r.locate(m)) for r, m in zip(along, column.margins, strict=True)]
+        if column.functional:
+            curves[column.name] = _read_curves(column, found, layout)
         else:
-            own = [name for name, coord in curves.coords.items() if column.dim in coord.dims]
-            curves = curves.drop_vars(own)
-            if column.dim != self.dim:
-                curves = curves.drop_vars(self.dim, errors="ignore").rename({column.dim: self.dim})
-        if (rows := self.locate(column)) is not None:
-            curves = curves.isel({self.dim: rows})
-        return curves.transpose(self.dim, ...).assign_coords(self.coords)
+            predictors[column.name] = _read_column(column, found, layout, axes)
+    return Samples(layout.dim, layout.dims, layout.shape, layout.coords, predictors, curves, align)
 
 
-def _assemble(columns: Sequence[Column], rows: _Rows) -> Samples:
-    predictors = {column.name: rows.read(column) for column in columns if not column.functional}
-    curves = {column.name: rows.read_curves(column) for column in columns if column.functional}
-    return Samples(rows.dim, rows.size, rows.coords, predictors, curves, rows.align)
+_Found = list[tuple[Hashable, IntArray | None]]  # each margin's sample dimension, and its rows
 
 
-def _labelled_by_first(columns: Sequence[Column], rows: _Rows) -> _Rows:
-    """Give rows without labels those of the first column that has some.
+def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[_Rows]) -> Predictor:
+    align = axes[0].align
+    predictor = read_predictor(column.name, align.values(column.data))
+    if predictor.kind == "time" and align.period != "exact":
+        predictor = replace(predictor, resolution=align.period)
+    flat = np.zeros(layout.size, np.intp)
+    for margin, (dim, rows) in zip(column.margins, found, strict=True):
+        positions = layout.positions((dim,))
+        flat = flat * margin.size + (positions if rows is None else rows[positions])
+    predictor = predictor.take(flat)
+    if predictor.kind == "number" and (codes := storage_faults(predictor.values[:, None])).any():
+        first = int(np.argmax(codes != 0))
+        places = zip(axes, np.unravel_index(first, layout.shape), strict=True)
+        place = ", ".join(rows.describe(int(position)) for rows, position in places)
+        raise ValueError(MESSAGES[codes[first, 0]].format(name=repr(column.name), place=place))
+    return predictor
 
-    The response then goes by position, but its predictors must still agree with each other.
-    """
-    labelled = next((column for column in columns if _is_labelled(column, rows)), None)
-    if labelled is None:
-        return rows
-    # An earlier column's row numbers are labels too, if the labelled column refers to them.
-    numbered = counts_cover(rows.size, labelled.index)
-    first = next(
-        c for c in columns if c is labelled or (numbered and c.counts_rows and c.size == rows.size)
-    )
-    if first.dim in rows.coords or first.size != rows.size:
-        return rows
-    return replace(rows, index=first.index, leader=first.name)
+
+def _read_curves(column: Column, found: _Found, layout: Layout) -> xr.DataArray:
+    curves = column.data
+    if not found:
+        dim = layout.dims[-1]
+        single = curves.drop_vars(dim, errors="ignore").expand_dims([dim])
+        curves = single.isel({dim: np.zeros(layout.shape[-1], np.intp)})
+    for margin, (dim, rows) in zip(column.margins, found, strict=True):
+        curves = curves.drop_vars([k for k, v in curves.coords.items() if margin.dim in v.dims])
+        if margin.dim != dim:
+            curves = curves.drop_vars(dim, errors="ignore").rename({margin.dim: dim})
+        curves = curves if rows is None else curves.isel({dim: rows})
+    like = layout.label(np.broadcast_to(0, layout.size))
+    return curves.assign_coords(coords_along(like, set(layout.dims) & set(curves.dims)))
+
+
+def _stamped(coords: xr.Coordinates, source: xr.DataArray, align: Alignment) -> xr.Coordinates:
+    """Mark stamps that close their intervals: results lose the bounds, and must be read alike."""
+    for name, variable in coords.variables.items():
+        if align.period != "exact" and align.ends(source[name]):
+            variable.attrs["stamps"] = "end"
+    return coords
+
+
+def _named(column: Column, da: xr.DataArray, dims: tuple[Hashable, ...]) -> Column:
+    """Put a bare array with a value for every sample on the sample dimensions."""
+    if len(dims) == 1 or any(margin.dim is not None for margin in column.margins):
+        return column
+    shape = tuple(margin.size for margin in column.margins)
+    orders = {dims, tuple(dim for dim in da.dims if dim in dims)}
+    sizes = {order: tuple(da.sizes[dim] for dim in order) for order in orders}
+    fitting = [order for order, own in sizes.items() if shape in (own, (math.prod(own),))]
+    if len(fitting) == 1:
+        values = np.asarray(column.data).reshape(sizes[fitting[0]])
+        return as_column(column.name, xr.DataArray(values, dims=fitting[0]), dims)
+    if fitting or len(shape) > 1:
+        raise ValueError(
+            f"Cannot tell how {column.name!r}, of shape {shape}, lies over the samples "
+            f"{ {dim: da.sizes[dim] for dim in dims} }. Give a DataArray with named dimensions."
+        )
+    return column
 
 
 def _placed(column: Column, align: Alignment) -> Column:
     """The column with each time label inside the period that it stands for."""
-    if column.index is None or not isinstance(column.data, xr.DataArray):
+    if not isinstance(column.data, xr.DataArray) or align.period == "exact":
         return column
-    return replace(column, index=align.labels(column.data.coords, column.dim))
+    coords = column.data.coords
+    margins = tuple(replace(m, index=align.labels(coords, m.dim)) for m in column.margins)
+    return replace(column, margins=margins)
 
 
-def _is_labelled(column: Column, rows: _Rows) -> bool:
-    """Whether the column's index means more than its order.
+def _is_labelled(margin: Margin, rows: _Rows) -> bool:
+    """Whether the margin's index means more than its order.
 
     pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One is taken for such if the
     samples' labels all lie in it, or if it is named after a numeric coordinate of theirs.
     """
-    if not column.counts_rows:
-        return column.index is not None
-    coordinate = rows.coords.variables.get(column.dim)
+    if not margin.counts_rows:
+        return margin.index is not None
+    coordinate = rows.coords.variables.get(margin.dim)
     if coordinate is not None and coordinate.dtype.kind in "iuf":
         return True
-    return counts_cover(column.size or 0, rows.labels_for(column))
+    return counts_cover(margin.size, rows.labels_for(margin))
 
 
-def _check_lies_along(da: xr.DataArray, column: Column, dim: Hashable) -> None:
-    if (other := dim_named_by(da, column)) not in (None, dim):
-        raise ValueError(
-            f"{column.name!r} lies along {other!r}, but the samples lie along {dim!r}. "
-            f"Give one value per sample, or pass dim={other!r}."
-        )
+def _broadcast_dims(columns: Sequence[Column], known: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
+    """The dimensions of a prediction: in the order of a column that has all, else of `known`."""
+    own = sorted((tuple(m.dim for m in column.margins) for column in columns), key=len)
+    arrays = [column.data for column in columns if isinstance(column.data, xr.DataArray)]
+    # A predictor along a level of another's stacked dimension is matched to that.
+    levels = {k for a in arrays for k, v in a.coords.variables.items() if v.dims not in ((), (k,))}
+    found = [dim for dims in own for dim in dims if dims[1:] or dim in known]
+    found = [dim for dim in dict.fromkeys(found) if dim is not None and dim not in levels]
+    if set(found) == set(own[-1]):
+        return own[-1]
+    return tuple(sorted(found, key=lambda dim: known.index(dim) if dim in known else -1))
 
 
-def _leading_column(columns: Sequence[Column], dim: Hashable, align: str) -> Column:
-    """The column whose rows a prediction should have; the first among equals."""
-    positional_sizes = {c.size for c in columns if c.index is None or c.counts_rows}
+def _leading_margin(margins: Sequence[Margin], dim: Hashable, align: str) -> Margin:
+    """The margin whose rows a prediction should have; the first among equals."""
+    positional_sizes = {m.size for m in margins if m.index is None or m.counts_rows}
 
-    def priority(column: Column) -> tuple[bool, ...]:
-        labelled = column.index is not None and not column.counts_rows
+    def claim(margin: Margin) -> tuple[bool, ...]:
+        labelled = margin.index is not None and not margin.counts_rows
         return (
-            column.size is not None,
             labelled,
-            column.index is not None and is_finer_than(column.index, align),
-            column.size in positional_sizes,
+            margin.index is not None and is_finer_than(margin.index, align),
+            margin.size in positional_sizes,
             # A coordinate such as `da.time` is there to say which rows are wanted.
-            isinstance(column.data, xr.DataArray) and column.data.name == column.dim,
-            column.dim == dim,
-            column.dim is not None,
+            isinstance(margin.data, xr.DataArray) and margin.data.name == margin.dim,
+            margin.dim == dim,
+            margin.dim is not None,
         )
 
-    return max(columns, key=priority)
+    return max(margins, key=claim)
 
 
 def stated_stamps(axis: xr.DataArray, given: str | None) -> str | None:

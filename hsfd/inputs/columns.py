@@ -1,4 +1,4 @@
-"""Every accepted form of ``X`` as named columns, and the dimension that they lie along."""
+"""Every accepted form of ``X`` as named columns, and the dimensions that they lie along."""
 
 from __future__ import annotations
 
@@ -15,6 +15,35 @@ from hsfd.inputs.labels import counts_cover, covers, holds_times, index_of
 
 
 @dataclass(frozen=True, eq=False)
+class Margin:
+    """One axis along which an entry of ``X`` varies from sample to sample.
+
+    Attributes
+    ----------
+    name, data
+        The entry's.
+    size
+        Its number of rows.
+    dim
+        The name of the dimension or index along its rows, if it has one.
+    index
+        The labels of its rows, if it has any.
+    """
+
+    name: str
+    data: Any
+    size: int
+    dim: Hashable | None = None
+    index: pd.Index | None = None
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether its index is the 0, 1, 2, ... that pandas supplies by default."""
+        index = self.index
+        return isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
+
+
+@dataclass(frozen=True, eq=False)
 class Column:
     """One entry of ``X``, not yet read.
 
@@ -23,29 +52,17 @@ class Column:
     name
         Its name as a string.
     data
-        What the user gave; always a DataArray for curves.
-    size
-        Its number of rows; None for a scalar or a single curve.
-    dim
-        The name of the dimension or index along its rows, if it has one.
-    index
-        The labels of its rows, if it has any.
+        What the user gave; always a DataArray for curves, or with several margins.
+    margins
+        None for a scalar or a single curve, and one for a column.
     functional
         Whether each row is a curve or field.
     """
 
     name: str
     data: Any
-    size: int | None
-    dim: Hashable | None = None
-    index: pd.Index | None = None
+    margins: tuple[Margin, ...]
     functional: bool = False
-
-    @property
-    def counts_rows(self) -> bool:
-        """Whether its index is the 0, 1, 2, ... that pandas supplies by default."""
-        index = self.index
-        return isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
 
 
 def split_columns(
@@ -73,30 +90,32 @@ def split_columns(
     if not columns:
         raise ValueError("X has no predictors. Give at least one, as in {'temperature': values}.")
     return [
-        _curves(name, column, sample_dims) if name in functional else as_column(name, column)
+        (_curves if name in functional else as_column)(name, column, sample_dims)
         for name, column in columns.items()
     ]
 
 
-def as_column(name: str, column: Any) -> Column:
-    """Describe a scalar or a 1-D column."""
+def as_column(name: str, column: Any, sample_dims: Collection[Hashable]) -> Column:
+    """Describe a scalar, a column, or an array over several sample dimensions."""
+    levels = column.index.names if isinstance(column, pd.Series) else []
+    if len(levels) > 1 and set(levels) <= set(sample_dims):
+        if not column.index.is_unique:
+            raise ValueError(f"{name!r} has several rows for one sample. Keep one of each.")
+        column = column.to_xarray()
+    if isinstance(column, xr.DataArray):
+        return Column(name, column, _margins(name, column, column.dims))
+    if isinstance(column, pd.Series):
+        margin = Margin(name, column, len(column), column.index.name, column.index)
+        return Column(name, column, (margin,))
     try:
         shape = np.shape(column)
     except ValueError as error:
         raise ValueError(f"{name!r} is ragged. Give one value per sample.") from error
-    if len(shape) > 1:
-        raise ValueError(
-            f"{name!r} has dimensions {getattr(column, 'dims', shape)}, but needs one value per "
-            "sample. Drop it, or reduce it to one dimension. A predictor that is a curve or "
-            f"field needs terms={{{name!r}: hsfd.Functional()}}."
-        )
-    if not shape:
-        return Column(name, column, None)
-    if isinstance(column, xr.DataArray):
-        return Column(name, column, shape[0], column.dims[0], index_of(column, column.dims[0]))
-    if isinstance(column, pd.Series):
-        return Column(name, column, shape[0], column.index.name, column.index)
-    return Column(name, column, shape[0])
+    return Column(name, column, tuple(Margin(name, column, size) for size in shape))
+
+
+def _margins(name: str, array: xr.DataArray, dims: Sequence[Hashable]) -> tuple[Margin, ...]:
+    return tuple(Margin(name, array, array.sizes[dim], dim, index_of(array, dim)) for dim in dims)
 
 
 def _entries(
@@ -111,8 +130,10 @@ def _entries(
         return [(key, X[key]) for key in (*X.data_vars, *asked)]
     if isinstance(X, pd.DataFrame | Mapping) or _is_one_row(X, names):
         return list(X.items())
-    if isinstance(X, xr.DataArray) and X.ndim == 2 and str(X.name) not in functional:
-        return _table_columns(X, sample_dims)
+    if isinstance(X, xr.DataArray) and X.ndim == 2:
+        is_one = str(X.name) in {*functional, *(names or ())} or set(X.dims) <= set(sample_dims)
+        if not is_one:
+            return _table_columns(X, sample_dims)
     if isinstance(X, xr.DataArray | pd.Series):
         if X.name is None:
             raise ValueError("X has no name. Name the predictor, as in {'temperature': X}.")
@@ -149,41 +170,29 @@ def _table_columns(
 
 
 def _curves(name: str, curves: Any, sample_dims: Collection[Hashable]) -> Column:
-    """Describe a functional predictor, whose rows run along a sample dimension or its first."""
+    """Describe a functional predictor, whose rows run along sample dimensions or its first."""
     if not isinstance(curves, xr.DataArray):
         raise TypeError(
             f"The functional predictor {name!r} must be a DataArray, not {type(curves).__name__}. "
             "Label it, as in xr.DataArray(values, dims=('time', 'hour'))."
         )
     shared = [dim for dim in curves.dims if dim in sample_dims]
-    if not shared and curves.ndim < 2:
-        return Column(name, curves, None, functional=True)
-    dim = (shared or curves.dims)[0]
-    return Column(name, curves, curves.sizes[dim], dim, index_of(curves, dim), functional=True)
-
-
-def check_dim(da: xr.DataArray, dim: Hashable) -> None:
-    """Refuse a ``dim=`` that the array does not have."""
-    if dim not in da.dims:
-        raise ValueError(f"{dim!r} is not a dimension of the data. Pass dim= one of {da.dims}.")
-
-
-def dim_named_by(da: xr.DataArray, column: Column) -> Hashable | None:
-    """The dimension of `da` that the column's rows name, directly or through a coordinate."""
-    if column.dim in da.dims:
-        return column.dim
-    coordinate = da.coords.variables.get(column.dim)
-    return coordinate.dims[0] if coordinate is not None and coordinate.ndim == 1 else None
+    dims = shared or (curves.dims[:1] if curves.ndim > 1 else ())
+    return Column(name, curves, _margins(name, curves, dims), functional=True)
 
 
 def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> Hashable:
     """The one dimension that the columns point to: by name, else by labels or length."""
     if da.ndim == 1:
         return da.dims[0]
-    plain = [column for column in columns if column.size is not None and not column.functional]
-    candidates = {dim_named_by(da, column) for column in plain} - {None}
+    for column in columns:
+        if len(column.margins) > 1 and not column.functional:
+            raise too_many_dims(column)
+    margins = [margin for column in columns for margin in column.margins]
+    plain = [margin for column in columns if not column.functional for margin in column.margins]
+    candidates = {dim_named_by(da, margin) for margin in plain} - {None}
     if not candidates:
-        options = [_possible_dims(da, column, align) for column in columns if column.size]
+        options = [_possible_dims(da, margin, align) for margin in margins if margin.size]
         candidates = set(da.dims).intersection(*filter(None, options)) if any(options) else set()
     if len(candidates) == 1:
         return candidates.pop()
@@ -193,7 +202,7 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
             f"The sample dimension is ambiguous: X fits each of {found}. "
             f"Name it, as in dim={found[0]!r}."
         )
-    lengths = {column.name: column.size for column in columns}
+    lengths = {margin.name: margin.size for margin in margins}
     raise ValueError(
         f"Cannot find the sample dimension: the response has sizes {dict(da.sizes)} and the "
         f"predictors have lengths {lengths}. Give each one value per sample, or label them and "
@@ -201,22 +210,62 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
     )
 
 
-def _possible_dims(da: xr.DataArray, column: Column, align: str) -> set[Hashable]:
-    """The dimensions that a column may lie along, on the strongest evidence there is."""
-    if column.functional and (shared := set(column.data.dims) & set(da.dims)):
-        return shared
-    same_length = {dim for dim, size in da.sizes.items() if size == column.size}
-    if column.index is None:
+def dim_named_by(da: xr.DataArray, margin: Margin) -> Hashable | None:
+    """The dimension of `da` that the margin's rows name, directly or through a coordinate."""
+    if margin.dim in da.dims:
+        return margin.dim
+    coordinate = da.coords.variables.get(margin.dim)
+    return coordinate.dims[0] if coordinate is not None and coordinate.ndim == 1 else None
+
+
+def dim_followed_by(
+    da: xr.DataArray, margin: Margin, dims: tuple[Hashable, ...], align: str
+) -> Hashable:
+    """The one of the sample dimensions `dims` that a margin lies along."""
+    if (named := dim_named_by(da, margin)) not in (None, *dims):
+        raise ValueError(
+            f"{margin.name!r} lies along {named!r}, but the samples lie along "
+            f"{' and '.join(map(repr, dims))}. Give one value per sample, or pass "
+            f"dim={(*dims, named) if dims[1:] else named!r}."
+        )
+    if named is not None or len(dims) == 1:
+        return dims[0] if named is None else named
+    only_samples = da.isel({dim: 0 for dim in da.dims if dim not in dims}, drop=True)
+    if len(found := _possible_dims(only_samples, margin, align)) != 1:
+        raise ValueError(
+            f"Cannot tell which of the sample dimensions {dict(only_samples.sizes)} the "
+            f"{margin.size} rows of {margin.name!r} lie along. Give a DataArray whose dimensions "
+            "are named like the response's."
+        )
+    return found.pop()
+
+
+def too_many_dims(column: Column) -> ValueError:
+    """The error for a column that varies over more than the samples."""
+    name, dims = column.name, getattr(column.data, "dims", np.shape(column.data))
+    return ValueError(
+        f"{name!r} has dimensions {dims}, but needs one value per sample. Drop it, reduce it, or "
+        "name all the sample dimensions, as in dim=('member', 'time'). A predictor that is a curve "
+        f"or field needs terms={{{name!r}: hsfd.Functional()}}."
+    )
+
+
+def _possible_dims(da: xr.DataArray, margin: Margin, align: str) -> set[Hashable]:
+    """The dimensions that a margin may lie along, on the strongest evidence there is."""
+    if margin.dim in da.dims:
+        return {margin.dim}
+    same_length = {dim for dim, size in da.sizes.items() if size == margin.size}
+    if margin.index is None:
         return same_length
-    if column.counts_rows:
+    if margin.counts_rows:
         first = da.dims[:1]
-        return same_length or {d for d in first if counts_cover(len(column.index), index_of(da, d))}
+        return same_length or {d for d in first if counts_cover(len(margin.index), index_of(da, d))}
     indexes = {dim: index for dim in da.dims if (index := index_of(da, dim)) is not None}
-    covered = {dim for dim, index in indexes.items() if covers(column.index, index, align)}
+    covered = {dim for dim, index in indexes.items() if covers(margin.index, index, align)}
     time_dims = {dim for dim, index in indexes.items() if holds_times(index)}
-    if holds_times(column.index):
+    if holds_times(margin.index):
         return covered or time_dims or same_length
-    if column.index.dtype.kind in "iuf" and not covered & time_dims:
+    if margin.index.dtype.kind in "iuf" and not covered & time_dims:
         # Row numbers cover hours or levels by accident, so length is the better evidence.
         return covered & same_length or same_length or covered & set(da.dims[:1])
     return covered or same_length

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
@@ -38,23 +38,25 @@ def index_of(da: xr.DataArray | xr.Coordinates, name: Hashable) -> pd.Index | No
     return variable.to_index()
 
 
-def coords_along(da: xr.DataArray, dim: Hashable) -> xr.Coordinates:
-    """The coordinates that have `dim` as their only dimension, free of their file and its types."""
+def coords_along(da: xr.DataArray, dims: Collection[Hashable]) -> xr.Coordinates:
+    """The coordinates that lie along `dims` and no others, free of their file and its types."""
     variables, indexes = {}, {}
     for name, source in da.coords.variables.items():
-        if source.dims != (dim,):
+        if not source.dims or not set(source.dims) <= set(dims):
             continue
         index, is_text = da.xindexes.get(name), source.dtype.kind == "T"
         if isinstance(index, xr.indexes.PandasIndex) and not is_text:
             variable, indexes[name] = source.copy(deep=False), index
         elif index is not None or is_text:
-            variable = xr.Variable([dim], source.values.astype(object if is_text else source.dtype))
+            values = source.values.astype(object if is_text else source.dtype)
+            variable = xr.Variable(source.dims, values)
         else:
             variable = source.copy(deep=False)
         variable.attrs, variable.encoding = lasting_attrs(source.attrs), {}
         variables[name] = variable
     coords = xr.Coordinates(variables, indexes)
-    return coords.assign({dim: variables[dim]}) if dim in variables.keys() - indexes else coords
+    unindexed = {dim: variables[dim] for dim in dims if dim in variables.keys() - indexes}
+    return coords.assign(unindexed) if unindexed else coords
 
 
 def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:

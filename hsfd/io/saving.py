@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import NDPointIndex, PandasIndex, PandasMultiIndex
 
+from hsfd.inputs.layout import as_dims
 from hsfd.io.checksums import CELL_CHECKSUMS, CHECKED_DIM, cell_checksums, checksum
 from hsfd.io.netcdf import write_netcdf
 from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_ATTR
@@ -266,7 +267,7 @@ def _global_attrs(fit: Fit) -> dict[str, Any]:
         "title": "Additive model" + ("" if response is None else f" of {response}"),
         VERSION_ATTR: np.int32(FORMAT_VERSION),
         "space": repr(fit.space),
-        "sample_dimension": str(training.dim),
+        "sample_dimension": " ".join(map(str, as_dims(training.dim))),
         "samples_used": training.used,
         "cv_rule": training.cv_rule,
         "cv_error": training.cv_error,

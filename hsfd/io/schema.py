@@ -55,6 +55,7 @@ RECORDS = {
         terms="effects",
         functional_predictors="projections",
         sample_weights="weights",
+        sample_groups="groups",
         selection="trials",
         convergence="changes",
     ),
@@ -71,6 +72,7 @@ RECORDS = {
         "chunked",
         sample_dim="dim",
         samples_used="used",
+        units_of_dependence="units",
         block_length="block",
     ),
     "fitted_term": Record(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.columns import check_dim
+from hsfd.inputs.layout import Layout
 from hsfd.messages import check_count
 from hsfd.prepare.raw import describe
 from hsfd.spaces import Domain, Space
@@ -28,7 +28,7 @@ def fpca(
     Parameters
     ----------
     dim
-        The sample dimension. All others form the domain.
+        The sample dimension, or a tuple of several. All others form the domain.
     n_components
         How many modes; at most the rank of the centred samples.
     space
@@ -48,17 +48,17 @@ def fpca(
     array([[0.6, 0.8]])
     """
     check_count("n_components", n_components)
-    check_dim(da, dim)
+    layout = Layout.of(da, dim)
     if taken := [name for name in _NEW_NAMES if name in da.dims or name in da.coords]:
         raise ValueError(f"{describe(da)} has {taken[0]!r}, a name that fpca adds. Rename it.")
-    if not da.sizes[dim]:
+    if not layout.size:
         raise ValueError(f"{describe(da)} is empty along {dim!r}. Select some samples.")
     domain = Domain.of(da, dim, space)
     curves = Curves.on(domain, da, dim, describe(da))
-    summary = curves.summarise(np.ones(da.sizes[dim]))
+    summary = curves.summarise(np.ones(layout.size))
     used, count = summary.observed_by_sample > 0, int(n_components)
     found = curves.decompose(used * 1.0, count, exactly=True, for_gaps=bool(summary.gappy.any()))
-    scores = np.where(used[:, None], found.scores[:, :count], np.nan)
+    scores = np.where(used[:, None], found.scores[:, :count], np.nan).reshape(*layout.shape, -1)
 
     flat = found.vectors[: 1 + count]
     decoded = domain.geometry.decode(flat.reshape(len(flat), -1, domain.geometry.size))
@@ -80,8 +80,11 @@ def fpca(
             "mean": domain.label(vectors[0], {}, name=None, attrs=mean_attrs),
             "modes": domain.label(vectors[1:], {"mode": numbers}, name=None, attrs=mode_attrs),
             "scores": xr.DataArray(
-                scores, carry_coords([da], [dim], load=True), (dim, "mode"), attrs=score_attrs
-            ),
+                scores,
+                carry_coords([da], layout.dims, load=True),
+                (*layout.dims, "mode"),
+                attrs=score_attrs,
+            ).transpose(*da.dims, "mode", missing_dims="ignore"),
             "variance": ("mode", found.variances[:count], variance_attrs),
         }
     )

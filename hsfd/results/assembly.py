@@ -49,6 +49,7 @@ def assemble(
         stamps=samples.alignment.stamps,
         samples=samples.size,
         used=len(model.rows),
+        units=str(problem.units),
         gappy_cells=int(summary.gappy.sum()),
         undetermined_cells=undetermined,
         cv_rule=selection.rule,
@@ -67,7 +68,16 @@ def assemble(
         coefficients=coefficients,
         projections=problem.projections,
         training=training,
-        weights=None if given is None else xr.DataArray(given, samples.coords, [samples.dim]),
+        weights=None if given is None else samples.label(given),
+        groups=_group_numbers(problem),
         trials=selection.trials,
         changes=history,
     )
+
+
+def _group_numbers(problem: Problem) -> xr.DataArray | None:
+    if problem.units.kind != "group":
+        return None
+    numbers = np.full(problem.samples.size, -1)
+    numbers[problem.model.rows] = problem.units.of_sample
+    return problem.samples.label(numbers)

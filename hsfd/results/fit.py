@@ -11,8 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.alignment import Alignment, Samples, match_samples, read_samples
+from hsfd.inputs.alignment import Alignment, Samples, match_samples, match_values, read_samples
 from hsfd.inputs.attributes import require_same_units
+from hsfd.inputs.layout import as_dims
+from hsfd.inputs.predictors import Predictor
 from hsfd.problem import Problem
 from hsfd.results import residuals
 from hsfd.results.effects import Axis, Effect, Extrapolation, design_matrix
@@ -46,8 +48,8 @@ class Fit:
         The principal components of any functional predictors.
     training
         What the samples were, and how the bandwidths were chosen.
-    weights
-        The sample weights, if any were given.
+    weights, groups
+        The sample weights and the number of each sample's group, if any were given.
     trials, changes
         The tables behind `selection` and `convergence`.
     """
@@ -58,6 +60,7 @@ class Fit:
     projections: tuple[PrincipalScores, ...]
     training: Training
     weights: xr.DataArray | None
+    groups: xr.DataArray | None = None
     trials: pd.DataFrame
     changes: pd.DataFrame | None
 
@@ -137,7 +140,8 @@ class Fit:
         Parameters
         ----------
         X
-            Predictors in any form that ``fit`` takes; scalars are repeated.
+            Predictors in any form that ``fit`` takes; scalars are repeated. The result has
+            their sample dimensions.
         extrapolate
             Outside a smooth component's support: ``"hold"`` its edge value and warn, continue
             it ``"linear"``, give ``"nan"``, or ``"raise"``.
@@ -152,11 +156,12 @@ class Fit:
             self.coefficients,
             finish=domain.geometry.project,
             element_ndim=domain.element_ndim,
-            chunks=chunks_by_axis(chunks, domain, samples.dim),
+            chunks=chunks_by_axis(chunks, domain, samples),
             lazy=training.chunked,
         )
         long_name = f"predicted {domain.subject}"
-        return label_along_samples(domain, values, samples, name=domain.name, long_name=long_name)
+        result = label_along_samples(domain, values, samples, name=domain.name, long_name=long_name)
+        return result if chunks in (None, "auto") or not samples.dims[1:] else result.chunk(chunks)
 
     def residuals(
         self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold"
@@ -255,19 +260,42 @@ class Fit:
 
     def _match(self, da: xr.DataArray, X: Any) -> Problem:
         """Match responses on the fit's domain to the predictors that the fit needs."""
-        others = [dim for dim in getattr(da, "dims", ()) if dim not in self.domain.dims]
+        others = tuple(dim for dim in getattr(da, "dims", ()) if dim not in self.domain.dims)
         dim = others[0] if len(others) == 1 else self.training.dim
+        if len(others) > 1 and set(as_dims(dim)) != set(others) and set(as_dims(dim)) & set(others):
+            dim = others
         self.domain.arrange(da, dim)
         require_same_units("The response", self.domain.units, self.space.response_units(da))
         samples = self._with_scores(match_samples(da, X, dim=dim, **self._read_options))
         return Problem.on(self.domain, da, samples, None)
 
+    def _match_training(self, da: xr.DataArray, X: Any) -> Problem:
+        """Match the training data, and find the fit's weights and groups again among them."""
+        problem = self._match(da, X)
+        samples = problem.samples
+
+        def found(values: xr.DataArray, what: str) -> Predictor:
+            if len(values.dims) == len(samples.dims) == 1:
+                values = values.rename({values.dims[0]: samples.dim})
+            try:
+                return match_values(da, values, dim=samples.dim, align="exact", what=what)
+            except ValueError as error:
+                raise ValueError(
+                    "These are not the data that the fit was trained on: the samples differ from "
+                    f"those that it has {what} for. Pass the same response and predictors as to "
+                    "fit(), or fit these first."
+                ) from error
+
+        weights = None if self.weights is None else found(self.weights, "weights").values
+        groups = None if self.groups is None else found(self.groups, "groups")
+        return replace(problem, given_weights=weights, samples=replace(samples, groups=groups))
+
     def _read(self, X: Any) -> Samples:
         """Read the predictors that the fit needs, a row for each row of `X`."""
         samples = self._with_scores(read_samples(X, dim=self.training.dim, **self._read_options))
-        if samples.dim in self.domain.dims:
+        if shared := [dim for dim in samples.dims if dim in self.domain.dims]:
             raise ValueError(
-                f"X lies along {samples.dim!r}, a dimension of the response's domain. Rename it."
+                f"X lies along {shared[0]!r}, a dimension of the response's domain. Rename it."
             )
         return samples
 
@@ -280,7 +308,7 @@ class Fit:
 
     def _with_scores(self, samples: Samples) -> Samples:
         for projection in self.projections:
-            scores = projection.scores(samples.curves[projection.name], samples.dim)
+            scores = projection.scores(samples)
             samples = replace(samples, predictors=samples.predictors | scores)
         return samples
 

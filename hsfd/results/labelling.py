@@ -40,21 +40,28 @@ def label_along_samples(
 ) -> xr.DataArray:
     """Label vectors of the space, ``(n, *shape)``."""
     attrs = _attrs(long_name, domain.units)
-    return domain.label(values, {samples.dim: None}, name=name, attrs=attrs, coords=samples.coords)
+    if isinstance(values, np.ndarray):
+        values = values.reshape(*samples.shape, *domain.shape)
+    else:
+        from hsfd.streaming.dask_chunks import split_runs
+
+        values = split_runs(values, samples.shape)
+    leading = dict.fromkeys(samples.dims)
+    return domain.label(values, leading, name=name, attrs=attrs, coords=samples.coords)
 
 
-def chunks_by_axis(chunks: Any, domain: Domain, sample_dim: Hashable) -> Any:
+def chunks_by_axis(chunks: Any, domain: Domain, samples: Samples) -> Any:
     """Translate chunks by name, or in a prediction's order, to the axes ``(n, *shape)``."""
-    flat, shown = (sample_dim, *domain.dims), (sample_dim, *domain.order)
+    flat, shown = (samples.dims[-1], *domain.dims), (*samples.dims, *domain.order)
     if isinstance(chunks, tuple | list):
         chunks = dict(zip(shown, chunks, strict=False))
     if not isinstance(chunks, Mapping):
         return chunks
-    if unknown := [dim for dim in chunks if dim not in flat]:
+    if unknown := [dim for dim in chunks if dim not in shown]:
         raise ValueError(
             f"chunks names {unknown[0]!r}, but a prediction has the dimensions {shown}."
         )
-    return {flat.index(dim): size for dim, size in chunks.items()}
+    return {flat.index(dim): size for dim, size in chunks.items() if dim in flat}
 
 
 def _attrs(long_name: str, unit: str | None) -> dict[str, str]:

@@ -24,7 +24,7 @@ def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> floa
     """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
     squares = _map_residuals(domain.geometry.square, problem, design, coefficients, to_number=True)
-    by_element = weighted_sum(squares, [], [problem.samples.dim], average=True)
+    by_element = weighted_sum(squares, [], problem.samples.dims[:1], average=True)
     means = np.asarray(compute_if_local(by_element.data)).ravel()
     if not (extent := domain.extent(~np.isnan(means))):
         raise ValueError(
@@ -55,7 +55,7 @@ def _map_residuals(
         flat = geometry.encode(observed.astype(np.float64, copy=False))
         return function(flat - geometry.as_predicted(fitted))
 
-    dims = (samples.dim, *domain.dims)
+    dims = (samples.dims[0], *domain.dims)
     chunks = responses.data.chunks if responses.chunked else None
     fitted = expand(design, coefficients, element_ndim=responses.element_ndim, chunks=chunks)
     arrays = xr.Variable(dims, responses.data), xr.Variable(dims, fitted)

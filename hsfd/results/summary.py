@@ -20,11 +20,13 @@ class Training:
     Attributes
     ----------
     dim, align
-        The sample dimension, and how its labels are matched.
+        The sample dimension or a tuple of several, and how their labels are matched.
     stamps
         Which end of its interval an ambiguous time stamp marks, if that was given.
     samples, used
         How many samples there were, and how many of them were not left out.
+    units
+        Their units of dependence in words, such as "730 dates".
     gappy_cells, undetermined_cells
         How many cells have gaps, and how many of those are NaN for want of samples. The second
         is None for a lazy fit, which does not know yet.
@@ -44,6 +46,7 @@ class Training:
     stamps: str | None = "start"  # as fits took it before they could be told
     samples: int
     used: int
+    units: str | None = None
     gappy_cells: int
     undetermined_cells: int | None
     cv_rule: str | None
@@ -96,6 +99,8 @@ def _facts(domain: Domain, training: Training) -> dict[str, str]:
         "Domain": ", ".join(measures) or "a single value",
         "Samples": f"{training.used:,} used along {training.dim!r}, {left_out:,} left out",
     }
+    if training.units is not None:
+        facts["Units"] = training.units
     if training.gappy_cells:
         facts["Gaps"] = f"in {counted(training.gappy_cells, 'cell')}"
         if training.undetermined_cells is not None:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import IntArray
-from hsfd.dependence import Timeline
+from hsfd.dependence import Units
 from hsfd.inputs import times
 from hsfd.inputs.alignment import Samples, match_values
 from hsfd.inputs.predictors import Predictor
@@ -31,7 +31,8 @@ class Blocks:
     Parameters
     ----------
     size
-        A number of samples, or a duration such as ``"14D"`` or a Timedelta.
+        A number of samples (of dates, where several share one), or a duration such as
+        ``"14D"`` or a Timedelta.
 
     Examples
     --------
@@ -52,18 +53,18 @@ class Blocks:
     def _is_count(self) -> bool:
         return is_whole(self.size)
 
-    def label(self, timeline: Timeline) -> IntArray:
+    def label(self, units: Units) -> IntArray:
         """Number each sample's block."""
         if self._is_count:
-            return timeline.unsorted(np.arange(len(timeline.order)) // int(self.size))
-        if timeline.days is None:
+            return units.of_sample // int(self.size)
+        if units.days is None:
             raise ValueError(
                 f"{self!r} is a duration, but the samples have no dates. Give their dimension a "
                 "time coordinate, or give a number of samples."
             )
         # The tolerance keeps a sample on a block's edge in the later block despite rounding.
-        elapsed = (timeline.days - timeline.days[0] + 1e-9) / times.duration_in_days(self.size)
-        return timeline.unsorted(elapsed.astype(np.intp))
+        elapsed = (units.days - units.days[0] + 1e-9) / times.duration_in_days(self.size)
+        return elapsed.astype(np.intp)[units.of_sample]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,16 +96,21 @@ def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds
     """Divide the samples at `rows`."""
     count = len(rows)
     if isinstance(rule, int):
-        if rule > count:
+        if rule > (units := Units.of(samples, rows)).count:
             raise ValueError(
-                f"There are too few samples for {rule} folds: {count} in use. Use fewer folds."
+                f"There are too few samples for {rule} folds: {units} in use. Use fewer folds."
             )
-        labels, words = shuffled(count, rule, seed), f"{rule} shuffled folds"
+        labels = np.random.default_rng(seed).permutation(units.count)[units.of_sample] % rule
+        words = f"{rule} shuffled folds"
+    elif isinstance(rule, str) and samples.groups is not None:
+        labels, words = Units.of(samples, rows).of_sample, "leave one group out"
     elif isinstance(rule, str):
         labels, words = np.arange(count), "leave-one-out"
     elif isinstance(rule, Blocks):
-        labels = pd.factorize(rule.label(Timeline.of(samples, rows)), sort=True)[0]
-        size = counted(rule.size, "sample") if is_whole(rule.size) else rule.size
+        units = Units.in_time(samples, rows)
+        labels = pd.factorize(rule.label(units), sort=True)[0]
+        unit = "sample" if units.count == count else "date"
+        size = counted(rule.size, unit) if is_whole(rule.size) else rule.size
         words = f"leave out blocks of {size}"
     else:
         if rule.missing[rows].any():
@@ -117,11 +123,6 @@ def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds
             f"and the limits are 2 and {MOST_FOLDS:,}. Give a number of folds, such as 10."
         )
     return Folds(labels, words)
-
-
-def shuffled(count: int, folds: int, seed: int) -> IntArray:
-    """Deal `count` samples at random into folds of equal size."""
-    return np.random.default_rng(seed).permutation(count) % folds
 
 
 def fold_count(count: int, length: int) -> int:

@@ -13,6 +13,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.attributes import lasting_attrs
 from hsfd.inputs.labels import index_of
+from hsfd.inputs.layout import as_dims
 from hsfd.spaces import units
 from hsfd.spaces.geography import geographic_axis
 
@@ -173,23 +174,25 @@ def shared_positions(da: xr.DataArray, sample_dim: Hashable) -> dict[Hashable, x
     """Give the positions that every sample repeats, and refuse curves with points of their own."""
     shared = {}
     for name, variable in da.coords.variables.items():
-        spans_both = variable.size and variable.ndim > 1 and sample_dim in variable.dims
+        along = [dim for dim in variable.dims if dim in as_dims(sample_dim)]
+        spans_both = variable.size and 0 < len(along) < variable.ndim
         is_time = variable.dtype.kind not in "iuf" or " since " in (units.of(variable) or "")
         if not spans_both or is_time:
             continue
         stride = min(
-            variable.size // budgets.COORDINATE_VALUES + 1, max(da.sizes[sample_dim] - 1, 1)
+            variable.size // budgets.COORDINATE_VALUES + 1, max(da.sizes[along[-1]] - 1, 1)
         )
-        some = variable.isel({sample_dim: slice(None, None, stride)}).transpose(sample_dim, ...)
-        values = some.to_numpy().astype(np.float64)
+        some = variable.isel({along[-1]: slice(None, None, stride)}).transpose(*along, ...)
+        dims = some.dims[len(along) :]
+        values = some.to_numpy().astype(np.float64).reshape(-1, *some.shape[len(along) :])
         highest, lowest = np.fmax.reduce(values), np.fmin.reduce(values)
         if np.allclose(highest, lowest, rtol=1e-6, atol=0, equal_nan=True):
             if geographic_axis(name, variable):
-                shared[name] = xr.Variable(some.dims[1:], highest, lasting_attrs(variable.attrs))
+                shared[name] = xr.Variable(dims, highest, lasting_attrs(variable.attrs))
             continue
         if (np.diff(values[~np.isnan(values)]) >= 0).all():
             continue  # It runs on from one sample to the next, as a clock does.
-        for axis, dim in enumerate(some.dims[1:], start=1):
+        for axis, dim in enumerate(dims, start=1):
             if _places_points(da, name, dim, np.diff(values, axis=axis)):
                 raise ValueError(
                     f"The coordinate {name!r} gives each sample its own points along {dim!r}, so "

@@ -12,6 +12,7 @@ from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, split_evenly
 from hsfd.geometry import Geometry
 from hsfd.inputs.labels import labels_of, name_position
+from hsfd.inputs.layout import Layout, as_dims, sample_dims
 from hsfd.spaces.arguments import carry_coords, require_real, require_same_labels
 from hsfd.spaces.coordinates import shared_positions
 from hsfd.spaces.density import Density
@@ -64,11 +65,11 @@ class Domain:
     def of(cls, da: xr.DataArray, sample_dim: Hashable, space: Space | str) -> Self:
         """Describe the domain of `da` without reading its values."""
         require_real("The response", da)
-        order = tuple(dim for dim in da.dims if dim != sample_dim)
+        order = tuple(dim for dim in da.dims if dim not in as_dims(sample_dim))
         space = _resolve_space(space, order)
-        if sample_dim in space.own_dims():
+        if named := [dim for dim in as_dims(sample_dim) if dim in space.own_dims()]:
             raise ValueError(
-                f"{space!r} names the sample dimension {sample_dim!r}. Choose from {order}."
+                f"{space!r} names the sample dimension {named[0]!r}. Choose from {order}."
             )
         if empty := [dim for dim in order if not da.sizes[dim]]:
             raise ValueError(f"The response is empty along {empty[0]!r}. Check the selection.")
@@ -126,23 +127,24 @@ class Domain:
 
     def open(self, da: xr.DataArray, sample_dim: Hashable) -> Responses:
         """Open an array that lies on this domain, to be read block by block."""
-        variable, dims = da.variable.to_base_variable(), (sample_dim, *self.dims)
+        variable, dims = da.variable.to_base_variable(), (sample_dims(da, sample_dim), *self.dims)
         return open_responses(variable, dims, self.geometry, self.measure, self.element_ndim)
 
     def arrange(self, da: xr.DataArray, sample_dim: Hashable) -> xr.Variable:
         """Check that `da` lies on this domain, and order it as ``(sample_dim, *dims)``."""
         require_real("The response", da)
-        if set(da.dims) != {sample_dim, *self.dims}:
+        if set(da.dims) != {*as_dims(sample_dim), *self.dims}:
             raise ValueError(
                 f"The response has the dimensions {da.dims}, but the fit needs "
-                f"{(sample_dim, *self.order)}. Rename, select or expand dimensions to match."
+                f"{(*as_dims(sample_dim), *self.order)}. Rename, select or expand dimensions "
+                "to match."
             )
         own, theirs = self.labels, labels_of(da)
         for dim, size in zip(self.dims, self.shape, strict=True):
             indexes = own.get(dim), theirs.get(dim)
             require_same_labels(dim, (size, da.sizes[dim]), indexes, ("the fit", "the response"))
         self._require_same_grid(da.assign_coords(shared_positions(da, sample_dim)))
-        return da.variable.to_base_variable().transpose(sample_dim, *self.dims)
+        return da.variable.to_base_variable().transpose(*as_dims(sample_dim), *self.dims)
 
     def label(
         self,
@@ -188,11 +190,9 @@ class Domain:
         position = dict(zip(self.dims, np.unravel_index(flat_index, self.shape), strict=True))
         return name_position({dim: int(position[dim]) for dim in self.order}, self.labels)
 
-    def fault_error(
-        self, fault: Fault, name: str, sample_dim: Hashable, indexes: Mapping[Any, pd.Index]
-    ) -> ValueError:
-        """Return the error for an invalid value of `name`, whose samples `indexes` label."""
-        sample = name_position({sample_dim: fault.sample}, indexes)
+    def fault_error(self, fault: Fault, name: str, layout: Layout) -> ValueError:
+        """Return the error for an invalid value of `name`."""
+        sample = layout.locate(fault.sample)
         place = f"{sample}, {self.locate(fault.cell)}" if self.dims else sample
         return ValueError(self.geometry.explain(fault.code, name, place))
 

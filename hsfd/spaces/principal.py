@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.labels import labels_of
+from hsfd.inputs.layout import Layout
 from hsfd.messages import counted
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.validity import require_valid
@@ -61,23 +61,23 @@ class Components:
 
 @dataclass(frozen=True, eq=False)
 class Curves:
-    """Samples of a space along `dim`, which messages call `subject`."""
+    """Samples of a space, which messages call `subject`."""
 
     subject: str
     source: xr.DataArray
-    dim: Hashable
+    layout: Layout
     domain: Domain
     responses: Responses
 
     @classmethod
     def on(cls, domain: Domain, source: xr.DataArray, dim: Hashable, subject: str) -> Self:
         """Open an array that lies on `domain`, without reading it."""
-        return cls(subject, source, dim, domain, domain.open(source, dim))
+        return cls(subject, source, Layout.of(source, dim), domain, domain.open(source, dim))
 
     def summarise(self, weights: FloatArray) -> Summary:
         """Read the samples of positive weight, and refuse an invalid value."""
         found = first_pass(self.responses, weights)
-        require_valid(found, self.domain, self.subject, self.dim, labels_of(self.source))
+        require_valid(found, self.domain, self.subject, self.layout)
         return found
 
     def decompose(

@@ -84,6 +84,8 @@ class Reduction:
         Pure and picklable; maps a `Block` to its `Totals`, with the same keys for every block.
         Large arrays belong in the inputs below, which are cut up once, and not in the function.
     sample_inputs : mapping of ndarray or CSR array, each (n, ...)
+        Of samples marked ``"probed"``, whatever their weight, ``by_sample["present"]`` tells
+        whether they have any value.
     element_inputs : mapping of ndarray, each (elements, ...)
     rows : int
         About how many numbers per cell ``by_element`` holds; this sets the size of tiles.
@@ -136,6 +138,11 @@ def reduce_array(
         used = samples.inputs["weights"][run] > 0
         if advance:
             advance(len(used) * len(elements))
+        if "probed" in samples.inputs:
+            probed = run.start + np.flatnonzero(samples.inputs["probed"][run])
+            present = ~np.isnan(values[probed]).all(axis=tuple(range(1, values.ndim)))
+            total = allocate(totals.by_sample, "present", present, axis=0, length=len(samples))
+            total[probed] = present
         if not used.any():
             continue
         rows = run if used.all() else run.start + np.flatnonzero(used)

@@ -12,7 +12,41 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import fit_box, split_evenly
+from hsfd.inputs.layout import as_dims
 from hsfd.streaming.dask_internals import LOCAL_PREFIX, join_reads, narrow_reads, with_own_tasks
+
+
+def join_runs(variable: xr.Variable, samples: Sequence[Hashable]) -> xr.Variable:
+    """Put runs end to end, until the sample dimensions that are left flatten chunk by chunk.
+
+    Dask's own reshape would make one chunk of each whole run.
+    """
+    chunks = [variable.chunksizes[dim] for dim in samples]
+    last_cut = max((i for i, lengths in enumerate(chunks) if len(lengths) > 1), default=0)
+    first_long = next((i for i, lengths in enumerate(chunks) if max(lengths) > 1), len(chunks) - 1)
+    if not (leading := samples[: max(last_cut, first_long)]) or not variable.size:
+        return variable
+    places = np.ndindex(*(variable.sizes[dim] for dim in leading))
+    runs = [variable.isel(dict(zip(leading, place, strict=True))) for place in places]
+    dims, parts = runs[0].dims, [run.data for run in runs]
+    axis = dims.index(samples[len(leading)])
+    data = dask.array.concatenate(parts, axis)
+    # A chunk that several runs share would stay in memory until the last of them was read.
+    if first_long < last_cut and variable.nbytes > budgets.SWEEP_BYTES:
+        data = narrow_reads(data, axis, [[slice(0, length)] for length in data.chunks[axis]])
+        if data is None:
+            data = dask.array.concatenate(list(map(with_own_tasks, parts)), axis)
+    return xr.Variable(dims, data, variable.attrs, variable.encoding)
+
+
+def split_runs(data: Any, shape: tuple[int, ...]) -> Any:
+    """Turn the first axis into axes of `shape`, without making any chunk larger."""
+    length = math.prod(shape[1:])
+    if len(shape) == 1 or not data.size or data.chunksize[0] >= length:
+        return data.reshape(*shape, *data.shape[1:])
+    chunks = data[:length].chunks
+    runs = (data[start : start + length].rechunk(chunks) for start in range(0, len(data), length))
+    return dask.array.stack([split_runs(run, shape[1:]) for run in runs])
 
 
 def resize_reads(variable: xr.Variable, *, join: bool) -> Any:
@@ -58,10 +92,11 @@ def chunk_along_storage(
             units[dim] = min(units[dim] * factor, variable.sizes[dim])
 
     slab_values = budgets.SLAB_BYTES // variable.dtype.itemsize
-    domain = [dim for dim in variable.dims if dim != dims[0]]
-    if variable.dims[-1] != dims[0]:
-        grow(domain, min(budgets.RUN_CELLS * units[dims[0]], slab_values))
-    grow(dims[:1], slab_values)
+    samples = as_dims(dims[0])
+    domain = [dim for dim in variable.dims if dim not in samples]
+    if variable.dims[-1] not in samples:
+        grow(domain, min(budgets.RUN_CELLS * math.prod(units[dim] for dim in samples), slab_values))
+    grow(samples, slab_values)
     grow(domain, slab_values // 4)
     return variable.chunk(units, name=f"{LOCAL_PREFIX}{uuid.uuid4().hex}")
 

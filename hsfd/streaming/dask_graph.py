@@ -81,10 +81,11 @@ class PassGraph:
             sample_bytes=cells * data.dtype.itemsize,
             sum_bytes=8 * cells * plan.reduction.rows,
         )
+        wanted = (samples.inputs["weights"] > 0) | samples.inputs.get("probed", False)
         self.slabs = [
             (chunks, rows, self._add_data("samples", samples[rows]))
             for chunks, rows in slabs
-            if samples.inputs["weights"][rows].any()
+            if wanted[rows].any()
         ]
 
     def compute(self, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
@@ -199,10 +200,15 @@ def _unmask(values: np.ndarray) -> np.ndarray:
 def _merge_slabs(reduction: Reduction, earlier: Totals | None, later: Totals) -> Totals:
     if earlier is None:
         return later
-    merged = {
-        name: reduction.mergers.get(name, np.add)(sums, later.by_element[name])
-        for name, sums in earlier.by_element.items()
-    }
+    merged = (
+        earlier.by_element
+        | later.by_element
+        | {
+            name: reduction.mergers.get(name, np.add)(sums, later.by_element[name])
+            for name, sums in earlier.by_element.items()
+            if name in later.by_element
+        }
+    )
     return Totals(merged, later.by_sample, earlier.notes + later.notes)
 
 

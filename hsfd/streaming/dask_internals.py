@@ -139,14 +139,17 @@ class _Read:
 
     stored: Any
     positions: tuple[Any, ...]  # a range, or one position
-    axes: tuple[int, ...]
+    axes: tuple[Any, ...]  # None for a new one, as ``xr.concat`` adds to each run
 
-    def __getitem__(self, index: tuple[slice | int, ...]) -> "_Read":
-        positions = list(self.positions)
-        for axis, cut in zip(self.axes, index, strict=False):
-            positions[axis] = positions[axis][cut]
-        axes = [axis for axis in self.axes if isinstance(positions[axis], range)]
-        return _Read(self.stored, tuple(positions), tuple(axes))
+    def __getitem__(self, index: tuple[slice | int | None, ...]) -> "_Read":
+        positions, left = list(self.positions), list(self.axes)
+        axes = []
+        for cut in index:
+            if (axis := None if cut is None else left.pop(0)) is not None:
+                positions[axis] = positions[axis][cut]
+            if cut is None or isinstance(cut, slice):
+                axes.append(axis)
+        return _Read(self.stored, tuple(positions), (*axes, *left))
 
     def followed_by(self, other: "_Read") -> "_Read | None":
         """Give one read of both, if `other` continues this one along its first axis."""
@@ -210,7 +213,7 @@ def _trace_all(data: Any, axis: int) -> list[list[_Read]] | None:
     graph, rows = dict(data.dask), []
     for number in range(data.numblocks[axis]):
         row = [_trace(graph, (data.name, *index)) for index in _indices(data, axis, number)]
-        if not all(row):
+        if not all(read and None not in read.axes for read in row):
             return None
         rows.append([read for read in row if read])
     return rows
@@ -245,7 +248,9 @@ def _trace_task(graph: dict[Any, Any], task: Task) -> _Read | None:
                 positions = tuple(range(cut.stop)[cut] for cut in index)
                 return _Read(stored, positions, tuple(range(len(index))))
         case [TaskRef(key=key), tuple(index)] if task.func is getitem:
-            if all(map(_is_forward, index)) and (whole := _trace(graph, key)):
+            if all(cut is None or _is_forward(cut) for cut in index) and (
+                whole := _trace(graph, key)
+            ):
                 return whole[index]
         case [TaskRef(key=key), tuple(order)] if task.func is np.transpose:
             if whole := _trace(graph, key):

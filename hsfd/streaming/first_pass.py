@@ -59,6 +59,8 @@ class Summary:
         its element's mean, and a sample of weight zero has a row of zeros.
     factor_is_exact : bool
         False if `factor` is a sketch.
+    present : ndarray of bool, shape (n,), or None
+        Which of the probed samples have any value.
     stand_ins : ndarray, shape (n, m), or None
         A sample of the cells, NaN in their gaps. Selection reads it afterwards if there are gaps.
     """
@@ -71,6 +73,7 @@ class Summary:
     products: FloatArray | None
     factor: FloatArray | None
     factor_is_exact: bool
+    present: BoolArray | None = None
     stand_ins: FloatArray | None = None
 
     @property
@@ -84,6 +87,7 @@ def first_pass(
     responses: Responses,
     sample_weights: FloatArray,
     *,
+    probed: BoolArray | None = None,
     operator: Any = None,
     factor_width: int | None = None,
     seed: int = 0,
@@ -95,6 +99,8 @@ def first_pass(
     ----------
     sample_weights : ndarray, shape (n,)
         A sample of weight zero is ignored, whatever its values.
+    probed : ndarray of bool, shape (n,), optional
+        Those of them of which to tell whether they have any value.
     operator : ndarray or sparse array, shape (k, n), optional
         Applied to the encoded responses. A sparse one is copied unless it is CSC.
     factor_width : int, optional
@@ -114,9 +120,10 @@ def first_pass(
     width = len(responses.measure) * geometry.embed(np.zeros((1, geometry.size))).shape[-1]
     sketch = None if factor_width is None or width <= factor_width else Sketch(factor_width, seed)
     exact = factor_width is not None and sketch is None
+    inputs = {} if operator is None else {"columns": operator_columns(operator)}
     reduction = Reduction(
         _BlockSummariser(responses.storage, sketch, width if exact else None),
-        sample_inputs={} if operator is None else {"columns": operator_columns(operator)},
+        sample_inputs=inputs if probed is None else inputs | {"probed": probed},
         rows=4 if operator is None else 4 + operator.shape[0],
         mergers={"moments": merge_moments},
     )
@@ -145,6 +152,7 @@ def first_pass(
         products=None if products is None else products.reshape(-1, *responses.data.shape[1:]),
         factor=factor,
         factor_is_exact=exact,
+        present=totals.by_sample.get("present"),
     )
 
 

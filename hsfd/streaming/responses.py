@@ -1,5 +1,6 @@
 """The responses as a pass sees them: a decoded array, in memory or in chunks, and its geometry."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,7 @@ from hsfd.geometry import Geometry
 from hsfd.inputs.attributes import Storage, decode, storage_of
 from hsfd.inputs.faults import Extremes
 from hsfd.inputs.labels import labels_of, name_position
+from hsfd.inputs.layout import as_dims
 from hsfd.inputs.xarray_internals import is_from_file, is_loaded
 
 
@@ -66,7 +68,7 @@ def open_responses(
     variable : xarray.Variable
         Best left in its order on disk: xarray reads a lazily transposed file slowly.
     dims : sequence of hashable
-        The sample dimension, the outer dimensions, then the element's.
+        The sample dimension or a tuple of several, the outer dimensions, then the element's.
     geometry, measure, element_ndim
         As in `Responses`.
 
@@ -77,15 +79,21 @@ def open_responses(
     (7, 24)
     """
     variable = chunk_if_on_disk(variable, dims, element_ndim)
-    data = variable.to_numpy() if variable.chunks is None else variable.data
-    if variable.chunks is not None and is_from_file(variable):
-        from hsfd.streaming.dask_chunks import resize_reads
+    samples = as_dims(dims[0])
+    if variable.chunks is None:
+        data = variable.to_numpy()
+    else:
+        from hsfd.streaming.dask_chunks import join_runs, resize_reads
 
-        data = resize_reads(variable, join=variable.nbytes > budgets.LOAD_BYTES)
+        variable = join_runs(variable, samples)
+        samples, data = tuple(dim for dim in samples if dim in variable.dims), variable.data
+        if is_from_file(variable):
+            data = resize_reads(variable, join=variable.nbytes > budgets.LOAD_BYTES)
     data = decode(data, variable.attrs)
     if data.dtype == np.float32 and data.nbytes <= budgets.PROMOTE_BYTES:
         data = data.astype(np.float64)
-    data = data.transpose(variable.get_axis_num(dims))
+    data = data.transpose(variable.get_axis_num((*samples, *dims[1:])))
+    data = data.reshape(math.prod(data.shape[: len(samples)]), *data.shape[len(samples) :])
     return Responses(data, geometry, measure, element_ndim, storage_of(variable))
 
 
@@ -104,21 +112,22 @@ def clean(data: Any, source: xr.DataArray) -> Any:
     """Decode the NumPy or Dask values of `source`, in its own order, and `screen` them."""
     name = "The array" if source.name is None else repr(source.name)
     data = decode(data, source.attrs)
-    return screen(data, storage_of(source), name, source.dims, labels_of(source))
+    return screen(data, storage_of(source), name, source.sizes, labels_of(source))
 
 
 def screen(
     data: Any,
     storage: Storage,
     name: str,
-    dims: Sequence[Hashable],
+    sizes: Mapping[Hashable, int],
     labels: Mapping[Hashable, pd.Index],
 ) -> Any:
     """Return `data`, refusing flags such as -999: at once in memory, or else when it is read.
 
     This is for arrays that get no first pass. A large one is judged a chunk at a time.
+    The first axis may span several of the dimensions in `sizes`.
     """
-    check = partial(_check, storage, name, dims, labels)
+    check = partial(_check, storage, name, data.shape, dict(sizes), labels)
     if isinstance(data, np.ndarray):
         return check(data)
     joined = data.rechunk(-1) if data.nbytes <= budgets.LOAD_BYTES else data
@@ -129,13 +138,16 @@ def screen(
 def _check(
     storage: Storage,
     name: str,
-    dims: Sequence[Hashable],
+    shape: tuple[int, ...],
+    sizes: Mapping[Hashable, int],
     labels: Mapping[Hashable, pd.Index],
     values: np.ndarray,
     block_info: Any = None,
 ) -> np.ndarray:
     if flag := Extremes.of(values, storage).flag(storage):
         origin = [start for start, _ in block_info[0]["array-location"]] if block_info else 0
-        position = dict(zip(dims, np.add(flag.place, origin).tolist(), strict=True))
+        flat = np.ravel_multi_index(tuple(np.add(flag.place, origin)), shape)
+        place = map(int, np.unravel_index(flat, tuple(sizes.values())))
+        position = dict(zip(sizes, place, strict=True))
         raise ValueError(flag.explain(name, name_position(position, labels)))
     return values

@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
+from hsfd.inputs.alignment import Samples
 from hsfd.inputs.attributes import require_same_units
+from hsfd.inputs.layout import as_dims
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.messages import check_count
 from hsfd.spaces import Domain, Space
@@ -73,11 +75,14 @@ class PrincipalScores:
 
     @classmethod
     def train(
-        cls, name: str, term: Functional, curves: xr.DataArray, dim: Hashable, weights: FloatArray
+        cls, name: str, term: Functional, samples: Samples, weights: FloatArray
     ) -> tuple[Self, dict[str, Predictor]]:
         """Find the modes of the curves of positive weight, and score all curves."""
+        curves, dim = _own_samples(samples, name)
         domain = Domain.of(curves, dim, term.space)
         opened = Curves.on(domain, curves, dim, repr(name))
+        rows = samples.positions(opened.layout.dims)
+        weights = np.bincount(rows, weights)
         summary = opened.summarise(weights)
         least = (1 - _MOST_MISSING) * np.count_nonzero(summary.observed_by_element)
         usable = weights * (summary.observed_by_sample >= least)
@@ -95,30 +100,34 @@ class PrincipalScores:
             count = min(1 + int(short.sum()), _MOST_BY_DEFAULT, len(short))
         spare = len(found.variances) - int(count)
         projection = cls(name, domain, found.vectors, spare, found.noise_ratios)
-        return projection, projection._predictors(found.scores, found.gaps)
+        return projection, projection._predictors(found.scores[rows], found.gaps[rows])
 
     @property
     def score_names(self) -> list[str]:
         """The names of the predictors that stand in for this one."""
         return [f"{self.name}_pc{number}" for number in range(1, len(self.vectors) - self.spare)]
 
-    def scores(self, curves: xr.DataArray, dim: Hashable) -> dict[str, Predictor]:
+    def scores(self, samples: Samples) -> dict[str, Predictor]:
         """Score new curves."""
+        curves, dim = _own_samples(samples, self.name)
         try:
             self.domain.arrange(curves, dim)
         except ValueError as error:
             raise ValueError(
                 f"The predictor {self.name!r} must lie on its training grid, with the dimensions "
-                f"{(dim, *self.domain.order)} and the same labels. Select or interpolate it."
+                f"{(*as_dims(dim), *self.domain.order)} and the same labels. Select or "
+                "interpolate it."
             ) from error
         stated = self.domain.space.response_units(curves)
         require_same_units(repr(self.name), self.domain.units, stated)
-        if not curves.sizes[dim]:
+        if not samples.size:
             return {name: read_predictor(name, []) for name in self.score_names}
         opened = Curves.on(self.domain, curves, dim, repr(self.name))
-        opened.summarise(np.ones(curves.sizes[dim]))
+        opened.summarise(np.ones(opened.layout.size))
         ratios = np.ones(len(self.vectors) - 1) if self.noise_ratios is None else self.noise_ratios
-        return self._predictors(*opened.score(self.vectors, ratios))
+        scores, gaps = opened.score(self.vectors, ratios)
+        rows = samples.positions(opened.layout.dims)
+        return self._predictors(scores[rows], gaps[rows])
 
     def _predictors(self, scores: FloatArray, gaps: IntArray) -> dict[str, Predictor]:
         elements = np.count_nonzero(~np.isnan(self.vectors[0])) // self.domain.geometry.size
@@ -132,3 +141,10 @@ class PrincipalScores:
             )
             for number, (name, values) in columns
         }
+
+
+def _own_samples(samples: Samples, name: str) -> tuple[xr.DataArray, Hashable]:
+    """Give a predictor's curves and its sample dimensions. Curves that runs share are read once."""
+    curves = samples.curves[name]
+    dims = tuple(dim for dim in samples.dims if dim in curves.dims)
+    return curves, dims if dims[1:] else dims[0]
