@@ -17,6 +17,7 @@ from hsfd.sbf.backfitting import Backfitting, read_solver
 from hsfd.sbf.cells import GapSolver, parameters
 from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.sbf.system import System
+from hsfd.selection.continuation import rankings
 from hsfd.selection.gram_factor import centre, factor_width, gram_factor, read_stand_ins
 from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
@@ -114,7 +115,7 @@ def fit(
             problem.weights,
             probed=problem.maybe_padding,
             operator=known.operator if known else None,
-            factor_width=None if known else factor_width(problem.samples.size, exact=exact),
+            factor_width=factor_width(problem.samples.size, exact=exact),
             seed=seed,
             progress=progress,
         )
@@ -161,7 +162,10 @@ def _second_pass(
     lazy: bool,
     progress: bool | None,
 ) -> Any:
-    """Return the heights ``(heights, *shape)`` or, if `lazy`, the components themselves."""
+    """Return the heights ``(heights, *shape)`` or, if `lazy`, the components themselves.
+
+    With gaps, each cell's range of every smooth predictor follows them.
+    """
     model, responses = problem.model, problem.responses
     read = partial(apply_operator, responses, problem.weights, lazy=lazy, progress=progress)
     estimator_of = partial(Estimator.of, system, used=model.rows, shape=responses.data.shape)
@@ -177,8 +181,9 @@ def _second_pass(
     if most < needed:
         raise _undetermined(f"none has more than {most}, and the terms need {needed}")
     sums = estimator_of(np.eye(len(solution)))
-    finish = Completion(sums.after, GapSolver(system, model.null_space, model.rows), readout)
-    estimate = read(sums.operator, finish=finish, rows=len(rows))
+    solver, curves = GapSolver(system, model.null_space, model.rows), rankings(model)
+    finish = Completion(sums.after, solver, readout, curves)
+    estimate = read(sums.operator, finish=finish, rows=len(rows) + 2 * len(curves))
     if not lazy and np.isnan(estimate[0]).all():
         raise _undetermined("each lacks a level of a factor, or the spread of a predictor")
     return estimate

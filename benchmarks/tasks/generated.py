@@ -119,18 +119,18 @@ def draw(recipe: Recipe, seed: int) -> Task:
 
     domain = _DOMAINS[recipe.family]
     shape = tuple(len(values) for values in domain.values())
-    signal = np.tensordot(scores, _patterns(rng, scores.shape[1], shape), axes=1)
+    signal = np.tensordot(scores, patterns(rng, scores.shape[1], shape), axes=1)
     signal /= np.sqrt(signal.var(axis=0).mean())
     options = {"noise": recipe.noise, "persistence": recipe.persistence}
     if recipe.rough:
         errors = recipe.noise * autoregressive(rng, signal.shape, recipe.persistence)
     else:
-        modes = (_patterns(rng, 8, shape).T / np.arange(1, 9)).T
+        modes = (patterns(rng, 8, shape).T / np.arange(1, 9)).T
         errors = serial_noise(rng, size, modes, **options)
 
     truth = xr.DataArray(signal, {**X.coords, **domain}, dims=(*X.dims, *domain), name="response")
     if recipe.family == "field":
-        truth = truth.where(_patterns(rng, 1, shape)[0] < 0.8)
+        truth = truth.where(patterns(rng, 1, shape)[0] < 0.8)
     if recipe.family != "mix":
         return Task(name, truth + errors, X, kinds, [held_out], truth=truth)
     shares, truth = (truth.copy(data=softmax(logs, axis=1)) for logs in (signal + errors, signal))
@@ -172,7 +172,7 @@ def _predictors(
     return X, kinds, np.column_stack(scores)
 
 
-def _patterns(rng: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
+def patterns(rng: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
     """Random patterns (count, *shape) of RMS 1, smooth on the scale of a sixteenth of each axis."""
     white = rng.standard_normal((count, *shape))
     smooth = gaussian_filter(white, (0, *np.divide(shape, 16)), mode="wrap")

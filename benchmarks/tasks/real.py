@@ -64,7 +64,7 @@ def election() -> Task:
 
 def victoria(name: str, *, test_year: int, temperatures: tuple[str, ...] = ("mean",)) -> Task:
     """Half-hourly demand on the Melbourne clock, against daily statistics of temperature."""
-    table = xr.load_dataset(_path("victoria/vic_elec.nc")).to_dataframe()
+    table = xr.load_dataset(path("victoria/vic_elec.nc")).to_dataframe()
     clock = table.index.tz_localize("UTC").tz_convert("Australia/Melbourne").tz_localize(None)
     table = table.assign(day=clock.normalize(), hour=clock.hour + clock.minute / 60)
     curves = table.pivot_table("demand", "day", "hour").interpolate(axis="columns")
@@ -77,7 +77,7 @@ def victoria(name: str, *, test_year: int, temperatures: tuple[str, ...] = ("mea
 
 def hadisst(name: str, *, trend: Kind, indices: tuple[str, ...] = ("Nino34anom",)) -> Task:
     """Tropical sea-surface temperature from 2015 on, against Nino indices, season and time."""
-    sst = xr.load_dataset(_path("hadisst/HadISST_sst_5x5.nc")).sst.sel(time=slice(None, "2021-04"))
+    sst = xr.load_dataset(path("hadisst/HadISST_sst_5x5.nc")).sst.sel(time=slice(None, "2021-04"))
     X = _nino(sst.time, indices).assign(season=sst.time, trend=sst.time)
     kinds = dict.fromkeys(indices, "smooth") | {"season": "year", "trend": trend}
     return Task(name, sst, X, kinds, [sst.time.dt.year.values >= 2015])
@@ -85,7 +85,7 @@ def hadisst(name: str, *, trend: Kind, indices: tuple[str, ...] = ("Nino34anom",
 
 def ostia() -> Task:
     """The last year of a short record of equatorial sea-surface temperature on a fine grid."""
-    sst = xr.load_dataset(_path("ukmo/ostia_monthly.nc")).surface_temperature
+    sst = xr.load_dataset(path("ukmo/ostia_monthly.nc")).surface_temperature
     sst = sst.reset_coords(drop=True)
     X = _nino(sst.time, ("Nino34anom",)).assign(season=sst.time)
     last_year = np.arange(len(sst)) >= len(sst) - 12
@@ -94,7 +94,7 @@ def ostia() -> Task:
 
 def air_temperature() -> Task:
     """Warming over North America under the A1B scenario, on a 360-day calendar."""
-    air = xr.load_dataset(_path("ukmo/A1B_north_america.nc")).air_temperature
+    air = xr.load_dataset(path("ukmo/A1B_north_america.nc")).air_temperature
     air = air.reset_coords(drop=True)
     X = xr.Dataset({"trend": air.time})
     return Task("a1b", air, X, {"trend": "smooth"}, [every_fourth_block(len(air), 10)])
@@ -129,7 +129,7 @@ def ontario() -> Iterator[Task]:
     yield Task("ontario-mix-daily", totals, X, kinds, [weeks], "simplex", aitchison_square)
 
 
-def _path(name: str) -> Path:
+def path(name: str) -> Path:
     return Path(os.environ["HSFD_DATA"]) / name
 
 
@@ -139,12 +139,12 @@ def _with_calendar(X: xr.Dataset, dim: str) -> xr.Dataset:
 
 def _nino(times: xr.DataArray, indices: tuple[str, ...]) -> xr.Dataset:
     """The indices in the month of each time; their own stamps are at the start of the month."""
-    table = pd.read_csv(_path("hadisst/enso_data.csv"), index_col="datetime")
+    table = pd.read_csv(path("hadisst/enso_data.csv"), index_col="datetime")
     rows = table.loc[times.dt.strftime("%Y-%m-01").values, list(indices)]
     return rows.set_index(times.to_index()).to_xarray()
 
 
 def _ontario_table(name: str) -> pd.DataFrame:
-    table = pd.read_csv(_path(f"ontario/{name}2016.csv"))
+    table = pd.read_csv(path(f"ontario/{name}2016.csv"))
     days = pd.to_datetime(table.pop("date"), format="%d/%m/%Y")
     return table.set_index((days + pd.to_timedelta(table.pop("hour") - 1, "h")).rename("time"))

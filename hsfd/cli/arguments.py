@@ -14,7 +14,7 @@ from hsfd import __version__
 from hsfd.inputs.alignment import Stamps
 from hsfd.inputs.labels import ALIGNMENTS
 from hsfd.io.schema import SPACES, TERMS
-from hsfd.results.effects import Extrapolation
+from hsfd.sbf.evaluation import Extrapolation
 from hsfd.selection.folds import Blocks
 from hsfd.terms import Functional, Interaction
 
@@ -151,7 +151,7 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--extrapolate",
         choices=get_args(Extrapolation),
-        default="hold",
+        default="auto",
         help="what to do outside the training range (default: %(default)s)",
     )
 

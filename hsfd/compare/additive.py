@@ -11,16 +11,19 @@ import pandas as pd
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.method import Cells, Trainer
 from hsfd.compare.neighbours import continuous_coordinates, margins
+from hsfd.dependence import Units
 from hsfd.fitting import solve
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
-from hsfd.results.effects import Axis
 from hsfd.sbf.backfitting import Backfitting
-from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import GapSolver
-from hsfd.sbf.estimator import Estimator
+from hsfd.sbf.estimator import Completion, Estimator
+from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.sbf.grids import Circle, Levels
+from hsfd.selection.continuation import choose_edges, rankings
+from hsfd.selection.gram_factor import gram_factor
 from hsfd.selection.selector import Selector
+from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
@@ -62,20 +65,21 @@ def mean(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
 
 @dataclass(frozen=True, eq=False)
 class _AdditiveFold:
-    """Predicts by ``evaluation @ gaps(estimator(Y))``, where None is a step not needed."""
+    """Predicts by ``design(finish(operator @ Y))``; without a design, that is the prediction."""
 
     held_out: IntArray
-    estimator: Estimator
-    gaps: GapSolver | None
-    evaluation: FloatArray | None
+    operator: Any
+    finish: Completion
+    design: Evaluation | None
 
     def predict(self, cells: Cells) -> FloatArray:
-        values = self.estimator.complete(self.estimator.operator @ cells.values)
-        if self.gaps is None:
-            values[:, cells.incomplete] = np.nan
-        else:
-            values = self.gaps(values, cells.missing_bits_without(self.held_out))
-        return values if self.evaluation is None else self.evaluation @ values
+        bits = (
+            cells.missing_bits_without(self.held_out)
+            if self.finish.solver
+            else cells.incomplete[None]
+        )
+        values = self.finish(self.operator @ cells.values, bits)
+        return values if self.design is None else np.asarray(expand(self.design, values))
 
 
 def _train(
@@ -94,19 +98,36 @@ def _train(
     tunings = None if model.is_tuned else selector.select(problem, summary, model).tunings
     system = model.system(tunings)
     solution, _ = solve(system, iteration, summary, model)
-    effects = [
-        _evaluation(term, basis, predictors, model.rows, held_out)
-        for term, basis in zip(model.terms, system.bases[1:], strict=True)
+    gappy, dates = bool(summary.gappy.any()), Units.in_time(problem.samples, model.rows)
+    edges = choose_edges(model, system, solution, gram_factor(summary, model), dates, gappy=gappy)
+    queries = [
+        Query.of(
+            basis.grids,
+            _encoded(term, predictors, model.rows, held_out),
+            term.spec.holds_at_edge,
+            own,
+            fill=0,
+        )
+        for term, basis, own in zip(model.terms, system.bases[1:], edges, strict=True)
     ]
-    evaluation = np.hstack([np.ones((len(held_out), 1)), *effects])
-    estimator = partial(Estimator.of, system, used=model.rows, shape=problem.responses.data.shape)
-    if summary.gappy.any():
-        gaps = GapSolver(system, model.null_space, model.rows)
-        return _AdditiveFold(held_out, estimator(np.eye(len(solution))), gaps, evaluation)
-    heights = solution[system.heights]
-    if len(held_out) <= len(heights):
-        return _AdditiveFold(held_out, estimator(evaluation @ heights), None, None)
-    return _AdditiveFold(held_out, estimator(heights), None, evaluation)
+    design = Evaluation.of([Query.intercept(len(held_out)), *queries])
+    estimator_of = partial(
+        Estimator.of, system, used=model.rows, shape=problem.responses.data.shape
+    )
+    if gappy:
+        sums, readout = (
+            estimator_of(np.eye(len(solution))),
+            system.readout(np.eye(len(system.heights))),
+        )
+        solver = GapSolver(system, model.null_space, model.rows)
+        finish = Completion(sums.after, solver, readout, rankings(model))
+        return _AdditiveFold(held_out, sums.operator, finish, design)
+    components = system.readout(solution[system.heights])
+    few = len(held_out) <= len(components)
+    estimator = estimator_of(design.matrix @ components if few else components)
+    return _AdditiveFold(
+        held_out, estimator.operator, Completion(estimator.after), None if few else design
+    )
 
 
 def _rescored(problem: Problem, held_out: IntArray) -> Predictors:
@@ -141,10 +162,10 @@ def _without_constants(
     return kept, {name: p for name, p in predictors.items() if name not in constant}
 
 
-def _evaluation(
-    term: BoundTerm, basis: Basis, predictors: Predictors, rows: IntArray, held_out: IntArray
+def _encoded(
+    term: BoundTerm, predictors: Predictors, rows: IntArray, held_out: IntArray
 ) -> FloatArray:
-    """Return the matrix ``(m, heights)`` of a term's effect, which is 0 at an unseen level."""
+    """Return a term's predictors ``(m, k)`` in the held-out samples; NaN at an unseen level."""
     columns = []
     for margin in term.margins:
         predictor = predictors[margin.scale.name]
@@ -154,8 +175,4 @@ def _evaluation(
                 new, missing=~pd.Index(new.values).isin(pd.unique(predictor.values[rows]))
             )
         columns.append(margin.scale.encode(new))
-    if term.spec.holds_at_edge:
-        for place, grid in enumerate(basis.grids):
-            columns[place] = Axis(term.margins[place].scale, grid).held(columns[place])[0]
-    values = np.stack(columns, axis=-1)
-    return basis.evaluation(np.nan_to_num(values)) * ~np.isnan(values).any(axis=1, keepdims=True)
+    return np.stack(columns, axis=-1)

@@ -67,8 +67,8 @@ def cross_validate(
 
     Notes
     -----
-    Beyond a training set's support a component is held at its edge, and a level that the
-    training set lacks has no effect. Neither gives a warning.
+    Beyond a training set's support a component continues as in ``predict``, and a level that
+    the training set lacks has no effect. Neither gives a warning.
 
     Examples
     --------

@@ -15,8 +15,9 @@ from hsfd.arrays import FloatArray
 from hsfd.inference import significance
 from hsfd.inference.prediction import Forecaster
 from hsfd.inference.undersmoothing import UndersmoothedFit
-from hsfd.results.effects import Axis, Effect, Extrapolation
+from hsfd.results.effects import Axis, Effect
 from hsfd.results.fit import Fit
+from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces import units
 from hsfd.streaming.scheduling import single_threaded_blas
 
@@ -134,7 +135,7 @@ class Inference:
         return self._tests.copy()
 
     def prediction_band(
-        self, X: Any, level: float = 0.9, *, extrapolate: Extrapolation = "hold"
+        self, X: Any, level: float = 0.9, *, extrapolate: Extrapolation = "auto"
     ) -> xr.Dataset:
         """Return pointwise limits for a new response at each row of `X`.
 

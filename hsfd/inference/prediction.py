@@ -14,9 +14,10 @@ from hsfd.geometry import Geometry
 from hsfd.inference.noise import Bins, Noise
 from hsfd.inference.record import encode
 from hsfd.inputs.predictors import Predictor
-from hsfd.results.effects import Extrapolation, design_matrix
+from hsfd.results.effects import design_matrix
 from hsfd.results.fit import Fit
 from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.evaluation import Extrapolation
 from hsfd.selection import folds
 from hsfd.spaces.elements import map_elements
 from hsfd.streaming.expansion import expand
@@ -77,10 +78,10 @@ class Forecaster:
             noise = self.noise
             variances = moderated(noise.variances[term], noise.counts[term], noise.overall)
         ndim = domain.element_ndim
-        design = design_matrix(fit.effects, samples.predictors, extrapolate)
+        design = design_matrix(fit.effects, samples.predictors, extrapolate, fit.coefficients)
         centres = expand(design, fit.coefficients, element_ndim=ndim, lazy=fit.training.chunked)
         scales = expand(
-            csr_array(shares),
+            csr_array(shares * design.inflation[:, None]),
             variances.reshape(-1, *domain.shape),
             finish=np.sqrt,
             element_ndim=ndim,

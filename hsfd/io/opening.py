@@ -67,6 +67,7 @@ def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
             parts = _fields(description["fit"], dataset)
             names, domain = parts.pop("coefficients"), parts["domain"]
             grids = [(), *(effect.shape for effect in parts["effects"])]
+            grids += [(effect.own_ends,) for effect in parts["effects"] if effect.own_ends]
             for name, shape in zip(names, grids, strict=True):
                 _check_shape(dataset.variables[name], shape, domain)
             by_cell = description["checksums"]["by_cell"]

@@ -34,12 +34,13 @@ def save_fit(
     grids = [_add_grids(effect, file) for effect in fit.effects]
     domain = _describe_domain(fit.domain, file, "domain", scalars=True)
     shown, exact = _add_components(fit, file, dims, grids)
+    exact += [_add_ranges(fit, effect, file, dims) for effect in fit.effects if effect.own_ends]
     record = _describe_record(fit, file, "", domain=domain, coefficients=exact)
 
     dataset = file.dataset({**(attrs or {}), **_global_attrs(fit)})
     by_cell = list(dict.fromkeys(shown + exact))
     checksums = _add_checksums(dataset, by_cell, dims)
-    description = {"fit": record, "extrapolate": "hold", "checksums": checksums}
+    description = {"fit": record, "checksums": checksums}
     text = xr.Variable((), json.dumps(description, allow_nan=False))
     text.attrs = {"long_name": "the model as JSON, for hsfd.open_fit", "crc32": checksum(text)}
     write_netcdf(dataset.assign({DESCRIPTION: text}), path)
@@ -239,7 +240,18 @@ def _add_components(
             log_names.append(
                 file.add_numbers(f"{transform.prefix}_{name}", logs, {**leading, **dims})
             )
-    return names, log_names or names
+    return names, log_names or names.copy()
+
+
+def _add_ranges(fit: Fit, effect: Effect, file: DatasetBuilder, dims: Dims) -> str:
+    """Add each cell's range of a term's predictor, and name the variable."""
+    name, domain = f"range_{effect.name}", fit.domain
+    rows = f"{name}_end"
+    long_name = f"least and greatest {effect.name} in each cell, level by level, as plain numbers"
+    ends = fit.coefficients[fit._ends_of(effect)]
+    ranges = xr.Variable((rows, *domain.dims), ends, {"long_name": long_name} | domain.mapping)
+    leading = file.dims({rows: effect.own_ends}, {})
+    return file.add_numbers(name, ranges.transpose(rows, *domain.order), {**leading, **dims})
 
 
 def _add_checksums(dataset: xr.Dataset, by_cell: list[str], dims: Dims) -> Node:

@@ -16,6 +16,7 @@ from hsfd.results.effects import Axis, Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import Diagnostics
+from hsfd.sbf.edges import Edges
 from hsfd.sbf.grids import Circle, Levels, Line, TailTransform
 from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
 from hsfd.terms.categorical import Categorical
@@ -76,8 +77,19 @@ RECORDS = {
         block_length="block",
     ),
     "fitted_term": Record(
-        Effect, "name", "term", "axes", "multiplier", "tuning", "diagnostics", "rug", "nesting"
+        Effect,
+        "name",
+        "term",
+        "axes",
+        "multiplier",
+        "tuning",
+        "diagnostics",
+        "rug",
+        "nesting",
+        "edges",
+        empty_points="empty",
     ),
+    "edges": Record(Edges, "mass", "ends", "widths", "shrinkage", "variances", "by_cell"),
     "nesting": Record(Nesting, "host", "shares"),
     "tuning": Record(Tuning, "bandwidths", "degree"),
     "diagnostics": Record(Diagnostics, "edf", "share", "concurvity"),
@@ -144,7 +156,7 @@ _FORMAT_1_KEYS = {
 def from_format_1(text: str) -> Node:
     """Return the description that format 2 would have. The file's variables serve as they are."""
     fit = _migrated_record("Fit", json.loads(text, object_hook=_migrate))
-    return {"fit": fit, "extrapolate": "hold", "checksums": {"whole": {}, "by_cell": []}}
+    return {"fit": fit, "checksums": {"whole": {}, "by_cell": []}}
 
 
 def _migrate(node: Node) -> Node:

@@ -28,6 +28,11 @@ def draw_shares(axes: Sequence[Axes], group: PanelGroup) -> None:
             else ax.fill_between(x, top - share, top, fc=colour, lw=0)
             for share, top, colour in zip(panel.values, tops, colours, strict=True)
         ]
+        no_data = panel.no_data.any(axis=0)
+        if no_data.any() and group.x.discrete:
+            ax.bar(x[no_data], tops[-1, no_data], 0.75, **style.VEIL)
+        elif no_data.any():
+            ax.fill_between(x, 0, tops[-1], no_data, **style.VEIL)
         group.x.lay_along_x(ax, rug_colour="white")
         ax.set(ylim=(0, np.nan_to_num(tops).max() or 1), ylabel=style.plain(group.quantity, 28))
     style.legend(axes[-1], handles[::-1], parts.words[::-1], parts.label)
@@ -40,7 +45,7 @@ def draw_ternary(axes: Sequence[Axes], group: PanelGroup) -> None:
     total = float(np.nan_to_num(values.sum(axis=-1)).max()) or 1.0
     floor, step = _window(values.reshape(-1, 3) / total)
     norm = (LogNorm if x.axis_scale.get("value") == "log" else Normalize)(*x.positions[[0, -1]])
-    for ax, shares in zip(axes, values / total, strict=True):
+    for ax, panel, shares in zip(axes, group.panels, values / total, strict=True):
         _triangle(ax, group.series.words, floor, step, total)
         points = (shares - floor) / (1 - floor.sum()) @ _CORNERS
         if x.discrete:
@@ -58,6 +63,8 @@ def draw_ternary(axes: Sequence[Axes], group: PanelGroup) -> None:
             zorder=3,
         )
         ax.add_collection(path)
+        if (no_data := panel.no_data.any(axis=0)).any():
+            ax.plot(*np.where(no_data, points.T, np.nan), "w", lw=3.6, zorder=4, **style.DASHED)
     if x.discrete:
         style.legend(axes[-1], dots, x.words, x.label)
     else:

@@ -78,7 +78,8 @@ def plot_fit(
         return plot_cross_validation(effects, fit.selection, axes)
     subdomain = Subdomain.of(fit.domain, sel)
     plans = _plans(_planner(fit, effects, subdomain, kind, with_mean, at), effects, axes)
-    return _draw(panels.from_fit(fit, subdomain, plans), axes)
+    figure = _draw(panels.from_fit(fit, subdomain, plans), axes)
+    return figure if axes else _captioned(figure, [])
 
 
 def plot_inference(
@@ -123,20 +124,28 @@ def plot_inference(
         effect, (a, b) = effects[0], contrast
         change = inference.contrast(effect.name, a, b, level)
         axis = Axis(LevelScale(effect.name, (f"{a} vs {b}",)), Levels(1))
-        effects = [replace(effect, axes=(axis, *effect.contrast(a, b)[1]))]
+        effects = [replace(effect, axes=(axis, *effect.contrast(a, b)[1]), edges=None, empty=())]
         bands = {effect.name: change.drop_vars(axis.name, errors="ignore").expand_dims(axis.name)}
         dots = f"significant at a false discovery rate of {100 * (1 - level):g}%"
 
     subdomain = Subdomain.of(fit.domain, sel)
     plans = _plans(_planner(fit, effects, subdomain, kind, False, at), effects, axes)
-    figure = _draw([panels.from_band(bands[p.effect.name], subdomain, p) for p in plans], axes)
+    figure = _draw([panels.from_band(fit, bands[p.effect.name], subdomain, p) for p in plans], axes)
     if axes is None:
         drawn = {artist.get_gid() for ax in figure.axes for artist in ax.collections}
         marks = " and ".join(word for gid, word in _MARKS.items() if gid in drawn).capitalize()
         lined = any(_DRAW[plan.kind] is lines.draw_lines for plan in plans)
         notes = [f"Shading and bars: {band}."] * lined + [f"{marks}: {dots}."] * bool(marks)
-        caption = "\n".join(notes)
-        figure.supxlabel(caption, fontsize=style.SMALL)
+        _captioned(figure, notes)
+    return figure
+
+
+def _captioned(figure: Figure, notes: list[str]) -> Figure:
+    """Write the notes under a figure, with one on any part that has no data."""
+    if figure.findobj(lambda artist: artist.get_gid() == style.NO_DATA):
+        notes = [*notes, "Dashed lines and pale, crossed areas have no data behind them."]
+    if notes:
+        figure.supxlabel("\n".join(notes), fontsize=style.SMALL)
     return figure
 
 

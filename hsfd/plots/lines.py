@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.plots import style
 from hsfd.plots.panels import Panel, PanelGroup
 
@@ -42,17 +43,36 @@ def draw_lines(axes: Sequence[Axes], group: PanelGroup) -> None:
 
 def _draw_line(ax: Axes, group: PanelGroup, panel: Panel, row: int, colour: Any) -> Any:
     x, values, count = group.x.positions, panel.values[row], len(panel.values)
+    no_data = panel.no_data[row]
     band = None if panel.lower is None or panel.upper is None else (panel.lower, panel.upper)
     if not group.x.discrete:
         if band:
             fill = ax.fill_betweenx if group.x.downward else ax.fill_between
             fill(x, band[0][row], band[1][row], color=colour, alpha=0.22, lw=0)
-        points = (values, x) if group.x.downward else (x, values)
-        return ax.plot(*points, color=colour, lw=1.5)[0]
+        return _plot(ax, x, values, no_data, upright=group.x.downward, color=colour, lw=1.5)
     x = x + (row - (count - 1) / 2) * min(0.6 / count, 0.15)
     if band:
         ax.vlines(x, band[0][row], band[1][row], color=colour, lw=1.2)
-    return ax.plot(x, values, "o", color=colour, ms=5 if x.size * count < 30 else 3)[0]
+    size = 5 if x.size * count < 30 else 3
+    if no_data.any():
+        ax.plot(x[no_data], values[no_data], "x", color=colour, ms=size, mew=0.7, gid=style.NO_DATA)
+    return ax.plot(x, np.where(no_data, np.nan, values), "o", color=colour, ms=size)[0]
+
+
+def _plot(
+    ax: Axes,
+    x: FloatArray,
+    y: FloatArray,
+    no_data: BoolArray,
+    *,
+    upright: bool = False,
+    **look: Any,
+) -> Any:
+    """Draw a line, dashed where it has no data behind it, and return its solid part."""
+    turn = -1 if upright else 1
+    if no_data.any():
+        ax.plot(*(x, y)[::turn], **look, **style.DASHED)
+    return ax.plot(*(x, np.where(no_data, np.nan, y))[::turn], **look)[0]
 
 
 def draw_ridges(axes: Sequence[Axes], group: PanelGroup) -> None:
@@ -68,7 +88,9 @@ def draw_ridges(axes: Sequence[Axes], group: PanelGroup) -> None:
         for row, (values, colour) in enumerate(zip(panel.values, colours, strict=True)):
             base, depth = row * gap, 2 - row / count
             ax.fill_between(x, base, base + values, color=colour, alpha=0.75, lw=0, zorder=depth)
-            ax.plot(x, base + values, color=style.INK, lw=0.7, zorder=depth)
+            if (no_data := panel.no_data[row]).any():
+                ax.fill_between(x, base, base + values, no_data, zorder=depth, **style.VEIL)
+            _plot(ax, x, base + values, no_data, color=style.INK, lw=0.7, zorder=depth)
         group.x.lay_along_x(ax)
         every = -(-count // 14)
         words = [style.plain(word, 20) for word in series.words]

@@ -34,6 +34,8 @@ def draw_maps(axes: Sequence[Axes], group: PanelGroup) -> None:
             rasterized=panel.values.size > _MOST_VECTOR_CELLS,
             **placement,
         )
+        if panel.no_data.any():
+            _cover(ax, corners, panel.no_data, placement, style.VEIL)
         if panel.significant is not None:
             dark = np.abs(panel.values) > 0.65 * reach
             _mark_significant(ax, centres, corners, panel.significant, dark, placement)
@@ -126,15 +128,25 @@ def _mark_significant(
         ax.scatter(x, y, s=area, c=colours, linewidths=0, gid="stipple", **placement)
         return
     for colour, cells in (("black", significant & ~dark), ("white", significant & dark)):
-        outlines = _outlines(np.stack(corners, axis=-1), cells)
-        if placement:  # Round a pole, longitudes jump by a turn within a row.
-            outlines = [np.unwrap(outline, period=360, axis=0) for outline in outlines]
-        with rc_context({"hatch.linewidth": 0.5}):
-            hatching = PolyCollection(
-                outlines, fc="none", ec=colour, lw=0, hatch="////", gid="hatching", **placement
-            )
-        hatching.set_rasterized(len(outlines) > _MOST_VECTOR_CELLS)
-        ax.add_collection(hatching, autolim=False)
+        look = {"fc": "none", "ec": colour, "lw": 0, "hatch": "////", "gid": "hatching"}
+        _cover(ax, corners, cells, placement, look)
+
+
+def _cover(
+    ax: Axes,
+    corners: Sequence[FloatArray],
+    cells: BoolArray,
+    placement: dict[str, Any],
+    look: dict[str, Any],
+) -> None:
+    """Lay hatched polygons over some cells."""
+    outlines = _outlines(np.stack(corners, axis=-1), cells)
+    if placement:  # Round a pole, longitudes jump by a turn within a row.
+        outlines = [np.unwrap(outline, period=360, axis=0) for outline in outlines]
+    with rc_context({"hatch.linewidth": 0.5}):
+        hatching = PolyCollection(outlines, **look, **placement)
+    hatching.set_rasterized(len(outlines) > _MOST_VECTOR_CELLS)
+    ax.add_collection(hatching, autolim=False)
 
 
 def _outlines(corners: FloatArray, cells: BoolArray) -> list[FloatArray]:

@@ -14,7 +14,7 @@ from hsfd.plots.geography import Globe
 from hsfd.plots.kinds import Plan
 from hsfd.plots.subdomain import Subdomain
 from hsfd.results.effects import Effect
-from hsfd.sbf.grids import stencil
+from hsfd.sbf.grids import Line, stencil
 from hsfd.spaces import units
 
 if TYPE_CHECKING:
@@ -28,10 +28,11 @@ Stencil = tuple[IntArray, FloatArray]
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """The values ``(y, x)`` of one set of axes, with any band and the cells to stipple."""
+    """The values ``(y, x)`` of one set of axes, which have no data, any band and its dots."""
 
     title: str
     values: FloatArray
+    no_data: BoolArray
     lower: FloatArray | None = None
     upper: FloatArray | None = None
     significant: BoolArray | None = None
@@ -76,18 +77,19 @@ class PanelGroup:
 def from_fit(fit: "Fit", subdomain: Subdomain, plans: Sequence[Plan]) -> list[PanelGroup]:
     """Evaluate the plans. All are loaded together, as each load may reread the fit's source."""
     stencils = [_fit_stencil(fit, plan) for plan in plans]
-    rows = np.unique(np.concatenate([index.ravel() for index, _ in stencils]))
+    ranges = [np.r_[fit._ends_of(plan.effect)] for plan in plans]
+    rows = np.unique(np.concatenate([*ranges, *(index.ravel() for index, _ in stencils)]))
     stored = _load(fit.coefficients[None], rows, subdomain)
     groups = []
-    for plan, (index, weight) in zip(plans, stencils, strict=True):
-        values = _interpolate(stored, rows, (index, weight))
+    for plan, points, own in zip(plans, stencils, ranges, strict=True):
+        values = _interpolate(stored, rows, points)
         if plan.with_mean:
             values = subdomain.domain.geometry.project_cells(values)
-        groups.append(_cut(subdomain, plan, values))
+        groups.append(_cut(subdomain, plan, values, stored[0, np.searchsorted(rows, own)]))
     return groups
 
 
-def from_band(band: xr.Dataset, subdomain: Subdomain, plan: Plan) -> PanelGroup:
+def from_band(fit: "Fit", band: xr.Dataset, subdomain: Subdomain, plan: Plan) -> PanelGroup:
     """Evaluate a band. Without ``significant``, that is wherever it excludes zero."""
     names = [name for name in ("estimate", "lower", "upper", "significant") if name in band]
     axes = [axis.name for axis in plan.effect.axes]
@@ -100,16 +102,40 @@ def from_band(band: xr.Dataset, subdomain: Subdomain, plan: Plan) -> PanelGroup:
     values = _interpolate(stored, rows, (index, weight))
     if "significant" not in band:
         values = np.concatenate([values, [(values[1] > 0) | (values[2] < 0)]])
-    return _cut(subdomain, plan, values)
+    own = np.r_[fit._ends_of(plan.effect)] if plan.effect.own_ends else np.arange(0)
+    return _cut(subdomain, plan, values, _load(fit.coefficients[None], own, subdomain)[0])
 
 
-def _stencil(plan: Plan, effect: Effect) -> Stencil:
-    """Evaluate `effect`, whose predictors are among the plan's, at every point to be drawn."""
+def _mesh(plan: Plan, effect: Effect) -> FloatArray:
+    """Return the predictors of `effect`, which are among the plan's, at every point to be drawn."""
     coords = plan.coords[: len(plan.effect.axes)]
     mesh = np.meshgrid(*(coord.positions for coord in coords), indexing="ij")
     points = {coord.name: along.ravel() for coord, along in zip(coords, mesh, strict=True)}
-    columns = np.stack([points[axis.name] for axis in effect.axes], axis=-1)
-    return stencil([axis.grid for axis in effect.axes], columns)
+    return np.stack([points[axis.name] for axis in effect.axes], axis=-1)
+
+
+def _stencil(plan: Plan, effect: Effect) -> Stencil:
+    return stencil([axis.grid for axis in effect.axes], _mesh(plan, effect))
+
+
+def _without_data(plan: Plan, cell_ends: FloatArray) -> BoolArray:
+    """Flag the points ``(points, ...)`` out of the kernel's reach, or a step beyond the samples."""
+    effect, shape = plan.effect, (-1, *[1] * (cell_ends.ndim - 1))
+    index, weight = _stencil(plan, effect)
+    empty = (np.vecdot(np.isin(index, effect.empty), weight) > 0.5).reshape(shape)
+    query, grid = effect.query(_mesh(plan, effect)), effect.axes[0].grid
+    if not (effect.edges and isinstance(grid, Line)):
+        return empty
+    x, curves = query.values[:, 0], query.curves
+    lower, upper = (
+        effect.edges.ends[:, curves].clip(effect.rug[0], effect.rug[-1]).reshape(2, *shape)
+    )
+    if effect.own_ends:
+        lower, upper = cell_ends[2 * curves], cell_ends[2 * curves + 1]
+    step = np.interp(x, grid.points[1:], grid.steps)
+    return np.asarray(
+        empty | ((x + step).reshape(shape) < lower) | ((x - step).reshape(shape) > upper)
+    )
 
 
 def _fit_stencil(fit: "Fit", plan: Plan) -> Stencil:
@@ -140,9 +166,10 @@ def _interpolate(stored: FloatArray, rows: IntArray, points: Stencil) -> FloatAr
     return np.asarray(np.einsum("lms...,ms->lm...", stored[:, index], weight))
 
 
-def _cut(subdomain: Subdomain, plan: Plan, values: FloatArray) -> PanelGroup:
+def _cut(subdomain: Subdomain, plan: Plan, values: FloatArray, cell_ends: FloatArray) -> PanelGroup:
     """Split ``(layers, points, ...)`` into panels. The layers are the estimate and any band."""
     domain, coords = subdomain.domain, plan.coords
+    values = np.concatenate([values, [_without_data(plan, cell_ends) & ~np.isnan(values[0])]])
     for back, dim in enumerate(domain.space.element_dims, start=-domain.element_ndim):
         values = values.take(subdomain.cells[dim], axis=back)
     values = values.reshape(len(values), *(len(coord.positions) for coord in coords))
@@ -156,9 +183,11 @@ def _cut(subdomain: Subdomain, plan: Plan, values: FloatArray) -> PanelGroup:
         words = [coords[k].describe(coords[k].positions[where[k]]) for k in named]
         if not (0 in named and plan.effect.key == plan.effect.name):
             words.insert(0, plan.effect.name)
-        estimate, *band = (np.atleast_2d(layer) for layer in values[place])
+        estimate, *band, no_data = (np.atleast_2d(layer) for layer in values[place])
         limits = (band[0], band[1], band[2] > 0.999) if band else ()
-        panels.append(Panel(", ".join(words + subdomain.fixed_labels), estimate, *limits))
+        panels.append(
+            Panel(", ".join(words + subdomain.fixed_labels), estimate, no_data > 0, *limits)
+        )
     y = None if plan.y is None else coords[plan.y]
     x, quantity, signed = coords[plan.x], _quantity(subdomain, plan), not plan.with_mean
     return PanelGroup(plan.effect.name, plan.kind, panels, y, x, quantity, signed, subdomain.globe)

@@ -15,6 +15,10 @@ from matplotlib.ticker import MaxNLocator
 SIGNED, UNSIGNED, CYCLIC = "RdBu_r", "viridis", "twilight"
 INK, FAINT = "0.15", "0.75"
 SMALL, MEDIUM = 8, 9
+NO_DATA = "no data"
+"""The gid of whatever marks a part with no data behind it."""
+DASHED: dict[str, Any] = {"ls": (0, (2, 1.5)), "gid": NO_DATA}
+VEIL: dict[str, Any] = {"fc": (1, 1, 1, 0.65), "ec": "0.6", "lw": 0, "hatch": "xxx", "gid": NO_DATA}
 _LETTERS_PER_INCH = 13
 _LONGEST_WORD = 32
 

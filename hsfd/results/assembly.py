@@ -7,12 +7,14 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.dependence import Units
 from hsfd.problem import Problem
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import diagnose
 from hsfd.sbf.system import System, spans
+from hsfd.selection.continuation import choose_edges
 from hsfd.selection.gram_factor import gram_factor
 from hsfd.selection.search import Selection
 from hsfd.streaming.first_pass import Summary
@@ -30,10 +32,11 @@ def assemble(
     """Describe the terms and the training. `estimate` is the heights, or lazy components."""
     model, domain, samples = problem.model, problem.domain, problem.samples
     parts = spans([basis.heights for basis in system.bases])
+    factor = gram_factor(summary, model)
     grams: list[np.ndarray]
     if not isinstance(estimate, np.ndarray):
         # The fit of the Gram factor has the same summary, and needs no pass.
-        stand_in = solution[system.heights] @ system.moments(gram_factor(summary, model))
+        stand_in = solution[system.heights] @ system.moments(factor)
         grams = [stand_in[part] @ stand_in[part].T for part in parts]
         coefficients, undetermined = estimate, None
     else:
@@ -42,7 +45,10 @@ def assemble(
         coefficients = system.readout(flat).reshape(-1, *domain.shape)
         undetermined = int(np.sum(np.isnan(flat[0, :: domain.geometry.size]) & summary.gappy))
     diagnostics = diagnose(system, grams, summary.variance, model.dependants)
-    described = zip(model.terms, system.bases[1:], selection.tunings, diagnostics, strict=True)
+    dates = Units.in_time(samples, model.rows)
+    edges = choose_edges(model, system, solution, factor, dates, gappy=bool(summary.gappy.any()))
+    column_sums = [system.matrix[0, part] for part in system.parts[1:]]
+    by_term = model.terms, system.bases[1:], selection.tunings, diagnostics, edges, column_sums
     training = Training(
         dim=samples.dim,
         align=samples.alignment.period,
@@ -64,7 +70,7 @@ def assemble(
         history = pd.DataFrame(changes, iterations, [term.name for term in model.terms])
     return Fit(
         domain=domain,
-        effects=tuple(Effect.of(*parts) for parts in described),
+        effects=tuple(Effect.of(*parts) for parts in zip(*by_term, strict=True)),
         coefficients=coefficients,
         projections=problem.projections,
         training=training,

@@ -1,25 +1,26 @@
 """A fitted term without its coefficients: its axes, and how to evaluate it at new predictors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from math import prod
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted, warn
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.diagnostics import Diagnostics
-from hsfd.sbf.grids import Continuum, Grid, Line, stencil
+from hsfd.sbf.edges import Edges
+from hsfd.sbf.evaluation import OTHERWISE, Evaluation, Extrapolation, Query
+from hsfd.sbf.grids import Continuum, Grid, Line
 from hsfd.spaces.validity import refuse_flags
 from hsfd.terms.scales import Scale
 from hsfd.terms.term import BoundTerm, Key, Nesting, Term, Tuning
-
-Extrapolation = Literal["hold", "linear", "nan", "raise"]
 
 _RUG_MARKS = 200
 
@@ -46,7 +47,7 @@ class Axis:
         if not isinstance(self.grid, Line):
             return x, np.zeros(x.shape, bool)
         inside = x.clip(self.grid.lower, self.grid.upper)
-        return inside, np.abs(x - inside) > 1e-7 * (self.grid.upper - self.grid.lower)
+        return inside, np.abs(x - inside) > self.grid.slack
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class Effect:
         Evenly spaced order statistics of the first axis's training values, on its numeric scale.
     nesting
         For a ``by`` factor without a term of its own.
+    edges
+        How a smooth component goes on beyond its data. Without them it is held.
+    empty
+        The component's points that have no sample within the kernel's reach.
     """
 
     name: str
@@ -73,9 +78,19 @@ class Effect:
     diagnostics: Diagnostics
     rug: tuple[float, ...]
     nesting: Nesting | None = None
+    edges: Edges | None = field(default=None, compare=False)
+    empty: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, bound: BoundTerm, basis: Basis, tuning: Tuning, diagnostics: Diagnostics) -> Self:
+    def of(
+        cls,
+        bound: BoundTerm,
+        basis: Basis,
+        tuning: Tuning,
+        diagnostics: Diagnostics,
+        edges: Edges | None,
+        column_sums: FloatArray,
+    ) -> Self:
         """Keep what outlives the training samples."""
         scales = [margin.scale for margin in bound.margins]
         axes = tuple(map(Axis, scales, basis.grids))
@@ -83,7 +98,9 @@ class Effect:
         ordered = np.sort(bound.margins[0].values)
         picks = np.linspace(0, len(ordered) - 1, min(len(ordered), _RUG_MARKS)).astype(int)
         term, rug = bound.spec.tuned(tuning), tuple(ordered[picks].tolist())
-        return cls(bound.name, term, axes, multiplier, tuning, diagnostics, rug, bound.nesting)
+        empty = np.flatnonzero(column_sums[: basis.points] == 0) if tuning.bandwidths else ()
+        described = tuning, diagnostics, rug, bound.nesting, edges, tuple(map(int, empty))
+        return cls(bound.name, term, axes, multiplier, *described)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,6 +111,11 @@ class Effect:
     def points(self) -> int:
         """The number of values of the component."""
         return prod(self.shape)
+
+    @property
+    def own_ends(self) -> int:
+        """The number of rows that its cells' own ranges take among the coefficients."""
+        return self.edges.own_ends if self.edges else 0
 
     @property
     def scales(self) -> list[Scale]:
@@ -125,27 +147,21 @@ class Effect:
         """Return its predictors as numbers ``(n, k)``, as in training: any numeric ``by`` last."""
         return np.stack([scale.encode(predictors[scale.name]) for scale in self.scales], axis=-1)
 
-    def stencil(
-        self, predictors: Mapping[str, Predictor], *, hold: bool
-    ) -> tuple[IntArray, FloatArray, BoolArray]:
-        """Return the points ``(m, s)`` that each row takes, their weights, and the rows outside."""
-        values, multiplier = np.hsplit(self.encode(predictors), [len(self.axes)])
-        missing = np.isnan(values).any(axis=1)
-        values[missing] = [axis.grid.points[0] for axis in self.axes]
-        outside = np.zeros(len(values), bool)
-        for column, axis in enumerate(self.axes if self.term.holds_at_edge else ()):
-            inside, beyond = axis.held(values[:, column])
-            outside |= beyond
-            if hold:
-                values[:, column] = inside
-        index, weight = stencil([axis.grid for axis in self.axes], values)
-        if self.multiplier is not None:
-            weight *= multiplier
-        weight[missing] = np.nan
-        return index, weight, outside
+    def query(self, values: FloatArray) -> Query:
+        """Ask for the component at `values`: a column for each axis, and then any multiplier."""
+        grids = [axis.grid for axis in self.axes]
+        return Query.of(grids, values, self.term.holds_at_edge, self.edges)
 
     def contrast(self, a: Any, b: Any) -> tuple[FloatArray, tuple[Axis, ...]]:
-        """Return the matrix ``(k, points)`` of the component at `a` minus at `b`, and its axes.
+        """Return the matrix ``(k, points)`` of the component at `a` minus at `b`, and its axes."""
+        both, axes = self.compared(a, b, "auto")
+        at_a, at_b = np.split(both.matrix.toarray()[:, : self.points], 2)
+        return at_a - at_b, axes
+
+    def compared(
+        self, a: Any, b: Any, extrapolate: Extrapolation, coefficients: Any = None
+    ) -> tuple[Evaluation, tuple[Axis, ...]]:
+        """Return the component's k values at `a` and then those at `b`, and the axes left.
 
         Single values fix the first axis and leave any other; tuples fix one axis each.
         """
@@ -156,16 +172,15 @@ class Effect:
                 f"Give two values of {self.axes[0].name!r}, or two tuples with a value for each of "
                 f"{[axis.name for axis in self.axes]}, not {a!r} and {b!r}."
             )
-        values = np.empty((2, count))
-        for column, axis in enumerate(self.axes[:count]):
-            values[:, column] = [axis.scale.locate(end[column]) for end in ends]
-            inside, beyond = axis.held(values[:, column])
-            if self.term.holds_at_edge and beyond.any():
-                warn(f"The contrast reaches outside {self.support()}; it is held at the edge.")
-                values[:, column] = inside
-        index, weight = stencil([axis.grid for axis in self.axes[:count]], values)
-        row = np.bincount(index.ravel(), (weight * [[1], [-1]]).ravel(), prod(self.shape[:count]))
-        return np.kron(row, np.eye(prod(self.shape[count:]))), self.axes[count:]
+        free = [axis.grid.points for axis in self.axes[count:]]
+        fixed = [
+            [[axis.scale.locate(v)] for axis, v in zip(self.axes, end, strict=False)]
+            for end in ends
+        ]
+        values = np.array([place for end in fixed for place in product(*end, *free)], float)
+        both = Evaluation.of([self.query(values)], extrapolate)
+        _report(both, [self], coefficients, "The contrast reaches")
+        return both, self.axes[count:]
 
     def level_contrast(self, a: Any, b: Any) -> tuple[str, FloatArray] | None:
         """Return the factor's term and its row in a contrast between two levels' curves."""
@@ -192,7 +207,11 @@ class Effect:
             for axis in self.axes
             if isinstance(axis.grid, Line)
         ]
-        return f"the support of {' and '.join(ranges)}"
+        narrower = []
+        if self.edges and self.term.ends_with_data:
+            narrower = ["a level"] * (len(self.axes) > 1) + ["a cell"] * self.edges.by_cell
+        own = f", or its part in {' or '.join(narrower)}" if narrower else ""
+        return f"the support of {' and '.join(ranges)}{own}"
 
 
 def _brief(value: Any) -> str:
@@ -200,18 +219,16 @@ def _brief(value: Any) -> str:
 
 
 def design_matrix(
-    effects: Sequence[Effect], predictors: Mapping[str, Predictor], extrapolate: Extrapolation
-) -> Any:
-    """Return the CSR matrix that evaluates the intercept and all components, stacked, at each row.
+    effects: Sequence[Effect],
+    predictors: Mapping[str, Predictor],
+    extrapolate: Extrapolation,
+    coefficients: Any = None,
+) -> Evaluation:
+    """Return what evaluates the intercept and all components, stacked, at each row.
 
-    A row that cannot be predicted holds NaN.
+    A row that cannot be predicted holds NaN. Given the `coefficients`, the rows outside the range
+    of a single cell are reported too.
     """
-    from scipy.sparse import csr_array
-
-    if extrapolate not in get_args(Extrapolation):
-        raise ValueError(
-            f"extrapolate must be one of {get_args(Extrapolation)}, not {extrapolate!r}."
-        )
     for name, scale in {s.name: s for effect in effects for s in effect.scales}.items():
         stated = predictors[name].attrs.get("units")
         require_same_units(repr(name), scale.attrs.get("units"), stated)
@@ -221,26 +238,25 @@ def design_matrix(
             refuse_flags(
                 predictors[name], trained_on=seen.tolist() if seen.dtype.kind == "f" else ()
             )
-    rows = len(next(iter(predictors.values())).missing)
-    indices: list[IntArray] = [np.zeros((rows, 1), np.intp)]
-    weights: list[FloatArray] = [np.ones((rows, 1))]
-    offset, outside, places = 1, np.zeros(rows, bool), []
-    for effect in effects:
-        index, weight, beyond = effect.stencil(predictors, hold=extrapolate != "linear")
-        indices.append(index + offset)
-        weights.append(weight)
-        offset += effect.points
-        if beyond.any():
-            outside |= beyond
-            places.append(effect.support())
-    if places:
-        found = f"{outside.sum():,} of {counted(rows, 'row')} lie outside {' or '.join(places)}"
-        if extrapolate == "raise":
-            raise ValueError(f"{found}. Drop them, or use extrapolate='hold', 'linear' or 'nan'.")
-        if extrapolate == "hold":
-            warn(f"{found}. There the component is held at its edge value; see extrapolate=.")
-        if extrapolate == "nan":
-            weights[0][outside] = np.nan
-    index, weight = np.hstack(indices), np.hstack(weights)
-    starts = np.arange(rows + 1) * index.shape[1]
-    return csr_array((weight.ravel(), index.ravel(), starts), shape=(rows, offset))
+    queries = [effect.query(effect.encode(predictors)) for effect in effects]
+    design = Evaluation.of([Query.intercept(len(queries[0].values)), *queries], extrapolate)
+    _report(design, effects, coefficients)
+    return design
+
+
+def _report(
+    design: Evaluation, effects: Sequence[Effect], coefficients: Any, subject: str | None = None
+) -> None:
+    """Warn of the rows outside the data, or refuse them. Lazy `coefficients` are left unread."""
+    flags = design.outside(coefficients if isinstance(coefficients, np.ndarray) else None)
+    left = [e for e, rows in zip(effects, flags[-len(effects) :], strict=True) if rows.any()]
+    if not left or design.extrapolate in ("linear", "nan"):
+        return
+    outside = np.any(flags, axis=0)
+    subject = subject or f"{outside.sum():,} of {counted(len(outside), 'row')} lie"
+    found = f"{subject} outside {' or '.join(effect.support() for effect in left)}"
+    if design.extrapolate == "raise":
+        raise ValueError(f"{found}. {OTHERWISE}")
+    continued = design.extrapolate == "auto" and any(effect.edges for effect in left)
+    fate = "continues as far as the data support" if continued else "is held at its edge value"
+    warn(f"{found}. There the component {fate}; see extrapolate=.")

@@ -17,9 +17,10 @@ from hsfd.inputs.layout import as_dims
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem import Problem
 from hsfd.results import residuals
-from hsfd.results.effects import Axis, Effect, Extrapolation, design_matrix
+from hsfd.results.effects import Axis, Effect, design_matrix
 from hsfd.results.labelling import Named, chunks_by_axis, label_along_axes, label_along_samples
 from hsfd.results.summary import Training, as_html, as_text, term_table
+from hsfd.sbf.evaluation import Extrapolation
 from hsfd.sbf.system import spans
 from hsfd.spaces import Domain, Space
 from hsfd.streaming.expansion import expand
@@ -44,6 +45,7 @@ class Fit:
         Each term's axes, tuning and diagnostics.
     coefficients
         The intercept and then every component's values, in flat coordinates: ``(rows, *shape)``.
+        With gaps, each cell's range of every smooth predictor follows.
     projections
         The principal components of any functional predictors.
     training
@@ -133,7 +135,7 @@ class Fit:
         return term_table(self.effects)
 
     def predict(
-        self, X: Any, *, extrapolate: Extrapolation = "hold", chunks: Any = None
+        self, X: Any, *, extrapolate: Extrapolation = "auto", chunks: Any = None
     ) -> xr.DataArray:
         """Predict the response for each row of `X`; NaN where a predictor is missing.
 
@@ -143,8 +145,9 @@ class Fit:
             Predictors in any form that ``fit`` takes; scalars are repeated. The result has
             their sample dimensions.
         extrapolate
-            Outside a smooth component's support: ``"hold"`` its edge value and warn, continue
-            it ``"linear"``, give ``"nan"``, or ``"raise"``.
+            Outside the range of a smooth component, in its level and its cell: ``"auto"``
+            continues it as far as the data support and ``"hold"`` keeps its edge value, both with
+            a warning. ``"linear"`` continues its last segment; or give ``"nan"``, or ``"raise"``.
         chunks
             Dask chunks, as for ``DataArray.chunk``. The result is lazy if they are given or the
             fit came from chunked data.
@@ -152,7 +155,7 @@ class Fit:
         domain, training = self.domain, self.training
         samples = self._read(X)
         values = expand(
-            design_matrix(self.effects, samples.predictors, extrapolate),
+            design_matrix(self.effects, samples.predictors, extrapolate, self.coefficients),
             self.coefficients,
             finish=domain.geometry.project,
             element_ndim=domain.element_ndim,
@@ -164,7 +167,7 @@ class Fit:
         return result if chunks in (None, "auto") or not samples.dims[1:] else result.chunk(chunks)
 
     def residuals(
-        self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold"
+        self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto"
     ) -> xr.DataArray:
         """Return observed minus predicted, in the space; lazy for chunked data."""
         problem = self._match(da, X).screened()
@@ -175,22 +178,31 @@ class Fit:
             self.domain, values, problem.samples, name="residual", long_name=long_name
         ).transpose(*da.dims)
 
-    def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "hold") -> float:
+    def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> float:
         """Return the squared error, averaged over the samples and the observed domain."""
         problem = self._match(da, X).screened()
         design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
         return residuals.mean_squared_error(problem, design, self.coefficients)
 
-    def contrast(self, name: str, a: Any, b: Any) -> xr.DataArray:
+    def contrast(
+        self, name: str, a: Any, b: Any, *, extrapolate: Extrapolation = "auto"
+    ) -> xr.DataArray:
         """Return the component at `a` minus the component at `b`.
 
         For a component with two axes, single values fix the first and tuples fix both.
         Between two levels of a ``by`` factor it is the whole difference, with the factor's own.
+        `extrapolate` is as for `predict`.
         """
         effect = self._effect(name)
-        matrices, axes = self._contrast(effect, a, b)
+        own = self.coefficients[self._rows_of(effect)]
+        if effect.own_ends:
+            own = np.concatenate([own, self.coefficients[self._ends_of(effect)]])
+        both, axes = effect.compared(a, b, extrapolate, own)
+        values = expand(both, own, element_ndim=self.domain.element_ndim)
+        flat = values[: len(values) // 2] - values[len(values) // 2 :]
+        if between_levels := effect.level_contrast(a, b):
+            flat = flat + self._combined(self._effect(between_levels[0]), between_levels[1])
         long_name = f"change in {self.domain.subject} from {effect.name} = {b} to {a}"
-        flat = sum(self._combined(self._effect(term), m) for term, m in matrices.items())
         per = [effect.multiplier]
         return label_along_axes(
             self.domain, flat, axes, name="contrast", long_name=long_name, per=per
@@ -257,6 +269,11 @@ class Fit:
     def _rows_of(self, effect: Effect) -> slice:
         """Return where a term's values stand in `coefficients`."""
         return spans([1, *(e.points for e in self.effects)])[1 + self.effects.index(effect)]
+
+    def _ends_of(self, effect: Effect) -> slice:
+        """Return where the cells' own ranges of a term stand in `coefficients`."""
+        sizes = [1 + sum(e.points for e in self.effects), *(e.own_ends for e in self.effects)]
+        return spans(sizes)[1 + self.effects.index(effect)]
 
     def _match(self, da: xr.DataArray, X: Any) -> Problem:
         """Match responses on the fit's domain to the predictors that the fit needs."""

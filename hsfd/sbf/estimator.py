@@ -1,6 +1,7 @@
 """The solved system as a linear map of the responses: the weights of equation (2.8)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.edges import Ranking
 from hsfd.sbf.system import System
 
 
@@ -64,11 +66,14 @@ class Completion:
         Solves each cell on its own samples. Without one, a cell with a gap is NaN.
     readout
         Turns the solver's heights into components, if those are wanted.
+    rankings
+        Of the curves whose range in each cell follows the solver's result, in two rows each.
     """
 
     after: Any
     solver: GapSolver | None = None
     readout: FloatArray | None = None
+    rankings: Sequence[Ranking] = ()
 
     def __call__(self, products: FloatArray, missing_bits: np.ndarray) -> FloatArray:
         """Take ``operator @ Y``, ``(k, cells)``, and the gaps packed along samples."""
@@ -76,4 +81,8 @@ class Completion:
         if self.solver is None:
             return np.where(missing_bits.any(axis=0), np.nan, values)
         heights = self.solver(values, missing_bits)
-        return heights if self.readout is None else self.readout @ heights
+        fitted = ~np.isnan(heights[0])
+        ends, bits = np.full((len(self.rankings), 2, len(fitted)), np.nan), missing_bits[:, fitted]
+        for own, ranking in zip(ends, self.rankings, strict=True):
+            own[:, fitted] = ranking.ends(bits)
+        return np.vstack([heights if self.readout is None else self.readout @ heights, *ends])

@@ -11,6 +11,9 @@ import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
 
+ROUNDING = 1e-7
+"""The relative error of single precision."""
+
 
 @dataclass(frozen=True)
 class Grid(ABC):
@@ -130,6 +133,11 @@ class Line(Continuum):
     tails: TailTransform | None = None
 
     open_ends = 1
+
+    @property
+    def slack(self) -> float:
+        """How far beyond an end a value may lie by rounding alone."""
+        return ROUNDING * (self.upper - self.lower)
 
     def _position(self, x: FloatArray) -> FloatArray:
         return x if self.tails is None else self.tails.compress(x)

@@ -110,11 +110,18 @@ class System:
         return height_rows(self.bases)
 
     def readout(self, heights: FloatArray) -> FloatArray:
-        """Turn ``(heights, t)``, which it may overwrite, into components ``(points, t)``."""
+        """Turn ``(heights, t)``, which it may overwrite, into components ``(points, t)``.
+
+        Any further rows follow them unchanged.
+        """
         parts = spans([basis.heights for basis in self.bases])
         places = spans([basis.points for basis in self.bases])
         # A large fit should be held once, so where the rows stay put they are overwritten.
-        components = heights if parts == places else np.empty((places[-1].stop, heights.shape[1]))
+        components = heights
+        if parts != places:
+            rest = heights[parts[-1].stop :]
+            components = np.empty((places[-1].stop + len(rest), heights.shape[1]))
+            components[places[-1].stop :] = rest
         for basis, part, place in zip(self.bases, parts, places, strict=True):
             components[place] = basis.readout(heights[part])
         return components

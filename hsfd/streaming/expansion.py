@@ -10,6 +10,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, fit_box, split_evenly
+from hsfd.sbf.evaluation import Evaluation
 from hsfd.streaming.scheduling import single_threaded_blas
 
 # BLAS does about this many multiplications in the time that a sparse product takes for one.
@@ -32,7 +33,7 @@ def expand(
 
     Parameters
     ----------
-    design : CSR array, shape (m, L)
+    design : Evaluation or CSR array, shape (m, L)
     coefficients : NumPy or Dask array, shape (L, *shape)
         A cell that is NaN here is NaN in every row of the result.
     finish : callable, optional
@@ -54,6 +55,7 @@ def expand(
     >>> expand(csr_array([[0.5, 0.5]]), np.array([[1.0, np.nan], [3.0, np.nan]]))
     array([[ 2., nan]])
     """
+    design = design if isinstance(design, Evaluation) else Evaluation(design)
     size = math.prod(coefficients.shape[coefficients.ndim - element_ndim :])
     if lazy or chunks is not None or not isinstance(coefficients, np.ndarray):
         multiply = partial(_expand_chunk, finish=finish, size=size)
@@ -68,16 +70,17 @@ def _expand_array(
     cells = math.prod(coefficients.shape[1:])
     flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(heights, cells)
     unknown = np.flatnonzero(np.isnan(flat.sum(axis=0)))
-    dense = cells >= 64 and design.nnz * DENSE_ADVANTAGE >= m * heights
+    dense = cells >= 64 and design.matrix.nnz * DENSE_ADVANTAGE >= m * heights
     result = np.empty((m, cells))
     for run in split_evenly(m, max(budgets.CACHE_VALUES // max(cells, heights * dense), 256)):
         part = design if run == slice(0, m) else design[run]
         if dense:
-            np.matmul(part.toarray(), flat, out=result[run])
+            np.matmul(part.matrix.toarray(), flat, out=result[run])
         else:
-            result[run] = part @ flat
+            result[run] = part.matrix @ flat
             # A sparse product skips the NaN that it has no entry for.
             result[run, unknown] = np.nan
+        part.amend(result[run], flat)
     if finish:
         elements = result.reshape(-1, size)
         for run in split_evenly(len(elements), max(budgets.CACHE_VALUES // (8 * size), 1)):

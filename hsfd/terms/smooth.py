@@ -37,7 +37,7 @@ class Smooth(KernelTerm):
         A number of evenly spaced points. By default at least 41, and three to a bandwidth; with
         a penalty, that grid and the kernel both widen in a far tail.
     bounds
-        The support, by default the observed range.
+        The support, by default the observed range of each level and each cell.
     by
         Another predictor. A factor gives a curve for each level; a number gives a varying
         coefficient.
@@ -54,6 +54,7 @@ class Smooth(KernelTerm):
     bounds: tuple[Any, Any] | None = field(default=None, kw_only=True)
 
     kind = "smooth"
+    continues = True
 
     def __post_init__(self) -> None:
         """Check the options."""
@@ -63,6 +64,11 @@ class Smooth(KernelTerm):
             isinstance(self.bounds, tuple) and len(self.bounds) == 2
         ):
             raise ValueError(f"bounds must be a pair (lower, upper), not {self.bounds!r}.")
+
+    @property
+    def ends_with_data(self) -> bool:
+        """Whether its range is that of its samples, in each level and each cell."""
+        return self.bounds is None
 
     def margin(self, predictor: Predictor) -> Margin:
         """Encode numbers or times."""

@@ -149,6 +149,8 @@ class Term(ABC):
     """Whether least squares determines it, with nothing smoothed."""
     holds_at_edge: ClassVar[bool] = True
     """Whether ``extrapolate=`` applies; if not, the component always continues."""
+    continues: ClassVar[bool] = False
+    """Whether ``extrapolate="auto"`` looks for a slope at its edges; if not, it is held."""
 
     def __repr__(self) -> str:
         """Show the call, without the options left at their defaults."""
@@ -165,6 +167,11 @@ class Term(ABC):
     def spans_lines(self) -> bool:
         """Whether it can be a straight line in its predictor."""
         return False
+
+    @property
+    def ends_with_data(self) -> bool:
+        """Whether its range is that of its samples, in each level and each cell."""
+        return True
 
     def needs(self, key: Key) -> tuple[str, ...]:
         """Return the names of the predictors that the term reads."""

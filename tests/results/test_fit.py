@@ -152,7 +152,7 @@ def test_unknown_term_lists_the_known_ones(fit):
 def test_holding_at_the_edge_warns_once_and_counts_rows(curves, plane):
     _, X = curves
     with pytest.warns(UserWarning, match="3 of 4 rows") as caught:
-        held = plane.predict(BEYOND)
+        held = plane.predict(BEYOND, extrapolate="hold")
     assert [warning.filename for warning in caught] == [__file__]
     a, b = (np.clip(BEYOND[name], X[name].min(), X[name].max()) for name in X)
     assert_allclose(held, 2 * a - b)
