@@ -9,20 +9,19 @@ import itertools
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.signal import lfilter
-from scipy.special import ndtr, softmax
+from scipy.special import softmax
 
 import hsfd  # noqa: F401 (registers the accessor)
+from benchmarks.designs import DESIGNS, FAULTS, Rows, uniform
 from benchmarks.markdown import line
 
-ERRORS = ("independent", "unequal", "heavy-tailed", "AR(1)")
 TARGETS = {
     "pointwise": (92.5, 98),
     "simultaneous": (90, 99.5),
@@ -30,7 +29,20 @@ TARGETS = {
     "test of line": (1.5, 8),
     "false discoveries": (0, 8),
     "prediction": (87, 93),
+    "power": (0, 100),
 }
+# The designs beyond one daily run, with their numbers of units.
+POOLED = [
+    ("members, own noise", 150),
+    ("members, shared noise", 150),
+    ("ragged panel", 150),
+    ("shuffled panel", 150),
+    ("groups", 15),
+    ("groups", 100),
+    ("normal tail", 500),
+    ("zero-inflated tail", 500),
+    ("lognormal tail", 500),
+]
 EFFECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "wave": lambda x: np.sin(2 * np.pi * x),
     "bump": lambda x: 1.5 * np.exp(-0.5 * ((x - 0.35) / 0.12) ** 2),
@@ -59,7 +71,7 @@ _SHAPES: dict[str, dict[str, np.ndarray]] = {
 
 @dataclass(frozen=True)
 class Scenario:
-    """A kind of response and of errors, and a sample size."""
+    """A kind of response and of errors, and a number of units."""
 
     response: str
     errors: str
@@ -69,51 +81,43 @@ class Scenario:
         """The true effect (len(x), cells), not centred; centred log-ratios for compositions."""
         return np.outer(EFFECTS[name](x), _SHAPES[self.response][name])
 
-    def draw(self, n: int, rng: np.random.Generator) -> tuple[xr.DataArray, xr.Dataset]:
-        """Simulate a daily record."""
-        X = predictors(_SHAPES[self.response], n, rng, persistent=self.errors == "AR(1)")
-        signal = sum(self.effect(name, x) for name, x in X.items())
-        noise = rng.normal(size=signal.shape)
+    def rows(self, rng: np.random.Generator) -> Rows:
+        """Draw the predictors and the errors."""
+        root = np.linalg.cholesky(np.exp(-abs(_HOURS[:, None] - _HOURS) / 0.3))
+        root = root if self.response == "curve" else np.eye(len(_PARTS))
+
+        def noise(*shape: int) -> np.ndarray:
+            return 0.5 * rng.normal(size=(*shape, len(root))) @ root.T
+
+        return DESIGNS[self.errors](self.n, rng, noise)
+
+    def record(self, rows: Rows, slope: float = 0.0) -> tuple[xr.DataArray, xr.Dataset]:
+        """Add the effects and label the result. `slope` gives the null predictor an effect."""
+        X = dict(zip(_SHAPES[self.response], rows.predictors.T, strict=True))
+        values = sum(self.effect(name, x) for name, x in X.items()) + rows.errors
+        shape = _SHAPES[self.response]["line"]
+        values += slope * np.outer(X["null"], shape / np.sqrt(np.mean(shape**2)))
+        coords = {}
+        if rows.days is not None:
+            coords["day"] = "sample", pd.Timestamp("2000") + pd.to_timedelta(rows.days, "D")
+        table = xr.Dataset({name: ("sample", x) for name, x in X.items()}, coords)
         if self.response == "curve":
-            noise = noise @ np.linalg.cholesky(np.exp(-abs(_HOURS[:, None] - _HOURS) / 0.3)).T
-        values = signal + 0.5 * errors(self.errors, noise, X, rng)
-        days = {"day": pd.date_range("2000-01-01", periods=n)}
-        table = xr.Dataset({name: ("day", x) for name, x in X.items()}, days)
-        if self.response == "curve":
-            return xr.DataArray(values, days | {"hour": _HOURS}), table
-        return xr.DataArray(softmax(values, axis=1), days | {"part": _PARTS}), table
+            return xr.DataArray(values, coords | {"hour": _HOURS}, ("sample", "hour")), table
+        shares = softmax(values, axis=1)
+        return xr.DataArray(shares, coords | {"part": _PARTS}, ("sample", "part")), table
+
+    def faint_slope(self, rng: np.random.Generator) -> float:
+        """Return two true standard errors of one cell's least-squares slope."""
+        draws = [self.rows(rng) for _ in range(200)]
+        return 2 * np.std([np.polyfit(r.predictors[:, 2], r.errors, 1)[0] for r in draws])
 
 
-def autoregression(noise: np.ndarray, rho: float) -> np.ndarray:
-    """Turn independent rows into a stationary AR(1) of the same variance."""
-    innovations = np.concatenate([noise[:1], noise[1:] * np.sqrt(1 - rho**2)])
-    return lfilter([1], [1, -rho], innovations, axis=0)
-
-
-def predictors(
-    names: Collection[str], n: int, rng: np.random.Generator, *, persistent: bool
-) -> dict[str, np.ndarray]:
-    """Uniform predictors with a correlation of about 0.3 between them."""
-    scores = 0.7**0.5 * rng.normal(size=(n, len(names))) + 0.3**0.5 * rng.normal(size=(n, 1))
-    return dict(zip(names, ndtr(autoregression(scores, 0.8 * persistent)).T, strict=True))
-
-
-def errors(
-    kind: str, noise: np.ndarray, X: dict[str, np.ndarray], rng: np.random.Generator
-) -> np.ndarray:
-    """Give standard normal noise (n, cells) the named fault."""
-    if kind == "unequal":
-        return noise * (0.3 + next(iter(X.values())) + 0.4 * X["null"])[:, None]
-    if kind == "heavy-tailed":  # Student's t with 3 degrees of freedom
-        return noise / np.sqrt(rng.chisquare(3, (len(noise), 1)))
-    return autoregression(noise, 0.6) if kind == "AR(1)" else noise
-
-
-def replicate(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
+def replicate(scenario: Scenario, slope: float, rng: np.random.Generator) -> dict[str, float]:
     """Fit one simulated record by default, and score everything that inference offers."""
-    da, X = scenario.draw(scenario.n, rng)
-    space = "l2" if scenario.response == "curve" else "simplex"
-    inference = da.hsbf.fit(X, space=space).infer(da, X)
+    rows = scenario.rows(rng)
+    da, X = scenario.record(rows)
+    options = {"space": "l2" if scenario.response == "curve" else "simplex", "groups": rows.groups}
+    inference = da.hsbf.fit(X, **options).infer(da, X)
     scores = {}
     for name in _SHAPES[scenario.response]:
         for kind in ("pointwise", "simultaneous"):
@@ -129,19 +133,25 @@ def replicate(scenario: Scenario, rng: np.random.Generator) -> dict[str, float]:
         marked = inference.contrast(name, 0.25, 0.75).significant.values
         unchanged = np.ptp(scenario.effect(name, np.array([0.25, 0.75])), axis=0) == 0
         scores[f"false discoveries/{name}"] = (marked & unchanged).sum() / max(marked.sum(), 1)
-    new, new_X = scenario.draw(_NEW_SAMPLES, rng)
+    new, new_X = scenario.record(scenario.rows(rng))
+    some = rng.permutation(len(new))[:_NEW_SAMPLES]
+    new, new_X = new.isel(sample=some), new_X.isel(sample=some)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # rows past the support
         band = inference.prediction_band(new_X)
     scores["prediction"] = np.mean(
         (band.lower.values <= new.values) & (new.values <= band.upper.values)
     )
+    da, X = scenario.record(rows, slope)
+    fit = da.hsbf.fit(X, terms=inference.fit.terms, **options)
+    scores["power"] = fit.infer(da, X).test().pvalue["null"] < 0.05
     return scores
 
 
 def calibrate(scenario: Scenario, replications: int, seed: int = 0) -> pd.Series:
     """Average the scores over replications, in percent."""
-    rng = np.random.default_rng([seed, scenario.n, ERRORS.index(scenario.errors)])
-    rows = [replicate(scenario, rng) for _ in range(replications)]
+    rng = np.random.default_rng([seed, scenario.n, list(DESIGNS).index(scenario.errors)])
+    slope = scenario.faint_slope(rng)
+    rows = [replicate(scenario, slope, rng) for _ in range(replications)]
     return 100 * pd.DataFrame(rows, dtype=float).mean()
 
 
@@ -153,7 +163,7 @@ def compare(n: int, replications: int, seed: int = 0) -> pd.DataFrame:
     grid = np.linspace(0.02, 0.98, 25)
     records, ours, truths = [], [], []
     for _ in range(replications):
-        X = predictors(EFFECTS, n, rng, persistent=False)
+        X = dict(zip(EFFECTS, uniform(rng, n, len(EFFECTS)).T, strict=True))
         parts = {name: strengths[name] * EFFECTS[name](x) for name, x in X.items()}
         da = xr.DataArray(sum(parts.values()) + rng.normal(0, 0.5, n), dims="sample")
         inference = da.hsbf.fit(X).infer(da, X)
@@ -201,15 +211,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=400)
     parser.add_argument("--sizes", type=int, nargs="+", default=[150, 1000])
-    parser.add_argument("--only", choices=["coverage", "mgcv"])
+    parser.add_argument("--only", choices=["daily", "pooled", "mgcv"])
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    if options.only != "mgcv":
-        _print_header(["response", "errors", "n", *TARGETS])
-        for n, response, kind in itertools.product(options.sizes, _SHAPES, ERRORS):
-            scores = calibrate(Scenario(response, kind, n), options.replications, options.seed)
-            _print_row([response, kind, n, *(_figure(scores, measure) for measure in TARGETS)])
-    if options.only != "coverage":
+    daily = itertools.product(options.sizes, _SHAPES, FAULTS)
+    tables = {
+        "daily": [Scenario(response, fault, n) for n, response, fault in daily],
+        "pooled": [Scenario("curve", design, n) for design, n in POOLED],
+    }
+    for name, scenarios in tables.items():
+        if options.only in (None, name):
+            _print_header(["response", "errors", "units", *TARGETS])
+            for scenario in scenarios:
+                scores = calibrate(scenario, options.replications, options.seed)
+                _print_row([*astuple(scenario), *(_figure(scores, what) for what in TARGETS)])
+    if options.only in (None, "mgcv"):
         pairs = [f"{what}, {who}" for what in ("coverage", "rejects") for who in ("hsfd", "mgcv")]
         _print_header(["n", "effect", "width over mgcv's", *pairs])
         for n in options.sizes:

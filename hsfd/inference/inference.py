@@ -14,7 +14,10 @@ import xarray as xr
 from hsfd.arrays import FloatArray
 from hsfd.inference import significance
 from hsfd.inference.prediction import Forecaster
+from hsfd.inference.sandwich import LEAST_UNITS, too_few
+from hsfd.inference.simultaneous import maxima, pointwise_rate
 from hsfd.inference.undersmoothing import UndersmoothedFit
+from hsfd.messages import warn
 from hsfd.results.effects import Axis, Effect
 from hsfd.results.fit import Fit
 from hsfd.sbf.evaluation import Extrapolation
@@ -57,19 +60,18 @@ class Inference:
 
     fit: Fit
     _pilot: UndersmoothedFit
-    _references: Mapping[str, UndersmoothedFit]
     _forecaster: Forecaster
     draws: int
     seed: int
     _maxima: dict[int, FloatArray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        """Show the noise's memory and the tests."""
-        table = self.test().to_string(float_format="{:.3g}".format)
+        """Show the errors' units and memory, and the tests."""
+        table = self._tests.to_string(float_format="{:.3g}".format)
         return f"<hsfd.Inference>\n{self._description}\n{table}"
 
     def _repr_html_(self) -> str:
-        table = self.test().to_html(float_format="{:.3g}".format)
+        table = self._tests.to_html(float_format="{:.3g}".format)
         return (
             f"<div><strong>hsfd.Inference</strong><p>{escape(self._description)}</p>{table}</div>"
         )
@@ -77,12 +79,13 @@ class Inference:
     @property
     def block(self) -> int:
         """The given or chosen length of the errors' lag window; 1 if they count as independent."""
-        return self._pilot.noise.memory.block
+        return self._pilot.errors.block
 
     @property
     def autocorrelation(self) -> float:
         """The errors' lag-1 autocorrelation, averaged over the domain."""
-        return self._pilot.noise.memory.typical
+        serial = self._pilot.errors.serial
+        return serial.autocorrelation if serial else 0.0
 
     def band(self, name: str, level: float = 0.95, *, simultaneous: bool = False) -> xr.Dataset:
         """Return a confidence band for a component, centred over the samples as the fit's is.
@@ -130,8 +133,10 @@ class Inference:
         """Test each term over the whole domain.
 
         ``pvalue`` is for "the component is zero", and ``pvalue_linear`` for "it is a straight
-        line". The second is NaN for linear, periodic, categorical and interaction terms.
+        line". The second is NaN for linear, periodic, categorical and interaction terms. Both
+        are NaN, with a warning, for a term on which too few units bear.
         """
+        self._warn_of(self._unjudged)
         return self._tests.copy()
 
     def prediction_band(
@@ -156,9 +161,22 @@ class Inference:
 
     @property
     def _description(self) -> str:
+        units, used = self._pilot.errors.units, self.fit.training.used
         errors = f"lag-1 autocorrelation {self.autocorrelation:.2f}, block of {self.block}"
-        errors = errors if self.block > 1 else "treated as independent"
-        return f"{self.fit.training.used:,} samples; errors: {errors}"
+        errors = errors if self._pilot.errors.serial else "treated as independent"
+        samples = f"{used:,} samples in " * (units.kind != "sample")
+        reason = f". NaN for {self._unjudged}: {too_few(units)}" if self._unjudged else ""
+        return f"{samples}{units}; errors between {units.kind}s: {errors}{reason}"
+
+    @property
+    def _unjudged(self) -> str:
+        """The names of the terms that cannot be tested."""
+        return ", ".join(map(repr, self._tests.index[self._tests.pvalue.isna()]))
+
+    def _warn_of(self, names: str) -> None:
+        units = self._pilot.errors.units
+        if names and units.count >= LEAST_UNITS:  # with fewer, `infer` has said so
+            warn(f"Limits and p-values are NaN for {names}: {too_few(units)}")
 
     @cached_property
     def _tests(self) -> pd.DataFrame:
@@ -180,14 +198,14 @@ class Inference:
 
     def _widen(self, lower: FloatArray, upper: FloatArray, effect: Effect, level: float) -> None:
         """Move pointwise limits ``(points, cells)`` out to the simultaneous ones, in place."""
-        term, reference = self.fit.effects.index(effect), self._references["simultaneous"]
-        dependence, readout = reference.noise.dependence, reference.series.terms[term].readout
+        term, reference = self.fit.effects.index(effect), self._pilot.undersmoothed["simultaneous"]
+        errors, readout = reference.errors, reference.series.terms[term].readout
         with single_threaded_blas():
             if term not in self._maxima:
-                factor = reference.error_factor(term, readout)
-                self._maxima[term] = dependence.maxima(factor, self.draws, self.seed)
-            count = max(int(reference.noise.noisy.sum()), 1)
-            tail = dependence.tail(self._maxima[term], level, effect.points, count)
+                along, across = reference.error_factor(term, readout), errors.across_cells
+                self._maxima[term] = maxima(along, across, self.draws, self.seed)
+            sizes = effect.points, len(errors.across_cells), max(int(errors.noisy.sum()), 1)
+            tail = pointwise_rate(self._maxima[term], level, *sizes)
             for cells, found in reference.estimates(term, readout):
                 limits = found.limits(tail, lower[:, cells], upper[:, cells])
                 lower[:, cells], upper[:, cells] = limits
@@ -196,7 +214,9 @@ class Inference:
         self, effect: Effect, matrices: Mapping[str, FloatArray], tail: float, pvalues: bool
     ) -> dict[str, Any]:
         """Work out ``(k, cells)`` arrays for the sum of some components, each times its matrix."""
-        term, reference = self.fit.effects.index(effect), self._references["pointwise"]
+        with single_threaded_blas():
+            reference = self._pilot.undersmoothed["pointwise"]
+        term = self.fit.effects.index(effect)
         series, fit = reference.series, self.fit
         functionals = np.zeros((len(matrices[effect.name]), len(series.roughness)))
         estimate = np.zeros((len(functionals), fit.coefficients[0].size))
@@ -218,6 +238,8 @@ class Inference:
                 )
                 if pvalues:
                     values["pvalue"][:, cells] = found.pvalues()
+        if np.isnan(values["stderr"][:, reference.gaps.pattern_of >= 0]).any():
+            self._warn_of(repr(effect.name))
         return {"estimate": estimate, **values}
 
     def _label(

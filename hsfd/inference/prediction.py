@@ -10,15 +10,15 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
+from hsfd.dependence import DEFAULT_FOLDS
 from hsfd.geometry import Geometry
-from hsfd.inference.noise import Bins, Noise
+from hsfd.inference.errors import Bins, Errors
 from hsfd.inference.record import encode
 from hsfd.inputs.predictors import Predictor
 from hsfd.results.effects import design_matrix
 from hsfd.results.fit import Fit
 from hsfd.sbf.cells import GapSolver
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.selection import folds
 from hsfd.spaces.elements import map_elements
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.scheduling import single_threaded_blas
@@ -50,7 +50,7 @@ class Forecaster:
     Attributes
     ----------
     predictors, weights
-        Of the samples in use, in time order.
+        Of the samples in use.
     block
         The length of the folds' blocks, or None to follow the residuals.
     """
@@ -59,7 +59,7 @@ class Forecaster:
     predictors: dict[str, Predictor]
     weights: FloatArray
     binnings: Sequence[Bins]
-    noise: Noise
+    errors: Errors
     picked: Picked
     block: int | None
     seed: int
@@ -72,11 +72,10 @@ class Forecaster:
         samples, (term, errors) = fit._read(X), self._calibration
         shares: FloatArray
         if term is None:
-            shares, variances = np.ones((samples.size, 1)), self.noise.overall[None]
+            shares, variances = np.ones((samples.size, 1)), self.errors.overall[None]
         else:
             shares = self.binnings[term].at(encode(fit.effects[term], samples.predictors))
-            noise = self.noise
-            variances = moderated(noise.variances[term], noise.counts[term], noise.overall)
+            variances = moderated(self.errors, term)
         ndim = domain.element_ndim
         design = design_matrix(fit.effects, samples.predictors, extrapolate, fit.coefficients)
         centres = expand(design, fit.coefficients, element_ndim=ndim, lazy=fit.training.chunked)
@@ -110,14 +109,14 @@ class Forecaster:
         """Return the term that the spread follows, if any, and the standardised errors."""
         residuals, labels = self._residuals()
         cells, size = self.picked.cells, self.fit.domain.geometry.size
-        noisy = self.noise.noisy[cells]
-        variances = np.tile(self.noise.overall[cells], (len(labels), 1))
+        noisy = self.errors.noisy[cells]
+        variances = np.tile(self.errors.overall[cells], (len(labels), 1))
         term = None
         if noisy.any():
             own = self.picked.residuals[:, noisy]
             shapes = [
                 out_of_fold_variances(bins, own, labels) / np.nanmean(own**2, axis=0)
-                for bins in self.noise.bins
+                for bins in self.errors.bins
             ]
             term = best_shape(own, shapes)
             variances[:, noisy] *= 1.0 if term is None else shapes[term]
@@ -128,11 +127,9 @@ class Forecaster:
 
     def _residuals(self) -> tuple[FloatArray, IntArray]:
         """Refit the picked cells at the fit's bandwidths, without each of ten folds of blocks."""
-        fit, count = self.fit, len(self.weights)
-        rho = max(self.noise.memory.typical, 0)
-        length = self.block or round(1 + 12 * rho / (1 - rho))
-        length = max(min(length, count // folds.DEFAULT_FOLDS), 1)
-        labels = folds.dealt_blocks(count, length, self.seed)
+        fit, units, serial = self.fit, self.errors.units, self.errors.serial
+        length = self.block or (units.block_length(serial.persistence) if serial else 1)
+        labels = units.folds(max(min(length, units.count // DEFAULT_FOLDS), 1), self.seed)
         with single_threaded_blas():
             model = Model.bind(fit.terms, self.predictors, self.weights, fit.domain)
             solver = GapSolver(model.system(), model.null_space, model.rows)
@@ -181,9 +178,10 @@ def best_shape(residuals: FloatArray, shapes: Sequence[FloatArray]) -> int | Non
     return int(np.argmax(gains)) if max(gains) > _WORTHWHILE * residuals.shape[1] else None
 
 
-def moderated(variances: FloatArray, counts: FloatArray, overall: FloatArray) -> FloatArray:
+def moderated(errors: Errors, term: int) -> FloatArray:
     """Draw the bins' variances towards the overall one, as `out_of_fold_variances` does."""
-    return (variances * counts + _PRIOR_COUNT * overall) / (counts + _PRIOR_COUNT)
+    variances, counts = errors.variances[term], errors.counts[term]
+    return (variances * counts + _PRIOR_COUNT * errors.overall) / (counts + _PRIOR_COUNT)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,12 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.dependence import Timeline
+from hsfd.dependence import Units
+from hsfd.inference.errors import Bins, Errors, Residuals
 from hsfd.inference.inference import Inference
-from hsfd.inference.noise import Bins, Noise, Residuals
 from hsfd.inference.prediction import Forecaster, Picked
 from hsfd.inference.record import Record, not_training_data
+from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
@@ -25,6 +26,8 @@ from hsfd.streaming.scheduling import single_threaded_blas
 MOST_DRAWS = 1_000_000
 
 _SAMPLED_CELLS = 256
+# Of a large field, the sums of only some units are kept, in stretches spread over the record.
+_STRETCH, _LEAST_STRETCHES = 32, 4
 _LEAST_FREEDOM = 2
 _SINGLE = float(np.finfo(np.float32).eps)
 
@@ -46,7 +49,7 @@ def infer(
     fit, da, X
         A fit, and the response and predictors that it was trained on.
     block
-        How far the errors' correlation is estimated freely, as a number of samples or a duration.
+        How far the errors' correlation is estimated freely, as a number of units or a duration.
         1 declares them independent. By default it follows the residuals.
     draws, seed
         The number of random draws behind simultaneous bands, and their seed.
@@ -56,28 +59,27 @@ def infer(
     check_count("draws", draws, 1, MOST_DRAWS)
     check_count("seed", seed, least=0)
     record = Record.of(fit, da, X)
-    length = _block_length(block, record.timeline)
+    length = _block_length(block, record.units)
     if not isinstance(fit.coefficients, np.ndarray):
         fit = fit.compute()
     with single_threaded_blas():
-        record, series, gaps, coefficients = _fit_series(fit, record, progress)
+        record, series, gaps, coefficients, picks = _fit_series(fit, record, progress)
         binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
         bins = [binning.at(x) for binning, x in zip(binnings, record.values, strict=True)]
-        residuals, picked = _read_residuals(fit, record, series, gaps, coefficients, bins, progress)
-        is_serial = record.timeline.is_serial
-        noise = Noise.of(
-            series, gaps, bins, residuals, coefficients, block=length, is_serial=is_serial
-        )
-        pilot = UndersmoothedFit.unpenalised(series, gaps, noise, coefficients)
-        forecaster = Forecaster(
-            fit, record.predictors, record.weights, binnings, noise, picked, length, seed
-        )
-        return Inference(fit, pilot, pilot.undersmoothed(), forecaster, draws, seed)
+        residuals, picked = _read_residuals(record, series, coefficients, bins, picks, progress)
+        errors = Errors.of(series, gaps, record.units, bins, residuals, coefficients, length)
+    if record.units.count < LEAST_UNITS:
+        warn(f"Limits and p-values are NaN: {too_few(record.units)}")
+    forecaster = Forecaster(
+        fit, record.predictors, record.weights, binnings, errors, picked, length, seed
+    )
+    pilot = UndersmoothedFit(series, gaps, errors, coefficients)
+    return Inference(fit, pilot, forecaster, draws, seed)
 
 
 def _fit_series(
     fit: Fit, record: Record, progress: bool | None
-) -> tuple[Record, SeriesEstimator, Gaps, FloatArray]:
+) -> tuple[Record, SeriesEstimator, Gaps, FloatArray, IntArray]:
     """Make the first pass, which also shows the samples that have no response."""
     series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     weighted = record.spread(series.columns * series.columns[:, :1])
@@ -85,35 +87,46 @@ def _fit_series(
     answered = np.unpackbits(np.bitwise_and.reduce(sums.patterns))[record.rows] == 0
     record, series = record.keep(answered), SeriesEstimator(series.terms, series.columns[answered])
     record.require_same_predictors(fit)
-    count, rank = series.span.shape
+    count, rank = len(series.columns), series.rank
     if count < rank + _LEAST_FREEDOM:
         raise ValueError(
             f"There are too few samples to estimate the noise: {count} in use, and these terms "
             f"need at least {rank + _LEAST_FREEDOM}. Give more samples, or fewer terms or levels."
         )
     gaps = _find_gaps(fit, record, sums, rank)
-    _require_same_mean(fit, record, gaps, sums)
-    return record, series, gaps, series.solve(sums.products, gaps)
+    weight = gaps.totals(record.weights[:, None])[0]
+    with np.errstate(invalid="ignore", over="ignore"):
+        means = sums.products[0] / weight
+        spread = np.sqrt(np.maximum(sums.squares / weight - means**2, 0))
+    _require_same_mean(fit, gaps, means, spread)
+    picks = _pick_elements(fit, gaps, spread > _SINGLE * np.abs(means))
+    return record, series, gaps, series.solve(sums.products, gaps), picks
 
 
 def _read_residuals(
-    fit: Fit,
     record: Record,
     series: SeriesEstimator,
-    gaps: Gaps,
     coefficients: FloatArray,
     bins: list[FloatArray],
+    picks: IntArray,
     progress: bool | None,
 ) -> tuple[Residuals, Picked]:
-    """Make the second pass, which sums over every cell and keeps a few whole."""
-    picks, size = _pick_elements(fit, gaps), fit.domain.geometry.size
+    """Make the second pass, which sums over every cell and keeps the elements `picks` whole."""
+    size, count = record.responses.geometry.size, record.units.count
+    stretches = max(budgets.KEPT_VALUES // (_STRETCH * coefficients.shape[1]), _LEAST_STRETCHES)
+    starts = np.linspace(0, count - _STRETCH, min(stretches, count)).astype(int)
+    kept = np.unique(np.add.outer(starts, np.arange(_STRETCH)).clip(0, count - 1))
+    slots = np.full(count, -1)
+    slots[kept] = np.arange(len(kept))
+    slots = slots[record.units.of_sample]
     roots = series.columns[:, :1]
     sums = read_residuals(
         record.responses,
         record.spread(record.weights),
         record.spread(series.columns / roots),
         coefficients,
-        record.spread(np.hstack(bins)),
+        record.spread(np.column_stack([*bins, slots >= 0])),
+        record.spread(slots, -1),
         picks,
         progress=progress,
     )
@@ -121,7 +134,7 @@ def _read_residuals(
     responses = sums.picked[record.rows].reshape(len(record.rows), -1)
     whole = responses * roots - series.columns @ coefficients[:, cells]
     some = np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
-    residuals = Residuals(sums.squares, sums.lagged, whole[:, some], cells[some])
+    residuals = Residuals(sums.squares, sums.sums, kept, whole[:, some], cells[some])
     return residuals, Picked(cells, responses, whole)
 
 
@@ -147,14 +160,10 @@ def _find_gaps(fit: Fit, record: Record, sums: RegressionSums, rank: int) -> Gap
     return Gaps(sums.patterns, pattern_of, record.rows)
 
 
-def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, sums: RegressionSums) -> None:
+def _require_same_mean(fit: Fit, gaps: Gaps, means: FloatArray, spread: FloatArray) -> None:
     """Compare the mean response with the intercept, which is that unless a coefficient varies."""
-    weight = gaps.totals(record.weights[:, None])[0]
-    means = sums.products[0] / weight
     differs = ~np.isfinite(means)
     if all(effect.multiplier is None for effect in fit.effects):
-        with np.errstate(invalid="ignore", over="ignore"):
-            spread = np.sqrt(np.maximum(sums.squares / weight - means**2, 0))
         # Either copy of the data may be float32. Its values are rounded in their last digits, and
         # a fit's long sums of their deviations may keep only half.
         slack = 8 * _SINGLE * np.abs(means) + math.sqrt(_SINGLE) * spread
@@ -166,33 +175,34 @@ def _require_same_mean(fit: Fit, record: Record, gaps: Gaps, sums: RegressionSum
         raise not_training_data(f"the mean response differs{place}")
 
 
-def _pick_elements(fit: Fit, gaps: Gaps) -> IntArray:
-    """Choose well-observed elements, whose residuals show what all cells have in common."""
-    size, observed = fit.domain.geometry.size, gaps.observed
-    eligible = np.flatnonzero(observed[::size] >= observed.max() / 2)
+def _pick_elements(fit: Fit, gaps: Gaps, varies: BoolArray) -> IntArray:
+    """Choose well-observed elements that vary, to show what all cells have in common."""
+    size = fit.domain.geometry.size
+    varies = varies.reshape(-1, size).any(axis=1)
+    observed = gaps.observed[::size] * (varies | ~varies.any())
+    eligible = np.flatnonzero(observed >= observed.max() / 2)
     wanted = max(min(_SAMPLED_CELLS, budgets.RESIDUAL_VALUES // len(gaps.rows)) // size, 1)
     return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])
 
 
-def _block_length(block: Any, timeline: Timeline) -> int | None:
-    """Return `block` as a number of samples."""
-    count = len(timeline.order)
+def _block_length(block: Any, units: Units) -> int | None:
+    """Return `block` as a number of units."""
     if block is None:
         return None
     if isinstance(block, Integral | float) and not isinstance(block, np.timedelta64):
-        check_count("block", block, 1, count)
+        check_count("block", block, 1, len(units.of_sample))
         return int(block)
     try:
         days = times.duration_in_days(block)
     except (TypeError, ValueError) as error:
         message = f"block must be a number of samples or a duration such as '14D', not {block!r}."
         raise ValueError(message) from error
-    if timeline.days is None:
+    if units.days is None:
         raise ValueError(
             f"block={block!r} is a duration, but the samples have no dates. Give their dimension "
             "a time coordinate, or give a number of samples."
         )
-    if not 0 < days <= np.ptp(timeline.days):
+    if not 0 < days <= np.ptp(units.days):
         raise ValueError(f"block must be positive and within the record's length, not {block!r}.")
-    within = np.searchsorted(timeline.days, timeline.days + days * (1 - 1e-9)) - np.arange(count)
-    return int(np.median(within[: count // 2 + 1]))
+    within = np.searchsorted(units.days, units.days + days * (1 - 1e-9)) - np.arange(units.count)
+    return int(np.median(within[: units.count // 2 + 1]))

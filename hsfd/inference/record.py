@@ -1,4 +1,4 @@
-"""A fit's training samples, found again in the data and put in time order."""
+"""A fit's training samples, found again in the data."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.dependence import Timeline
+from hsfd.dependence import Units
 from hsfd.inference.series import within_budget
-from hsfd.inputs.alignment import Samples, match_values
+from hsfd.inputs.alignment import Samples
 from hsfd.inputs.predictors import Predictor
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
@@ -34,7 +34,7 @@ class Record:
     Attributes
     ----------
     responses
-        Of all samples, in time order or its reverse.
+        Of all samples.
     rows
         Where the samples in use stand in `responses`.
     weights, values
@@ -48,26 +48,20 @@ class Record:
     weights: FloatArray
     values: list[FloatArray]
     predictors: dict[str, Predictor]
-    timeline: Timeline
+    units: Units
 
     @classmethod
     def of(cls, fit: Fit, da: xr.DataArray, X: object) -> Self:
         """Match the data to the fit, without reading the responses."""
-        problem = fit._match(da, X)
+        problem = fit._match_training(da, X)
         samples, responses = problem.samples, problem.responses
-        weights = replace(problem, given_weights=_training_weights(fit, da, samples)).weights
+        weights = problem.weights
         used = np.flatnonzero(weights * _has_known_levels(fit, samples))
         if len(used) < fit.training.used:
             raise not_training_data(f"it used {fit.training.used:,} samples, not {len(used):,}")
-        timeline = Timeline.of(samples, used)
-        rows, in_order = used, used[timeline.order]
-        # Correlation is the same backwards, so only a shuffled record need be rearranged.
-        if (np.diff(in_order) < 0).any() and (np.diff(in_order) > 0).any():
-            responses = replace(responses, data=responses.data[in_order])
-            rows, used = np.arange(len(used)), in_order
         predictors = {name: column.take(used) for name, column in samples.predictors.items()}
         values = [encode(effect, predictors) for effect in fit.effects]
-        return cls(responses, rows, weights[used], values, predictors, timeline)
+        return cls(responses, used, weights[used], values, predictors, Units.of(samples, used))
 
     def keep(self, kept: BoolArray) -> Self:
         """Leave out some samples."""
@@ -78,22 +72,31 @@ class Record:
             weights=self.weights[rows],
             values=[values[rows] for values in self.values],
             predictors={name: column.take(rows) for name, column in self.predictors.items()},
+            units=self.units.take(rows),
         )
 
-    def spread(self, values: FloatArray) -> FloatArray:
-        """Give values ``(n, ...)`` a row for every sample of `responses`, 0 where unused."""
+    def spread(self, values: np.ndarray, fill: int = 0) -> np.ndarray:
+        """Give values ``(n, ...)`` a row for every sample of `responses`, `fill` where unused."""
         if len(values) == len(self.responses.data):
             return values
-        full = np.zeros((len(self.responses.data), *values.shape[1:]))
+        full = np.full((len(self.responses.data), *values.shape[1:]), fill, values.dtype)
         full[self.rows] = values
         return full
 
     def modes(self, fit: Fit) -> list[TermSeries]:
-        """Give each of the fit's terms its series."""
-        series = [
-            e.term.series([axis.grid for axis in e.axes], values, e.tuning, fit.terms)
-            for e, values in zip(fit.effects, self.values, strict=True)
-        ]
+        """Give each of the fit's terms as long a series as its units can bear."""
+        series, constant = [], []
+        for index, (effect, values) in enumerate(zip(fit.effects, self.values, strict=True)):
+            # In time order, and a value that a unit repeats only once.
+            order = np.lexsort([*values.T, self.units.of_sample])
+            rows = np.column_stack([self.units.of_sample, values])[order]
+            distinct = rows[np.append(True, np.diff(rows, axis=0).any(axis=1)), 1:]
+            grids = [axis.grid for axis in effect.axes]
+            series.append(effect.term.series(grids, distinct, effect.tuning, fit.terms))
+            constant += [index] * (len(distinct) == self.units.count)
+        shortened = within_budget([series[index] for index in constant], self.units.count)
+        for index, modes in zip(constant, shortened, strict=True):
+            series[index] = modes
         return within_budget(series, fit.training.used)
 
     def require_same_predictors(self, fit: Fit) -> None:
@@ -118,16 +121,6 @@ def encode(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:
             x[:] = cycle.lower + (x - cycle.lower) % cycle.span
         x[:] = axis.held(x)[0]
     return values
-
-
-def _training_weights(fit: Fit, da: xr.DataArray, samples: Samples) -> FloatArray | None:
-    if fit.weights is None:
-        return None
-    try:
-        weights = fit.weights.rename({fit.weights.dims[0]: samples.dim})
-        return match_values(da, weights, dim=samples.dim, align="exact", what="weights").values
-    except ValueError as error:
-        raise not_training_data("the samples differ from those that it has weights for") from error
 
 
 def _has_known_levels(fit: Fit, samples: Samples) -> BoolArray:

@@ -62,14 +62,6 @@ class Gaps:
         """``(cells,)``: the number of samples; 0 without a fit."""
         return np.nan_to_num(self.totals(np.ones((len(self.rows), 1)))[0]).astype(np.intp)
 
-    @cached_property
-    def neighbours(self) -> IntArray:
-        """``(cells,)``: the number of pairs of consecutive samples; 0 without a fit."""
-        pairs = np.zeros(len(self.pattern_of), np.intp)
-        for missing, cells in self.batches():
-            pairs[cells] = np.sum(~(missing[:, 1:] | missing[:, :-1]), axis=1, keepdims=True)
-        return pairs
-
 
 @dataclass(frozen=True, eq=False)
 class Solver:
@@ -155,10 +147,13 @@ class SeriesEstimator:
 
     @cached_property
     def span(self) -> FloatArray:
-        """``(n, rank)``: orthonormal columns for all that the series can fit."""
-        variances, vectors = np.linalg.eigh(self.whole.gram)
-        kept = variances > _RIDGE * len(self.columns)
-        return self.columns @ (self.whole.completion @ vectors[:, kept] / np.sqrt(variances[kept]))
+        """``(n, free)``: orthonormal columns for all that the series can fit, and zeros."""
+        return self.columns @ (self.whole.completion @ self.covariance_root.T)
+
+    @cached_property
+    def rank(self) -> int:
+        """How many modes the samples determine."""
+        return round(np.vdot(self.span, self.span))
 
     def solvers(self, gaps: Gaps, outputs: int = 0) -> Iterator[tuple[Solver, IntArray]]:
         """Yield the equations of p patterns at a time, with their cells ``(p, c)``.
@@ -167,6 +162,9 @@ class SeriesEstimator:
         """
         count, modes = self.columns.shape
         for missing, cells in gaps.batches(modes * max(count, outputs)):
+            if not missing.any():
+                yield self.whole, cells
+                continue
             # Shorter lists of missing samples are padded with rows of zeros.
             rows = np.argsort(~missing, axis=1, kind="stable")[:, : missing.sum(axis=1).max()]
             removed = self.columns[rows] * np.take_along_axis(missing, rows, axis=1)[..., None]
@@ -193,10 +191,10 @@ class SeriesEstimator:
         return Solver(completion.mT @ gram @ completion, completion, ridges)
 
 
-def within_budget(terms: Sequence[TermSeries], samples: int) -> list[TermSeries]:
-    """Shorten the longest series until half of the samples are left to estimate the noise."""
+def within_budget(terms: Sequence[TermSeries], count: int) -> list[TermSeries]:
+    """Shorten the longest series until half of `count` values are left to estimate the noise."""
     terms = list(terms)
-    while sum(np.count_nonzero(~term.anchors) for term in terms) >= samples / 2:
+    while sum(np.count_nonzero(~term.anchors) for term in terms) >= count / 2:
         choices = [
             (term.size, axis.count, j, k)
             for j, term in enumerate(terms)
@@ -205,8 +203,8 @@ def within_budget(terms: Sequence[TermSeries], samples: int) -> list[TermSeries]
         ]
         if not choices:
             break
-        _, count, j, k = max(choices)
+        _, length, j, k = max(choices)
         axes = list(terms[j].axes)
-        axes[k] = replace(axes[k], count=count - 1)
+        axes[k] = replace(axes[k], count=length - 1)
         terms[j] = replace(terms[j], axes=tuple(axes))
     return terms

@@ -1,22 +1,30 @@
-"""Tests of whole terms, and control of the false-discovery rate."""
+"""Tests of whole terms, and control of the false-discovery rate.
+
+A term's test is a score test against a smooth alternative (Goeman, van de Geer and van Houwelingen
+2006). It is judged by the wild bootstrap, which gives the units' residuals without the term random
+signs (Davidson and Flachaire 2008). Three moments of that are known, so nothing is drawn.
+"""
 
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
+from hsfd.inference import sandwich
+from hsfd.inference.errors import TINY
 from hsfd.inference.undersmoothing import UndersmoothedFit
 
-# How many of a term's smoothest parts each of the combined tests looks at, roughly.
+# How many of a term's smoothest components each of the combined tests looks at, roughly.
 _REACHES = (1, 3, 9, 27)
-
-_TINY = 1e-300
+# The moments are taken over blocks of units. More of them would cost time and gain nothing.
+_MOST_BLOCKS = 128
 
 
 def discoveries(pvalue: FloatArray, rate: float) -> BoolArray:
-    """Apply the step-up rule of Benjamini and Hochberg to the p-values that are not NaN.
+    """Apply the step-up rule of Benjamini and Hochberg (1995) to the p-values that are not NaN.
 
     >>> discoveries(np.array([0.001, 0.03, 0.5, np.nan]), 0.05)
     array([ True,  True, False, False])
     """
+    # SciPy has this rule, but in scipy.stats, whose import takes longer than most inference.
     ordered = np.sort(pvalue[~np.isnan(pvalue)])
     passing = ordered[ordered * len(ordered) <= rate * np.arange(1, len(ordered) + 1)]
     return pvalue <= (passing[-1] if len(passing) else -1)
@@ -25,42 +33,78 @@ def discoveries(pvalue: FloatArray, rate: float) -> BoolArray:
 def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, rough: bool) -> float:
     """Test that a term, or with `rough` its part beyond a line, is zero in every cell.
 
-    The statistics are weighted sums of the squared normal scores of the unpenalised fit's parts,
-    averaged over the domain. Their weights depend on the predictors alone, so no choice of
-    smoothness can inflate them. Those of several reaches are joined by Simes's rule.
+    The statistics are weighted sums of the squares of the unpenalised fit's components, averaged
+    over the domain. Their weights depend on the predictors alone, so no choice of smoothness can
+    inflate them. The result is NaN if the units are too few.
     """
-    from scipy.special import ndtri
-
+    errors, units, sampled = pilot.errors, pilot.errors.units, pilot.errors.sampled
     functionals, signal = pilot.components(term, rough=rough)
-    squares, weights = np.zeros(len(signal)), np.zeros(len(measure))
-    for cells, found in pilot.estimates(term, functionals):
-        scores = ndtri(found.pvalues().clip(_TINY) / 2) ** 2
-        # A constant cell is evidence of nothing, and would only dilute the others.
-        weights[cells] = measure[cells] * (pilot.noise.noisy[cells] | (scores.max(axis=0) > 1))
-        squares += scores @ weights[cells]
-    if not weights.any():
+    weights = pilot.weights(term, functionals)
+    taken = sandwich.leverage(units, weights, errors.narrow_span)
+    if sandwich.is_unjudged(units, weights, taken).mean() > 0.5:
+        return np.nan
+    found = np.zeros((len(signal), len(measure)))
+    for cells, value, variance in pilot.solutions(term, functionals):
+        found[:, cells] = value / np.sqrt(variance.clip(TINY))
+    factor, uncertainty, _ = sandwich.inflation(errors, weights)
+
+    # Each cell is scaled by its variance without the term, which the signs leave alone. A constant
+    # cell is evidence of nothing, and would only dilute the others.
+    explained = 1 / factor @ found**2
+    left = errors.overall * (len(weights) - pilot.series.rank)
+    measure = measure * (errors.noisy | (explained > left))
+    if not measure[sampled].any():
         return 1.0
-    factor = pilot.error_factor(term, functionals)
-    factor /= np.linalg.norm(factor, axis=1, keepdims=True)
-    dependence = pilot.noise.dependence
-    second = 1 / dependence.independent_cells(weights)
-    moments = np.array([1, second, dependence.skew * second**1.5])
+    scale = np.nan_to_num(measure / (left + explained))
+    squares = found**2 @ scale / measure.sum()
+    residuals = errors.residuals + weights @ found[:, sampled]
+    residuals *= np.sqrt(scale[sampled] / measure[sampled].sum())
+
+    between = 1 / units.sizes @ units.sum(weights) ** 2
+    factor = factor / sandwich.retained(errors, factor @ between, between.sum())
+    taken -= sandwich.leverage(units, weights, weights)
+    weights = weights * np.sqrt(factor * sandwich.correction(taken))[units.of_sample]
+    by_unit = sandwich.squared_scores(units, weights, residuals)
+    length = units.block_length(errors.serial.persistence) if errors.serial else 1
+    blocks = units.of_sample * min(units.count // length, _MOST_BLOCKS) // units.count
+    by_block = np.array([*sandwich.scores(blocks, weights, residuals)])
+    products = by_block @ by_block.mT
 
     is_ordered = pilot.series.terms[term].frequencies.any()
     edges = [signal[reach - 1] for reach in _REACHES if reach < len(signal) and is_ordered]
-    found_pvalues = []
+    pvalues = []
     for emphasis in [signal / (signal + edge) for edge in edges] or [np.ones(len(signal))]:
-        eigenvalues = np.linalg.eigvalsh(factor.T * emphasis @ factor)
-        traces = np.array([np.sum(eigenvalues**power) for power in (1, 2, 3)]) * moments
-        found_pvalues.append(_quadratic_form_tail(emphasis @ squares / weights.sum(), traces))
-    ranks = np.arange(1, len(found_pvalues) + 1)
-    return float(np.min(np.sort(found_pvalues) * len(ranks) / ranks))
+        parts = by_unit * emphasis
+        parts, ratio = parts / parts.sum(), emphasis @ squares / parts.sum()
+        variance = (parts.sum(axis=0) @ np.sqrt(uncertainty)) ** 2 / errors.independent_cells
+        gram = np.tensordot(emphasis, products, 1)
+        pvalues.append(_tail(ratio, variance, parts.sum(axis=1), gram, are_serial=length > 1))
+    # Cauchy's combination (Liu and Xie 2020), in which no large p-value may cancel a small one.
+    quantiles = 1 / np.tan(np.pi * np.clip(pvalues, TINY, 0.5))
+    return float(max(np.arctan2(1, quantiles.mean()) / np.pi, min(pvalues)))
 
 
-def _quadratic_form_tail(value: float, traces: FloatArray) -> float:
-    """Match a chi-square to three cumulants of a weighted sum of squared normals."""
-    from scipy.special import chdtrc
+def _tail(
+    ratio: float, variance: float, shares: FloatArray, gram: FloatArray, *, are_serial: bool
+) -> float:
+    """Return the chance that a statistic is `ratio` times its mean or more, under random signs.
 
-    first, second, third = traces
-    freedom = second**3 / third**2
-    return float(chdtrc(freedom, max((value - first) * second / third + freedom, 0)))
+    Parameters
+    ----------
+    variance, shares
+        The relative variance that serial correlation leaves in that mean, and the units' shares.
+    gram, are_serial
+        The inner products of the scores of blocks of units, and whether neighbours are alike.
+    """
+    from scipy.special import fdtrc
+
+    own = np.diag(gram)
+    cross = gram - np.diag(own)
+    apart = 1 - np.eye(len(own)) - are_serial * (np.eye(len(own), k=1) + np.eye(len(own), k=-1))
+    # Blocks that are apart stand for all pairs of units.
+    second = np.vdot(apart, cross**2) / (own @ apart @ own + TINY) * (1 - shares @ shares)
+    cross /= np.linalg.norm(cross) + TINY
+    # Pearson's chi-square with three moments (Imhof 1961); without skew it is all but normal.
+    df = max(np.vdot(cross @ cross, cross), 0.01) ** -2
+    mean = np.sqrt(second * df) + TINY
+    return float(fdtrc(df, 2 / (variance / mean**2 + 1e-9), max((ratio - 1) / mean + 1, 0)))

@@ -1,33 +1,64 @@
-"""The undersmoothed fit on which bands are centred, and its standard errors."""
+"""The undersmoothed fit on which bands are centred (Hall 1992), and its standard errors."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inference.estimates import Estimates
-from hsfd.inference.noise import Noise
+from hsfd.inference.errors import TINY, Errors
+from hsfd.inference.sandwich import Sandwich
 from hsfd.inference.series import Gaps, SeriesEstimator, Solver
 
-# The prior variance of the reference, over the one that fits best. Squared bias falls as its
-# inverse, while the standard error of a curve rises only as its sixteenth root.
+# The prior variance of the undersmoothed fit, over the one that fits best. Squared bias falls as
+# its inverse, while the standard error of a curve rises only as its sixteenth root.
 _UNDERSMOOTHING = 8.0
-
 # Any roughness whose log-likelihood is within this of the best might be the true one. A
 # simultaneous band must hold even where bias is greatest, so it allows for more.
 _PLAUSIBLE = {"pointwise": 0.75, "simultaneous": 2.5}
 
 
-_CANDIDATES = 96
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Estimates ``(k, cells)`` with their standard errors and Student's degrees of freedom."""
+
+    value: FloatArray
+    stderr: FloatArray
+    df: FloatArray
+
+    @property
+    def ratio(self) -> FloatArray:
+        """The t statistics; 0 for what is zero by construction."""
+        return self.value / self.stderr.clip(TINY)
+
+    def pvalues(self) -> FloatArray:
+        """Return the two-sided p-values."""
+        from scipy.special import stdtr
+
+        return np.asarray(2 * stdtr(self.df, -np.abs(self.ratio)))
+
+    def limits(
+        self, tail: float, lowest: FloatArray, highest: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return limits that each err at the rate `tail`, and reach the given values at least."""
+        from scipy.special import stdtrit
+
+        # Quantiles are too slow to compute for every cell, and their logarithm is smooth in 1 / df.
+        table = np.linspace(1 / self.df.max(), 1 / self.df.min(), 64)
+        logs = np.interp(1 / self.df, table, np.log(-stdtrit(1 / table, tail)))
+        reach = self.stderr * np.exp(logs)
+        return np.minimum(self.value - reach, lowest), np.maximum(self.value + reach, highest)
 
 
 @dataclass(frozen=True, eq=False)
 class UndersmoothedFit:
     """A penalised series fit to every cell.
+
+    *Functionals* ``(k, modes)`` are linear maps of one term's coefficients, or of all.
 
     Attributes
     ----------
@@ -39,56 +70,54 @@ class UndersmoothedFit:
 
     series: SeriesEstimator
     gaps: Gaps
-    noise: Noise
+    errors: Errors
     coefficients: FloatArray
-    penalty: FloatArray
-    prior: FloatArray
-
-    @classmethod
-    def unpenalised(
-        cls, series: SeriesEstimator, gaps: Gaps, noise: Noise, coefficients: FloatArray
-    ) -> Self:
-        """Leave all modes free, so that nothing depends on a choice of smoothness."""
-        nothing = np.zeros(len(series.free))
-        return cls(series, gaps, noise, coefficients, nothing, nothing)
+    penalty: FloatArray | float = 0.0
+    prior: FloatArray | float = 0.0
 
     def estimates(self, term: int, functionals: FloatArray) -> Iterator[tuple[IntArray, Estimates]]:
-        """Yield, for some cells at a time, ``functionals (k, modes) @ coefficients``.
+        """Yield the functionals' estimates for some cells at a time, with the errors along `term`.
 
         The standard errors include the bias that is left, as far as the prior expects it.
         """
-        series, whole = self.series, self.series.whole
-        combinations = self._combinations(whole, term, functionals) @ whole.completion.T
-        exposure = self.noise.exposure(term, series.columns, combinations)
-        count = len(functionals)
-        for solver, batch in series.solvers(self.gaps, count):
-            rows = self._combinations(solver, term, functionals)
-            spread = rows @ solver.matrix(self._shrinkage_variance)
-            error = np.einsum("pkf,pkf->kp", spread, rows).clip(0)
-            operator = rows @ solver.matrix()
+        step = max(budgets.CACHE_VALUES // len(self.series.columns), 1)
+        sandwich = Sandwich.joined(
+            Sandwich.of(self.errors, term, self.weights(term, some))
+            for some in np.split(functionals, range(step, len(functionals), step))
+        )
+        for cells, value, white in self.solutions(term, functionals):
+            variance, df = sandwich.at(cells)
+            yield cells, Estimates(value, np.sqrt(variance * white), df)
+
+    def solutions(
+        self, term: int, functionals: FloatArray
+    ) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+        """Yield cells, the functionals there, and their mean square errors under white noise."""
+        count, free = len(functionals), self.series.free
+        for solver, batch in self.series.solvers(self.gaps, count):
+            centred, rows = self._rows(solver, term, functionals)
+            operator = centred - rows * self.penalty
+            error = np.vecdot(rows, operator + rows * self.penalty**2 * self.prior)
+            error = error.reshape(-1, count).T.clip(0)
             step = max(budgets.CACHE_VALUES // error.size, 1)
             for cells in np.split(batch, range(step, batch.shape[1], step), axis=1):
-                value = operator @ self.coefficients[:, cells][series.free].swapaxes(0, 1)
-                variance, freedom = self.noise.level(exposure, cells.ravel())
-                stderr = np.sqrt(variance * error.repeat(cells.shape[1], axis=1))
+                value = operator @ self.coefficients[:, cells][free].swapaxes(0, 1)
                 value = value.swapaxes(0, 1).reshape(count, -1)
-                yield cells.ravel(), Estimates(value, stderr, freedom)
+                yield cells.ravel(), value, error.repeat(cells.shape[1], axis=1)
+
+    def weights(self, term: int, functionals: FloatArray) -> FloatArray:
+        """Return the samples' weights ``(n, k)`` in the functionals, for a cell without gaps."""
+        whole = self.series.whole
+        return self.series.columns @ (whole.completion @ self._rows(whole, term, functionals)[1].T)
 
     def error_factor(self, term: int, functionals: FloatArray) -> FloatArray:
-        """Return a factor ``(k, r)`` of the estimates' covariance in a typical cell."""
-        whole, noise = self.series.whole, self.noise
-        rows = self._combinations(whole, term, functionals)
-        # The functionals span few dimensions, however many there are.
-        left, values, right = np.linalg.svd(rows, full_matrices=False)
-        kept = values >= 1e-12 * values[0]
-        weights = right[kept] @ whole.completion.T @ self.series.columns.T
-        spread = noise.covariance(term, weights)
-        bias = right[kept] * (self._shrinkage_variance + whole.ridge) @ right[kept].T
-        variances, vectors = np.linalg.eigh(spread + bias)
-        return (left * values)[:, kept] @ (vectors * np.sqrt(variances.clip(0)))
+        """Return a factor ``(k, r)`` of the errors' covariance under white noise, bias included."""
+        whole = self.series.whole
+        root = np.linalg.cholesky(whole.matrix(self.penalty**2 * self.prior))
+        return self._rows(whole, term, functionals)[1] @ root
 
     def components(self, term: int, *, rough: bool) -> tuple[FloatArray, FloatArray]:
-        """Split a term's unpenalised fit into uncorrelated parts of unit variance.
+        """Split a term's unpenalised fit into parts of unit variance (Demmler and Reinsch 1975).
 
         Returns
         -------
@@ -100,14 +129,15 @@ class UndersmoothedFit:
         chosen = np.flatnonzero(modes.roughness > 0 if rough else ~modes.anchors)
         places = np.searchsorted(series.free, series.parts[term].start + chosen)
         spread = modes.frequencies[chosen].clip(0.5) ** -2.0
-        root = np.linalg.inv(np.linalg.qr(series.covariance_root[:, places]).R.T)
+        root = np.linalg.inv(np.linalg.qr(series.covariance_root[:, places], mode="r").T)
         vectors, values, _ = np.linalg.svd(root * spread)
         functionals = np.zeros((len(chosen), modes.size))
         functionals[:, chosen] = vectors.T @ root
         return functionals, values**2
 
+    @cached_property
     def undersmoothed(self) -> dict[str, Self]:
-        """Penalise each term much less than the best fit would, for each kind of band."""
+        """For each kind of band, the fit with much less penalty than the best one would have."""
         series = self.series
         prior, penalties = np.zeros(len(series.roughness)), np.zeros((2, len(series.roughness)))
         for term, (modes, part) in enumerate(zip(series.terms, series.parts, strict=True)):
@@ -123,15 +153,17 @@ class UndersmoothedFit:
     def _prior_scales(self, term: int) -> tuple[float, FloatArray]:
         """Return the prior variance of greatest marginal likelihood, and the generous ones."""
         functionals, signal = self.components(term, rough=True)
+        # From a penalty that leaves nothing to one that takes nothing.
         least = signal[signal > 1e-12 * signal[0]][-1]
-        scales = np.geomspace(1e-2 / signal[0], 1e6 / least, _CANDIDATES)
+        scales = np.geomspace(1e-2 / signal[0], 1e6 / least, 96)
         variances = 1 + np.outer(scales, signal)
-        tolerated = math.log(len(self.noise.noisy)) + 1
+        tolerated = math.log(len(self.errors.noisy)) + 1
         total, needed, count = np.zeros(len(scales)), 0, 0
         for cells, found in self.estimates(term, functionals):
-            fit = -0.5 * ((1 / variances) @ found.ratio**2 + np.log(variances).sum(axis=1)[:, None])
-            total += fit @ self.noise.noisy[cells]
-            count += int(self.noise.noisy[cells].sum())
+            squares = np.nan_to_num(found.ratio) ** 2
+            fit = -0.5 * ((1 / variances) @ squares + np.log(variances).sum(axis=1)[:, None])
+            total += fit @ self.errors.noisy[cells]
+            count += int(self.errors.noisy[cells].sum())
             # A few cells with a strong effect must not be smoothed as the many without are.
             needed = max(needed, int(np.argmax(fit >= fit.max(axis=0) - tolerated, axis=0).max()))
         likely = scales[max(int(total.argmax()), needed)]
@@ -140,14 +172,20 @@ class UndersmoothedFit:
         ]
         return likely, np.maximum(_UNDERSMOOTHING * likely, plausible)
 
-    def _combinations(self, solver: Solver, term: int, functionals: FloatArray) -> FloatArray:
-        """Return the rows that turn the free modes' moments into the estimates."""
+    def _rows(
+        self, solver: Solver, term: int, functionals: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the functionals on the free modes, and as maps of those modes' moments."""
         spans_all = functionals.shape[1] == len(self.series.roughness)
         modes = slice(None) if spans_all else self.series.parts[term]
         centred = functionals @ solver.completion[..., modes, :]
-        return solver.solve(centred.mT, self.penalty).mT
+        if solver is not self.series.whole:
+            return centred, solver.solve(centred.mT, self.penalty).mT
+        used = centred.any(axis=0)
+        return centred, centred[:, used] @ self._inverse[used]
 
-    @property
-    def _shrinkage_variance(self) -> FloatArray:
-        """What the penalty's bias adds to the variance of each free mode's moment."""
-        return self.penalty**2 * self.prior
+    @cached_property
+    def _inverse(self) -> FloatArray:
+        if not np.any(self.penalty):
+            return self.series.covariance_root.T @ self.series.covariance_root
+        return np.linalg.inv(self.series.whole.matrix(self.penalty))

@@ -45,14 +45,13 @@ class ResidualSums:
     Attributes
     ----------
     squares : ndarray, shape (bins, cells)
-    lagged : ndarray, shape (cells,)
-        Products of neighbours among the samples in use.
+    sums : ndarray, shape (units, cells)
     picked : ndarray, shape (n, m, size)
         The flat coordinates of the chosen elements, NaN where missing or ignored.
     """
 
     squares: FloatArray
-    lagged: FloatArray
+    sums: FloatArray
     picked: FloatArray
 
 
@@ -85,6 +84,7 @@ def read_residuals(
     columns: FloatArray,
     coefficients: FloatArray,
     bins: FloatArray,
+    units: IntArray,
     picks: IntArray,
     *,
     progress: bool | None,
@@ -97,21 +97,26 @@ def read_residuals(
     coefficients : ndarray, shape (k, cells)
     bins : ndarray, shape (n, bins)
         Each sample's share in the sums of squares.
+    units : ndarray of int, shape (n,)
+        Which of the plain sums each sample goes into; -1 for none.
     picks : ndarray of int, shape (m,)
         Distinct elements to return whole.
     """
+    from scipy.sparse import csr_array
+
+    kept = np.flatnonzero(units >= 0)
+    members = csr_array((np.ones(len(kept)), (kept, units[kept])), (len(units), units.max() + 1))
     by_element = coefficients.T.reshape(len(responses.measure), responses.geometry.size, -1)
     reduction = Reduction(
         _sum_residuals,
-        sample_inputs={"columns": columns, "bins": bins},
+        sample_inputs={"columns": columns, "bins": bins, "members": members},
         element_inputs={"coefficients": by_element, "slots": slots_for(responses, picks)},
-        rows=bins.shape[1] + 3,
-        mergers={"lagged": _join_runs},
+        rows=bins.shape[1] + members.shape[1],
     )
     totals = reduce_blocks(responses, weights, reduction, progress=progress)
     picked = gather_picked(responses, len(picks), totals)
-    squares = totals.by_element["squares"].reshape(bins.shape[1], -1)
-    return ResidualSums(squares, totals.by_element["lagged"][0].ravel(), picked)
+    squares, sums = totals.by_element["squares"], totals.by_element["sums"]
+    return ResidualSums(squares.reshape(len(squares), -1), sums.reshape(len(sums), -1), picked)
 
 
 def _coordinates(block: Block) -> FloatArray:
@@ -140,13 +145,6 @@ def _sum_residuals(block: Block) -> Totals:
     residuals = values.reshape(len(values), -1) - inputs["columns"] @ coefficients.T
     residuals *= np.sqrt(inputs["weights"])[:, None]
     np.copyto(residuals, 0, where=np.isnan(residuals))
-    products = np.einsum("sc,sc->c", residuals[1:], residuals[:-1])
-    lagged = np.stack([products, residuals[0], residuals[-1]])
-    squares = inputs["bins"].T @ np.square(residuals, out=residuals)
-    sums = {"squares": squares, "lagged": lagged}
+    sums = {"sums": inputs["members"].T @ residuals}
+    sums["squares"] = inputs["bins"].T @ np.square(residuals, out=residuals)
     return Totals({k: v.reshape(-1, *values.shape[1:]) for k, v in sums.items()}, notes=notes)
-
-
-def _join_runs(earlier: FloatArray, later: FloatArray) -> FloatArray:
-    """Join the lagged sum, first and last residual of two consecutive runs of samples."""
-    return np.stack([earlier[0] + later[0] + earlier[2] * later[1], earlier[1], later[2]])

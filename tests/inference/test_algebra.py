@@ -3,21 +3,8 @@
 import numpy as np
 import pytest
 import xarray as xr
-from scipy.linalg import toeplitz
 
 import hsfd
-from hsfd.inference.autocorrelation import Absorption
-
-
-@pytest.mark.parametrize("rho", [-0.5, 0.0, 0.9])
-def test_absorption_equals_the_residuals_covariance(rho):
-    span = np.linalg.qr(np.random.default_rng(0).normal(size=(40, 5)).cumsum(axis=0)).Q
-    lags, rest = rho ** np.arange(40), np.eye(40) - span @ span.T
-    covariance = rest @ toeplitz(lags) @ rest
-    sums = [np.trace(covariance, lag) for lag in range(40)]
-    absorption = Absorption(span)
-    np.testing.assert_allclose(absorption.expect(rho), [sums[1] / sums[0], sums[0] / 35])
-    np.testing.assert_allclose(np.fft.irfft(absorption.power(lags))[:40], sums, atol=1e-10)
 
 
 def test_cells_solved_together_each_get_their_own_least_squares():

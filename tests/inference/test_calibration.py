@@ -6,7 +6,7 @@ from scipy import stats
 
 from benchmarks.calibration import Scenario, calibrate
 from hsfd.inference.significance import discoveries
-from hsfd.inference.spatial import Dependence
+from hsfd.inference.simultaneous import maxima, pointwise_rate
 
 
 @pytest.mark.parametrize(("response", "errors"), [("curve", "AR(1)"), ("composition", "unequal")])
@@ -21,10 +21,9 @@ def test_coverage(response, errors):
 
 @pytest.mark.parametrize(("correlation", "independent"), [(0.0, 1000), (1.0, 1)])
 def test_simultaneous_rate_extends_from_a_sample_of_cells(correlation, independent):
-    dependence = Dependence(np.where(np.eye(100), 1, correlation), np.inf)
-    maxima = dependence.maxima(np.eye(3), draws=20_000, seed=0)
+    found = maxima(np.eye(3), np.where(np.eye(100), 1, correlation), draws=20_000, seed=0)
     sidak = (1 - 0.9 ** (1 / (3 * independent))) / 2
-    assert dependence.tail(maxima, 0.9, points=3, cells=1000) == pytest.approx(sidak, rel=0.2)
+    assert pointwise_rate(found, 0.9, 3, 100, 1000) == pytest.approx(sidak, rel=0.2)
 
 
 def test_discoveries_agree_with_scipy():

@@ -82,7 +82,7 @@ def test_two_groups_get_welchs_test():
     welch = stats.ttest_ind(da[group], da[~group], equal_var=False)
     found = inference.contrast("g", True, False)
     assert found.corrected / found.stderr == pytest.approx(welch.statistic, rel=0.02)
-    assert inference.test().pvalue["g"] == pytest.approx(float(found.pvalue), rel=1e-3)
+    assert inference.test().pvalue["g"] == pytest.approx(welch.pvalue, rel=0.1)
 
 
 def test_each_cell_has_its_own_serial_correlation():

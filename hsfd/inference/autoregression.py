@@ -1,0 +1,190 @@
+"""Serial correlation between units, as the spectrum of an autoregression (Berk 1974).
+
+It may have one moving-average term, which red noise under white noise needs. Residuals are less
+correlated than the errors behind them, most of all beside a trend, so what the fit absorbs at each
+frequency is put back, as missing data are in the EM algorithm.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+
+_MOVING_AVERAGES = -np.arange(0, 1, 0.05)
+_MOST_ITERATIONS, _TOLERANCE = 50, 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Autoregression:
+    """The errors' autocorrelation in a typical cell.
+
+    Attributes
+    ----------
+    places
+        ``(units,)``: time steps since the first unit, with long breaks shortened.
+    spectrum
+        ``(frequencies,)``, of unit variance.
+    deviations
+        ``(parameters, frequencies)``: how its logarithm moves with one standard error of each
+        independent parameter, were they estimated from one cell.
+    absorbed
+        How many units' worth of variance the fit takes from such errors.
+    """
+
+    places: IntArray
+    spectrum: FloatArray
+    deviations: FloatArray
+    absorbed: float
+
+    @classmethod
+    def fit(
+        cls, steps: IntArray, residuals: FloatArray, span: FloatArray, orders: range, cells: float
+    ) -> Self:
+        """Fit the one of `orders` that the criterion of Hannan and Quinn (1979) prefers.
+
+        Parameters
+        ----------
+        steps : (units,)
+        residuals : (units, m)
+            0 in gaps. They are worth so many independent `cells`.
+        span : (units, rank)
+            The orthonormal columns of the fit.
+        """
+        count, gaps = len(steps), np.diff(steps)
+        longest = 4 * count // max(np.count_nonzero(gaps > 1), 4)  # bounds the transforms' length
+        places = np.append(0, gaps.clip(max=longest).cumsum())
+        periodogram = _Periodogram(places, residuals, span)
+        kept, length = 1 - periodogram.leverage, _length(places)
+
+        averages = _MOVING_AVERAGES if len(orders) > 1 else np.zeros(1)
+        order = min(1, orders[-1])
+        whole, ar, ma = periodogram.fit(order, averages)
+        variances = _yule_walker(whole, orders[-1], averages, count)[1][:, orders]
+        parameters = np.add.outer(averages < 0, orders)
+        criterion = count * _mean(kept) * cells * np.log(variances)
+        criterion += 2 * parameters * math.log(max(math.log(count), math.e))
+        is_moving, chosen = divmod(int(criterion.argmin()), len(orders))
+        if orders[chosen] != order or not is_moving:
+            order, averages = orders[chosen], averages if is_moving else np.zeros(1)
+            _, ar, ma = periodogram.fit(order, averages)
+        spectrum = np.abs(ma / ar) ** 2 / _mean(np.abs(ma / ar) ** 2)
+
+        # Whittle's information, from the frequencies that the fit leaves.
+        delays = np.fft.rfft(np.eye(order + 2)[1:], length)
+        slopes = 2 * np.vstack([delays[:order] / ar, delays[: min(is_moving, 1)] / ma]).real
+        slopes -= _mean(slopes * kept)[:, None] / _mean(kept)
+        information = slopes * kept @ slopes.T * count / length
+        # A parameter that the record cannot tell is still within 1 of zero.
+        root = np.linalg.cholesky(information + np.eye(len(slopes)))
+        absorbed = count * float(_mean(periodogram.leverage * spectrum))
+        return cls(places, spectrum, np.linalg.solve(root, slopes), absorbed)
+
+    @property
+    def autocorrelation(self) -> float:
+        """The correlation of neighbours."""
+        return float(np.fft.irfft(self.spectrum)[1])
+
+    @property
+    def persistence(self) -> float:
+        """The coefficient of the AR(1) with the same mean lag: what sets a block's length."""
+        lags = np.fft.irfft(self.spectrum)[1 : len(self.spectrum)].clip(0)
+        return float(1 - lags.sum() / (lags @ np.arange(1, len(lags) + 1))) if lags[0] > 0 else 0.0
+
+    def inflation(
+        self, weights: FloatArray, rhos: FloatArray
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Find the factor by which correlation multiplies the variance of ``errors @ weights``.
+
+        Returns
+        -------
+        factor, variance : (k,)
+            For weights ``(units, k)``, with the variance of its logarithm.
+        others : (k, len(rhos))
+            The factor under AR(1) errors with the coefficients `rhos`.
+        """
+        power = _power(self.places, weights) + np.finfo(float).tiny ** 0.5
+        power[:, [0, -1]] /= 2
+        power /= power.sum(axis=1, keepdims=True)
+        factor = power @ self.spectrum
+        variance = np.sum((power @ (self.spectrum * self.deviations).T) ** 2, axis=1) / factor**2
+        cosines = np.cos(np.linspace(0, np.pi, len(self.spectrum)))[:, None]
+        return factor, variance, power @ ((1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines))
+
+
+class _Periodogram:
+    """The residuals' power at each frequency, and the share of the errors' that the fit took."""
+
+    def __init__(self, places: IntArray, residuals: FloatArray, span: FloatArray) -> None:
+        seen = residuals != 0
+        pairs = np.fft.irfft(_power(places, seen[:, :1] if seen.all() else seen).sum(axis=0))
+        self.count, self.pairs = len(places), pairs / pairs[0]
+        self.power = _power(places, residuals).sum(axis=0) / np.vdot(residuals, residuals)
+        # Sorted from slow to fast, the fit's columns take all but uncorrelated parts of the errors.
+        neighbours = span[1:].T @ span[:-1]
+        self.columns = _power(places, span @ np.linalg.eigh(neighbours + neighbours.T)[1])
+        self.leverage = (self.columns.sum(axis=0) / self.count).clip(0, 1)
+        self.within_units = 1 - _mean(self.columns)
+
+    def fit(self, order: int, averages: FloatArray) -> tuple[FloatArray, np.ndarray, np.ndarray]:
+        """Return the errors' periodogram, and the AR and MA transfer functions that suit it."""
+        whole = self.power
+        for _ in range(_MOST_ITERATIONS):
+            filters, variances = _yule_walker(whole, order, averages, self.count)
+            best = variances[:, -1].argmin()
+            ar, ma = (np.fft.rfft(f, len(self.pairs)) for f in (filters[best], [1, averages[best]]))
+            earlier, whole = whole, self._restored(variances[best, -1] * np.abs(ma / ar) ** 2)
+            if abs(whole[0] - earlier[0]) < _TOLERANCE * whole[0]:
+                break
+        return whole, ar, ma
+
+    def _restored(self, spectrum: FloatArray) -> FloatArray:
+        """Add to the power what the fit and the gaps take from errors with this spectrum."""
+        lags = np.fft.irfft(spectrum)
+        taken = self.columns @ np.r_[spectrum[0], 2 * spectrum[1:-1], spectrum[-1]] / len(lags)
+        expected = np.fft.rfft(lags * self.pairs).real - 2 * self.leverage * spectrum
+        expected += (taken + self.within_units * lags[0]) @ self.columns / self.count
+        # Where power leaks in instead, it is scaled down, and so stays positive.
+        return spectrum + (self.power - expected) * spectrum / expected.clip(spectrum)
+
+
+def _yule_walker(
+    periodogram: FloatArray, order: int, averages: FloatArray, count: int
+) -> tuple[FloatArray, FloatArray]:
+    """For each moving average, return the whitening filter and the variance left at each order."""
+    cosines, theta = np.cos(np.linspace(0, np.pi, len(periodogram))), averages[:, None]
+    covariances = np.fft.irfft(periodogram / (1 + theta**2 + 2 * theta * cosines))[:, : order + 1]
+    filters, variances = np.zeros_like(covariances), covariances.copy()
+    filters[:, 0] = 1
+    for lag in range(1, order + 1):  # Levinson's recursion
+        partial = np.vecdot(filters[:, :lag], covariances[:, lag:0:-1]) / variances[:, lag - 1]
+        partial = partial.clip(-most_persistent(count), most_persistent(count))
+        filters[:, : lag + 1] -= partial[:, None] * filters[:, lag::-1]
+        variances[:, lag] = variances[:, lag - 1] * (1 - partial**2)
+    return filters, variances
+
+
+def most_persistent(count: int) -> float:
+    """Return the AR(1) coefficient whose memory is a quarter of a record; more is a trend."""
+    return count / (count + 4)
+
+
+def _length(places: IntArray) -> int:
+    """Return a quick, even FFT length at which the record does not wrap around."""
+    from scipy.fft import next_fast_len
+
+    return 2 * int(next_fast_len(int(places[-1]) + 1, real=True))
+
+
+def _power(places: IntArray, columns: np.ndarray) -> FloatArray:
+    """Return the squared transform of each column, with zeros in the breaks."""
+    series = np.zeros((columns.shape[1], places[-1] + 1))
+    series[:, places] = columns.T
+    transform = np.fft.rfft(series, _length(places))
+    return transform.real**2 + transform.imag**2
+
+
+def _mean(spectra: FloatArray) -> FloatArray:
+    return np.asarray(np.trapezoid(spectra) / (spectra.shape[-1] - 1))

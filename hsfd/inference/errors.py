@@ -1,0 +1,289 @@
+"""The one description of the errors: their units, the correlation between those, their variance.
+
+A sample of cells is kept whole, and stands for a typical cell. Each cell's own moments say how it
+differs from that.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Self
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.dependence import Units
+from hsfd.inference.autoregression import Autoregression, most_persistent
+from hsfd.inference.series import Gaps, SeriesEstimator
+from hsfd.sbf.grids import Levels, row_products
+from hsfd.sbf.system import spans
+from hsfd.terms.series import TermSeries
+
+# What a coarser estimate of a variance counts for beside a finer one, in degrees of freedom, as in
+# the moderated t (Smyth 2004). It is the fewest that leave Student's t a finite variance.
+PRIOR_DF = 3.0
+TINY = float(np.finfo(float).tiny ** 0.5)
+
+# Residuals below these shares of the fitted effects and of the mean are rounding error.
+_EFFECT_ROUNDING, _MEAN_ROUNDING = 1e-8, 1e-12
+_MOST_BINS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """What a pass keeps of the residuals, each times the root of its sample's weight.
+
+    Attributes
+    ----------
+    squares
+        ``(bins + 1, cells)``: their sums of squares in all terms' bins, and in the `kept` units.
+    sums, kept
+        ``(u, cells)``: their sums in u of the units, and those units.
+    sample, sampled
+        ``(n, m)``, NaN in gaps: all of them at m cells in a random order, and those cells.
+    """
+
+    squares: FloatArray
+    sums: FloatArray
+    kept: IntArray
+    sample: FloatArray
+    sampled: IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """The errors of all cells.
+
+    Attributes
+    ----------
+    units, serial
+        Samples of one unit may be correlated in any way, and units serially unless that is None.
+    block
+        The lag up to which their correlation was estimated freely, plus 1.
+    span
+        ``(n, rank)``: orthonormal columns for all that the series can fit.
+    residuals, sampled
+        ``(n, m)``: the residuals of the cells `sampled`; 0 in gaps, which the rest make up for.
+    independent_cells
+        How many independent cells those are worth.
+    bins
+        For each term, ``(n, bins)``: the samples' shares in its bins.
+    variances, counts
+        For each term, ``(bins, cells)``: the variance, and the degrees of freedom behind it.
+    overall, noisy
+        ``(cells,)``: the variance over all samples, and where that is more than rounding error.
+    observed
+        ``(cells,)``: the residuals' degrees of freedom, over those of a cell without gaps.
+    within, between
+        ``(cells,)``: the mean squares within and between units, over `overall`.
+    rho, rho_variance
+        ``(cells,)``: the lag-1 autocorrelation, and its variance over that from one whole cell.
+    """
+
+    units: Units
+    serial: Autoregression | None
+    block: int
+    span: FloatArray
+    residuals: FloatArray
+    sampled: IntArray
+    independent_cells: float
+    bins: Sequence[FloatArray]
+    variances: Sequence[FloatArray]
+    counts: Sequence[FloatArray]
+    overall: FloatArray
+    noisy: BoolArray
+    observed: FloatArray
+    within: FloatArray
+    between: FloatArray
+    rho: FloatArray
+    rho_variance: FloatArray
+
+    @classmethod
+    def of(
+        cls,
+        series: SeriesEstimator,
+        gaps: Gaps,
+        units: Units,
+        bins: Sequence[FloatArray],
+        found: Residuals,
+        coefficients: FloatArray,
+        block: int | None,
+    ) -> Self:
+        """Describe the errors, given the coefficients ``(modes, cells)`` behind the residuals."""
+        span, count, df = series.span, len(series.span), len(series.span) - series.rank
+        parts = spans([shares.shape[1] for shares in bins])
+        total, floor = found.squares[parts[0]].sum(axis=0), _rounding(series, coefficients)
+        noisy = (total > count * floor) & (gaps.pattern_of >= 0)
+
+        observed = (gaps.observed - series.rank).clip(1) / df
+        counts = gaps.totals(np.hstack(bins) * (1 - squared_norms(span)).clip(0)[:, None])
+        counts *= observed * df / counts[parts[0]].sum(axis=0)
+        overall = np.maximum(total / counts[parts[0]].sum(axis=0), floor)
+        counts += PRIOR_DF
+        variances = (found.squares[:-1] + PRIOR_DF * overall) / counts
+
+        roots = np.sqrt(units.sizes)[:, None]
+        residuals = np.nan_to_num(found.sample) / np.sqrt(observed[found.sampled])
+        standardised = (residuals / np.sqrt(overall[found.sampled]))[:, noisy[found.sampled]]
+        means, mean_span = units.sum(standardised) / roots, units.sum(span) / roots
+        unit_df = max(units.count - float(np.vdot(mean_span, mean_span)), 1)
+        serial, cells = _serial_correlation(units, means, mean_span, unit_df, block)
+
+        sums = found.sums / roots[found.kept]
+        share = squared_norms(sums.T) / found.squares[-1].clip(TINY)
+        is_split = noisy & (units.count < count)
+        rho, rho_variance = _own_autocorrelation(serial, sums, found.kept, noisy, cells)
+        return cls(
+            units=units,
+            serial=serial,
+            block=block or (1 + len(serial.deviations) if serial else 1),
+            span=span,
+            residuals=residuals,
+            sampled=found.sampled,
+            independent_cells=cells,
+            bins=bins,
+            variances=[variances[part] for part in parts],
+            counts=[counts[part] for part in parts],
+            overall=overall,
+            noisy=noisy,
+            observed=observed,
+            within=np.where(is_split, (1 - share) * df / max(df - unit_df, 1), 1).clip(TINY),
+            between=np.where(is_split, share * df / unit_df, 1).clip(TINY),
+            rho=rho,
+            rho_variance=rho_variance,
+        )
+
+    @cached_property
+    def standardised(self) -> FloatArray:
+        """``(n, m)``: the residuals of the sampled cells with noise, to a variance of 1 in all."""
+        noisy = self.noisy[self.sampled]
+        return self.residuals[:, noisy] / np.sqrt(self.overall[self.sampled[noisy]] * noisy.sum())
+
+    @cached_property
+    def across_cells(self) -> FloatArray:
+        """``(m, m)``: a factor of the covariance of the units' errors between those cells."""
+        means = self.units.sum(self.standardised) / np.sqrt(self.units.sizes)[:, None]
+        return np.linalg.qr(means, mode="r").T if means.size else np.ones((1, 1))
+
+    @cached_property
+    def unit_leverage(self) -> FloatArray:
+        """``(units,)``: the share of each unit's mean that the fit takes."""
+        return squared_norms(self.units.sum(self.span)) / self.units.sizes
+
+    @cached_property
+    def narrow_span(self) -> FloatArray:
+        """`span`, or one column with its rows' norms if no two samples share a unit."""
+        is_split = self.units.count < len(self.span)
+        return self.span if is_split else np.sqrt(squared_norms(self.span))[:, None]
+
+    @cached_property
+    def rhos(self) -> FloatArray:
+        """The autocorrelations between which the cells' own are interpolated."""
+        low, high = np.arctanh([self.rho.min(), self.rho.max()])
+        return np.tanh(np.linspace(low, high + 1e-9, 2 + int(8 * (high - low))))
+
+    @cached_property
+    def strata(self) -> FloatArray:
+        """``(1 + len(rhos), cells)``: `within`, then `between` shared out among `rhos`."""
+        shares = np.array([np.interp(self.rho, self.rhos, row) for row in np.eye(len(self.rhos))])
+        return np.vstack([self.within, self.between * shares])
+
+    def typical(self, values: FloatArray) -> FloatArray:
+        """Average ``(..., cells)`` over the sampled cells with noise."""
+        cells = self.sampled[self.noisy[self.sampled]]
+        return values[..., cells].mean(axis=-1) if len(cells) else np.ones(values.shape[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """Overlapping bins along a term's predictors, in each of which a cell has its variance."""
+
+    knots: tuple[FloatArray, ...]
+
+    @classmethod
+    def of(cls, term: TermSeries, values: FloatArray) -> Self:
+        """Put a knot at each level, or at evenly spaced quantiles."""
+        levels = [axis.grid.size if isinstance(axis.grid, Levels) else 0 for axis in term.axes]
+        levels += [0] * (term.scale is not None)
+        samples = len(values) / math.prod(filter(None, levels))
+        each = round(min(samples ** (1 / (2 + max(levels.count(0), 1))), _MOST_BINS))
+        shares = np.linspace(0, 1, max(each, 2))
+        return cls(
+            tuple(
+                np.arange(float(count)) if count else np.unique(np.quantile(x, shares))
+                for count, x in zip(levels, values.T, strict=True)
+            )
+        )
+
+    def at(self, values: FloatArray) -> FloatArray:
+        """Return each sample's shares in the bins, ``(n, bins)``, which add up to 1."""
+        shares = [
+            np.clip(1 - np.abs(np.interp(x, knots, index)[:, None] - index), 0, None)
+            for knots, x in zip(self.knots, values.T, strict=True)
+            for index in [np.arange(len(knots))]
+        ]
+        return reduce(row_products, shares)
+
+
+def squared_norms(rows: FloatArray) -> FloatArray:
+    """Return each row's sum of squares."""
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def _rounding(series: SeriesEstimator, coefficients: FloatArray) -> FloatArray:
+    """Return the variance of each cell's rounding error."""
+    effects = np.sum(series.gram[1:, 1:] @ coefficients[1:] * coefficients[1:], axis=0)
+    variance = _EFFECT_ROUNDING**2 * effects.clip(0) / len(series.columns)
+    return variance + (_MEAN_ROUNDING * coefficients[0]) ** 2 + TINY
+
+
+def _serial_correlation(
+    units: Units, means: FloatArray, span: FloatArray, df: float, block: int | None
+) -> tuple[Autoregression | None, float]:
+    """Model the correlation of the units' means, and say how many independent cells they hold."""
+    cells = _independent_cells(means, df)
+    if units.steps is None or block == 1 or not means.any():
+        return None, cells
+    if block:
+        order = min(block - 1, units.count // 4 + 1)
+        orders = range(order, order + 1)
+    else:  # up to the usual 10 log10(n) lags; only undated samples may have none
+        most = min(math.ceil(10 * math.log10(units.count)), units.count // 8 + 1)
+        orders = range(units.kind == "date", most + 1)
+    serial = Autoregression.fit(units.steps, means, span, orders, cells)
+    if not len(serial.deviations):
+        return None, cells
+    # Slow noise tends to be the most widespread.
+    slow = np.add.reduceat(means, range(0, units.count, units.block_length(serial.persistence)))
+    return serial, min(cells, _independent_cells(slow, len(slow)))
+
+
+def _independent_cells(residuals: FloatArray, df: float) -> float:
+    """Return how many independent cells the columns are worth (Bretherton et al. 1999)."""
+    unit = residuals / np.linalg.norm(residuals, axis=0).clip(TINY)
+    count, squares = unit.shape[1], float(np.sum((unit.T @ unit) ** 2))
+    # Chance alone makes a squared correlation positive.
+    return max(count**2 / max(squares - (count**2 - squares) / max(df - 1, 1), count, 1), 1.0)
+
+
+def _own_autocorrelation(
+    serial: Autoregression | None, sums: FloatArray, kept: IntArray, noisy: BoolArray, cells: float
+) -> tuple[FloatArray, FloatArray]:
+    """Return each cell's lag-1 autocorrelation, and its variance over that from one whole cell.
+
+    On Fisher's scale, cells differ from the typical one by as much as chance cannot explain.
+    """
+    if serial is None:
+        return np.zeros(len(noisy)), np.zeros(len(noisy))
+    count, adjacent, seen = len(serial.places), np.diff(serial.places[kept]) == 1, sums != 0
+    pairs = np.count_nonzero(seen[1:] & seen[:-1] & adjacent[:, None], axis=0) * noisy
+    variance = squared_norms(sums.T).clip(TINY) / seen.sum(axis=0).clip(1)
+    own = np.einsum("u,uc,uc->c", adjacent, sums[1:], sums[:-1]) / (pairs + 1) / variance
+    own = np.arctanh(own.clip(-most_persistent(count), most_persistent(count)))
+    mean = np.average(own, weights=pairs + TINY)
+    chance = np.cosh(mean) ** 2 / pairs.clip(1)
+    spread = max(np.average((own - mean) ** 2 - chance * (1 - 1 / cells), weights=pairs + TINY), 0)
+    trust = (pairs > 0) * spread / (spread + chance)
+    rho = np.tanh(np.arctanh(serial.autocorrelation) + trust * (own - mean))
+    return rho, trust * count / pairs.clip(1) + (1 - trust) ** 2 / cells

@@ -1,0 +1,208 @@
+"""The variance of weighted sums of the errors.
+
+It is a sandwich summed by unit (Liang and Zeger 1986; Driscoll and Kraay 1998), so it holds however
+the errors' size follows the predictors, and however they are correlated within a unit. It is
+corrected for leverage, has the degrees of freedom of Bell and McCaffrey (2002), and is multiplied
+by what serial correlation adds. A unit's *score* is its part in such a sum.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.dependence import Units
+from hsfd.inference.autoregression import most_persistent
+from hsfd.inference.errors import PRIOR_DF, TINY, Errors, squared_norms
+
+# With fewer, not even all scores of one sign are significant at 5%: that has the chance 2^(1 - n).
+LEAST_UNITS = 6
+
+# Beyond this leverage a unit is fitted exactly, as far as the ridge and rounding let one tell.
+_EXACT = 1 - 1e-6
+# What the residual of an all but exactly fitted unit shows is the others' noise, so a band takes
+# it to be at most this much noisier than leverage alone explains.
+_MOST_EXCESS = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """The variance of k weighted sums of each cell's errors, per unit of squared weight.
+
+    Attributes
+    ----------
+    by_bin, by_stratum
+        ``(k, bins)``, ``(k, strata)``: times a cell's `Errors.variances` along `term` and its
+        `Errors.strata`, they give two factors of its variance.
+    df
+        ``(k,)``: the degrees of freedom without serial correlation; NaN for too few units.
+    serial
+        ``(k,)``: the relative variance of the factor for serial correlation, from one cell.
+    """
+
+    errors: Errors
+    term: int
+    by_bin: FloatArray
+    by_stratum: FloatArray
+    df: FloatArray
+    serial: FloatArray
+
+    @classmethod
+    def of(cls, errors: Errors, term: int, weights: FloatArray) -> Self:
+        """Estimate the variance of ``errors @ weights``, for weights ``(n, k)`` about a term."""
+        units, bins = errors.units, errors.bins[term]
+        weights = weights / np.linalg.norm(weights, axis=0).clip(TINY)
+        taken = leverage(units, weights, errors.narrow_span)
+        squares = squared_scores(units, weights, errors.standardised)
+        sandwich = np.vecdot(squares, correction(taken, _MOST_EXCESS), axis=0)
+
+        # The working model has the bins' variances and one correlation within units. It gives the
+        # degrees of freedom (Imbens and Kolesar 2016), and steadies a sandwich that has few.
+        relative = errors.typical(errors.variances[term] / errors.overall)
+        within, between = errors.typical(errors.within), errors.typical(errors.between)
+        unfitted = (1 - errors.unit_leverage).clip(TINY)
+        common = max(between - within, 0) / np.average(units.sizes, weights=unfitted)
+        scaled = weights * np.sqrt(bins @ relative)[:, None]
+        expected = within * units.sum(scaled**2) + common * units.sum(scaled) ** 2 + TINY
+        working = expected.sum(axis=0)
+        df = np.vecdot(expected, 1 - taken, axis=0) * working / squared_norms(expected.T)
+        trust = 1 - PRIOR_DF / (df * errors.independent_cells + PRIOR_DF)
+        variance = trust * sandwich + (1 - trust) * working
+
+        factor, serial, by_stratum = inflation(errors, weights)
+        by_stratum /= (by_stratum @ errors.typical(errors.strata))[:, None]
+        by_bin = (weights**2 + TINY).T @ bins
+        by_bin *= (variance * factor / retained(errors) / (by_bin @ relative))[:, None]
+        df = np.minimum(df + PRIOR_DF, df.clip(unfitted.sum()))
+        df[is_unjudged(units, weights, taken)] = np.nan
+        return cls(errors, term, by_bin, by_stratum, df, serial)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Put together the sums of several, which are about the same term."""
+        first, *others = parts
+        arrays = zip(
+            *((p.by_bin, p.by_stratum, p.df, p.serial) for p in (first, *others)), strict=True
+        )
+        return cls(first.errors, first.term, *map(np.concatenate, arrays))
+
+    def at(self, cells: IntArray) -> tuple[FloatArray, FloatArray]:
+        """Return the variance in some cells ``(k, cells)``, and Satterthwaite's df for it."""
+        errors = self.errors
+        variance = self.by_bin @ errors.variances[self.term][:, cells]
+        variance *= self.by_stratum @ errors.strata[:, cells]
+        variance[np.isnan(self.df)] = np.nan
+        noise = 2 / np.outer(self.df, errors.observed[cells])
+        noise += np.outer(self.serial, errors.rho_variance[cells])
+        return variance, np.fmax(2 / noise, 1)
+
+
+def scores(labels: IntArray, weights: FloatArray, values: FloatArray) -> Iterator[FloatArray]:
+    """For each column of `weights`, sum its products with ``values (n, m)`` by label."""
+    from scipy.sparse import csc_array
+
+    matrix = csc_array((weights[:, 0], labels, np.arange(len(labels) + 1)))
+    values = np.ascontiguousarray(values)
+    for column in np.ascontiguousarray(weights.T):
+        matrix.data = column
+        yield matrix @ values
+
+
+def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> FloatArray:
+    """Return the squared norm of each unit's score, ``(units, k)``."""
+    if units.count == len(weights):
+        return units.sum(weights**2 * squared_norms(values)[:, None])
+    return np.column_stack([*map(squared_norms, scores(units.of_sample, weights, values))])
+
+
+def leverage(units: Units, weights: FloatArray, span: FloatArray) -> FloatArray:
+    """Return the share ``(units, k)`` of each score's variance that a fit of `span` takes."""
+    taken = squared_scores(units, weights, span) / units.sum(weights**2).clip(TINY)
+    return taken.clip(max=_EXACT)
+
+
+def correction(taken: FloatArray, most: float = np.inf) -> FloatArray:
+    """Return the factor that restores squared scores of which a fit has `taken` a share.
+
+    It is that of HC2 (MacKinnon and White 1985), rising to HC3's for units of outlying leverage as
+    in Cribari-Neto (2004): their residuals hide more if they are also the noisiest.
+    """
+    left = 1 - taken.clip(0)
+    return (left.mean(axis=0) / left).clip(1, most) / left
+
+
+def is_unjudged(units: Units, weights: FloatArray, taken: FloatArray) -> BoolArray:
+    """Flag sums that rest mostly on units that are fitted exactly, such as an arm of one group.
+
+    A lone sample is no such unit: its variance is taken from the others.
+    """
+    exact = (taken >= _EXACT) & (units.sizes > 1)[:, None]
+    squares = units.sum(weights**2)
+    hidden = np.vecdot(squares, exact, axis=0) > squares.sum(axis=0) / 2
+    return np.asarray(hidden | (units.count < LEAST_UNITS))
+
+
+def too_few(units: Units) -> str:
+    """Say why `is_unjudged` flags a sum, and what to do."""
+    if units.count < LEAST_UNITS:
+        return f"{units} are too few to judge the errors by. It takes at least {LEAST_UNITS}."
+    return (
+        f"too few of the {units} bear on it, so the fit leaves no residuals to judge by. "
+        f"Merge rare levels, or give more {units.kind}s."
+    )
+
+
+def inflation(errors: Errors, weights: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Find by how much serial correlation multiplies the variance of ``errors @ weights``.
+
+    Returns
+    -------
+    factor, variance : (k,)
+        For weights ``(n, k)`` of unit norm, with the variance of its logarithm.
+    by_stratum : (k, strata)
+        What each of a cell's `Errors.strata` adds to the variance.
+    """
+    units, serial = errors.units, errors.serial
+    means = units.sum(weights) / units.sizes[:, None]
+    between = (units.sizes @ means**2).clip(TINY, 1)
+    factor, variance = np.ones(len(between)), np.zeros(len(between))
+    others = np.ones((len(between), len(errors.rhos)))
+    if serial is not None:
+        roots = np.sqrt(units.sizes)[:, None]
+        factor, variance, others = serial.inflation(means * roots, errors.rhos)
+    by_stratum = np.column_stack([1 - between, others * between[:, None]])
+    deviations = weights - means[units.of_sample]
+    if serial is None or np.abs(deviations).max() < 1e-9:
+        return factor, variance, by_stratum
+
+    # Where weights differ within a date, nothing says which samples follow each other. That part
+    # of the scores is then itself taken for an AR(1) (Andrews and Monahan 1992).
+    adjacent = np.diff(serial.places) == 1
+
+    def autocovariances(values: FloatArray) -> FloatArray:
+        found = scores(units.of_sample, deviations, values)
+        return np.transpose([(np.vdot(s, s), np.vecdot(s[1:], s[:-1]) @ adjacent) for s in found])
+
+    inside, products = autocovariances(errors.standardised) + TINY
+    taken = (autocovariances(errors.span)[1] / (1 - between).clip(TINY)).clip(-0.5, 0.5)
+    rho = (products / inside / adjacent.mean() + taken) / (1 - taken)
+    rho = rho.clip(0, most_persistent(units.count))
+    by_stratum[:, 0] *= (1 + rho) / (1 - rho)
+    share = inside / (inside + squared_norms(units.sum(errors.standardised)) @ means**2)
+    own, common = share * (1 + rho) / (1 - rho), (1 - share) * factor
+    variance = variance * common**2 + 4 / (1 - rho**2) / units.count * own**2
+    return own + common, variance / (own + common) ** 2, by_stratum
+
+
+def retained(errors: Errors, absorbed: float = 0.0, rank: float = 0.0) -> float:
+    """Return the residuals' variance over what it would be without serial correlation.
+
+    `absorbed` and `rank` are what a smaller fit gives back, with and without that correlation.
+    """
+    if errors.serial is None:
+        return 1.0
+    count = errors.units.count
+    white = count - float(errors.unit_leverage.sum()) + rank
+    return max(count - errors.serial.absorbed + absorbed, 1) / max(white, 1)
