@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hsfd.datasets.published import FILES, election, electricity
+from hsfd.datasets import election, electricity
+from hsfd.datasets.files import FILES
 
-PINNED = dict(FILES)
+PINNED = {name: file for name, file in FILES.items() if file.folder == "paper"}
+VOTES = "170509_Elec_Data-utf8.csv"
 
 
 def point_at(monkeypatch, port, folder):
@@ -42,7 +44,7 @@ def folder(tmp_path):
         ]
         for ballot, share in enumerate(shares, start=1)
     ]
-    pd.DataFrame(rows).add_prefix("열").to_csv(folder / PINNED["votes"].name, index=False)
+    pd.DataFrame(rows).add_prefix("열").to_csv(folder / VOTES, index=False)
     return folder
 
 
@@ -83,12 +85,12 @@ def test_election_keeps_the_file_order_and_closes_three_shares(server, tmp_path)
 
 def test_a_file_is_downloaded_only_once(server, folder, tmp_path):
     first = election(cache=tmp_path / "cache")
-    (folder / PINNED["votes"].name).unlink()
+    (folder / VOTES).unlink()
     assert election(cache=tmp_path / "cache").identical(first)
 
 
 def test_a_changed_file_is_refused_and_not_kept(server, folder, tmp_path):
-    (folder / PINNED["votes"].name).write_text("something else")
+    (folder / VOTES).write_text("something else")
     with pytest.raises(ValueError, match="SHA256"):
         election(cache=tmp_path / "cache")
     assert not list((tmp_path / "cache").iterdir())
@@ -109,8 +111,8 @@ def test_a_local_folder_needs_no_network(offline, folder, monkeypatch):
 
 @pytest.mark.realdata
 def test_real_files_match_their_checksums_and_the_paper(data_dir):
-    for file in PINNED.values():
-        contents = (data_dir / "paper" / file.name).read_bytes()
+    for file in FILES.values():
+        contents = (data_dir / file.folder / file.name).read_bytes()
         assert hashlib.sha256(contents).hexdigest() == file.sha256
     consumption = electricity().consumption
     assert consumption.shape == (108, 24)

@@ -1,21 +1,11 @@
-"""Real data sets, from public files that are pinned by commit and checksum."""
+"""The two real data sets of Jeon and Park (2020)."""
 
 import os
-from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 import xarray as xr
 
-_AUTHORS = (
-    "https://raw.githubusercontent.com/jeong-min-jeon/Add-Reg-Hilbert-Res/"
-    "fdad64657d8ff121a67b594e62e51abf409b62f4/Real%20Data"
-)
-
-_OHMYNEWS = (
-    "https://raw.githubusercontent.com/OhmyNews/2017-Election/"
-    "4e1a9e79c0f2d465d1f70f7da26a37b5740c8ba5"
-)
+from hsfd.datasets.files import FILES
 
 _REFERENCE = "Jeon and Park (2020), Additive regression with Hilbertian responses, Ann. Statist."
 
@@ -41,71 +31,6 @@ _DISTRICT_ATTRS = {
 _CANDIDATES_BY_BALLOT = {1: "Moon Jae-in", 2: "Hong Joon-pyo", 3: "Ahn Cheol-soo"}
 
 
-@dataclass(frozen=True)
-class PublicFile:
-    """The file `name` in the web folder `folder_url`, with the SHA-256 of its contents."""
-
-    name: str
-    folder_url: str
-    sha256: str
-
-    def fetch(self, cache: str | os.PathLike[str] | None) -> Path:
-        """Find the file in ``$HSFD_DATA/paper`` if that is set, else download it once."""
-        if folder := os.environ.get("HSFD_DATA"):
-            return self._find(Path(folder).expanduser() / "paper")
-        return self._download(cache)
-
-    @property
-    def url(self) -> str:
-        """Where the file is published."""
-        return f"{self.folder_url}/{self.name}"
-
-    def _find(self, folder: Path) -> Path:
-        path = folder / self.name
-        if not path.is_file():
-            raise FileNotFoundError(
-                f"HSFD_DATA is set, but {path} does not exist. Save {self.url} there, or unset "
-                "HSFD_DATA to have it downloaded."
-            )
-        return path
-
-    def _download(self, cache: str | os.PathLike[str] | None) -> Path:
-        import pooch
-
-        folder = pooch.os_cache("hsfd") if cache is None else cache
-        try:
-            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, folder))
-        except OSError as error:
-            raise ConnectionError(
-                f"Could not download {self.url} to {folder} ({type(error).__name__}). If you are "
-                f"offline, copy the file to <folder>/paper/{self.name} and set HSFD_DATA=<folder>."
-            ) from error
-
-
-FILES = {
-    "consumption": PublicFile(
-        "electricity.xlsx",
-        _AUTHORS,
-        "f50da65258a2df8448f4f7599c483410ed04de955d77ec2355f63baaaff67ca8",
-    ),
-    "temperature": PublicFile(
-        "temperature.xlsx",
-        _AUTHORS,
-        "400c7936b9bb8aa9dec940cc35abce9e62990c932e28c8ef437eb6a2d6e8688d",
-    ),
-    "cloudiness": PublicFile(
-        "cloudiness.xlsx",
-        _AUTHORS,
-        "7247ef33775944a1e1dc027f86ab923db5d2093cf98cccabc37cdc13b1888d2e",
-    ),
-    "votes": PublicFile(
-        "170509_Elec_Data-utf8.csv",
-        _OHMYNEWS,
-        "576caea655a83fbef22e0668e39da0e71104a96862bb1302027e0ddae62a55f2",
-    ),
-}
-
-
 def electricity(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
     """Korean households' mean daily electricity curve in each month of 2008 to 2016.
 
@@ -129,11 +54,11 @@ def electricity(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
     >>> electricity().consumption.shape  # doctest: +SKIP
     (108, 24)
     """
-    curves = pd.read_excel(FILES["consumption"].fetch(cache), index_col=0).T
+    curves = pd.read_excel(FILES["electricity.xlsx"].fetch(cache), index_col=0).T
     months = pd.to_datetime(curves.index, format="%Y. %m")
 
     def weather(name: str, **attrs: str) -> xr.Variable:
-        table = pd.read_excel(FILES[name].fetch(cache), index_col=0)
+        table = pd.read_excel(FILES[f"{name}.xlsx"].fetch(cache), index_col=0)
         table.index = pd.to_datetime(table.index, format="%Y-%m")
         return xr.Variable("month", table[name].loc[months].to_numpy(float), attrs)
 
@@ -182,7 +107,7 @@ def election(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
     (250, 3)
     """
     rows = pd.read_csv(
-        FILES["votes"].fetch(cache),
+        FILES["170509_Elec_Data-utf8.csv"].fetch(cache),
         header=0,
         usecols=list(_VOTE_COLUMNS),
         names=list(_VOTE_COLUMNS.values()),
