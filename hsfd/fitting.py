@@ -18,7 +18,7 @@ from hsfd.sbf.cells import GapSolver, parameters
 from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.sbf.system import System
 from hsfd.selection.continuation import rankings
-from hsfd.selection.gram_factor import centre, factor_width, gram_factor, read_stand_ins
+from hsfd.selection.gram_factor import centre, factor_width, fill_sketch, gram_factor
 from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
 from hsfd.spaces import Space
@@ -87,7 +87,7 @@ def fit(
     progress
         Whether to show a progress bar; by default only for long passes.
     seed
-        Fixes the folds, and the sketch of a large domain.
+        Fixes the folds of `cv`, and their sketch of a large domain. The default rule ignores it.
 
     Examples
     --------
@@ -116,13 +116,13 @@ def fit(
             probed=problem.maybe_padding,
             operator=known.operator if known else None,
             factor_width=factor_width(problem.samples.size, exact=exact),
-            seed=seed,
+            seed=selector.sketch_seed,
             progress=progress,
         )
         problem = problem.checked(summary)
         model, is_complete = problem.model, not (summary.gappy.any() or problem.no_response.any())
-        if summary.gappy.any() and not known:
-            summary = read_stand_ins(problem, summary)  # a further read
+        if not known:
+            summary = fill_sketch(problem, summary, progress)  # a read, for gaps in a large domain
 
         # 3. Select the bandwidths and degrees, from the summary alone.
         selection = selector.select(problem, summary, model) if selects else Selection.given(model)

@@ -20,7 +20,7 @@ from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples
 from hsfd.sbf.backfitting import read_solver
 from hsfd.selection.folds import Folds, Rule, make_folds, read_rule
-from hsfd.selection.gram_factor import factor_width, read_stand_ins
+from hsfd.selection.gram_factor import factor_width, fill_sketch
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
@@ -91,12 +91,12 @@ def cross_validate(
             problem.weights,
             probed=problem.maybe_padding,
             factor_width=factor_width(problem.samples.size, exact=selector.rule is not None),
-            seed=selector.seed,
+            seed=selector.sketch_seed,
             progress=options["progress"],
         )
         problem = problem.checked(summary)
-        if summary.gappy.any() and (method == "sbf" or outer is None):
-            summary = read_stand_ins(problem, summary)
+        if method == "sbf" or outer is None:
+            summary = fill_sketch(problem, summary, options["progress"])
         if method == "sbf":
             # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
             selector.check_size(problem.model)
@@ -133,7 +133,10 @@ def _divide(problem: Problem, summary: Summary, rule: Rule | None, seed: int) ->
     if rule is not None:
         return make_folds(rule, samples, rows, seed)
     chosen = Selector(None, "cbs", seed).select(problem, summary, problem.model)
-    return Folds(problem.units.folds(chosen.block or 1, seed), str(chosen.rule))
+    length, unit = chosen.block or 1, problem.units.kind
+    labels = problem.units.folds(length, seed)
+    words = f"folds of blocks of {length} {unit}s" if length > 1 else "shuffled folds"
+    return Folds(labels, f"{labels.max() + 1} {words}")
 
 
 def _train_all(

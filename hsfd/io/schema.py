@@ -17,7 +17,7 @@ from hsfd.results.fit import Fit
 from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges
-from hsfd.sbf.grids import Circle, Levels, Line, TailTransform
+from hsfd.sbf.grids import AdaptiveScale, Circle, Levels, Line, TailTransform
 from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
@@ -91,7 +91,7 @@ RECORDS = {
     ),
     "edges": Record(Edges, "mass", "ends", "widths", "shrinkage", "variances", "by_cell"),
     "nesting": Record(Nesting, "host", "shares"),
-    "tuning": Record(Tuning, "bandwidths", "degree"),
+    "tuning": Record(Tuning, "bandwidths", "degree", "adaptive"),
     "diagnostics": Record(Diagnostics, "edf", "share", "concurvity"),
     "axis": Record(Axis, "scale", "grid"),
     "number_scale": Record(NumberScale, "name", "attrs"),
@@ -110,9 +110,10 @@ RECORDS = {
         PhaseScale, "name", "attrs", "cycle", "calendar", "resolution", "anchor", zone="timezone"
     ),
     "level_scale": Record(LevelScale, "name", "attrs", "levels", "zoned"),
-    "line_grid": Record(Line, "size", "lower", "upper", tail_transform="tails"),
+    "line_grid": Record(Line, "size", "lower", "upper", tail_transform="transform"),
     "circle_grid": Record(Circle, "size", "lower", "upper"),
     "level_grid": Record(Levels, "size"),
+    "adaptive_scale": Record(AdaptiveScale, "knots", "places"),
     "tail_transform": Record(TailTransform, "lower", "upper"),
     "principal_components": Record(
         PrincipalScores, "name", "domain", "noise_ratios", modes="vectors", spare_modes="spare"

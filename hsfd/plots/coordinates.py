@@ -108,7 +108,7 @@ class Coordinate:
             return replace(
                 coord, label=label, word=word, ticks=ticks, landmarks=landmarks, unit=None
             )
-        if isinstance(grid, Line) and grid.tails is not None and len(rug):
+        if isinstance(grid, Line) and grid.transform is not None and len(rug):
             return replace(coord, axis_scale=_tail_scale(grid, rug))
         return coord
 

@@ -79,6 +79,27 @@ class TailTransform:
 
 
 @dataclass(frozen=True)
+class AdaptiveScale:
+    """A piecewise linear scale, on which the predictor's values `knots` lie at `places`."""
+
+    knots: tuple[float, ...]
+    places: tuple[float, ...]
+
+    def compress(self, x: FloatArray) -> FloatArray:
+        """Map predictor values to positions on the scale."""
+        return np.asarray(np.interp(x, self.knots, self.places))
+
+    def expand(self, position: FloatArray) -> FloatArray:
+        """Map positions on the scale back to predictor values."""
+        return np.asarray(np.interp(position, self.places, self.knots))
+
+    def widening(self, x: FloatArray) -> FloatArray:
+        """Return the predictor's units in one unit of the scale at `x`, without jumps at knots."""
+        places, slopes = np.array(self.places), np.diff(self.knots) / np.diff(self.places)
+        return np.exp(np.interp(self.compress(x), (places[1:] + places[:-1]) / 2, np.log(slopes)))
+
+
+@dataclass(frozen=True)
 class Continuum(Grid):
     """A grid on which a kernel can be laid, evenly spaced on its own outline."""
 
@@ -130,7 +151,7 @@ class Continuum(Grid):
 class Line(Continuum):
     """Points from `lower` to `upper`, both included."""
 
-    tails: TailTransform | None = None
+    transform: TailTransform | AdaptiveScale | None = None
 
     open_ends = 1
 
@@ -140,7 +161,7 @@ class Line(Continuum):
         return ROUNDING * (self.upper - self.lower)
 
     def _position(self, x: FloatArray) -> FloatArray:
-        return x if self.tails is None else self.tails.compress(x)
+        return x if self.transform is None else self.transform.compress(x)
 
     @cached_property
     def _ends(self) -> list[float]:
@@ -155,9 +176,9 @@ class Line(Continuum):
     @cached_property
     def points(self) -> FloatArray:
         """The grid in the predictor's numeric scale."""
-        if self.tails is None:
+        if self.transform is None:
             return self._positions
-        return np.r_[self.lower, self.tails.expand(self._positions[1:-1]), self.upper]
+        return np.r_[self.lower, self.transform.expand(self._positions[1:-1]), self.upper]
 
     @property
     def span(self) -> float:
@@ -179,13 +200,13 @@ class Line(Continuum):
     @property
     def widening(self) -> FloatArray:
         """The local bandwidth at each point, as a multiple of the nominal one."""
-        return super().widening if self.tails is None else self.tails.widening(self.points)
+        return super().widening if self.transform is None else self.transform.widening(self.points)
 
     def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
         """Return the kernel's argument and the local linear regressor, each ``(..., size)``."""
         argument = self._position(x)[..., None] - self._positions
         argument *= 1 / bandwidth
-        if self.tails is None:
+        if self.transform is None:
             return argument, argument
         # The regressor stays in the predictor's own units, so that lines are still fitted exactly.
         return argument, (x[..., None] - self.points) / (bandwidth * self.widening)

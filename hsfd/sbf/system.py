@@ -176,12 +176,9 @@ class System:
         """Return the heights ``(heights, t)`` for responses ``(n, t)`` in memory."""
         return np.linalg.solve(self.matrix, self.moments(responses))[self.heights]
 
-    def fitted(self, responses: FloatArray, rows: IntArray | None = None) -> FloatArray:
-        """Return the fitted values of responses ``(n, t)`` in memory, at all or some `rows`."""
-        heights = self.solve(responses)
-        rows = np.arange(len(responses)) if rows is None else rows
-        parts = [rows[slab] for slab in self._row_slabs() if slab.start < len(rows)]
-        return np.vstack([self.evaluation(part) @ heights for part in parts])
+    def evaluate(self, heights: FloatArray) -> FloatArray:
+        """Return the fitted values ``(n, t)`` that belong to `heights`."""
+        return np.vstack([self.evaluation(rows) @ heights for rows in self._row_slabs()])
 
 
 def _slabs(bases: Sequence[Basis], design: Design) -> Iterator[Tabulation]:

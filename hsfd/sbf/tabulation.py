@@ -138,7 +138,9 @@ class ByValue(Tabulation):
         if (term, other) not in self._pairs:
             distinct, index = self._pools[other]
             shape = self._height(term), len(distinct)
-            self._pairs[term, other] = _count(self._slots(term), index, self._sample_weights, shape)
+            self._pairs[term, other] = cross_tabulate(
+                self._slots(term), index, self._sample_weights, shape
+            )
         return self._pairs[term, other]
 
     def rows(self, term: int) -> FloatArray:
@@ -173,7 +175,9 @@ class ByValue(Tabulation):
         return np.block([[upper[a, b] if a <= b else upper[b, a].T for b in terms] for a in terms])
 
 
-def _count(rows: IntArray, columns: IntArray, weights: FloatArray, shape: tuple[int, int]) -> Any:
+def cross_tabulate(
+    rows: IntArray, columns: IntArray, weights: FloatArray, shape: tuple[int, int]
+) -> Any:
     """Cross-tabulate, densely unless the table would be mostly empty."""
     from scipy.sparse import csr_array
 

@@ -1,159 +1,207 @@
-"""The default rule: folds of blocks as long as the residuals' memory, leaning to the smoother."""
+"""The default rule: the search for the candidates with the lowest `criterion`."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from itertools import groupby, product
 
 import numpy as np
-import pandas as pd
 
-from hsfd.arrays import BoolArray, FloatArray
-from hsfd.dependence import Timeline
-from hsfd.selection import folds
-from hsfd.selection.folds import DEFAULT_FOLDS
-from hsfd.selection.search import Choice, Search, Selection, Tuner
+from hsfd.arrays import FloatArray
+from hsfd.dependence import Units
+from hsfd.selection.criterion import Noise, cell_weights, criterion
+from hsfd.selection.gram_factor import narrow
+from hsfd.selection.partial_residuals import PartialResiduals, RunningFit
+from hsfd.selection.search import (
+    MOST_TRIED,
+    NARROWEST_SCANNED,
+    SCAN_STRIDE,
+    TIE,
+    Choice,
+    Selection,
+    trial_table,
+)
+from hsfd.terms.model import MOST_COEFFICIENTS, Model
+from hsfd.terms.term import Candidates, Tuning
 
-# The charge for a degree of freedom, in units of one sample's error, and for a trend the further
-# charge per correlation time.
-_DF_PENALTY, _TREND_DF_PENALTY = 0.3, 0.6
-
-_SHORT_BLOCK = 3
-
-# Enough consecutive residuals to measure their memory.
-_RESIDUALS = 20_000
-
-_LAGS = 5
-
-
-def by_default_rule(tuner: Tuner, timeline: Timeline, seed: int) -> Selection:
-    """Choose among the tuner's candidates."""
-    rule, count = _Rule(tuner, timeline, seed), len(timeline.order)
-    if not timeline.is_serial:
-        return tuner.selection(*rule.search(1), _in_words(count, 1))
-    pilot = rule.residuals(tuner.start)
-    memory = min(lag_one(pilot), short_range_bound(pilot))
-    length, dimensions = block_length(memory, count), noise_dimensions(pilot)
-    search, choice = rule.search(length, dimensions)
-
-    # Signal that the pilot missed distorts the length, which is measured again on the tuned fit.
-    steady = rule.with_smooth_trends(choice)
-    if length > _SHORT_BLOCK or steady != choice:
-        better = rule.remeasured_length(choice, steady, memory)
-        if not length / 2 <= better <= length * 1.2:
-            length = better
-            search, choice = rule.search(length, dimensions, resume=steady, scan=steady != choice)
-    return tuner.selection(search, choice, _in_words(count, length), length)
+# The factor is narrowed to this many values, within these numbers of columns.
+_NARROWED_VALUES, _WIDTHS = 2**14, (8, 32)
+# A search ends within this many sweeps, or measurements of the noise, unless it goes in circles.
+_ROUNDS = 3
 
 
-@dataclass(frozen=True, eq=False)
-class _Rule:
-    tuner: Tuner
-    timeline: Timeline
-    seed: int
+def by_default_rule(model: Model, factor: FloatArray, units: Units, *, full: bool) -> Selection:
+    """Choose each term's candidate, given a centred Gram factor; with `full`, try every mix."""
+    fit, width = RunningFit(model), int(np.clip(_NARROWED_VALUES // len(factor), *_WIDTHS))
 
-    @cached_property
-    def _scored(self) -> BoolArray:
-        # Predicting a lone outlier is extrapolation, whose error would drown all others.
-        remote = np.any([term.remote for term in self.tuner.model.terms], axis=0)
-        return ~remote if remote.mean() < 0.5 else np.ones_like(remote)
+    def begin(columns: FloatArray) -> _Search:
+        return _Search(fit.copy(narrow(columns, width)), units)
 
-    @cached_property
-    def _trends(self) -> list[bool]:
-        """Which terms, after the intercept, follow time closely enough to absorb serial noise."""
-        terms = self.tuner.model.terms
-        return [False, *(self.timeline.is_trend(term.margins[0].values) for term in terms)]
+    search = begin(factor)
+    says, noise = cell_weights(factor, search.fit.fitted, model.weights)
+    if says.min() < 1:
+        # The first fit is coarse, and what it misses of a strong effect passes for noise.
+        search = begin(factor * np.sqrt(says)).completed()
+        says, noise = cell_weights(factor, search.fit.fitted, model.weights)
+        search = begin(factor * np.sqrt(says))
+    search = search.completed()
+    if full:
+        search.try_every_combination()
+    return search.selection(model, scale=noise.sum() / (says @ noise) if says.min() < 1 else 1.0)
 
-    def search(
-        self, length: int, dimensions: float = 1, *, resume: Choice | None = None, scan: bool = True
-    ) -> tuple[Search, Choice]:
-        """Search on blocks of `length`, given how many `dimensions` the noise has."""
-        count, scored = len(self._scored), self._scored
-        labels = self.timeline.unsorted(folds.dealt_blocks(count, length, self.seed))
-        labels[scored] = pd.factorize(labels[scored])[0]
-        # A trend rests on few independent stretches of noise, so chance favours a wiggly one
-        # often, unless the noise has many dimensions to average over.
-        further = _TREND_DF_PENALTY * (length - 1) / 3 / dimensions
-        df_penalties = [(_DF_PENALTY + further * is_trend) / count for is_trend in self._trends]
-        return self.tuner.search(
-            np.where(scored, labels, -1), df_penalties=df_penalties, resume=resume, scan=scan
+
+class _Search:
+    """Improves one term at a time, and measures the noise on the fit that it has reached."""
+
+    def __init__(self, fit: RunningFit, units: Units) -> None:
+        self.fit, self._units = fit, units
+        # Rounding must not choose a narrow candidate when a smoother one fits perfectly too.
+        self._rounding = TIE * float(np.square(fit.residuals).sum())
+        # For each term, the scores of the candidates tried at its latest visit.
+        self._scores: dict[int, dict[Choice, float]] = {}
+        self._backfit()
+        self._measure_noise()
+
+    def completed(self) -> "_Search":
+        """Return the search at its end.
+
+        Along ordered samples, detail that a smooth fit misses looks like serial noise, and serial
+        noise that a narrow fit absorbs looks like detail. Each view confirms itself, so both are
+        followed, and the likelier is kept.
+        """
+        was_serial = self._noise.between > 0
+        self._alternate()
+        if not was_serial:
+            return self
+        other = copy(self)
+        other.fit, other._scores = self.fit.copy(), {}
+        other._noise = replace(self._noise, between=0.0)
+        other._alternate(stop_at=self.fit.choice)
+        return self if other.fit.choice == self.fit.choice else min(self, other, key=_Search._bic)
+
+    def _alternate(self, stop_at: Sequence[int] | None = None) -> None:
+        """Search and measure the noise in turn, until the choice stays."""
+        self._descend()
+        for _ in range(_ROUNDS - 1):
+            if (before := list(self.fit.choice)) == stop_at:
+                break
+            self._measure_noise()
+            self._descend()
+            if self.fit.choice == before:
+                break
+
+    def _descend(self) -> None:
+        """Give each term its best candidate in turn, until none moves."""
+        fit, count, settled = self.fit, len(self.fit.terms), 0
+        for visit in range(_ROUNDS * count):
+            if (term := visit % count) == 0:
+                fit.refit_unpenalised()
+            partial, before = fit.without(term), fit.choice[term]
+            best = _downhill(fit.terms[term].drafts, before, self._scorer(term, partial))
+            fit.refit(term, best, partial)
+            settled = settled + 1 if best == before else 1
+            if settled == count:
+                break
+
+    def try_every_combination(self) -> None:
+        """Replace the choice by the best of all."""
+        if not self.fit.terms:
+            return
+        *outer, last = (range(len(term.drafts.tunings)) for term in self.fit.terms)
+        scores = {}
+        for others in product(*outer):
+            self._backfit([*others, self.fit.choice[-1]])
+            score = self._scorer(len(others), self.fit.without(len(others)))
+            scores |= {(*others, index): score(index) for index in last}
+        self._backfit(min(scores, key=scores.__getitem__))
+        self._scores = {0: scores}
+
+    def _scorer(self, term: int, partial: PartialResiduals) -> Callable[[int], float]:
+        """Return the criterion as a function of one term's candidate."""
+        fit, noise, smoothers = self.fit, self._noise, self.fit.terms[term]
+        before, after = fit.choice[:term], fit.choice[term + 1 :]
+        others = [(fit.terms[j], index) for j, index in enumerate(fit.choice) if j != term]
+        trace = self._trace() - smoothers[fit.choice[term]].trace(noise)
+        room = math.inf if all(each[index].is_supported for each, index in others) else -1
+        if smoothers.drafts.fractions is not None:
+            left = (
+                MOST_COEFFICIENTS - fit.unpenalised.size - sum(each.size(i) for each, i in others)
+            )
+            # A final grid is twice as fine as a draft.
+            most = max(min(left, 2 * MOST_TRIED), smoothers.size(smoothers.drafts.start))
+            room = min(room, most)
+        scores = self._scores[term] = {}
+
+        def score(index: int) -> float:
+            if (choice := (*before, index, *after)) not in scores:
+                scores[choice] = math.inf
+                if smoothers.size(index) <= room and smoothers[index].is_supported:
+                    squares = max(partial.squares_after(smoothers[index]), 0) + self._rounding
+                    total = trace + smoothers[index].trace(noise)
+                    scores[choice] = criterion(squares, total, len(fit.weights))
+            return scores[choice]
+
+        return score
+
+    def _trace(self, noise: Noise | None = None) -> float:
+        """Return ``tr(H R)`` as the sum of the terms' own."""
+        pairs = zip(self.fit.terms, self.fit.choice, strict=True)
+        return self.fit.unpenalised.df + sum(
+            term[i].trace(noise or self._noise) for term, i in pairs
         )
 
-    def residuals(self, choice: Choice) -> FloatArray:
-        """Return a candidate fit's residuals in time order."""
-        return self.tuner.residuals(choice, self.timeline.order[:_RESIDUALS])
+    def _backfit(self, choice: Sequence[int] | None = None) -> None:
+        for _ in range(2 if len(self.fit.terms) > 1 else 1):
+            self.fit.sweep(choice)
 
-    def remeasured_length(self, choice: Choice, steady: Choice, memory: float) -> int:
-        """Return the block length for a tuned fit, whose trends are held smooth in `steady`."""
-        count = len(self._scored)
-        if steady != choice:
-            left = self.residuals(steady)
-            memory = lag_one(left)
-            if self.timeline.days is not None:
-                return block_length(memory, count, decay(left))
-        # Undated samples may only be sorted by a predictor, whose fine detail is no noise.
-        bound = short_range_bound(self.residuals(choice))
-        return block_length(min(memory, bound), count)
+    def _measure_noise(self) -> None:
+        self._noise = Noise.of(self.fit.residuals, self.fit.weights, self._units)
 
-    def with_smooth_trends(self, choice: Choice) -> Choice:
-        """Put each trend that has become narrower back to its start."""
-        steady, start = list(choice), self.tuner.start
-        for j, term in enumerate(self.tuner.model.terms, start=1):
-            now, first = term.candidates.tunings[choice[j]], term.candidates.tunings[start[j]]
-            if self._trends[j] and now.bandwidths < first.bandwidths:
-                steady[j] = start[j]
-        return tuple(steady)
+    def _bic(self) -> float:
+        """Return Schwarz's criterion, for residuals whose sums over units are an AR(1)."""
+        fit, units = self.fit, self._units
+        sums = units.sum(fit.residuals)
+        innovations = np.vdot(sums, sums) * (1 - max(units.autocorrelation(sums), 0) ** 2)
+        df = self._trace(Noise(units, fit.weights, np.ones(len(fit.weights))))
+        return units.count * math.log(innovations + self._rounding) + math.log(units.count) * df
 
+    def selection(self, model: Model, scale: float) -> Selection:
+        """Describe the outcome, with the criterion multiplied by `scale`."""
+        fit, units, chosen = self.fit, self._units, tuple(self.fit.choice)
+        residuals = fit.residuals
+        error = scale * criterion(np.vdot(residuals, residuals), self._trace(), len(residuals))
+        # Each visit scored its own state of the backfitting, so scores are compared within one.
+        errors = {chosen: error}
+        for scores in self._scores.values():
+            if 0 < (own := scores.get(chosen, 0)) < math.inf:
+                errors |= {choice: error * (score / own) for choice, score in scores.items()}
 
-def _in_words(samples: int, length: int) -> str:
-    count = folds.fold_count(samples, length)
-    return (
-        f"{count} folds of blocks of {length} samples" if length > 1 else f"{count} shuffled folds"
-    )
+        def tunings(choice: Choice) -> list[Tuning]:
+            rest = iter(choice)
+            return [t.draft.tunings[0 if t.spec.is_parametric else next(rest)] for t in model.terms]
 
-
-def lag_one(residuals: FloatArray) -> float:
-    """Return the lag-1 autocorrelation if it is clearly positive, else 0."""
-    variance = np.vdot(residuals, residuals)
-    rho = float(np.vdot(residuals[1:], residuals[:-1]) / variance) if variance > 0 else 0.0
-    return rho if rho > 2 / math.sqrt(len(residuals)) else 0.0
+        table = trial_table(model, list(map(tunings, errors)), list(errors.values()))
+        rho = units.autocorrelation(units.sum(residuals)) if self._noise.between else 0.0
+        rule = f"generalised, on {units}" + f" with an autocorrelation of {rho:.2f}" * (rho > 0)
+        return Selection(tunings(chosen), table, rule, error, units.block_length(rho))
 
 
-def short_range_bound(residuals: FloatArray) -> float:
-    """Bound the lag-1 autocorrelation from differences, which a slow signal barely enters.
+def _downhill(drafts: Candidates, present: int, score: Callable[[int], float]) -> int:
+    """Return the best of given candidates, or of a coarse scan and a walk along each ladder."""
+    tunings, fractions = drafts.tunings, drafts.fractions
 
-    Under AR(1) errors, differences over two steps vary ``1 + rho`` times as much as over one.
-    Unlike `lag_one`, this moves little whether a fit leaves a trend in or chases the noise.
-    """
-    near, far = (np.mean(np.square(residuals[lag:] - residuals[:-lag])) for lag in (1, 2))
-    return float(far / near - 1 + 2 / math.sqrt(len(residuals))) if near > 0 else 0.0
+    def lowest(indices: Sequence[int]) -> int:
+        return min(sorted(indices), key=score)
 
-
-def decay(residuals: FloatArray) -> float:
-    """Return the factor by which the autocorrelation falls with each lag after the first.
-
-    White noise on top of an AR(1) lowers `lag_one`, but leaves this at the AR(1)'s coefficient.
-    """
-    covariances = [np.vdot(residuals[lag:], residuals[:-lag]) for lag in range(1, _LAGS + 1)]
-    earlier = sum(covariances[:-1])
-    return float(sum(covariances[1:]) / earlier) if earlier > 0 else 0.0
-
-
-def noise_dimensions(residuals: FloatArray) -> float:
-    """Return how many directions of equal variance the residuals amount to."""
-    covariance = residuals.T @ residuals
-    total = np.trace(covariance)
-    return float(1 / np.sum(np.square(covariance / total))) if total > 0 else 1.0
-
-
-def block_length(rho: float, samples: int, decay: float = 0.0) -> int:
-    """Return about three correlation times, leaving at least two blocks for each fold.
-
-    The autocorrelation is `rho` at lag 1 and then falls by `decay`, or no faster than an AR(1)'s.
-    Through its two edges such a block shares about a sixth of its noise's long-run variance with
-    the training samples. Shorter ones share more, and reward fitting that noise.
-    """
-    rho = min(max(rho, 0.0), 1 - 1 / samples)
-    decay = min(max(decay, rho), 1 - 1 / samples)
-    long_run = 1 + 2 * rho / (1 - decay)
-    wanted = round(1 + 6 * rho * (1 + decay) / (1 - decay) ** 2 / long_run)
-    return max(min(wanted, samples // (2 * DEFAULT_FOLDS)), 1)
+    if fractions is None:
+        return lowest(range(len(tunings)))
+    ends = []
+    for _, run in groupby(range(len(tunings)), lambda i: (tunings[i].degree, tunings[i].adaptive)):
+        ladder = list(run)
+        scanned = [i for i in ladder[SCAN_STRIDE::SCAN_STRIDE] if fractions[i] >= NARROWEST_SCANNED]
+        here, best = None, lowest([ladder[0], *scanned, *[present] * (present in ladder)])
+        while best != here:
+            here, best = best, lowest([i for i in (best - 1, best, best + 1) if i in ladder])
+        ends.append(best)
+    return lowest(ends)

@@ -1,6 +1,5 @@
 """What ``cv=`` may be, and the folds that it means."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +17,6 @@ from hsfd.messages import counted, is_whole
 MOST_FOLDS = 20_000
 
 _CHOICES = "a number of folds, 'loo', hsfd.Blocks(size) or one fold label per sample"
-
-DEFAULT_FOLDS = 10
-
-_MANY_SAMPLES = 2500
 
 
 @dataclass(frozen=True)
@@ -123,19 +118,3 @@ def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds
             f"and the limits are 2 and {MOST_FOLDS:,}. Give a number of folds, such as 10."
         )
     return Folds(labels, words)
-
-
-def fold_count(count: int, length: int) -> int:
-    """Return ten, or five for so many samples that more folds would only cost time."""
-    return min(DEFAULT_FOLDS // (1 + (count > _MANY_SAMPLES)), math.ceil(count / length))
-
-
-def dealt_blocks(count: int, length: int, seed: int) -> IntArray:
-    """Cut ordered samples into blocks, and deal them to the folds in rounds, each at random.
-
-    Each fold then spans the whole record, and no cycle in the data can line up with the folds.
-    """
-    blocks = math.ceil(count / length)
-    folds = fold_count(count, length)
-    rounds = np.tile(np.arange(folds), (math.ceil(blocks / folds), 1))
-    return np.repeat(np.random.default_rng(seed).permuted(rounds, axis=1).ravel(), length)[:count]

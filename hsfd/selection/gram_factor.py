@@ -7,20 +7,16 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.problem import Problem
+from hsfd.sbf.basis import Constant
+from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.sbf.system import System
-from hsfd.selection.search import pilot_system
 from hsfd.streaming.first_pass import Summary
-from hsfd.streaming.passes import read_elements
+from hsfd.streaming.passes import apply_operator
 from hsfd.terms.model import Model
 
 _ROUNDING = 1e-14
-
-_ROUNDS = 4
-
 _SKETCH_WIDTH = 128
-
-
-_MOST_STAND_IN_CELLS = 512
 
 
 def centre(factor: FloatArray, weights: FloatArray) -> FloatArray:
@@ -54,20 +50,6 @@ def narrow(centred: FloatArray, width: int | None = None) -> FloatArray:
     return vectors if source is None else source @ vectors
 
 
-def fill_gaps(system: System, responses: FloatArray) -> FloatArray:
-    """Fill the NaN in ``(n, t)`` from a provisional fit, for choosing bandwidths only.
-
-    Filled values have no noise, which would favour narrow bandwidths and lower the CV error. The
-    observed residuals of each column are enlarged to make up for that.
-    """
-    missing = np.isnan(responses)
-    fitted = np.nanmean(responses, axis=0)
-    for _ in range(_ROUNDS):
-        fitted = system.fitted(np.where(missing, fitted, responses))
-    residuals = np.where(missing, 0, responses - fitted)
-    return np.asarray(fitted + residuals / np.sqrt(1 - missing.mean(axis=0)))
-
-
 def factor_width(samples: int, *, exact: bool) -> int:
     """Return how wide a factor may be. If `exact`, only very large responses get sketched."""
     width = int(np.clip(budgets.FACTOR_VALUES // samples, 32, _SKETCH_WIDTH))
@@ -75,26 +57,59 @@ def factor_width(samples: int, *, exact: bool) -> int:
 
 
 def gram_factor(summary: Summary, model: Model) -> FloatArray:
-    """Return rows with the inner products of the model's samples, or nearly so."""
-    if summary.stand_ins is not None:
-        values = summary.stand_ins[model.rows]
-        return fill_gaps(pilot_system(model), values[:, ~np.isnan(values).all(axis=0)])
+    """Return rows with the inner products of the model's samples, or nearly so.
+
+    A cell that is observed a share p of the time counts as ``p * fitted + residual``, with the
+    values of a provisional fit and a residual of 0 in its gaps. That is p times the augmented
+    inverse-probability-weighted response (Robins, Rotnitzky and Zhao 1994), in which detail and
+    noise weigh against each other as in the cell's own fit. A sketch needs `fill_sketch`.
+    """
     factor = np.asarray(summary.factor)
-    return factor if len(model.rows) == len(factor) else factor[model.rows]
+    factor = factor if len(model.rows) == len(factor) else factor[model.rows]
+    if not summary.gappy.any():
+        return factor
+    if summary.missing is not None and not (pilot := _pilot(model)).unsupported():
+        missing = summary.missing[model.rows]
+        solver = GapSolver(pilot, model.null_space, np.arange(len(factor)))
+        heights = np.nan_to_num(solver(pilot.moments(factor), np.packbits(missing, axis=0)))
+        factor = factor + (missing - missing.mean(axis=0)) * pilot.evaluate(heights)
+    return np.asarray(factor / np.sqrt(np.mean(summary.coverage**2)))
 
 
-def read_stand_ins(problem: Problem, summary: Summary) -> Summary:
-    """Read some elements to stand in for a domain with gaps, whose sketch would be biased."""
-    domain, observed = problem.domain, summary.observed_by_element
-    # A mostly filled element would only echo the provisional fit.
-    eligible = np.flatnonzero((observed >= observed.max() / 2) & (domain.measure > 0))
-    cells = min(_MOST_STAND_IN_CELLS, budgets.FACTOR_VALUES // 4 // problem.samples.size)
-    count = min(len(eligible), max(cells // domain.geometry.size, 1))
-    chosen = np.sort(np.random.default_rng(0).choice(eligible, count, replace=False))
-    values = read_elements(problem.responses, chosen)
-    measure = domain.measure[chosen]
-    measure = measure * domain.measure[observed > 0].sum() / measure.sum()
-    # Samples that the fit ignores are read too, and their values may be invalid.
-    values[problem.weights == 0] = np.nan
-    embedded = domain.geometry.embed(values) * np.sqrt(measure)[:, None]
-    return replace(summary, stand_ins=embedded.reshape(len(values), -1))
+def fill_sketch(problem: Problem, summary: Summary, progress: bool | None) -> Summary:
+    """Fill the gaps in a sketch as `gram_factor` describes, which takes a read of the responses."""
+    model, responses, sketch = problem.model, problem.responses, summary.sketch
+    if sketch is None or not summary.gappy.any() or (pilot := _pilot(model)).unsupported():
+        return summary
+    sums = Estimator.of(pilot, np.eye(len(pilot.matrix)), model.rows, responses.data.shape)
+    finish, count = (
+        Completion(sums.after, GapSolver(pilot, model.null_space, model.rows)),
+        len(pilot.heights),
+    )
+    heights = apply_operator(
+        responses, problem.weights, sums.operator, finish=finish, rows=count, progress=progress
+    )
+    heights = responses.geometry.embed(heights.reshape(count, len(responses.measure), -1))
+    heights *= np.sqrt(responses.measure)[:, None]
+    heights[0] -= summary.means
+    np.copyto(heights, 0, where=np.isnan(heights) | ~summary.gappy[:, None])
+
+    factor, elements = np.array(summary.factor), np.flatnonzero(summary.gappy)
+    lost = 1 - summary.observed_by_element[elements, None] / len(model.rows)
+    factor[model.rows] -= pilot.evaluate(sketch.apply(heights[:, elements] * lost, elements))
+    for note in summary.gaps:
+        used, cells = problem.weights[note.samples] > 0, summary.gappy[note.elements]
+        if used.any() and cells.any():
+            samples, elements = note.samples[used], note.elements[cells]
+            evaluation = pilot.evaluation(np.searchsorted(model.rows, samples))
+            fitted = np.tensordot(evaluation, heights[:, elements], 1)
+            fitted *= np.broadcast_to(note.unpack(), (len(used), len(cells)))[used][:, cells, None]
+            factor[samples] += sketch.apply(fitted, elements)
+    return replace(summary, factor=factor, gaps=())
+
+
+def _pilot(model: Model) -> System:
+    """Return the system of the candidates that the default rule begins with."""
+    starts = [term.draft.tunings[term.draft.start] for term in model.terms]
+    bases = [term.draft.basis(start) for term, start in zip(model.terms, starts, strict=True)]
+    return System.build([Constant(), *bases], model.final_design(starts))

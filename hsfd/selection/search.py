@@ -10,59 +10,43 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import FloatArray
 from hsfd.sbf.basis import Basis, Constant
-from hsfd.sbf.system import System
 from hsfd.sbf.tabulation import Design, pool
-from hsfd.selection import folds
-from hsfd.selection.cross_validation import CrossValidation, GroupedCrossValidation
+from hsfd.selection.cross_validation import CrossValidation
+from hsfd.selection.folds import Folds
 from hsfd.terms.model import Model
 from hsfd.terms.term import Candidates, Tuning, no_choice
 
 MOST_COMBINATIONS = 200_000
 
-# Errors this close, as a fraction of the variance, differ only by rounding.
-_TIE = 1e-10
+TIE = 1e-10
+"""Errors this close, as a fraction of the variance, differ only by rounding."""
 
-_SCAN_STRIDE = 3
+SCAN_STRIDE, NARROWEST_SCANNED = 3, 0.04
+"""A scan tries every third default bandwidth, down to this fraction of the range."""
 
-_MOST_TRIED = 1000
+MOST_TRIED = 1000
+"""A default candidate with more coefficients than this, and than the first tried, is too slow."""
 
-_SMALL_GAIN = 5
-
-_NARROWEST_SCANNED = 0.04
-
-_BINS = 256
-
-_MOST_VALUES = 4096
-
-_MOST_EXACT_SAMPLES = 100_000
-
+# With this many folds, ladders are walked and not tried in full.
 _MANY_FOLDS = 25
-
-_MANY_TERMS = 15
+# Pooling equal values pays beyond these numbers of samples, if no term has more values than this.
+_FEW_SAMPLES, _SAMPLES_A_TERM, _MOST_VALUES = 2500, 1280 / 3, 4096
+# Beyond this, values are binned so that they can be pooled.
+_MOST_EXACT_SAMPLES, _BINS = 100_000, 256
 
 Choice = tuple[int, ...]
 """For each term, the position of a candidate among its own."""
 
 
 class Search:
-    """Tries combinations of candidates, and keeps their CV errors in `trials`.
+    """Tries combinations of candidates, and keeps their CV errors in `trials`."""
 
-    Among default candidates it prefers the smoother: each degree of freedom of a term raises
-    the error that it compares by that term's fraction in `df_penalties`.
-    """
-
-    def __init__(
-        self,
-        by_term: Sequence[Candidates],
-        validation: CrossValidation,
-        *,
-        df_penalties: Sequence[float] = (),
-    ) -> None:
+    def __init__(self, by_term: Sequence[Candidates], validation: CrossValidation) -> None:
         self.trials: dict[Choice, float] = {}
-        self._by_term, self._validation, self._df_penalties = by_term, validation, df_penalties
-        self._rounding = _TIE * validation.variance + sys.float_info.min
+        self._by_term, self._validation = by_term, validation
+        self._rounding = TIE * validation.variance + sys.float_info.min
         self._basis = cache(lambda term, index: by_term[term].basis_at(index))
         self._open = [
             term for term, candidates in enumerate(by_term) if len(candidates.tunings) > 1
@@ -75,8 +59,7 @@ class Search:
     def report(self, choice: Choice) -> dict[Choice, float]:
         """Return the CV error of every combination tried, that of `choice` among them."""
         self._best(choice, len(choice) - 1, [])
-        drift = self._validation.drift(self.bases(choice))
-        return {trial: error - drift for trial, error in self.trials.items()}
+        return self.trials
 
     def exhaustive(self) -> Choice:
         """Try every combination."""
@@ -89,28 +72,23 @@ class Search:
                 self._best(choice, last, range(len(self._by_term[last].tunings)))
         return self._lowest(self.trials)
 
-    def coordinate_wise(self, choice: Choice, *, stride: bool, scan: bool = True) -> Choice:
+    def coordinate_wise(self, choice: Choice, *, stride: bool) -> Choice:
         """Improve one term at a time until none moves: the CBS algorithm.
 
         With `stride`, ladders are not tried in full. They are scanned coarsely on the first sweep,
-        if `scan`, and then walked downhill.
+        and then walked downhill.
         """
         settled = visits = 0
         while settled < len(self._open):
             term = self._open[visits % len(self._open)]
             candidates, before = self._by_term[term], choice
             if stride and candidates.fractions is not None:
-                if scan and visits < len(self._open):
+                if visits < len(self._open):
                     choice = self._scan(choice, term, candidates.fractions)
                 choice = self._descend(choice, term, candidates.fractions)
             else:
                 choice = self._best(choice, term, range(len(candidates.tunings)))
-            # A gain that is small beside a degree of freedom will not move the other terms.
-            gain = 1 - self.trials[choice] / max(self.trials[before], self._rounding)
-            unmoved = choice == before or abs(gain) < _SMALL_GAIN * min(
-                self._df_penalties, default=0
-            )
-            settled, visits = (settled + 1 if unmoved else 1), visits + 1
+            settled, visits = (settled + 1 if choice == before else 1), visits + 1
         return choice
 
     def _alone(self, term: int, index: int) -> float:
@@ -125,8 +103,8 @@ class Search:
             index
             for index, tuning in enumerate(tunings)
             if tuning.degree == degree
-            and (index - choice[term]) % _SCAN_STRIDE == 0
-            and fractions[index] >= _NARROWEST_SCANNED
+            and (index - choice[term]) % SCAN_STRIDE == 0
+            and fractions[index] >= NARROWEST_SCANNED
         ]
         return self._best(choice, term, [0, *scanned])
 
@@ -163,23 +141,12 @@ class Search:
         if candidates.fractions is None:
             return True
         return self._basis(term, index).size <= max(
-            _MOST_TRIED, self._basis(term, candidates.start).size
-        )
-
-    def _charge(self, choice: Choice) -> float:
-        """Charge for the ladders' degrees of freedom, estimated from range over bandwidth."""
-        return sum(
-            df_penalty
-            * (0.75 / candidates.fractions[index]) ** len(candidates.tunings[index].bandwidths)
-            for candidates, index, df_penalty in zip(
-                self._by_term, choice, self._df_penalties, strict=False
-            )
-            if candidates.fractions is not None
+            MOST_TRIED, self._basis(term, candidates.start).size
         )
 
     def _lowest(self, choices: Iterable[Choice]) -> Choice:
         """Return the first of the choices that tie for the lowest error."""
-        errors = {c: self.trials[c] * (1 + self._charge(c)) for c in choices}
+        errors = {c: self.trials[c] for c in choices}
         good_enough = min(errors.values()) + self._rounding
         return next(choice for choice, error in errors.items() if error <= good_enough)
 
@@ -197,7 +164,7 @@ class Selection:
     trials
         A row for each combination tried.
     block
-        The length of the default rule's blocks, if it used any.
+        From the default rule: how many consecutive units share their noise.
     is_exact
         Whether the errors are those that refitting would give.
     """
@@ -212,110 +179,57 @@ class Selection:
     @classmethod
     def given(cls, model: Model) -> "Selection":
         """Describe a model with nothing to choose."""
-        return cls([term.candidates.tunings[0] for term in model.terms], trial_table(model, {}))
+        return cls([term.candidates.tunings[0] for term in model.terms], trial_table(model, [], []))
 
 
-def trial_table(model: Model, trials: dict[Choice, float]) -> pd.DataFrame:
-    """Return a row for each combination tried: its bandwidths, degrees and CV error."""
-    choices = np.array(list(trials), dtype=int).reshape(len(trials), len(model.terms) + 1)
+def trial_table(
+    model: Model, trials: Sequence[Sequence[Tuning]], errors: Sequence[float]
+) -> pd.DataFrame:
+    """Return a row for each combination tried: its bandwidths, degrees and error."""
     columns: dict[str, np.ndarray] = {}
-    for term, chosen in zip(model.terms, choices.T[1:], strict=True):
-        tunings = term.candidates.tunings
-        bandwidths = np.array([tuning.bandwidths for tuning in tunings])[chosen]
-        for axis, values in enumerate(bandwidths.T):
-            suffix = f"[{term.margins[axis].scale.name}]" if bandwidths.shape[1] > 1 else ""
-            columns[f"bandwidth_{term.name}{suffix}"] = values
-        if tunings[0].degree is not None:
-            columns[f"degree_{term.name}"] = np.array([t.degree for t in tunings])[chosen]
-    columns["cv_error"] = np.array(list(trials.values()), dtype=float)
-    return pd.DataFrame(columns)
+    for position, term in enumerate(model.terms):
+        tunings, first = [trial[position] for trial in trials], term.draft.tunings[0]
+        for axis, margin in enumerate(term.margins[: len(first.bandwidths)]):
+            suffix = f"[{margin.scale.name}]" if len(first.bandwidths) > 1 else ""
+            bandwidths = [tuning.bandwidths[axis] for tuning in tunings]
+            columns[f"bandwidth_{term.name}{suffix}"] = np.array(bandwidths, dtype=float)
+        if first.degree is not None:
+            columns[f"degree_{term.name}"] = np.array([t.degree for t in tunings], dtype=int)
+        if any(tuning.adaptive for tuning in tunings):
+            columns[f"adaptive_{term.name}"] = np.array([tuning.adaptive for tuning in tunings])
+    return pd.DataFrame(columns | {"cv_error": np.array(errors, dtype=float)})
 
 
-def pilot_system(model: Model) -> System:
-    """Return the system of the starting candidates, for provisional fits."""
-    bases = [term.draft.basis_at(term.draft.start) for term in model.terms]
-    return System.build([Constant(), *bases], _draft_design(model))
+def by_folds(model: Model, factor: FloatArray, folds: Folds, *, full: bool) -> Selection:
+    """Cross-validate on the user's folds, given a Gram factor; with `full`, try every mix."""
+    by_term = [no_choice(Constant()), *(term.candidates for term in model.terms)]
+    start, labels = tuple(candidates.start for candidates in by_term), folds.labels
+    design, by_value, is_exact = _design(model)
+    many = labels.max() >= _MANY_FOLDS
+    validation = CrossValidation(design, factor, labels, by_value=by_value and not many)
+    search = Search(by_term, validation)
+    bases = search.bases(start)
+    for j, term in enumerate(model.terms, start=1):
+        if term.empty_window and np.isinf(validation.errors(bases, j, [bases[j]])).any():
+            training = [labels != fold for fold in range(min(labels.max() + 1, 1000))]
+            term.refuse(term.candidates.tunings[start[j]], training)
+    choice = search.exhaustive() if full else search.coordinate_wise(start, stride=many)
+    trials = search.report(choice)
+
+    def tunings(choice: Choice) -> list[Tuning]:
+        return [each.tunings[i] for each, i in zip(by_term[1:], choice[1:], strict=True)]
+
+    table = trial_table(model, list(map(tunings, trials)), list(trials.values()))
+    return Selection(tunings(choice), table, folds.rule, trials[choice], is_exact=is_exact)
 
 
-def _is_long(model: Model) -> bool:
-    """Tell whether folds hold so many samples that pooling equal values pays."""
-    count = len(model.rows)
-    return count > _BINS * folds.fold_count(count, 1) * max(len(model.terms) / 3, 1)
-
-
-def _draft_design(model: Model) -> Design:
-    if not _is_long(model):
-        return model.final_design
-    return model.design([term.coarse_values(_BINS) for term in model.terms])
-
-
-def _has_few_values(design: Design) -> bool:
-    most = min(_MOST_VALUES, len(design.weights) // 8)
-    return all(len(pool(values)[0]) <= most for values in design.values)
-
-
-class Tuner:
-    """Runs searches on one model and one Gram factor."""
-
-    def __init__(self, model: Model, factor: FloatArray, search: str, *, exact: bool) -> None:
-        self.model, self._factor, self._full_grid = model, factor, search == "grid"
-        self._design = model.final_design if exact else _draft_design(model)
-        self._by_value = _is_long(model) and (not exact or _has_few_values(self._design))
-        self._exact = exact and (self._by_value or len(factor) <= _MOST_EXACT_SAMPLES)
-        if exact and not self._exact:
-            self._design, self._by_value = _draft_design(model), True
-        self._by_term: list[Candidates] = [no_choice(Constant())]
-        self._by_term += [term.candidates if exact else term.draft for term in model.terms]
-        self._needs_whole = self._full_grid or any(term.empty_window for term in model.terms)
-        self.start = tuple(candidates.start for candidates in self._by_term)
-
-    def search(
-        self,
-        labels: IntArray,
-        *,
-        df_penalties: Sequence[float] = (),
-        resume: Choice | None = None,
-        scan: bool = True,
-    ) -> tuple[Search, Choice]:
-        """Search on the given folds. `df_penalties` and `scan` are those of `Search`."""
-        search = self._prepare(labels, df_penalties)
-        if self._full_grid:
-            return search, search.exhaustive()
-        stride = bool(df_penalties) or labels.max() >= _MANY_FOLDS
-        return search, search.coordinate_wise(resume or self.start, stride=stride, scan=scan)
-
-    def _prepare(self, labels: IntArray, df_penalties: Sequence[float]) -> Search:
-        by_value = self._by_value and labels.max() < _MANY_FOLDS
-        grouped = (
-            bool(df_penalties) and len(self.model.terms) > _MANY_TERMS and not self._needs_whole
-        )
-        kind = GroupedCrossValidation if grouped else CrossValidation
-        validation = kind(self._design, self._factor, labels, by_value=by_value)
-        bases = self._bases(self.start)
-        for position, term in enumerate(self.model.terms, start=1):
-            own = bases[position : position + 1]
-            if term.empty_window and np.isinf(validation.errors(bases, position, own)).any():
-                training = [labels != fold for fold in range(min(labels.max() + 1, 1000))]
-                term.refuse(term.candidates.tunings[term.candidates.start], training)
-        return Search(self._by_term, validation, df_penalties=df_penalties)
-
-    def _bases(self, choice: Choice) -> list[Basis]:
-        return [candidates.basis_at(i) for candidates, i in zip(self._by_term, choice, strict=True)]
-
-    def residuals(self, choice: Choice, rows: IntArray) -> FloatArray:
-        """Return the weighted residuals of a candidate fit at some `rows`."""
-        fitted = System.build(self._bases(choice), self._design).fitted(self._factor, rows)
-        return (self._factor[rows] - fitted) * np.sqrt(self._design.weights[rows])[:, None]
-
-    def selection(
-        self, search: Search, choice: Choice, rule: str, block: int | None = None
-    ) -> Selection:
-        """Describe the outcome of a search."""
-        tunings = [
-            candidates.tunings[i]
-            for candidates, i in zip(self._by_term[1:], choice[1:], strict=True)
-        ]
-        trials = search.report(choice)
-        return Selection(
-            tunings, trial_table(self.model, trials), rule, trials[choice], block, self._exact
-        )
+def _design(model: Model) -> tuple[Design, bool, bool]:
+    """Return the samples to validate on, whether to pool equal values, and whether it is exact."""
+    count, design = len(model.rows), model.final_design([t.draft.tunings[0] for t in model.terms])
+    if count <= max(_FEW_SAMPLES, _SAMPLES_A_TERM * len(model.terms)):
+        return design, False, True
+    if all(len(pool(values)[0]) <= min(_MOST_VALUES, count // 8) for values in design.values):
+        return design, True, True
+    if count <= _MOST_EXACT_SAMPLES:
+        return design, False, True
+    return model.design([term.coarse_values(_BINS) for term in model.terms]), True, False

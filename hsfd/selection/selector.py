@@ -7,18 +7,16 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from hsfd.dependence import Timeline
+from hsfd.dependence import Units
 from hsfd.inputs.alignment import Samples
 from hsfd.messages import check_count
 from hsfd.problem import Problem
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import centre, gram_factor, narrow
-from hsfd.selection.search import MOST_COMBINATIONS, Selection, Tuner
+from hsfd.selection.search import MOST_COMBINATIONS, Selection, by_folds
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.model import Model
-
-_DEFAULT_WIDTH = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +35,11 @@ class Selector:
             raise ValueError(f"search must be 'cbs' or 'grid', not {search!r}.")
         return cls(None if cv is None else read_rule(cv, da, samples), search, seed)
 
+    @property
+    def sketch_seed(self) -> int:
+        """The seed of a large domain's sketch, which must not sway the default rule."""
+        return 0 if self.rule is None else self.seed
+
     def check_size(self, model: Model) -> None:
         """Refuse a full search that would not end."""
         combinations = math.prod(len(term.candidates.tunings) for term in model.terms)
@@ -48,13 +51,14 @@ class Selector:
 
     def select(self, problem: Problem, summary: Summary, model: Model) -> Selection:
         """Score the model's candidates on the first pass's summary, without reading the data."""
-        extent = problem.domain.extent(summary.observed_by_element > 0)
-        factor = centre(gram_factor(summary, model) / np.sqrt(extent or 1), model.weights)
+        # Errors are means over the observed values, and a cell's noise counts by its coverage.
+        extent = problem.domain.extent(summary.observed_by_element > 0) or 1
+        scale = np.sqrt(np.mean(summary.coverage**2) / np.mean(summary.coverage) / extent)
+        factor = centre(gram_factor(summary, model) * scale, model.weights)
         if self.rule is None:
-            tuner = Tuner(model, narrow(factor, _DEFAULT_WIDTH), self.search, exact=False)
-            return by_default_rule(tuner, Timeline.of(problem.samples, model.rows), self.seed)
+            units = Units.of(problem.samples, model.rows)
+            return by_default_rule(model, factor, units, full=self.search == "grid")
         folds = make_folds(self.rule, problem.samples, model.rows, self.seed)
-        tuner = Tuner(model, narrow(factor), self.search, exact=True)
-        selection = tuner.selection(*tuner.search(folds.labels), folds.rule)
-        is_exact = selection.is_exact and summary.factor_is_exact and not summary.gappy.any()
+        selection = by_folds(model, narrow(factor), folds, full=self.search == "grid")
+        is_exact = selection.is_exact and summary.sketch is None and not summary.gappy.any()
         return replace(selection, is_exact=is_exact)

@@ -1,5 +1,6 @@
 """The first pass: validate, count, and summarise the responses in one read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -57,12 +58,14 @@ class Summary:
     factor : ndarray, shape (n, r), or None
         The Gram factor: its rows have the inner products of the centred responses. A gap counts as
         its element's mean, and a sample of weight zero has a row of zeros.
-    factor_is_exact : bool
-        False if `factor` is a sketch.
+    means : ndarray, shape (elements, embedded size)
+        What was subtracted from each column before any sketch.
+    sketch : Sketch or None
+        How `factor` was sketched, if it was.
+    missing, gaps
+        Where values are missing: a mask of an exact `factor`, or the blocks' notes for a sketch.
     present : ndarray of bool, shape (n,), or None
         Which of the probed samples have any value.
-    stand_ins : ndarray, shape (n, m), or None
-        A sample of the cells, NaN in their gaps. Selection reads it afterwards if there are gaps.
     """
 
     fault: Fault | None
@@ -72,15 +75,23 @@ class Summary:
     variance: float
     products: FloatArray | None
     factor: FloatArray | None
-    factor_is_exact: bool
+    means: FloatArray
+    sketch: "Sketch | None"
+    missing: BoolArray | None
+    gaps: Sequence[BlockGaps]
     present: BoolArray | None = None
-    stand_ins: FloatArray | None = None
 
     @property
     def gappy(self) -> BoolArray:
         """Which elements are observed in some of the samples that have a response, but not all."""
         observed = self.observed_by_element
         return (observed > 0) & (observed < np.count_nonzero(self.observed_by_sample))
+
+    @property
+    def coverage(self) -> FloatArray:
+        """For each element that is ever observed, the share of those samples in which it is."""
+        observed = self.observed_by_element
+        return np.asarray(observed[observed > 0] / np.count_nonzero(self.observed_by_sample))
 
 
 def first_pass(
@@ -133,14 +144,15 @@ def first_pass(
 
     products = totals.by_element.get("products")
     factor = totals.by_sample.get("factor")
+    means = totals.by_element["means"][0] * np.sqrt(responses.measure)[:, None]
+    missing, gaps = None, [note for note in totals.notes if isinstance(note, BlockGaps)]
     if factor is not None:
-        scaled_means = totals.by_element["means"][0] * np.sqrt(responses.measure)[:, None]
         if sketch:
-            _fill_sketch(factor, sketch, scaled_means, totals.notes)
+            _fill_sketch(factor, sketch, means, gaps)
             factor -= sample_weights @ factor / np.sum(sample_weights)
         else:
-            factor -= scaled_means.ravel()
-            np.copyto(factor, 0, where=np.isnan(factor))
+            factor -= means.ravel()
+            np.copyto(factor, 0, where=(missing := np.isnan(factor)))
         factor[np.asarray(sample_weights) == 0] = 0
     extremes = Extremes.merged(note for note in totals.notes if isinstance(note, Extremes))
     return Summary(
@@ -151,7 +163,10 @@ def first_pass(
         variance=float(responses.measure @ totals.by_element["variances"].ravel()),
         products=None if products is None else products.reshape(-1, *responses.data.shape[1:]),
         factor=factor,
-        factor_is_exact=exact,
+        means=means,
+        sketch=sketch,
+        missing=missing,
+        gaps=gaps,
         present=totals.by_sample.get("present"),
     )
 
@@ -169,17 +184,19 @@ class Sketch:
 
     Examples
     --------
-    >>> row = np.array([[3.0, 4.0]])
-    >>> float(np.linalg.norm(Sketch(8, seed=0).apply(row, np.arange(2), np.ones(2))))
+    >>> row = np.array([[[3.0], [4.0]]])
+    >>> float(np.linalg.norm(Sketch(8, seed=0).apply(row, np.arange(2))))
     5.0
     """
 
     width: int
     seed: int
 
-    def apply(self, values: FloatArray, positions: IntArray, scales: FloatArray) -> FloatArray:
-        """Sketch the columns of ``values * scales``, (s, c), at `positions`, into (s, width)."""
-        return (self.matrix(positions, scales).astype(values.dtype, copy=False) @ values.T).T
+    def apply(self, values: FloatArray, elements: IntArray) -> FloatArray:
+        """Sketch the values ``(s, e, embedded size)`` of some `elements`, into ``(s, width)``."""
+        positions = _embedded_columns(elements, values.shape[2])
+        matrix = self.matrix(positions, np.ones(len(positions)))
+        return np.asarray(matrix @ values.reshape(len(values), -1).T).T
 
     def matrix(self, positions: IntArray, scales: FloatArray) -> Any:
         """Give the sparse (width, c) matrix that `apply` multiplies by."""
@@ -328,11 +345,11 @@ def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatA
     return (varying + matrix @ reference.reshape(len(reference), -1).T).T
 
 
-def _fill_sketch(factor: FloatArray, sketch: Sketch, means: FloatArray, notes: list[Any]) -> None:
+def _fill_sketch(
+    factor: FloatArray, sketch: Sketch, means: FloatArray, gaps: Sequence[BlockGaps]
+) -> None:
     """Put each element's mean in its gaps. A block's own mean would vary with the chunking."""
-    for note in notes:
-        if isinstance(note, BlockGaps) and means[note.elements].any():
+    for note in gaps:
+        if means[note.elements].any():
             filling = note.unpack()[..., None] * means[note.elements]
-            positions = _embedded_columns(note.elements, means.shape[1])
-            flat = filling.reshape(len(filling), -1)
-            factor[note.samples] += sketch.apply(flat, positions, np.ones(len(positions)))
+            factor[note.samples] += sketch.apply(filling, note.elements)

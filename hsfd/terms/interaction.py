@@ -155,11 +155,7 @@ class Interaction(Term):
         fractions = _FRACTIONS[:1] + [
             fraction for fraction in _FRACTIONS[1:] if self._usable(margins, tuning(fraction))
         ]
-        start = (
-            0
-            if self.penalty == 0
-            else starting_place([(0, fraction) for fraction in fractions], 0, 1.0)
-        )
+        start = 0 if self.penalty == 0 else starting_place(fractions, 1.0)
         return Candidates([tuning(fraction) for fraction in fractions], basis, start, fractions)
 
     def _usable(self, margins: tuple[Margin, ...], tuning: Tuning) -> bool:

@@ -2,8 +2,10 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from itertools import product
 from numbers import Real
 from typing import Any, Self, cast
 
@@ -76,14 +78,15 @@ class KernelTerm(ContinuousTerm):
     def bind_alone(self, predictor: Predictor, *, centred: bool) -> BoundTerm:
         """Meet the training samples."""
         margin = self.margin(predictor)
-        candidates = self._candidates(margin, centred)
+        degrees = (0, 1) if self.degree is None else (int(self.degree),)
+        scales = self._scales(margin)
+        candidates = draft = self._candidates(margin, centred, degrees, scales[:1])
+        if self.bandwidth is None:
+            # A wide local constant would erase a slope that only a few cells have.
+            draft = self._candidates(margin, centred, degrees[-1:], scales)
         # Without a penalty, whether a window is empty depends on the very grid.
-        exact = self.penalty == 0 or (self.bandwidth is not None and len(self._given) > 1)
-        draft = (
-            candidates
-            if exact
-            else replace(candidates, basis=partial(self._basis, margin, centred, DRAFT))
-        )
+        if self.penalty != 0 and len(self._given) == 1:
+            draft = replace(draft, basis=partial(self._basis, margin, centred, DRAFT))
         return BoundTerm(
             predictor.name,
             self,
@@ -100,32 +103,37 @@ class KernelTerm(ContinuousTerm):
         grid = cast(Continuum, grid)
         return kernel_modes(grid, x, series_length(x, grid.span / tuning.bandwidths[0]))
 
-    def _candidates(self, margin: Margin, centred: bool) -> Candidates:
-        support = cast(Support, margin.support)
-        degrees = (0, 1) if self.degree is None else (int(self.degree),)
+    def _scales(self, margin: Margin) -> tuple[bool, ...]:
+        """Return the values of `Tuning.adaptive` to try; the user's folds try only the first."""
+        return (False,)
+
+    def _candidates(
+        self, margin: Margin, centred: bool, degrees: Sequence[int], scales: Sequence[bool]
+    ) -> Candidates:
         basis = partial(self._basis, margin, centred, SHOWN)
         if self.bandwidth is not None:
-            given = {read_bandwidth(margin.scale, value) for value in self._given}
-            tunings = [Tuning((h,), d) for d in degrees for h in sorted(given, reverse=True)]
-            self._grid(margin, min(given), SHOWN)
+            given = sorted({read_bandwidth(margin.scale, h) for h in self._given}, reverse=True)
+            tunings = [Tuning((h,), degree, scales[0]) for degree in degrees for h in given]
+            basis(tunings[-1])  # refuses a bandwidth that is too narrow for its grid
             return Candidates(tunings, basis)
-        fractions = support.fractions(len(margin.values))
-        if self.grid is not None:
-            step = support.outline.resized(self.grid).step
-            fractions = [fraction for fraction in fractions if fraction * support.width > step] or [
-                2 * step / support.width
-            ]
-        ladders = {d: self._ladder(self._down_to_edge(margin, fractions, d), d) for d in degrees}
-        pairs = [
-            (degree, fraction) for degree, (ladder, _) in ladders.items() for fraction in ladder
-        ]
-        aim = math.inf if self.penalty == 0 else ladders[degrees[-1]][1]
-        return Candidates(
-            [Tuning((fraction * support.width,), degree) for degree, fraction in pairs],
-            basis,
-            start=starting_place(pairs, degrees[0 if self.penalty == 0 else -1], aim),
-            fractions=[fraction for _, fraction in pairs],
-        )
+        tunings, fractions = [], []
+        for adaptive, degree in product(scales, degrees):
+            support = cast(Support, (margin.adapted if adaptive else margin).support)
+            down = self._down_to_edge(margin, self._fractions(support, len(margin.values)), degree)
+            ladder, aim = self._ladder(down, degree)
+            # Without a penalty only the widest is sure to have a sample in every window.
+            if not tunings or (self.penalty != 0 and adaptive == scales[0]):
+                start = len(tunings) + (0 if self.penalty == 0 else starting_place(ladder, aim))
+            tunings += [Tuning((each * support.width,), degree, adaptive) for each in ladder]
+            fractions += ladder
+        return Candidates(tunings, basis, start, fractions)
+
+    def _fractions(self, support: Support, samples: int) -> list[float]:
+        fractions = support.fractions(samples)
+        if self.grid is None:
+            return fractions
+        step = support.outline.resized(self.grid).step
+        return [f for f in fractions if f * support.width > step] or [2 * step / support.width]
 
     def _down_to_edge(self, margin: Margin, fractions: list[float], degree: int) -> list[float]:
         """Without a penalty, end in small steps at Condition S, where the best often lies."""
@@ -149,7 +157,7 @@ class KernelTerm(ContinuousTerm):
     ) -> Basis:
         (bandwidth,) = tuning.bandwidths
         penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
-        grid = self._grid(margin, bandwidth, resolution)
+        grid = self._grid(margin.adapted if tuning.adaptive else margin, bandwidth, resolution)
         # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
         bandwidth = min(bandwidth, grid.span * 300 / max(penalty / 2, 1) ** (1 / 3))
         return Local(grid, bandwidth, tuning.degree or 0, penalty, self.kernel, centred)
@@ -171,10 +179,9 @@ class KernelTerm(ContinuousTerm):
         )
 
 
-def starting_place(pairs: list[tuple[int, float]], degree: int, aim: float) -> int:
-    """Find the narrowest fraction of `degree` that is at least `aim`, or else its widest."""
-    places = [place for place, pair in enumerate(pairs) if pair[0] == degree]
-    return max((place for place in places if pairs[place][1] >= aim * 0.99), default=places[0])
+def starting_place(ladder: Sequence[float], aim: float) -> int:
+    """Find the narrowest fraction that is at least `aim`, or else the widest."""
+    return max((place for place, each in enumerate(ladder) if each >= aim * 0.99), default=0)
 
 
 def kernel_grid(

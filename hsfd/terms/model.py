@@ -81,12 +81,16 @@ class Model:
         """Put the intercept before some terms' values."""
         return Design([np.empty((len(self.rows), 0)), *values], self.weights)
 
-    @cached_property
-    def final_design(self) -> Design:
-        """The samples as the final system sees them."""
+    def final_design(self, tunings: Sequence[Tuning]) -> Design:
+        """Return the samples as the final system sees them."""
         long = len(self.rows) > _BINNED_ABOVE
         return self.design(
-            [t.coarse_values(_FINAL_BINS) if long and t.may_pool else t.values for t in self.terms]
+            [
+                term.coarse_values(_FINAL_BINS, adaptive=tuning.adaptive)
+                if long and term.may_pool
+                else term.values
+                for term, tuning in zip(self.terms, tunings, strict=True)
+            ]
         )
 
     def system(self, tunings: Sequence[Tuning] | None = None) -> System:
@@ -100,7 +104,7 @@ class Model:
     def _system(self, tunings: Sequence[Tuning]) -> System:
         bases = [term.candidates.basis(t) for term, t in zip(self.terms, tunings, strict=True)]
         self._check_size(bases)
-        system = System.build([Constant(), *bases], self.final_design, diagnostics=True)
+        system = System.build([Constant(), *bases], self.final_design(tunings), diagnostics=True)
         for position in system.unsupported():
             everything = [np.ones(len(self.rows), bool)]
             self.terms[position - 1].refuse(tunings[position - 1], everything)

@@ -1,20 +1,23 @@
 """Smooth functions on an interval."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.grids import Line
+from hsfd.sbf.grids import AdaptiveScale, Line
 from hsfd.terms.kernel_term import KernelTerm, frozen
 from hsfd.terms.linear import Slope
 from hsfd.terms.scales import continuous_scale
 from hsfd.terms.support import Support
-from hsfd.terms.term import Margin, varied
+from hsfd.terms.term import Margin, Tuning, varied
 
 _FARTHEST = 2e6
+# An adaptive kernel is tried if it is this much narrower at a fifth of the samples. It never is for
+# normal values, whose bandwidth so stays the same throughout their range.
+_CROWDED = 2.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +41,9 @@ class Smooth(KernelTerm):
         a penalty, that grid and the kernel both widen in a far tail.
     bounds
         The support, by default the observed range of each level and each cell.
+    adaptive
+        Whether the kernel narrows where values crowd and widens where they are sparse, so that
+        `bandwidth` is its average. With None the default rule tries it on very uneven values.
     by
         Another predictor. A factor gives a curve for each level; a number gives a varying
         coefficient.
@@ -52,6 +58,7 @@ class Smooth(KernelTerm):
 
     bandwidth: Any = None
     bounds: tuple[Any, Any] | None = field(default=None, kw_only=True)
+    adaptive: bool | None = field(default=None, kw_only=True)
 
     kind = "smooth"
     continues = True
@@ -64,6 +71,21 @@ class Smooth(KernelTerm):
             isinstance(self.bounds, tuple) and len(self.bounds) == 2
         ):
             raise ValueError(f"bounds must be a pair (lower, upper), not {self.bounds!r}.")
+        if self.adaptive not in (None, True, False):
+            raise ValueError(f"adaptive must be True, False or None, not {self.adaptive!r}.")
+        if self.adaptive and self._is_even:
+            raise ValueError(
+                "adaptive=True needs an uneven grid, but grid= and penalty=0 keep it even. "
+                "Drop one of them."
+            )
+
+    @property
+    def _is_even(self) -> bool:
+        return self.grid is not None or self.penalty == 0
+
+    def tuned(self, tuning: Tuning) -> Self:
+        """Return the specification with the chosen bandwidth, degree and scale."""
+        return replace(super().tuned(tuning), adaptive=tuning.adaptive or self.adaptive)
 
     @property
     def ends_with_data(self) -> bool:
@@ -85,8 +107,7 @@ class Smooth(KernelTerm):
                     "Give finite bounds (lower, upper) that hold it, or drop the samples outside."
                 )
             values = values.clip(lower, upper)
-        even = self.grid is not None or self.penalty == 0
-        support = Support.line(values, bounds, even=even)
+        support = Support.line(values, bounds, even=self._is_even)
         distance = np.abs(values - support.lower)
         if distance.max() > _FARTHEST * support.width:
             raise ValueError(
@@ -95,6 +116,13 @@ class Smooth(KernelTerm):
                 "NaN; otherwise transform the predictor, for example by its logarithm."
             )
         return Margin(scale, values, support)
+
+    def _scales(self, margin: Margin) -> tuple[bool, ...]:
+        if self.adaptive is not None or self.bandwidth is not None or self._is_even:
+            return (bool(self.adaptive),)
+        scale = cast(AdaptiveScale, cast(Line, margin.adapted.outline).transform)
+        is_uneven = np.mean(scale.widening(margin.values) < 1 / _CROWDED) > 0.2
+        return (False, True) if is_uneven else (False,)
 
     def _null_space(self, margin: Margin, *, centred: bool) -> Basis:
         return Slope(Line(2, float(margin.values.min()), float(margin.values.max())), centred)

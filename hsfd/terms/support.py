@@ -6,14 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray
-from hsfd.sbf.grids import Circle, Continuum, Line, TailTransform
+from hsfd.arrays import FloatArray
+from hsfd.sbf.grids import AdaptiveScale, Circle, Continuum, Line, TailTransform
 
 CANDIDATE_RATIO = math.sqrt(2.0)
 """The ratio between neighbouring default candidates."""
 
 # How many of the narrowest default bandwidth fit into the bulk, and into the whole support.
 _MOST_IN_BULK, _MOST_IN_SPAN = 100, 300
+
+# An adaptive scale: the weight of the ranks beside the roots, and the number of its knots.
+_RANK_SHARE = 0.25
+_SAMPLES_A_KNOT, _MOST_KNOTS = 4, 32
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,23 @@ class Support:
         """The length of the bulk."""
         return self.upper - self.lower
 
-    def remote(self, x: FloatArray) -> BoolArray:
-        """Flag the values far out in a long tail."""
-        margin = self.width / 2
-        return (x < self.lower - margin) | (x > self.upper + margin)
+    def adapted(self, x: FloatArray) -> "Support":
+        """Return the support on a scale that is stretched where the distinct values crowd.
+
+        A gap between neighbours counts by its root, so the bandwidth varies as the inverse root of
+        the density (Abramson 1982). Ranks are mixed in, to part doses that differ by decades.
+        """
+        lower, upper = self.outline.lower, self.outline.upper
+        distinct = np.unique(np.append(x, [lower, upper]))
+        roots = np.sqrt(np.diff(distinct))
+        share = np.append(0, np.cumsum(roots + _RANK_SHARE * roots.mean()))
+        # The odd offset keeps regular values off the edge at which rounding would decide.
+        targets = np.linspace(0, share[-1], np.clip(len(x) // _SAMPLES_A_KNOT, 2, _MOST_KNOTS))
+        knots = np.unique(np.interp(targets, share, np.arange(len(share)) + 0.4142).astype(np.intp))
+        places = lower + (upper - lower) * share[knots] / share[-1]
+        scale = AdaptiveScale(tuple(distinct[knots].tolist()), tuple(places.tolist()))
+        spacing = float(np.diff(scale.compress(distinct)).min())
+        return Support(Line(2, lower, upper, scale), lower, upper, spacing)
 
     def grid(self, bandwidth: float, resolution: Resolution) -> Continuum:
         """Return the default grid for `bandwidth`."""

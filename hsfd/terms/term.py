@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -20,10 +20,11 @@ from hsfd.terms.support import Support
 
 @dataclass(frozen=True)
 class Tuning:
-    """One candidate: a bandwidth for each kernel, and a degree."""
+    """One candidate: a bandwidth for each kernel, a degree, and whether the kernel is adaptive."""
 
     bandwidths: tuple[float, ...] = ()
     degree: int | None = None
+    adaptive: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,11 @@ class Margin:
         """A grid over the support."""
         return self.support.outline if isinstance(self.support, Support) else self.support
 
+    @cached_property
+    def adapted(self) -> "Margin":
+        """The same on the scale of an adaptive kernel."""
+        return replace(self, support=cast(Support, self.support).adapted(self.values))
+
 
 @dataclass(frozen=True)
 class Nesting:
@@ -89,7 +95,7 @@ class BoundTerm:
     margins
         One for each axis of the component, and then any numeric ``by``.
     candidates, draft
-        The candidates on their final grids, and on coarser ones for the default rule.
+        The candidates for the user's folds, and the default rule's on coarser grids.
     null_space
         The part that no kernel or penalty ties down, so that the samples alone must.
     may_pool
@@ -114,14 +120,6 @@ class BoundTerm:
     empty_window: Callable[[Tuning, list[BoolArray]], str] | None = None
     nesting: Nesting | None = None
 
-    @property
-    def remote(self) -> BoolArray:
-        """``(n,)``: which samples lie far out in a tail of a smoothed predictor."""
-        first = self.margins[0]
-        if isinstance(first.support, Support) and self.spec.holds_at_edge:
-            return first.support.remote(first.values)
-        return np.zeros(len(first.values), bool)
-
     def refuse(self, tuning: Tuning, subsets: list[BoolArray]) -> None:
         """Raise the error of a candidate that leaves a kernel window empty."""
         if self.empty_window is not None:
@@ -132,11 +130,13 @@ class BoundTerm:
         """``(n, k)``: the margins' values."""
         return np.stack([margin.values for margin in self.margins], axis=-1)
 
-    def coarse_values(self, bins: int) -> FloatArray:
+    def coarse_values(self, bins: int, *, adaptive: bool = False) -> FloatArray:
         """Return `values` binned to about `bins` distinct rows for each level of a factor."""
         continuous = sum(isinstance(margin.support, Support) for margin in self.margins)
         each = bins if continuous < 2 else round(3 * bins**0.5)
-        return coarsen(self.values, [margin.outline for margin in self.margins], each)
+        first, *others = self.margins
+        margins = first.adapted if adaptive else first, *others
+        return coarsen(self.values, [margin.outline for margin in margins], each)
 
 
 @dataclass(frozen=True)

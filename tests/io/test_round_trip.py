@@ -81,7 +81,7 @@ def test_stretched_grid(small, round_trip):
     fit = da.hsbf.fit(X)
     grid = fit.effects[0].axes[0].grid
     assert isinstance(grid, Line)
-    assert grid.tails is not None
+    assert grid.transform is not None
     round_trip(fit, X)
 
 

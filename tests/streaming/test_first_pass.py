@@ -55,7 +55,7 @@ def test_statistics_match_their_definitions(lay_out, field, weights, operator, f
     observed = ~np.isnan(field).reshape(50, -1) & used[:, None]
     rows, variance = centred_rows(field, weights, MEASURE)
     assert found.fault is None
-    assert found.factor_is_exact
+    assert found.sketch is None
     assert_array_equal(found.observed_by_sample, observed.sum(axis=1))
     assert_array_equal(found.observed_by_element, observed.sum(axis=0))
     assert_allclose(found.variance, variance)
@@ -67,7 +67,7 @@ def test_sketch_ignores_layout_and_fills_gaps_with_means(lay_out, field, weights
     rows, _ = centred_rows(field, weights, np.ones(108))
     expected = first_pass(plain(rows), weights, factor_width=16, seed=3)
     found = first_pass(plain(lay_out(field)), weights, factor_width=16, seed=3)
-    assert not found.factor_is_exact
+    assert found.sketch is not None
     assert found.factor.shape == (50, 16)
     assert_allclose(found.factor, expected.factor, atol=1e-11)
 

@@ -1,0 +1,147 @@
+"""The default criterion: generalised cross-validation that allows for dependent errors.
+
+With H the hat matrix and R the errors' covariance over their mean variance, it is
+
+    RSS / n / (1 - DF_COST * tr(H R) / n) ** 2,
+
+after Craven and Wahba (1979) and, for R, Altman (1990). All its constants are here.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.dependence import Units
+
+DF_COST = 1.2
+"""At 1, chance now and then favours a far too narrow bandwidth (Kim and Gu 2004). Their 1.4 does
+as well on simple effects, and blurs sharp ones in correlated noise."""
+
+LEAST_LEFT = 0.25
+"""Below this the logarithm of the bracket continues along its tangent. A trend in very slow noise
+could otherwise take it to 0, and leave nothing for any other term."""
+
+NOISE_CAP = 4.0
+"""A cell counts as at most this much noisier, in variance, than the upper quartile of the cells.
+Ordinary fields stay below it, and so keep the space's own norm."""
+
+STANDARD_ERRORS = 2.0
+"""A lag-1 correlation within this many standard errors of 0 is taken for chance."""
+
+SLOWEST_DECAY = 0.99
+"""Per step. Anything slower cannot be told from a trend."""
+
+# Correlations are followed until they have fallen by this many factors of e, to 2%.
+_REACH = 4
+# Beyond this many pairs of correlated samples, an even spread of them stands for all.
+_MOST_PAIRS = 2**18
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def criterion(squares: float, trace: float, samples: int) -> float:
+    """Return the criterion, given the weighted sum of squared residuals and ``tr(H R)``."""
+    left = 1 - DF_COST * trace / samples
+    beyond = max(1 - left / LEAST_LEFT, 0)
+    return squares / samples / max(left, LEAST_LEFT) ** 2 * math.exp(2 * beyond)
+
+
+def cell_weights(
+    factor: FloatArray, fitted: FloatArray, weights: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return each column's say in the criterion, which is 1 unless it is wild, and its noise.
+
+    A column's noise is what the columns of `fitted` leave of it, so a strong effect costs no say.
+    Both are centred and have a row for each sample.
+    """
+    weighted = fitted * weights[:, None]
+    products = weighted.T @ factor
+    slopes = np.linalg.lstsq(weighted.T @ fitted, products, rcond=1e-12)[0]
+    total = np.einsum("i,ic,ic->c", weights, factor, factor)
+    noise = total - np.einsum("rc,rc->c", slopes, products)
+    says = np.ones(len(noise))
+    # Columns without noise, such as those of land or of night, would set the cap at rounding error.
+    noisy = np.sort(noise[noise > 1e-9 * total])
+    cap = NOISE_CAP * noisy[3 * (len(noisy) - 1) // 4] if len(noisy) else math.inf
+    wild = np.flatnonzero(noise > cap)
+    largest = (weights[:, None] * np.square(factor[:, wild] - fitted @ slopes[:, wild])).max(axis=0)
+    # Noise that is mostly one value would still draw the bandwidth down, to isolate that value.
+    says[wild] = np.where(largest > noise[wild] / 2, 0, cap / noise[wild])
+    return says, noise
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """R: the covariance of the errors times their root weights, over its mean diagonal.
+
+    Attributes
+    ----------
+    variances
+        ``(n,)``: the diagonal. As in a sandwich estimator it is each sample's own squared residual,
+        so that fitting a noisy tail or a heavily weighted sample costs what it should.
+    within
+        The correlation of two samples of one unit.
+    between, decay
+        That of two samples one step apart, and the factor by which it falls with each further step.
+    """
+
+    units: Units
+    weights: FloatArray
+    variances: FloatArray
+    within: float = 0.0
+    between: float = 0.0
+    decay: float = 0.0
+
+    @classmethod
+    def of(cls, residuals: FloatArray, weights: FloatArray, units: Units) -> Self:
+        """Measure it on residuals ``(n, r)`` that are already multiplied by their root weights."""
+        squares = np.einsum("ir,ir->i", residuals, residuals)
+        if not (variance := squares.mean()) > 0:
+            return cls(units, weights, np.ones(len(weights)))
+        sums, sizes = units.sum(residuals), units.sizes
+        shared = (np.vdot(sums, sums) - squares.sum()) / max(sizes @ (sizes - 1), 1)
+        own = units, weights, squares / variance, float(np.clip(shared / variance, 0, 1))
+        rho = units.autocorrelation(sums)
+        if rho <= STANDARD_ERRORS / math.sqrt(units.count):
+            return cls(*own)
+        earlier, later = units.pairs(1)
+        between = np.vdot(sums[earlier], sums[later]) / (sizes[earlier] @ sizes[later]) / variance
+        # White noise on top of an AR(1) lowers each correlation, but not their ratio.
+        decay = max(units.autocorrelation(sums, 2) / rho, rho)
+        return cls(*own, float(between), min(decay, SLOWEST_DECAY))
+
+    @cached_property
+    def entries(self) -> tuple[IntArray, IntArray, FloatArray]:
+        """The rows, columns and values of ``W^(1/2) R W^(1/2)``, where it is not negligible."""
+        diagonal = np.arange(len(self.weights))
+        if not (self.within or self.between):
+            return diagonal, diagonal, self.weights * self.variances
+        first, second, lag, stands_for = self._pairs()
+        by_lag = np.append(self.within, self.between * self.decay ** np.arange(lag.max(initial=0)))
+        values = stands_for * by_lag[lag] * np.sqrt(self.weights[first] * self.weights[second])
+        return (
+            np.concatenate([diagonal, first, second]),
+            np.concatenate([diagonal, second, first]),
+            np.concatenate([self.weights * self.variances, values, values]),
+        )
+
+    def _pairs(self) -> tuple[IntArray, IntArray, IntArray, float]:
+        """List the correlated pairs of samples, their lags, and how many each stands for."""
+        units, order = self.units, self.units.order
+        step = units.of_sample[order]
+        step = step if units.steps is None else units.steps[step]
+        reach = math.ceil(-_REACH / math.log(self.decay)) if self.between else 0
+        partners = np.searchsorted(step, step + reach, side="right") - np.arange(1, len(step) + 1)
+        ends, count = partners.cumsum(), int(partners.sum())
+        if count <= _MOST_PAIRS:
+            pair, first = np.arange(count), np.arange(len(step)).repeat(partners)
+        else:
+            # A constant stride could line up with the lags, or with a cycle.
+            place = np.arange(_MOST_PAIRS) + np.arange(_MOST_PAIRS) ** 2 * _GOLDEN % 1
+            pair = (place * (count / _MOST_PAIRS)).astype(np.intp)
+            first = np.searchsorted(ends, pair, side="right")
+        second = first + ends[first] - pair
+        return order[first], order[second], step[second] - step[first], max(count / _MOST_PAIRS, 1)

@@ -1,0 +1,158 @@
+"""A term's candidates as smoothers of binned values, whose cost does not grow with the samples."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.tabulation import cross_tabulate, pool, summation
+from hsfd.selection.criterion import Noise
+from hsfd.terms.continuous import PerLevel, Varying
+from hsfd.terms.term import BoundTerm
+
+# Enough for the narrowest default bandwidth.
+_BINS = 256
+# Without a penalty a window must not look filled when it is empty, so up to here nothing is binned.
+_UNBINNED = 4096
+# It determines a level whose predictor has one value, and moves nothing else.
+_RIDGE = 1e-12
+
+
+class Bins:
+    """A term's samples, pooled by value within each level of its ``by`` factor.
+
+    Attributes
+    ----------
+    values
+        ``(bins, k)``: the distinct values, which all levels share.
+    masses
+        ``(levels, bins)``: the weight at each, times the square of a numeric ``by``.
+    """
+
+    def __init__(self, basis: Basis, values: FloatArray, weights: FloatArray) -> None:
+        levels, level, self._multiplier = 1, np.zeros(1, np.intp), None
+        if isinstance(basis, PerLevel):
+            levels, level, values = basis.factor.size, values[:, 1].astype(np.intp), values[:, :1]
+        elif isinstance(basis, Varying):
+            self._multiplier, values = values[:, 1] / basis.scale, values[:, :1]
+        self.values, self._bin = pool(values)
+        self._slot, slots = level * len(self.values) + self._bin, levels * len(self.values)
+        self._weights = weights if self._multiplier is None else weights * self._multiplier
+        self._summation = summation(self._slot, self._weights, slots)
+        self.masses = np.bincount(self._slot, self._times_z(self._weights), slots).reshape(
+            levels, -1
+        )
+        self._covariances: dict[Noise, Any] = {}
+        self._crosses: dict[Bins, Any] = {}
+
+    def _times_z(self, weights: FloatArray) -> FloatArray:
+        return weights if self._multiplier is None else weights * self._multiplier
+
+    def cross(self, other: "Bins") -> Any:
+        """Return the weight ``(bins, other's bins)`` that two terms share."""
+        if other not in self._crosses:
+            shape, weights = (self.masses.size, other.masses.size), other._times_z(self._weights)
+            self._crosses[other] = cross_tabulate(self._slot, other._slot, weights, shape)
+        return self._crosses[other]
+
+    def sums(self, rows: FloatArray) -> FloatArray:
+        """Add weighted rows ``(n, r)`` into ``(levels, bins, r)``."""
+        return np.asarray(self._summation @ rows).reshape(*self.masses.shape, -1)
+
+    def at_samples(self, table: FloatArray, rows: IntArray | slice = slice(None)) -> FloatArray:
+        """Turn a function's values ``(levels, bins, r)`` into its effect on some samples."""
+        effect = table.reshape(self.masses.size, -1).take(self._slot[rows], axis=0)
+        return effect if self._multiplier is None else effect * self._multiplier[rows, None]
+
+    def covariance(self, noise: Noise) -> Any:
+        """Return that of the errors' `sums` within each level, ``(levels * bins, bins)``."""
+        if noise not in self._covariances:
+            first, second, values = noise.entries
+            if self._multiplier is not None:
+                values = values * self._multiplier[first] * self._multiplier[second]
+            if len(self.masses) > 1:
+                level = self._slot - self._bin
+                same = level[first] == level[second]
+                first, second, values = first[same], second[same], values[same]
+            shape = self.masses.size, len(self.values)
+            table = cross_tabulate(self._slot[first], self._bin[second], values, shape)
+            self._covariances[noise] = table
+        return self._covariances[noise]
+
+
+class Smoother:
+    """One candidate on a term's bins. The levels of a ``by`` factor are solved side by side.
+
+    Attributes
+    ----------
+    columns, evaluation
+        Phi, ``(bins, size)``, and E, ``(bins, heights)``.
+    blocks
+        ``(levels, size, size)``: the own block of each level.
+    """
+
+    def __init__(self, basis: Basis, bins: Bins) -> None:
+        basis = basis.inner if isinstance(basis, PerLevel | Varying) else basis
+        self.bins, self.heights, self.size = bins, basis.heights, basis.size
+        self.columns, features = basis.tabulate(bins.values)
+        self.evaluation = basis.evaluation(bins.values)
+        sums, unit = bins.masses @ features, np.ones(len(bins.masses))
+        self.is_supported = bool(basis.supported(sums, unit).all())
+        self.blocks = basis.block(sums, unit)
+        diagonal = np.einsum("lii->li", self.blocks)
+        diagonal[:, : basis.size if basis.definite else basis.heights] += _RIDGE * bins.masses.sum()
+        self._inverse = np.linalg.inv(self.blocks)
+        self._to_heights = self._inverse[:, : basis.heights] @ self.columns.T
+        self._traces: dict[Noise, float] = {}
+
+    def solve(self, sums: FloatArray) -> FloatArray:
+        """Return the coefficients ``(levels, size, r)`` that fit the `sums` of some residuals."""
+        return self._inverse @ (self.columns.T @ sums)
+
+    def fitted(self, theta: FloatArray) -> FloatArray:
+        """Return the component at the bins, ``(..., bins, r)``."""
+        return self.evaluation @ theta[..., : self.heights, :]
+
+    def trace(self, noise: Noise) -> float:
+        """Return its share of ``tr(H R)``, without the levels' means, which other terms hold."""
+        if noise not in self._traces:
+            masses = self.bins.masses[..., None]
+            reach = (self.bins.covariance(noise) @ self.evaluation).reshape(*masses.shape[:2], -1)
+            totals = np.maximum(masses.sum(axis=1, keepdims=True), _RIDGE)
+            reach -= masses * (reach.sum(axis=1, keepdims=True) / totals)
+            self._traces[noise] = max(float(np.einsum("lhb,lbh->", self._to_heights, reach)), 0)
+        return self._traces[noise]
+
+
+class Smoothers:
+    """A term's `drafts`, each built when first asked for, and the `size` of each final basis."""
+
+    def __init__(self, term: BoundTerm, weights: FloatArray) -> None:
+        self.drafts, self._term, self._weights = term.draft, term, weights
+        self.size = cache(lambda index: term.candidates.basis(self.drafts.tunings[index]).size)
+        self._bins: dict[bool, Bins] = {}
+        self._built: dict[int, Smoother] = {}
+
+    def __getitem__(self, index: int) -> Smoother:
+        """Return the candidate at a position among the term's drafts."""
+        if index not in self._built:
+            basis = self.drafts.basis_at(index)
+            adaptive = self.drafts.tunings[index].adaptive
+            if adaptive not in self._bins:
+                self._bins[adaptive] = Bins(basis, self._values(adaptive), self._weights)
+            self._built[index] = Smoother(basis, self._bins[adaptive])
+        return self._built[index]
+
+    def _values(self, adaptive: bool) -> FloatArray:
+        term, bins = self._term, _BINS
+        if term.draft.fractions is None:
+            narrowest = term.draft.basis_at(-1)
+            bins = max([bins, *(2 * grid.size for grid in narrowest.grids[:1])])
+        if len(self._weights) <= max(bins, _UNBINNED if term.empty_window else 0):
+            return term.values
+        coarse = term.coarse_values(bins, adaptive=adaptive)
+        if term.multiplier is not None:
+            coarse[:, -1] = term.values[:, -1]
+        return coarse
