@@ -101,7 +101,7 @@ class Units:
         """The typical step in days, if the units have dates."""
         if self.days is None or self.steps is None:
             return None
-        return float(np.ptp(self.days) / max(np.ptp(self.steps), 1))
+        return float(np.ptp(self.days)) / max(int(np.ptp(self.steps)), 1)
 
     @cached_property
     def order(self) -> IntArray:
@@ -111,7 +111,8 @@ class Units:
     def take(self, kept: IntArray | BoolArray) -> Self:
         """Return the units of some of the samples. A date that loses them all leaves a break."""
         left, of_sample = np.unique(self.of_sample[kept], return_inverse=True)
-        steps, days = (None if each is None else each[left] for each in (self.steps, self.days))
+        steps = None if self.steps is None else self.steps[left]
+        days = None if self.days is None else self.days[left]
         return type(self)(self.kind, of_sample, steps, days)
 
     def sum(self, values: FloatArray) -> FloatArray:
@@ -234,7 +235,7 @@ def _levels(index: pd.Index | None) -> list[Hashable]:
 def _are_years(values: FloatArray) -> bool:
     if not _YEARS[0] <= values.min() <= values.max() <= _YEARS[-1] or (values % 1).any():
         return False
-    return np.count_nonzero(np.diff(np.unique(values)) == 1) >= DEFAULT_FOLDS - 1
+    return int(np.count_nonzero(np.diff(np.unique(values)) == 1)) >= DEFAULT_FOLDS - 1
 
 
 def _holds_dates(values: xr.Variable) -> bool:

@@ -28,7 +28,7 @@ class Problem:
     Attributes
     ----------
     given_weights
-        ``(n,)``, or None if all samples count equally.
+        ``(n,)``, or None if all samples count equally. They may be NaN where a run is padded.
     no_predictor, no_response
         ``(n,)``: why a sample is left out. The second is known only after a pass.
     terms
@@ -72,7 +72,7 @@ class Problem:
                 refuse_flags(predictor, samples, used=True if given is None else given > 0)
         projections = []
         for name, term in functional.items():
-            counted_as = np.ones(samples.size) if given is None else given
+            counted_as = np.ones(samples.size) if given is None else np.nan_to_num(given)
             projection, scores = PrincipalScores.train(name, term, samples, counted_as)
             if taken := scores.keys() & samples.predictors.keys():
                 raise ValueError(
@@ -99,7 +99,7 @@ class Problem:
         """``(n,)``: 0 for a sample left out, and 1 on average over the rest."""
         weights = ~(self.no_predictor | self.no_response) * 1.0
         if self.given_weights is not None:
-            weights *= self.given_weights / self.given_weights.max()
+            weights *= np.nan_to_num(self.given_weights / np.nanmax(self.given_weights))
         if not weights.any():
             raise ValueError(
                 f"There are too few samples: none of the {self.samples.size} along "
@@ -120,16 +120,20 @@ class Problem:
 
     @property
     def maybe_padding(self) -> BoolArray | None:
-        """The samples of an ensemble that lack a predictor, and may lack a response as well."""
-        is_possible = len(self.samples.dims) > 1 and self.no_predictor.any()
-        return self.no_predictor if is_possible else None
+        """The samples of an ensemble that lack a predictor or weight, and perhaps a response."""
+        lacking = self.no_predictor | np.isnan(
+            0 if self.given_weights is None else self.given_weights
+        )
+        return lacking if len(self.samples.dims) > 1 and lacking.any() else None
 
     def checked(self, summary: Summary) -> Self:
         """Refuse the invalid responses that the first pass found, and leave out the empty ones."""
         require_valid(summary, self.domain, _name(self.domain), self.samples)
         empty = (summary.observed_by_sample == 0) & (self.weights > 0)
         if summary.present is not None:
-            empty |= self.no_predictor & ~summary.present
+            empty |= self.maybe_padding & ~summary.present
+            if self.given_weights is not None:
+                _refuse_weights(self.given_weights, summary.present, self.samples)
         return replace(self, no_response=empty) if empty.any() else self
 
     def screened(self) -> Self:
@@ -169,12 +173,16 @@ def _read_weights(da: xr.DataArray, weights: Any, samples: Samples) -> FloatArra
     if column.kind != "number" and column.values.dtype != bool:
         raise TypeError("weights must be numbers, one for each sample.")
     values = np.where(column.missing, np.nan, column.values)
-    if (wrong := ~(values >= 0)).any():
-        first = int(wrong.argmax())
-        raise ValueError(
-            f"weights is {values[first]} at {samples.locate(first)}. Give each sample a "
-            "non-negative weight; 0 leaves it out."
-        )
-    if not values.any():
+    _refuse_weights(values, ~column.missing | (len(samples.dims) == 1), samples)
+    if not (values > 0).any():
         raise ValueError("weights are all zero. Give some samples a positive weight.")
     return values
+
+
+def _refuse_weights(weights: FloatArray, needed: BoolArray, samples: Samples) -> None:
+    if (wrong := needed & ~(weights >= 0)).any():
+        first = int(wrong.argmax())
+        raise ValueError(
+            f"weights is {weights[first]} at {samples.locate(first)}. Give each sample a "
+            "non-negative weight; 0 leaves it out."
+        )

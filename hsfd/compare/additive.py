@@ -135,7 +135,7 @@ def _rescored(problem: Problem, held_out: IntArray) -> Predictors:
     samples, given = problem.samples, problem.given_weights
     stale = {name for projection in problem.projections for name in projection.score_names}
     predictors = {name: p for name, p in samples.predictors.items() if name not in stale}
-    weights = np.ones(samples.size) if given is None else given.copy()
+    weights = np.ones(samples.size) if given is None else np.nan_to_num(given)
     weights[held_out] = 0
     for name, term in functional_terms(problem.terms).items():
         _, scores = PrincipalScores.train(name, term, samples, weights)

@@ -233,7 +233,10 @@ def read_samples(
     known = as_dims(dim)
     columns = split_columns(X, sample_dims=known, names=names, functional=functional)
     align = align.among(column.data for column in columns)
-    columns = [_placed(column, align) for column in columns]
+    for place, column in enumerate(columns):
+        if len(column.margins) == len(known) > 1 and column.margins[0].dim is None:
+            column = as_column(column.name, xr.DataArray(column.data, dims=known), known)
+        columns[place] = _placed(column, align)
     margins = [margin for column in columns for margin in column.margins]
     if len(dims := _broadcast_dims(columns, known)) > 1:
         axes = [_Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
@@ -262,25 +265,32 @@ def match_values(
 
 
 def match_groups(da: xr.DataArray, groups: Any, samples: Samples) -> Samples:
-    """Give the samples their groups: labels, or the name of a sample dimension or coordinate."""
+    """Give the samples their groups: labels, or names of sample dimensions or coordinates."""
     if groups is None:
         return samples
-    if isinstance(groups, str) and groups in samples.dims:
-        labels = index_of(da, groups)  # they repeat after xr.concat, and a MultiIndex has tuples
-        codes = np.arange(da.sizes[groups]) if labels is None else labels.factorize(sort=True)[0]
-        groups = xr.DataArray(codes, dims=[groups])
+    choices = list(dict.fromkeys([*samples.dims, *samples.coords]))
+    names = as_dims(groups)
+    if all(isinstance(name, str) and name.partition(".")[0] in choices for name in names):
+        groups = _combinations([da[name] for name in names], samples)
     elif isinstance(groups, str):
-        if groups not in samples.coords:
-            raise ValueError(
-                f"groups={groups!r} is not a sample dimension or a coordinate of the samples. "
-                f"Choose from {list(dict.fromkeys([*samples.dims, *samples.coords]))}, or give "
-                "one label per sample."
-            )
-        groups = da.coords[groups]
+        raise ValueError(
+            f"groups={groups!r} is not a sample dimension or a coordinate of the samples. "
+            f"Choose from {choices}, or give one label per sample."
+        )
     found = match_values(da, groups, dim=samples.dim, align=samples.alignment, what="groups")
     if len(pd.unique(found.values[~found.missing])) < 2:
         raise ValueError("groups has only one group. Give at least two, or leave it out.")
     return replace(samples, groups=found)
+
+
+def _combinations(coordinates: Sequence[xr.DataArray], samples: Samples) -> xr.DataArray:
+    """Number each combination of the labels in some coordinates; NaN where one is missing."""
+    numbers = np.zeros(samples.size)
+    for labels in coordinates:
+        codes = pd.factorize(labels.to_numpy().ravel(), sort=True)[0]
+        codes = codes[samples.positions(labels.dims)]
+        numbers = numbers * (codes.max() + 1) + np.where(codes < 0, np.nan, codes)
+    return samples.label(numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -371,6 +381,7 @@ def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignm
     layout = Layout.of(da, dim)
     layout = replace(layout, coords=_stamped(layout.coords, da, align))
     columns = [_placed(_named(column, da, as_dims(dim)), align) for column in columns]
+    columns = [_looked_up(column, layout, align) for column in columns]
     followed = _followed(da, columns, layout.dims, align)
     axes = [
         _Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
@@ -477,6 +488,23 @@ def _named(column: Column, da: xr.DataArray, dims: tuple[Hashable, ...]) -> Colu
     return column
 
 
+def _looked_up(column: Column, layout: Layout, align: Alignment) -> Column:
+    """Take a column at a coordinate over several sample dimensions, such as each run's times."""
+    if len(column.margins) != 1 or (margin := column.margins[0]).index is None:
+        return column
+    if (labels := layout.coords.variables.get(margin.dim)) is None or labels.ndim < 2:
+        return column
+    present = labels.notnull()
+    wanted = pd.Index(labels.values[present.values])
+    found = match_labels(wanted, margin.index, align=align.period, name=column.name)
+    rows = np.zeros(labels.shape, np.intp)
+    rows[present.values] = np.arange(len(wanted)) if found is None else found
+    data = xr.DataArray(column.data).isel({margin.dim: xr.Variable(labels.dims, rows)})
+    data = data if present.all() else data.where(present)
+    margins = tuple(Margin(column.name, data, size, dim) for dim, size in labels.sizes.items())
+    return replace(column, data=data, margins=margins)
+
+
 def _placed(column: Column, align: Alignment) -> Column:
     """The column with each time label inside the period that it stands for."""
     if not isinstance(column.data, xr.DataArray) or align.period == "exact":
@@ -507,6 +535,11 @@ def _broadcast_dims(columns: Sequence[Column], known: tuple[Hashable, ...]) -> t
     # A predictor along a level of another's stacked dimension is matched to that.
     levels = {k for a in arrays for k, v in a.coords.variables.items() if v.dims not in ((), (k,))}
     found = [dim for dims in own for dim in dims if dims[1:] or dim in known]
+    if known[1:]:  # an ensemble may gain a dimension of new names, such as scenarios
+        labelled = [(m.dim, m.index) for c in columns for m in c.margins if m.index is not None]
+        named = [(dim, index) for dim, index in labelled if index.inferred_type == "string"]
+        seen = {label for dim, index in named if dim in found for label in index}
+        found += [dim for dim, index in named if seen.isdisjoint(index)]
     found = [dim for dim in dict.fromkeys(found) if dim is not None and dim not in levels]
     if set(found) == set(own[-1]):
         return own[-1]

@@ -18,7 +18,13 @@ from hsfd.inputs.predictors import Predictor
 from hsfd.problem import Problem
 from hsfd.results import residuals
 from hsfd.results.effects import Axis, Effect, design_matrix
-from hsfd.results.labelling import Named, chunks_by_axis, label_along_axes, label_along_samples
+from hsfd.results.labelling import (
+    Named,
+    chunks_by_axis,
+    chunks_by_name,
+    label_along_axes,
+    label_along_samples,
+)
 from hsfd.results.summary import Training, as_html, as_text, term_table
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.sbf.system import spans
@@ -164,7 +170,9 @@ class Fit:
         )
         long_name = f"predicted {domain.subject}"
         result = label_along_samples(domain, values, samples, name=domain.name, long_name=long_name)
-        return result if chunks in (None, "auto") or not samples.dims[1:] else result.chunk(chunks)
+        if chunks in (None, "auto") or len(samples.dims) == 1:
+            return result
+        return result.chunk(chunks_by_name(chunks, result.dims))
 
     def residuals(
         self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto"

@@ -50,12 +50,15 @@ def label_along_samples(
     return domain.label(values, leading, name=name, attrs=attrs, coords=samples.coords)
 
 
+def chunks_by_name(chunks: Any, dims: Sequence[Hashable]) -> Any:
+    """Name chunks that are given in the order of `dims`."""
+    return dict(zip(dims, chunks, strict=False)) if isinstance(chunks, tuple | list) else chunks
+
+
 def chunks_by_axis(chunks: Any, domain: Domain, samples: Samples) -> Any:
     """Translate chunks by name, or in a prediction's order, to the axes ``(n, *shape)``."""
     flat, shown = (samples.dims[-1], *domain.dims), (*samples.dims, *domain.order)
-    if isinstance(chunks, tuple | list):
-        chunks = dict(zip(shown, chunks, strict=False))
-    if not isinstance(chunks, Mapping):
+    if not isinstance(chunks := chunks_by_name(chunks, shown), Mapping):
         return chunks
     if unknown := [dim for dim in chunks if dim not in shown]:
         raise ValueError(

@@ -90,6 +90,7 @@ def read_rule(cv: Any, da: xr.DataArray, samples: Samples, what: str = "cv") -> 
 def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds:
     """Divide the samples at `rows`."""
     count = len(rows)
+    labels: IntArray
     if isinstance(rule, int):
         if rule > (units := Units.of(samples, rows)).count:
             raise ValueError(

@@ -24,7 +24,7 @@ def join_runs(variable: xr.Variable, samples: Sequence[Hashable]) -> xr.Variable
     chunks = [variable.chunksizes[dim] for dim in samples]
     last_cut = max((i for i, lengths in enumerate(chunks) if len(lengths) > 1), default=0)
     first_long = next((i for i, lengths in enumerate(chunks) if max(lengths) > 1), len(chunks) - 1)
-    if not (leading := samples[: max(last_cut, first_long)]) or not variable.size:
+    if not (leading := samples[: max(last_cut, first_long)]):
         return variable
     places = np.ndindex(*(variable.sizes[dim] for dim in leading))
     runs = [variable.isel(dict(zip(leading, place, strict=True))) for place in places]
@@ -42,7 +42,9 @@ def join_runs(variable: xr.Variable, samples: Sequence[Hashable]) -> xr.Variable
 def split_runs(data: Any, shape: tuple[int, ...]) -> Any:
     """Turn the first axis into axes of `shape`, without making any chunk larger."""
     length = math.prod(shape[1:])
-    if len(shape) == 1 or not data.size or data.chunksize[0] >= length:
+    if not data.size:
+        return dask.array.empty((*shape, *data.shape[1:]))
+    if len(shape) == 1 or data.chunksize[0] >= length:
         return data.reshape(*shape, *data.shape[1:])
     chunks = data[:length].chunks
     runs = (data[start : start + length].rechunk(chunks) for start in range(0, len(data), length))

@@ -80,7 +80,7 @@ def open_responses(
     """
     variable = chunk_if_on_disk(variable, dims, element_ndim)
     samples = as_dims(dims[0])
-    if variable.chunks is None:
+    if variable.chunks is None or not variable.size:
         data = variable.to_numpy()
     else:
         from hsfd.streaming.dask_chunks import join_runs, resize_reads

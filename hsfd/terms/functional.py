@@ -82,7 +82,7 @@ class PrincipalScores:
         domain = Domain.of(curves, dim, term.space)
         opened = Curves.on(domain, curves, dim, repr(name))
         rows = samples.positions(opened.layout.dims)
-        weights = np.bincount(rows, weights)
+        weights = np.bincount(rows, weights).astype(np.float64)
         summary = opened.summarise(weights)
         least = (1 - _MOST_MISSING) * np.count_nonzero(summary.observed_by_element)
         usable = weights * (summary.observed_by_sample >= least)

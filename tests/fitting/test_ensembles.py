@@ -75,6 +75,9 @@ def test_predictions_have_the_dimensions_of_x(data):
     assert fit.predict({"z": X["z"], "w": 0.5}).dims == ("time", "cell")
     assert fit.predict({"z": [0.2, 0.4], "w": 0.5}).dims == ("time", "cell")
     assert fit.predict({"z": X["z"], "w": X["w"].mean("time")}).dims == (*DIMS, "cell")
+    assert fit.predict({name: x.values for name, x in X.items()}).dims == (*DIMS, "cell")
+    levels = xr.DataArray([0.2, 0.8], {"path": ["low", "high"]})
+    assert fit.predict({"z": X["z"], "w": levels}).dims == ("path", "time", "cell")
     paths = {"z": xr.DataArray([0.5, 1.0], {"path": ["low", "high"]}) * X["z"], "w": 0.5}
     predicted = fit.predict(paths, chunks={"path": 1, "time": 25})
     assert predicted.chunks[:2] == ((1, 1), (25, 15))
@@ -156,6 +159,34 @@ def test_principal_components_equal_those_of_the_stacked_samples(data):
         residuals = fit.residuals(y, {"curve": curve}).stack(s=DIMS)
         xr.testing.assert_allclose(residuals, same.residuals(y.stack(s=DIMS), rows))
         assert set(fit.predict({"curve": curve}).dims) == {*curve.dims, "cell"} - {"hour"}
+
+
+def test_weights_may_be_missing_only_where_the_response_is(data):
+    y, X = data
+    weights = (1 + X["w"]).where((y.member != "a") | (y.time.dt.year < 1980))
+    with pytest.raises(ValueError, match="weights is nan at member='a', time=1980"):
+        y.hsbf.fit(X, dim=DIMS, terms=LINES, weights=weights)
+    y = y.where(weights.notnull())
+    fit = y.hsbf.fit(X, dim=DIMS, terms=LINES, weights=weights)
+    xr.testing.assert_allclose(fit.predict(X), least_squares(y, X, weights))
+    fit.infer(y, X)
+
+
+def test_runs_with_their_own_times_look_up_a_predictor(data):
+    y, X = data
+    rows = xr.DataArray(np.arange(3)[:, None] * 5 + np.arange(30), dims=("member", "lead"))
+    runs = y.drop_vars("member").isel(time=rows, member=xr.DataArray([0, 1, 2], dims="member"))
+    options = {"dim": ("member", "lead"), "terms": {"z": hsfd.Linear()}}
+    fit = runs.hsbf.fit({"z": X["z"]}, **options)
+    same = runs.hsbf.fit({"z": X["z"].values[rows]}, **options)
+    xr.testing.assert_allclose(fit.components["z"], same.components["z"])
+    assert "40 dates" in repr(fit)
+
+
+@pytest.mark.parametrize(("groups", "count"), [("time.year", 40), (("member", "time.year"), 120)])
+def test_groups_by_name(data, groups, count):
+    y, X = data
+    assert f"{count} groups" in repr(y.hsbf.fit(X, dim=DIMS, terms=LINES, groups=groups))
 
 
 def test_groups_survive_saving_and_follow_labels(data, tmp_path):
