@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray, is_monotonic
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs import times
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.labels import index_of
@@ -259,54 +259,3 @@ def _as_numbers(column: Predictor) -> FloatArray:
     if column.kind == "label":
         return pd.factorize(column.values, sort=True)[0].astype(np.float64)
     return column.values
-
-
-_TIME_NAMES = frozenset({"time", "t", "date", "year", "month", "week", "day", "hour", "step"})
-
-
-@dataclass(frozen=True, eq=False)
-class Timeline:
-    """The order of some samples.
-
-    Attributes
-    ----------
-    order
-        Their positions, earliest first; the given order if nothing tells the time.
-    days
-        Their times in that order, if they have dates.
-    is_serial
-        Whether that order looks like time, so that neighbours may share their noise.
-    """
-
-    order: IntArray
-    days: FloatArray | None
-    is_serial: bool
-
-    @classmethod
-    def of(cls, samples: Samples, rows: IntArray) -> Self:
-        """Order by the sample dimension's dates, or else by any other coordinate's or predictor's.
-
-        Without dates, samples are serial if their dimension is named like time, or a predictor
-        rises or falls along them as a trend does.
-        """
-        units = Units.in_time(samples, rows)
-        if units.kind == "date":
-            days = None if units.days is None else units.days[units.of_sample[units.order]]
-            return cls(units.order, days, True)
-        numbers = [p.values[rows] for p in samples.predictors.values() if p.kind == "number"]
-        is_serial = str(samples.dim).lower() in _TIME_NAMES or any(map(_is_trend, numbers))
-        return cls(np.arange(len(rows)), None, is_serial)
-
-    def is_trend(self, values: FloatArray) -> bool:
-        """Tell whether a predictor only rises or falls in time, as a season does within a year."""
-        return _is_trend(values[self.order])
-
-    def unsorted(self, in_time_order: IntArray) -> IntArray:
-        """Put values that are in time order back into the samples' own."""
-        values = np.empty_like(in_time_order)
-        values[self.order] = in_time_order
-        return values
-
-
-def _is_trend(values: FloatArray) -> bool:
-    return is_monotonic(values) and bool(np.count_nonzero(np.diff(values)) > 1)

@@ -17,6 +17,7 @@ from hsfd.inference.record import encode
 from hsfd.inputs.predictors import Predictor
 from hsfd.results.effects import design_matrix
 from hsfd.results.fit import Fit
+from hsfd.results.labelling import label_along_samples
 from hsfd.sbf.cells import GapSolver
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.elements import map_elements
@@ -90,16 +91,9 @@ class Forecaster:
         for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
             limit = Limit(domain.geometry, errors, probability)
             results[name] = map_elements(limit, centres, scales, element_ndim=ndim)
-        units = {} if domain.units is None else {"units": domain.units}
         words = {"estimate": "prediction", "lower": "lower limit", "upper": "upper limit"}
         variables = {
-            name: domain.label(
-                values,
-                {samples.dim: None},
-                name=name,
-                attrs={"long_name": words[name], **units},
-                coords=samples.coords,
-            )
+            name: label_along_samples(domain, values, samples, name=name, long_name=words[name])
             for name, values in results.items()
         }
         return xr.Dataset(variables, attrs={"level": level})
