@@ -109,6 +109,10 @@ class Edges:
         """The number of rows that the cells' own ends take among the coefficients."""
         return self.ends.size * self.by_cell
 
+    def variance(self, curves: IntArray | int, beyond: FloatArray) -> FloatArray:
+        """Return a continuation's squared error over the noise's, at signed distances `beyond`."""
+        return np.asarray(np.where(beyond < 0, *self.variances[:, curves]) * beyond**2)
+
     def slope_weights(self, grid: Line, curves: IntArray, ends: FloatArray) -> FloatArray:
         """Return the weights ``(2, k, points)`` that give the slopes of k `curves` at `ends`."""
         lower, upper = ends

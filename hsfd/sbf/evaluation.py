@@ -1,10 +1,10 @@
 """Components at new values of their predictors, inside the data's range and beyond it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any, Literal, Self, cast, get_args
+from typing import Any, Literal, NamedTuple, Self, cast, get_args
 
 import numpy as np
 
@@ -164,37 +164,40 @@ class Evaluation:
         for query in self.queries:
             if query.edges:
                 beyond = query.values[:, 0] - query.held[:, 0]
-                variances = query.edges.variances[(beyond > 0).astype(np.intp), query.curves]
-                inflation += variances * np.nan_to_num(beyond * query.scale) ** 2
+                inflation += query.edges.variance(query.curves, beyond) * np.nan_to_num(query.scale) ** 2
         return inflation
+
+    def inflation_by_cell(self) -> "Evaluation":
+        """Return what evaluates to `inflation` with each cell's own distance from its data."""
+        return _Inflation(type(self.matrix)(self.shape), self.queries)
 
     def amend(self, result: FloatArray, coefficients: FloatArray) -> None:
         """Correct ``matrix @ coefficients``, ``(m, cells)``, in the cells of a shorter range."""
         if self.extrapolate == "linear":
             return
-        for query, edges, part, ends in self._by_cell(coefficients):
-            grid, outside = query.line, query.outside(_common(ends))
-            if self.extrapolate == "raise" and outside.any():
+        for query, edges, points, curve, rows, cells, ends in self._overhangs(coefficients):
+            if self.extrapolate == "raise":
                 raise ValueError(f"Some rows lie outside the range of a cell. {OTHERWISE}")
+            grid, x, heights = query.line, query.values[rows, :1], coefficients[points][:, cells]
+            beyond, weights = x - x.clip(*ends), interpolation([grid], ends[..., None])
+            values = np.where(beyond < 0, *np.vecdot(weights, heights.T))
+            if self.extrapolate == "auto":
+                weights = edges.slope_weights(grid, np.full(len(cells), curve), ends)
+                values += beyond * np.where(beyond < 0, *np.vecdot(weights, heights.T))
+            if self.extrapolate == "nan":
+                values[:] = np.nan
+            change = values * query.scale[rows, None] - self.matrix[rows][:, points] @ heights
+            result[np.ix_(rows, cells)] += np.where(np.abs(beyond) > grid.slack, change, 0)
+
+    def _overhangs(self, coefficients: FloatArray) -> Iterator["_Overhang"]:
+        for query, edges, part, ends in self._by_cell(coefficients):
+            outside = query.outside(_common(ends))
             for curve in np.unique(query.curves[outside]):
                 rows = np.flatnonzero(outside & (query.curves == curve))
-                shorter = np.abs(ends[:, curve] - edges.ends[:, curve, None]) > grid.slack
+                shorter = np.abs(ends[:, curve] - edges.ends[:, curve, None]) > query.line.slack
                 cells = np.flatnonzero(shorter.any(axis=0))
-                own, points = (
-                    ends[:, curve, cells],
-                    slice(part.start + curve, part.stop, len(ends[0])),
-                )
-                heights, x = coefficients[points][:, cells], query.values[rows, :1]
-                weights = interpolation([grid], own[..., None])
-                beyond = x - x.clip(*own)
-                values = np.where(beyond < 0, *np.vecdot(weights, heights.T))
-                if self.extrapolate == "auto":
-                    weights = edges.slope_weights(grid, np.full(len(cells), curve), own)
-                    values += beyond * np.where(beyond < 0, *np.vecdot(weights, heights.T))
-                if self.extrapolate == "nan":
-                    values[:] = np.nan
-                change = values * query.scale[rows, None] - self.matrix[rows][:, points] @ heights
-                result[np.ix_(rows, cells)] += np.where(np.abs(beyond) > grid.slack, change, 0)
+                points = slice(part.start + curve, part.stop, ends.shape[1])
+                yield _Overhang(query, edges, points, curve, rows, cells, ends[:, curve, cells])
 
     def _by_cell(self, coefficients: FloatArray) -> list[tuple[Query, Edges, slice, FloatArray]]:
         """List the queries with ends by cell, their rows, and those ends ``(2, curves, cells)``."""
@@ -205,6 +208,27 @@ class Evaluation:
             for q, part, own in zip(self.queries, parts[:count], parts[count:], strict=True)
             if q.edges and q.own_ends
         ]
+
+
+class _Overhang(NamedTuple):
+    """The `rows` on one curve that leave the range `ends` ``(2, cells)`` of some of the `cells`."""
+
+    query: Query
+    edges: Edges
+    points: slice
+    curve: int
+    rows: IntArray
+    cells: IntArray
+    ends: FloatArray
+
+
+class _Inflation(Evaluation):
+    def amend(self, result: FloatArray, coefficients: FloatArray) -> None:
+        result += self.inflation[:, None]
+        for query, edges, _, curve, rows, cells, ends in self._overhangs(coefficients):
+            x, scale = query.values[rows, :1], query.scale[rows, None]
+            shared, own = (edges.variance(curve, x - x.clip(*e)) for e in (edges.ends[:, curve], ends))
+            result[np.ix_(rows, cells)] += (own - shared) * scale**2
 
 
 def _common(ends: FloatArray) -> FloatArray:

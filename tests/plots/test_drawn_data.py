@@ -143,7 +143,7 @@ def test_shares_and_their_ternary_path_are_the_mean_perturbed(fit_of):
 def test_the_mean_of_a_by_term_includes_its_level(fit_of):
     fit = fit_of("shares by")
     wet = fit.plot("x", kind="line", with_mean=True, at={"group": "wet"}).axes[0]
-    expected = fit.predict({"x": wet.lines[0].get_xdata(), "group": "wet"})
+    expected = fit.predict({"x": wet.lines[0].get_xdata(), "group": "wet"}, extrapolate="linear")
     assert_allclose([line.get_ydata() for line in wet.lines], expected.T)
 
 
