@@ -80,13 +80,9 @@ class Forecaster:
         ndim = domain.element_ndim
         design = design_matrix(fit.effects, samples.predictors, extrapolate, fit.coefficients)
         centres = expand(design, fit.coefficients, element_ndim=ndim, lazy=fit.training.chunked)
-        scales = expand(
-            csr_array(shares * design.inflation[:, None]),
-            variances.reshape(-1, *domain.shape),
-            finish=np.sqrt,
-            element_ndim=ndim,
-            chunks=getattr(centres, "chunks", None),
-        )
+        layout: Any = {"element_ndim": ndim, "chunks": getattr(centres, "chunks", None)}
+        inside = expand(csr_array(shares), variances.reshape(-1, *domain.shape), **layout)
+        scales = np.sqrt(inside * expand(design.inflation_by_cell(), fit.coefficients, **layout))
         results = {"estimate": map_elements(domain.geometry.project, centres, element_ndim=ndim)}
         for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
             limit = Limit(domain.geometry, errors, probability)

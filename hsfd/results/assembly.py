@@ -45,7 +45,7 @@ def assemble(
         coefficients = system.readout(flat).reshape(-1, *domain.shape)
         undetermined = int(np.sum(np.isnan(flat[0, :: domain.geometry.size]) & summary.gappy))
     diagnostics = diagnose(system, grams, summary.variance, model.dependants)
-    dates = Units.in_time(samples, model.rows)
+    dates = problem.units if samples.groups is None else Units.in_time(samples, model.rows)
     edges = choose_edges(model, system, solution, factor, dates, gappy=bool(summary.gappy.any()))
     column_sums = [system.matrix[0, part] for part in system.parts[1:]]
     by_term = model.terms, system.bases[1:], selection.tunings, diagnostics, edges, column_sums

@@ -86,8 +86,9 @@ class Edges:
         squares = np.square(polynomials.mT @ (np.sqrt(mass)[..., None] * partial)[:, None]).sum(-1)
         slope, bend, chance = squares[..., 1], squares[..., 2], squares[..., 3:].mean(axis=-1)
         if follows_time:
-            # Slow noise can look smooth in one window, but it shows in the others.
-            chance = np.maximum(chance, chance.mean(axis=(0, 2), keepdims=True))
+            # Slow noise can look smooth in one window, but it shows in the others. What is
+            # evidently greater there is the shape of the effect.
+            chance = chance.mean(axis=(0, 2), keepdims=True).clip(chance, _EVIDENT * chance)
         chance = np.maximum(chance, noise)
 
         usable = (weights.sum(-1) >= _FEWEST_SAMPLES * mass.sum() / samples) & (slope > 0)

@@ -164,7 +164,9 @@ class Evaluation:
         for query in self.queries:
             if query.edges:
                 beyond = query.values[:, 0] - query.held[:, 0]
-                inflation += query.edges.variance(query.curves, beyond) * np.nan_to_num(query.scale) ** 2
+                inflation += (
+                    query.edges.variance(query.curves, beyond) * np.nan_to_num(query.scale) ** 2
+                )
         return inflation
 
     def inflation_by_cell(self) -> "Evaluation":
@@ -227,7 +229,9 @@ class _Inflation(Evaluation):
         result += self.inflation[:, None]
         for query, edges, _, curve, rows, cells, ends in self._overhangs(coefficients):
             x, scale = query.values[rows, :1], query.scale[rows, None]
-            shared, own = (edges.variance(curve, x - x.clip(*e)) for e in (edges.ends[:, curve], ends))
+            shared, own = (
+                edges.variance(curve, x - x.clip(*e)) for e in (edges.ends[:, curve], ends)
+            )
             result[np.ix_(rows, cells)] += (own - shared) * scale**2
 
 

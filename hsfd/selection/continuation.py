@@ -8,7 +8,6 @@ from hsfd.arrays import FloatArray
 from hsfd.dependence import Units
 from hsfd.sbf.edges import Edges, Ranking
 from hsfd.sbf.evaluation import Evaluation, Query
-from hsfd.sbf.grids import stencil
 from hsfd.sbf.system import System, spans
 from hsfd.terms import BoundTerm
 from hsfd.terms.model import Model
@@ -35,14 +34,13 @@ def choose_edges(
     design = Evaluation.of(queries).matrix
     components = system.readout(solution[system.heights] @ system.moments(factor))
     residuals = factor - design @ components
-    weighted = residuals * weights[:, None]
-    noise, sums = float(np.vdot(weighted, residuals)) / len(weights), design.T @ weighted
+    adjoint, weighted = design.T, residuals * weights[:, None]
+    masses, sums = adjoint @ weights, adjoint @ weighted
+    noise = float(np.vdot(weighted, residuals)) / len(weights)
 
     def choose(term: BoundTerm, query: Query, part: slice) -> Edges:
         grid, x = query.line, query.values[:, 0]
-        index, shares = stencil(query.grids, query.values)
-        sizes = (weights * query.scale**2)[:, None]
-        mass = np.bincount(index.ravel(), (shares * sizes).ravel(), query.points).clip(0)
+        mass = (adjoint @ (weights * query.scale) if term.multiplier else masses)[part].clip(0)
         partial = components[part] + sums[part] / np.where(mass > 0, mass, np.inf)[:, None]
         count = query.points // grid.size
         ends = np.repeat([[grid.lower], [grid.upper]], count, axis=1)

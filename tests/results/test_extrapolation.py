@@ -164,3 +164,12 @@ def test_prediction_bands_widen_with_the_distance(rng):
     # Least squares would have 1.6 times the width at 8, even if the line were known to go on.
     assert (np.diff(width) > 0).all()
     assert width[-1] > 1.6 * width[0]
+
+
+def test_a_band_widens_in_a_cell_beyond_its_own_range(rng, seasonal):
+    values, X = seasonal
+    da = response(values + rng.normal(size=values.shape))
+    inference = da.hsbf.fit(X, dim="sample", terms=LINE).infer(da, X)
+    band = inference.prediction_band({"x": [5, 10]})
+    near, far = (band.upper - band.lower).values
+    assert far[1] / near[1] > far[0] / near[0]
