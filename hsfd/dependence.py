@@ -96,13 +96,6 @@ class Units:
         """The number of units."""
         return len(self.sizes)
 
-    @property
-    def step_days(self) -> float | None:
-        """The typical step in days, if the units have dates."""
-        if self.days is None or self.steps is None:
-            return None
-        return float(np.ptp(self.days)) / max(int(np.ptp(self.steps)), 1)
-
     @cached_property
     def order(self) -> IntArray:
         """``(n,)``: the samples' positions, unit by unit."""
@@ -137,13 +130,6 @@ class Units:
         earlier, later = (sums[side] for side in self.pairs(lag))
         scale = math.sqrt(np.vdot(earlier, earlier)) * math.sqrt(np.vdot(later, later))
         return float(np.vdot(earlier, later) / scale) if scale > 0 else 0.0
-
-    def correlate(self, sums: FloatArray, rho: float) -> FloatArray:
-        """Multiply values ``(count, ...)`` by the AR(1) matrix ``rho ** |steps apart|``."""
-        if self.steps is None:
-            return sums
-        links = rho ** np.diff(self.steps)
-        return _filtered(sums, links) + _filtered(sums[::-1], links[::-1])[::-1] - sums
 
     def block_length(self, rho: float) -> int:
         """Return about three correlation times of an AR(1), leaving two blocks for each fold.
@@ -183,16 +169,6 @@ def _in_steps(time: FloatArray) -> IntArray:
         median = np.sort(gaps)[(len(gaps) - 1) // 2]
         gaps = gaps / gaps[np.rint(gaps / median) == 1].mean()
     return np.append(0, np.rint(gaps).clip(1, 2**31).astype(np.intp).cumsum())
-
-
-def _filtered(values: FloatArray, links: FloatArray) -> FloatArray:
-    """Solve ``y[i] = values[i] + links[i - 1] * y[i - 1]`` by recursive doubling."""
-    result, reach = values.astype(np.float64), 1
-    links = links.reshape(-1, *[1] * (values.ndim - 1))
-    while np.abs(links).max(initial=0) > np.finfo(float).eps:
-        result[reach:] += links * result[:-reach]
-        links, reach = links[reach:] * links[:-reach], 2 * reach
-    return result
 
 
 def _calendars(samples: Samples) -> Iterator[list[FloatArray]]:

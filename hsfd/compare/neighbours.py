@@ -14,10 +14,11 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.method import Cells, Trainer
+from hsfd.dependence import DEFAULT_FOLDS
 from hsfd.problem import Problem
 from hsfd.sbf.grids import Circle, Continuum, Levels
 from hsfd.sbf.kernels import epanechnikov
-from hsfd.selection.folds import DEFAULT_FOLDS, make_folds
+from hsfd.selection.folds import make_folds
 from hsfd.selection.gram_factor import centre, narrow
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary

@@ -40,15 +40,12 @@ def test_shuffled_rows_are_dated_by_a_coordinate_or_a_predictor(rng):
         assert str(units) == "30 dates"
 
 
-def test_sums_and_correlation_equal_dense_products(rng):
+def test_sums_equal_a_dense_product(rng):
     time = rng.choice(np.r_[0:20, 50:70], 300)
     units, values = Units.dated(time), rng.normal(size=(300, 3))
     distinct = np.unique(time)
     sums = (distinct[:, None] == time) @ values
     np.testing.assert_allclose(units.sum(values), sums)
-    for rho in (0.0, -0.5, 0.97):
-        dense = rho ** np.abs(distinct[:, None] - distinct)
-        np.testing.assert_allclose(units.correlate(sums, rho), dense @ sums)
 
 
 def test_the_sides_of_a_break_are_not_neighbours():
@@ -58,11 +55,10 @@ def test_the_sides_of_a_break_are_not_neighbours():
     np.testing.assert_array_equal(units.take([0, 2, 3, 4]).pairs(1), [[2], [3]])
 
 
-def test_groups_are_independent(rng):
+def test_groups_are_independent():
     units = Units.grouped(np.array(list("babcc"), object))
     sums = units.sum(np.arange(5.0))
     np.testing.assert_array_equal(sums, [1, 2, 7])
-    np.testing.assert_array_equal(units.correlate(sums, 0.9), sums)
     assert units.autocorrelation(sums) == 0
 
 
