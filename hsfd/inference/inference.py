@@ -205,8 +205,8 @@ class Inference:
                 along, across = reference.error_factor(term, readout), errors.across_cells
                 self._maxima[term] = maxima(along, across, self.draws, self.seed)
             sizes = effect.points, len(errors.across_cells), max(int(errors.noisy.sum()), 1)
-            tail = pointwise_rate(self._maxima[term], level, *sizes)
             for cells, found in reference.estimates(term, readout):
+                tail = pointwise_rate(self._maxima[term], np.median(found.df), level, *sizes)
                 limits = found.limits(tail, lower[:, cells], upper[:, cells])
                 lower[:, cells], upper[:, cells] = limits
 

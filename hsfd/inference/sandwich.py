@@ -56,16 +56,12 @@ class Sandwich:
         weights = weights / np.linalg.norm(weights, axis=0).clip(TINY)
         taken = leverage(units, weights, errors.narrow_span)
         squares = squared_scores(units, weights, errors.standardised)
-        sandwich = np.vecdot(squares, correction(taken, _MOST_EXCESS), axis=0)
+        sandwich = np.vecdot(squares, correction(errors, weights, taken, _MOST_EXCESS), axis=0)
 
-        # The working model has the bins' variances and one correlation within units. It gives the
-        # degrees of freedom (Imbens and Kolesar 2016), and steadies a sandwich that has few.
+        # The working model, with the bins' variances, gives the degrees of freedom (Imbens and
+        # Kolesar 2016), and steadies a sandwich that has few.
         relative = errors.typical(errors.variances[term] / errors.overall)
-        within, between = errors.typical(errors.within), errors.typical(errors.between)
-        unfitted = (1 - errors.unit_leverage).clip(TINY)
-        common = max(between - within, 0) / np.average(units.sizes, weights=unfitted)
-        scaled = weights * np.sqrt(bins @ relative)[:, None]
-        expected = within * units.sum(scaled**2) + common * units.sum(scaled) ** 2 + TINY
+        expected = working_squares(errors, weights * np.sqrt(bins @ relative)[:, None])
         working = expected.sum(axis=0)
         df = np.vecdot(expected, 1 - taken, axis=0) * working / squared_norms(expected.T)
         trust = 1 - PRIOR_DF / (df * errors.independent_cells + PRIOR_DF)
@@ -75,7 +71,7 @@ class Sandwich:
         by_stratum /= (by_stratum @ errors.typical(errors.strata))[:, None]
         by_bin = (weights**2 + TINY).T @ bins
         by_bin *= (variance * factor / retained(errors) / (by_bin @ relative))[:, None]
-        df = np.minimum(df + PRIOR_DF, df.clip(unfitted.sum()))
+        df = np.minimum(df + PRIOR_DF, df.clip(units.count - errors.unit_leverage.sum()))
         df[is_unjudged(units, weights, taken)] = np.nan
         return cls(errors, term, by_bin, by_stratum, df, serial)
 
@@ -123,14 +119,29 @@ def leverage(units: Units, weights: FloatArray, span: FloatArray) -> FloatArray:
     return taken.clip(max=_EXACT)
 
 
-def correction(taken: FloatArray, most: float = np.inf) -> FloatArray:
+def working_squares(errors: Errors, weights: FloatArray) -> FloatArray:
+    """Return the scores' variances, were all pairs of samples in a unit equally correlated."""
+    units = errors.units
+    within, between = errors.typical(errors.within), errors.typical(errors.between)
+    size = np.average(units.sizes, weights=(1 - errors.unit_leverage).clip(TINY))
+    common = max(between - within, 0) / size
+    return within * units.sum(weights**2) + common * units.sum(weights) ** 2 + TINY
+
+
+def correction(
+    errors: Errors, weights: FloatArray, taken: FloatArray, most: float = np.inf
+) -> FloatArray:
     """Return the factor that restores squared scores of which a fit has `taken` a share.
 
-    It is that of HC2 (MacKinnon and White 1985), rising to HC3's for units of outlying leverage as
-    in Cribari-Neto (2004): their residuals hide more if they are also the noisiest.
+    With one sample a unit it is that of HC2 (MacKinnon and White 1985). Beyond about twice the mean
+    leverage it rises to HC3's, as in Cribari-Neto (2004), since such units may be the noisiest.
     """
-    left = 1 - taken.clip(0)
-    return (left.mean(axis=0) / left).clip(1, most) / left
+    taken = taken.clip(TINY)
+    # A fit takes from a unit's own errors, and brings in the others'. Large groups lose by that.
+    own = working_squares(errors, weights) / (errors.units.sum(weights**2) + TINY)
+    left = 1 - taken
+    others = np.average(own, axis=0, weights=taken) / own
+    return (left.mean(axis=0) ** 2 / left).clip(1, most) / left / (left + taken * others)
 
 
 def is_unjudged(units: Units, weights: FloatArray, taken: FloatArray) -> BoolArray:

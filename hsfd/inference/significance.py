@@ -13,7 +13,7 @@ from hsfd.inference.errors import TINY
 from hsfd.inference.undersmoothing import UndersmoothedFit
 
 # How many of a term's smoothest components each of the combined tests looks at, roughly.
-_REACHES = (1, 3, 9, 27)
+_REACHES = (1, 3, 6, 18)
 # The moments are taken over blocks of units. More of them would cost time and gain nothing.
 _MOST_BLOCKS = 128
 
@@ -63,7 +63,9 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     between = 1 / units.sizes @ units.sum(weights) ** 2
     factor = factor / sandwich.retained(errors, factor @ between, between.sum())
     taken -= sandwich.leverage(units, weights, weights)
-    weights = weights * np.sqrt(factor * sandwich.correction(taken))[units.of_sample]
+    weights = (
+        weights * np.sqrt(factor * sandwich.correction(errors, weights, taken))[units.of_sample]
+    )
     by_unit = sandwich.squared_scores(units, weights, residuals)
     length = units.block_length(errors.serial.persistence) if errors.serial else 1
     blocks = units.of_sample * min(units.count // length, _MOST_BLOCKS) // units.count

@@ -35,17 +35,21 @@ def maxima(along: FloatArray, across: FloatArray, draws: int, seed: int) -> Floa
     return found
 
 
-def pointwise_rate(found: FloatArray, level: float, points: int, sampled: int, cells: int) -> float:
+def pointwise_rate(
+    found: FloatArray, df: float, level: float, points: int, sampled: int, cells: int
+) -> float:
     """Return the one-sided pointwise error rate that holds `level` over all points and `cells`.
 
-    `found` are the `maxima` over so many `sampled` cells.
+    `found` are the `maxima` over so many `sampled` cells. They are studentised by one standard
+    error with `df` degrees of freedom, since all are estimated from the same residuals.
     """
-    from scipy.special import ndtr
+    from scipy.special import chdtri, stdtr
 
-    bonferroni = (1 - level) / (2 * points * cells)
-    if (1 - level) * (found.shape[1] + 1) < 1:
+    draws, bonferroni = found.shape[1], (1 - level) / (2 * points * cells)
+    if (1 - level) * (draws + 1) < 1:
         return bonferroni
-    few, rate = ndtr(-np.quantile(found, level, axis=1, method="weibull"))
+    found = found / np.sqrt(chdtri(df, (np.arange(draws) + 0.5) / draws) / df)
+    few, rate = stdtr(df, -np.quantile(found, level, axis=1, method="weibull"))
     if cells > sampled > 1:
         # Each further cell adds less than the last, so continuing this power law is safe.
         growth = np.clip(np.log(few / rate) / np.log(sampled / max(sampled // 4, 1)), 0, 1)

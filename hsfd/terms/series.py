@@ -188,4 +188,4 @@ def series_length(x: FloatArray, windows: float) -> float:
     if is_monotonic(x):
         # A flexible trend would absorb the very frequencies that show the autocorrelation.
         most = min(len(x) / _SAMPLES_PER_TREND_MODE, most)
-    return max(2.8 * len(x) ** 0.25, min(1.5 * windows + 2, most))
+    return max(2.3 * len(x) ** 0.25, min(1.5 * windows + 2, most))

@@ -23,7 +23,7 @@ def test_coverage(response, errors):
 def test_simultaneous_rate_extends_from_a_sample_of_cells(correlation, independent):
     found = maxima(np.eye(3), np.where(np.eye(100), 1, correlation), draws=20_000, seed=0)
     sidak = (1 - 0.9 ** (1 / (3 * independent))) / 2
-    assert pointwise_rate(found, 0.9, 3, 100, 1000) == pytest.approx(sidak, rel=0.2)
+    assert pointwise_rate(found, 1e9, 0.9, 3, 100, 1000) == pytest.approx(sidak, rel=0.2)
 
 
 def test_discoveries_agree_with_scipy():
