@@ -65,6 +65,7 @@ RECORDS = {
         "align",
         "stamps",
         "samples",
+        "value_range",
         "gappy_cells",
         "undetermined_cells",
         "cv_rule",

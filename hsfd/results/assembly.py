@@ -56,6 +56,7 @@ def assemble(
         samples=samples.size,
         used=len(model.rows),
         units=str(problem.units),
+        value_range=summary.value_range,
         gappy_cells=int(summary.gappy.sum()),
         undetermined_cells=undetermined,
         cv_rule=selection.rule,

@@ -27,6 +27,8 @@ class Training:
         How many samples there were, and how many of them were not left out.
     units
         Their units of dependence in words, such as "730 dates".
+    value_range
+        The responses' least and greatest value, by which `Fit.infer` knows them again.
     gappy_cells, undetermined_cells
         How many cells have gaps, and how many of those are NaN for want of samples. The second
         is None for a lazy fit, which does not know yet.
@@ -47,6 +49,7 @@ class Training:
     samples: int
     used: int
     units: str | None = None
+    value_range: tuple[float, float] | None = None
     gappy_cells: int
     undetermined_cells: int | None
     cv_rule: str | None

@@ -47,6 +47,8 @@ class Summary:
         The first invalid value. The other fields treat invalid elements as missing.
     flag : Flag or None
         The first number that stands for a missing value, placed by sample and flat cell.
+    value_range : tuple of float
+        The least and the greatest value.
     observed_by_sample : ndarray of int, shape (n,)
         Elements that are not missing; 0 for samples of weight zero.
     observed_by_element : ndarray of int, shape (elements,)
@@ -70,6 +72,7 @@ class Summary:
 
     fault: Fault | None
     flag: Flag | None
+    value_range: tuple[float, float]
     observed_by_sample: IntArray
     observed_by_element: IntArray
     variance: float
@@ -158,6 +161,7 @@ def first_pass(
     return Summary(
         fault=min((note for note in totals.notes if isinstance(note, Fault)), default=None),
         flag=extremes.flag(responses.storage),
+        value_range=(extremes.low, extremes.high),
         observed_by_sample=totals.by_sample["observed"],
         observed_by_element=totals.by_element["counts"].ravel(),
         variance=float(responses.measure @ totals.by_element["variances"].ravel()),
