@@ -14,7 +14,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.method import Cells, Trainer
-from hsfd.dependence import DEFAULT_FOLDS
+from hsfd.dependence import DEFAULT_FOLDS, Units
 from hsfd.problem import Problem
 from hsfd.sbf.grids import Circle, Continuum, Levels
 from hsfd.sbf.kernels import epanechnikov
@@ -192,7 +192,8 @@ def local_average(
 
     def train(held_out: IntArray) -> _LocalFold:
         rows = _training_rows(weights, held_out)
-        rule = min(DEFAULT_FOLDS, max(len(rows), 2)) if selector.rule is None else selector.rule
+        most = max(Units.of(problem.samples, rows).count, 2)
+        rule = min(DEFAULT_FOLDS, most) if selector.rule is None else selector.rule
         labels = make_folds(rule, problem.samples, rows, selector.seed).labels
         own = centre(factor[rows], weights[rows])
         if selector.rule is None and own.shape[1] > _DEFAULT_WIDTH:

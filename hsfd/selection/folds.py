@@ -92,7 +92,10 @@ def make_folds(rule: Rule, samples: Samples, rows: IntArray, seed: int) -> Folds
     count = len(rows)
     labels: IntArray
     if isinstance(rule, int):
-        if rule > (units := Units.of(samples, rows)).count:
+        units = Units.of(samples, rows)
+        if rule > units.count and units.kind == "date":
+            units = Units.ordered(count)  # a few waves of a survey cannot stay whole
+        if rule > units.count:
             raise ValueError(
                 f"There are too few samples for {rule} folds: {units} in use. Use fewer folds."
             )

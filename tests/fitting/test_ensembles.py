@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import hsfd
+from hsfd import budgets
 from hsfd.cli import main
 
 DIMS = ("member", "time")
@@ -229,6 +230,35 @@ def test_a_bad_value_is_named_by_all_its_labels(data, value):
     for call in (lambda: y.hsbf.fit(X, dim=DIMS), lambda: fit.mse(y, X)):
         with pytest.raises(ValueError, match=r"member='a', time=1952.*cell=3"):
             call()
+
+
+def test_few_units_still_give_folds(data):
+    y, X = data
+    assert "5 shuffled folds" in repr(y[:, :4].hsbf.fit({"w": X["w"]}, dim=DIMS, cv=5))
+    assert y.hsbf.cross_validate(X, None, dim=DIMS, groups="member", method="knn").error.all()
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 1}, {"member": 2, "time": 10}, "unchunked"])
+def test_files_are_read_in_parts_of_one_run(data, tmp_path, monkeypatch, chunks):
+    y, X = data
+    for name in ("LOAD", "SWEEP", "OVERSIZED_CHUNK"):
+        monkeypatch.setattr(budgets, f"{name}_BYTES", 400)
+    for name in ("PART", "SLAB"):
+        monkeypatch.setattr(budgets, f"{name}_BYTES", 320)
+    if chunks in (None, {"time": 1}):
+        paths = [tmp_path / f"{position}.nc" for position in range(3)]
+        for path, run in zip(paths, y, strict=True):
+            run.to_netcdf(path)
+        file = xr.open_mfdataset(paths, combine="nested", concat_dim="member", chunks=chunks)
+    else:
+        y.to_netcdf(tmp_path / "all.nc")
+        file = xr.open_dataset(
+            tmp_path / "all.nc", chunks=None if chunks == "unchunked" else chunks
+        )
+    with file:
+        residuals = file.y.hsbf.fit(X, dim=DIMS, terms=LINES).residuals(file.y, X)
+        assert residuals.data.chunksize[:2] == (1, 10)
+        xr.testing.assert_allclose(residuals, y - least_squares(y, X))
 
 
 def test_the_command_line_joins_a_file_for_each_run(data, tmp_path):
