@@ -134,6 +134,8 @@ def fit(
             estimate = known.complete(np.asarray(summary.products))
         else:
             estimate = _second_pass(problem, summary, system, solution, not compute, progress)
+            if known:
+                summary = fill_sketch(problem, summary, progress, estimate)  # no read
 
         problem.warn_of_omissions()
         return assemble(problem, summary, selection, system, solution, changes, estimate)

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import xarray as xr
-from hsfd.datasets.sampling import autoregressive, serial_noise
 
 from benchmarks.tasks import real
 from benchmarks.tasks.errors import cell_areas
 from benchmarks.tasks.generated import RECIPES, draw, patterns
 from benchmarks.tasks.task import Task
 from hsfd import datasets
+from hsfd.datasets.generated import autoregressive, serial_noise
 
 # Paths through a time t that runs from 0 to 1 in training, and on to 1.4.
 _PATHS = {

@@ -9,6 +9,7 @@ from hsfd.dependence import Units
 from hsfd.sbf.edges import Edges, Ranking
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.sbf.system import System, spans
+from hsfd.selection.criterion import noise_cap
 from hsfd.terms import BoundTerm
 from hsfd.terms.model import Model
 from hsfd.terms.scales import TimeScale
@@ -36,7 +37,11 @@ def choose_edges(
     residuals = factor - design @ components
     adjoint, weighted = design.T, residuals * weights[:, None]
     masses, sums = adjoint @ weights, adjoint @ weighted
-    noise = float(np.vdot(weighted, residuals)) / len(weights)
+    squares = np.einsum("ic,ic->c", weighted, residuals)
+    # One wild cell must not hide the bends of all the others.
+    cap = noise_cap(squares, np.einsum("i,ic,ic->c", weights, factor, factor))
+    says = np.divide(cap, squares, out=np.ones(len(squares)), where=squares > cap)
+    noise = float(says @ squares) / len(weights)
 
     def choose(term: BoundTerm, query: Query, part: slice) -> Edges:
         grid, x = query.line, query.values[:, 0]
@@ -53,7 +58,7 @@ def choose_edges(
             grid,
             ends,
             mass.reshape(-1, count).T,
-            partial.reshape(grid.size, count, -1).swapaxes(0, 1),
+            (partial * np.sqrt(says)).reshape(grid.size, count, -1).swapaxes(0, 1),
             noise,
             samples=len(x),
             follows_time=dates.autocorrelation(means - means.mean()) > _FOLLOWS_TIME,

@@ -62,15 +62,19 @@ def cell_weights(
     slopes = np.linalg.lstsq(weighted.T @ fitted, products, rcond=1e-12)[0]
     total = np.einsum("i,ic,ic->c", weights, factor, factor)
     noise = total - np.einsum("rc,rc->c", slopes, products)
-    says = np.ones(len(noise))
-    # Columns without noise, such as those of land or of night, would set the cap at rounding error.
-    noisy = np.sort(noise[noise > 1e-9 * total])
-    cap = NOISE_CAP * noisy[3 * (len(noisy) - 1) // 4] if len(noisy) else math.inf
+    says, cap = np.ones(len(noise)), noise_cap(noise, total)
     wild = np.flatnonzero(noise > cap)
     largest = (weights[:, None] * np.square(factor[:, wild] - fitted @ slopes[:, wild])).max(axis=0)
     # Noise that is mostly one value would still draw the bandwidth down, to isolate that value.
     says[wild] = np.where(largest > noise[wild] / 2, 0, cap / noise[wild])
     return says, noise
+
+
+def noise_cap(noise: FloatArray, total: FloatArray) -> float:
+    """Return the noise above which a column is wild, given each one's and its sum of squares."""
+    # Columns without noise, such as those of land or of night, would set the cap at rounding error.
+    noisy = np.sort(noise[noise > 1e-9 * total])
+    return NOISE_CAP * noisy[3 * (len(noisy) - 1) // 4] if len(noisy) else math.inf
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Narrow matrices that stand in for the responses when choosing bandwidths."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -76,21 +77,25 @@ def gram_factor(summary: Summary, model: Model) -> FloatArray:
     return np.asarray(factor / np.sqrt(np.mean(summary.coverage**2)))
 
 
-def fill_sketch(problem: Problem, summary: Summary, progress: bool | None) -> Summary:
-    """Fill the gaps in a sketch as `gram_factor` describes, which takes a read of the responses."""
+def fill_sketch(
+    problem: Problem, summary: Summary, progress: bool | None, heights: Any = None
+) -> Summary:
+    """Fill the gaps in a sketch as `gram_factor` describes.
+
+    That takes a read of the responses, unless a model with nothing to choose brings its `heights`.
+    """
     model, responses, sketch = problem.model, problem.responses, summary.sketch
     if sketch is None or not summary.gappy.any() or (pilot := _pilot(model)).unsupported():
         return summary
-    sums = Estimator.of(pilot, np.eye(len(pilot.matrix)), model.rows, responses.data.shape)
-    finish, count = (
-        Completion(sums.after, GapSolver(pilot, model.null_space, model.rows)),
-        len(pilot.heights),
-    )
-    heights = apply_operator(
-        responses, problem.weights, sums.operator, finish=finish, rows=count, progress=progress
-    )
-    heights = responses.geometry.embed(heights.reshape(count, len(responses.measure), -1))
-    heights *= np.sqrt(responses.measure)[:, None]
+    count = len(pilot.heights)
+    if heights is None:
+        sums = Estimator.of(pilot, np.eye(len(pilot.matrix)), model.rows, responses.data.shape)
+        finish = Completion(sums.after, GapSolver(pilot, model.null_space, model.rows))
+        heights = apply_operator(
+            responses, problem.weights, sums.operator, finish=finish, rows=count, progress=progress
+        )
+    heights = responses.geometry.embed(heights[:count].reshape(count, len(responses.measure), -1))
+    heights = heights * np.sqrt(responses.measure)[:, None]
     heights[0] -= summary.means
     np.copyto(heights, 0, where=np.isnan(heights) | ~summary.gappy[:, None])
 
@@ -110,6 +115,8 @@ def fill_sketch(problem: Problem, summary: Summary, progress: bool | None) -> Su
 
 def _pilot(model: Model) -> System:
     """Return the system of the candidates that the default rule begins with."""
+    if model.is_tuned:
+        return model.system()
     starts = [term.draft.tunings[term.draft.start] for term in model.terms]
     bases = [term.draft.basis(start) for term, start in zip(model.terms, starts, strict=True)]
     return System.build([Constant(), *bases], model.final_design(starts))

@@ -88,7 +88,7 @@ def test_a_cell_has_its_own_range(seasonal, route, tmp_path):
     expected = {"auto": x[:, None], "hold": own, "nan": np.where(own == x[:, None], own, np.nan)}
     for rule, at in expected.items():
         np.testing.assert_allclose(
-            model.predict({"x": x}, extrapolate=rule), 1 + at * slopes, atol=0.4
+            model.predict({"x": x}, extrapolate=rule), 1 + at * slopes, atol=1e-5
         )
     np.testing.assert_allclose(model.contrast("x", 9, 1, extrapolate="hold"), [16, -12, np.nan, 4])
     with pytest.raises(ValueError, match="outside .* a cell"):
@@ -116,10 +116,10 @@ def test_a_level_has_its_own_range_in_each_cell(seasonal):
     values[(x > 7) & (kind == "a"), 1] = np.nan
     model = fit(values, {"x": x, "kind": kind}, terms={"x": hsfd.Smooth(1.0, degree=1, by="kind")})
     new = {"x": [1, 1, 9, 9], "kind": list("abab")}
-    np.testing.assert_allclose(model.predict(new), np.outer([1, 4, 9, 36], [1, 2]), rtol=0.05)
+    np.testing.assert_allclose(model.predict(new), np.outer([1, 4, 9, 36], [1, 2]))
     held = model.predict(new, extrapolate="hold")
     np.testing.assert_allclose(held, [[1, 2], [12, 24], [9, 14], [36, 72]])
-    np.testing.assert_allclose(model.contrast("x", (-1, "b"), (-1, "a")), [-3, -6], rtol=0.2)
+    np.testing.assert_allclose(model.contrast("x", (-1, "b"), (-1, "a")), [-3, -6])
 
 
 def test_a_varying_coefficient_continues(rng):
@@ -150,10 +150,10 @@ def test_residuals_and_cross_validation_continue(seasonal, gaps):
     values, X = seasonal
     da, high = response(values if gaps else values[:, [0, 3]]), X["x"] > 6
     model = da[~high].hsbf.fit({"x": X["x"][~high]}, dim="sample", terms=LINE)
-    assert float(abs(model.residuals(da, X)).max()) < 0.1
-    assert model.mse(da, X) < 0.01 < 1 < model.mse(da, X, extrapolate="hold")
+    assert float(abs(model.residuals(da, X)).max()) < 1e-6
+    assert model.mse(da, X) < 1e-12 < 1 < model.mse(da, X, extrapolate="hold")
     folds = da.hsbf.cross_validate(X, high.astype(int), dim="sample", terms=LINE)
-    assert float(folds.error.max()) < 0.1
+    assert float(folds.error.max()) < 1e-12
 
 
 def test_prediction_bands_widen_with_the_distance(rng):
@@ -173,3 +173,19 @@ def test_a_band_widens_in_a_cell_beyond_its_own_range(rng, seasonal):
     band = inference.prediction_band({"x": [5, 10]})
     near, far = (band.upper - band.lower).values
     assert far[1] / near[1] > far[0] / near[0]
+
+
+@pytest.mark.parametrize("compute", [True, False])
+def test_gaps_in_a_sketched_domain_do_not_pass_for_bends_or_noise(rng, compute):
+    x, slopes = rng.uniform(0, 10, 80), rng.normal(size=200)
+    values = np.where(x[:, None] > rng.uniform(5, 12, 200), np.nan, np.outer(x, slopes))
+    model = fit(values, {"x": x}, terms=LINE, compute=compute)
+    np.testing.assert_allclose(
+        model.predict({"x": [-5, 20]}), np.outer([-5, 20], slopes), atol=1e-4
+    )
+
+
+def test_a_wild_cell_hides_no_bend(rng):
+    x = rng.uniform(0, 1, 300)
+    values = np.abs(4 * x - 2)[:, None] + rng.normal(size=(300, 12)) * np.r_[100, [0.1] * 11]
+    np.testing.assert_allclose(fit(values, {"x": x}).predict({"x": [-1, 2]})[:, 1:], 6, rtol=0.1)
