@@ -99,6 +99,7 @@ def _fit_series(
         means = sums.products[0] / weight
         spread = np.sqrt(np.maximum(sums.squares / weight - means**2, 0))
     _require_same_mean(fit, gaps, means, spread)
+    _require_same_range(fit, sums.value_range)
     picks = _pick_elements(fit, gaps, spread > _SINGLE * np.abs(means))
     return record, series, gaps, series.solve(sums.products, gaps), picks
 
@@ -173,6 +174,14 @@ def _require_same_mean(fit: Fit, gaps: Gaps, means: FloatArray, spread: FloatArr
     if len(wrong := np.flatnonzero(differs & (gaps.pattern_of >= 0))):
         place = f" at {fit.domain.locate(wrong[0])}" if fit.domain.dims else ""
         raise not_training_data(f"the mean response differs{place}")
+
+
+def _require_same_range(fit: Fit, found: tuple[float, float]) -> None:
+    """Compare the extremes, which tell apart even standardised anomalies."""
+    known = fit.training.value_range
+    if known and np.abs(np.subtract(found, known)).max() > 8 * _SINGLE * np.abs(known).max():
+        words = "from {:.6g} to {:.6g}".format
+        raise not_training_data(f"its responses ran {words(*known)}, and these {words(*found)}")
 
 
 def _pick_elements(fit: Fit, gaps: Gaps, varies: BoolArray) -> IntArray:

@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.streaming.block_moments import Deviations, block_moments, gap_patterns
+from hsfd.inputs.attributes import Storage
+from hsfd.inputs.faults import Extremes
+from hsfd.streaming.block_moments import BlockGaps, Deviations, block_moments, gap_patterns
 from hsfd.streaming.blocks import Block, Reduction, Totals
 from hsfd.streaming.passes import (
     gather_picked,
@@ -30,12 +32,14 @@ class RegressionSums:
     patterns : ndarray of uint8, shape (patterns, ceil(n / 8))
         The distinct sets of missing samples, packed. Ignored samples are not among them.
     pattern_of : ndarray of int, shape (elements,)
+    value_range : tuple of float
     """
 
     products: FloatArray
     squares: FloatArray
     patterns: np.ndarray
     pattern_of: IntArray
+    value_range: tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,20 +65,27 @@ def read_sums(
     """Compute ``columns.T @ encode(data)`` for columns (n, k), and find the gaps, in one read."""
     count = len(weights)
     reduction = Reduction(
-        _sum_block, sample_inputs={"columns": columns}, rows=columns.shape[1] + count // 64
+        partial(_sum_block, responses.storage),
+        sample_inputs={"columns": columns},
+        rows=columns.shape[1] + count // 64,
     )
     finish = partial(_collect_patterns, count)
     totals = reduce_blocks(responses, weights, reduction, finish=finish, progress=progress)
     numbers: dict[bytes, int] = {}
     pattern_of = np.empty(len(responses.measure), np.intp)
+    extremes = Extremes.merged(note[0] for note in totals.notes)
     while totals.notes:
-        elements, patterns, index = totals.notes.pop()
+        _, elements, patterns, index = totals.notes.pop()
         known = [numbers.setdefault(pattern, len(numbers)) for pattern in patterns]
         pattern_of[elements] = np.array(known)[index]
     patterns = np.frombuffer(b"".join(numbers), np.uint8).reshape(len(numbers), -1)
     products, squares = totals.by_element["products"], totals.by_element["squares"]
     return RegressionSums(
-        products.reshape(len(products), -1), squares.ravel(), patterns, pattern_of
+        products.reshape(len(products), -1),
+        squares.ravel(),
+        patterns,
+        pattern_of,
+        (extremes.low, extremes.high),
     )
 
 
@@ -123,20 +134,23 @@ def _coordinates(block: Block) -> FloatArray:
     return block.geometry.encode(block.raw.astype(np.float64))
 
 
-def _sum_block(block: Block) -> Totals:
+def _sum_block(storage: Storage, block: Block) -> Totals:
     # Invalid values spoil the sums, and the caller reports that.
     with np.errstate(all="ignore"):
         deviations = Deviations.of(_coordinates(block), overwrite=True)
         totals = multiply_block(block, deviations, fill_gaps=True)
         _, weight, mean, squares = block_moments(deviations, block.inputs["weights"])
         totals.by_element["squares"] = (squares + weight * mean**2)[None]
+        totals.notes.append(Extremes.of(block.raw, storage))
     return totals
 
 
 def _collect_patterns(count: int, totals: Totals, elements: IntArray) -> Totals:
-    packed = np.ascontiguousarray(gap_patterns(totals.notes, count, elements).T)
+    extremes = Extremes.merged(note for note in totals.notes if isinstance(note, Extremes))
+    gaps = [note for note in totals.notes if isinstance(note, BlockGaps)]
+    packed = np.ascontiguousarray(gap_patterns(gaps, count, elements).T)
     patterns, index = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)
-    return Totals(totals.by_element, notes=[(elements, patterns.tolist(), index)])
+    return Totals(totals.by_element, notes=[(extremes, elements, patterns.tolist(), index)])
 
 
 def _sum_residuals(block: Block) -> Totals:

@@ -273,6 +273,18 @@ def test_float32_anomalies_are_recognised_and_shifted_ones_are_not(scale):
         fit.infer(da, {"x": x})
 
 
+def test_another_variables_anomalies_are_refused(tmp_path):
+    rng = np.random.default_rng(11)
+    da, other = (labelled(stats.zscore(rng.normal(size=(80, 3)))) for _ in range(2))
+    X = {"x": rng.uniform(size=80)}
+    da.hsbf.fit(X, terms=hsfd.Linear()).to_netcdf(tmp_path / "fit.nc")
+    fit = hsfd.open_fit(tmp_path / "fit.nc")
+    fit.infer(da.astype("f4"), X)
+    for wrong in (other, -da, 1.01 * da):
+        with pytest.raises(ValueError, match="trained on: its responses ran from"):
+            fit.infer(wrong, X)
+
+
 def test_other_data_are_refused(curves):
     da, X, inference = curves
     others = [
