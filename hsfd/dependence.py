@@ -140,14 +140,16 @@ class Units:
         rho = min(max(rho, 0.0), 1 - 1 / self.count)
         return max(min(round(1 + 6 * rho / (1 - rho)), self.count // (2 * DEFAULT_FOLDS)), 1)
 
-    def folds(self, length: int, seed: int, folds: int = DEFAULT_FOLDS) -> IntArray:
+    def folds(self, length: int, seed: int) -> IntArray:
         """Give each sample a fold: blocks of `length` units, dealt in rounds, each at random.
 
         Each fold then spans the whole record, and no cycle in the data can line up with the folds.
         """
         length = 1 if self.steps is None else length
         blocks = math.ceil(self.count / length)
-        rounds = np.tile(np.arange(min(folds, blocks)), (math.ceil(blocks / folds), 1))
+        rounds = np.tile(
+            np.arange(min(DEFAULT_FOLDS, blocks)), (math.ceil(blocks / DEFAULT_FOLDS), 1)
+        )
         dealt = np.random.default_rng(seed).permuted(rounds, axis=1).ravel()
         return dealt[self.of_sample // length]
 

@@ -130,8 +130,8 @@ class Problem:
         """Refuse the invalid responses that the first pass found, and leave out the empty ones."""
         require_valid(summary, self.domain, _name(self.domain), self.samples)
         empty = (summary.observed_by_sample == 0) & (self.weights > 0)
-        if summary.present is not None:
-            empty |= self.maybe_padding & ~summary.present
+        if (probed := self.maybe_padding) is not None and summary.present is not None:
+            empty |= probed & ~summary.present
             if self.given_weights is not None:
                 _refuse_weights(self.given_weights, summary.present, self.samples)
         return replace(self, no_response=empty) if empty.any() else self
