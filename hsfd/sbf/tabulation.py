@@ -182,7 +182,7 @@ def cross_tabulate(
     from scipy.sparse import csr_array
 
     cells = shape[0] * shape[1]
-    if cells > 16 * len(rows):
+    if cells > max(16 * len(rows), 2**14):
         return csr_array((weights, (rows, columns)), shape=shape)
     return np.bincount(rows * shape[1] + columns, weights, cells).reshape(shape)
 

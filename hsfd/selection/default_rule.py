@@ -1,7 +1,7 @@
 """The default rule: the search for the candidates with the lowest `criterion`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from itertools import groupby, product
@@ -10,7 +10,7 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.dependence import Units
-from hsfd.selection.criterion import Noise, cell_weights, criterion
+from hsfd.selection.criterion import DF_COST, Noise, cell_weights, criterion
 from hsfd.selection.gram_factor import narrow
 from hsfd.selection.partial_residuals import PartialResiduals, RunningFit
 from hsfd.selection.search import (
@@ -27,8 +27,8 @@ from hsfd.terms.term import Candidates, Tuning
 
 # The factor is narrowed to this many values, within these numbers of columns.
 _NARROWED_VALUES, _WIDTHS = 2**14, (8, 32)
-# A search ends within this many sweeps, or measurements of the noise, unless it goes in circles.
-_ROUNDS = 3
+# A search settles within this many sweeps, unless it goes in circles.
+_MOST_SWEEPS = 4
 
 
 def by_default_rule(model: Model, factor: FloatArray, units: Units, *, full: bool) -> Selection:
@@ -60,49 +60,49 @@ class _Search:
         self._rounding = TIE * float(np.square(fit.residuals).sum())
         # For each term, the scores of the candidates tried at its latest visit.
         self._scores: dict[int, dict[Choice, float]] = {}
-        self._backfit()
+        fit.sweep()
         self._measure_noise()
 
     def completed(self) -> "_Search":
         """Return the search at its end.
 
-        Along ordered samples, detail that a smooth fit misses looks like serial noise, and serial
-        noise that a narrow fit absorbs looks like detail. Each view confirms itself, so both are
-        followed, and the likelier is kept.
+        Along ordered samples, detail that a smooth fit misses looks like serial noise, and the
+        criterion then sees no gain in fitting it. So a rival takes the noise for independent, and
+        goes on if Schwarz's criterion prefers its fit.
         """
-        was_serial = self._noise.between > 0
-        self._alternate()
-        if not was_serial:
+        self._sweep(scan=True)
+        self._settle()
+        if not self._noise.between:
             return self
-        other = copy(self)
-        other.fit, other._scores = self.fit.copy(), {}
-        other._noise = replace(self._noise, between=0.0)
-        other._alternate(stop_at=self.fit.choice)
-        return self if other.fit.choice == self.fit.choice else min(self, other, key=_Search._bic)
+        rival = copy(self)
+        rival.fit, rival._scores = self.fit.copy(), {}
+        cost = math.log(self._units.count) / 2 / DF_COST
+        rival._noise = replace(self._noise, variances=cost * self._noise.variances, between=0.0)
+        if not rival._sweep(scan=True) or self._schwarz() <= rival._schwarz():
+            return self
+        rival._settle()
+        return rival
 
-    def _alternate(self, stop_at: Sequence[int] | None = None) -> None:
-        """Search and measure the noise in turn, until the choice stays."""
-        self._descend()
-        for _ in range(_ROUNDS - 1):
-            if (before := list(self.fit.choice)) == stop_at:
-                break
+    def _settle(self) -> None:
+        """Measure the noise and search again, until that gains nothing."""
+        for _ in range(_MOST_SWEEPS):
             self._measure_noise()
-            self._descend()
-            if self.fit.choice == before:
+            if not self._sweep(scan=False):
                 break
 
-    def _descend(self) -> None:
-        """Give each term its best candidate in turn, until none moves."""
-        fit, count, settled = self.fit, len(self.fit.terms), 0
-        for visit in range(_ROUNDS * count):
-            if (term := visit % count) == 0:
-                fit.refit_unpenalised()
-            partial, before = fit.without(term), fit.choice[term]
-            best = _downhill(fit.terms[term].drafts, before, self._scorer(term, partial))
+    def _sweep(self, *, scan: bool) -> bool:
+        """Give each term its best candidate, and tell whether any gained as much as a df costs."""
+        fit, gained = self.fit, False
+        # A window with a handful of samples is slow to try and never wins, unless a walk leads there.
+        narrowest = max(NARROWEST_SCANNED, 3 / len(fit.weights)) if scan else None
+        fit.refit_unpenalised()
+        for term, present in enumerate(fit.choice):
+            partial = fit.without(term)
+            score = self._scorer(term, partial)
+            best = _downhill(fit.terms[term].drafts, present, score, narrowest)
+            gained |= score(present) > score(best) * (1 + 2 * DF_COST / len(fit.weights))
             fit.refit(term, best, partial)
-            settled = settled + 1 if best == before else 1
-            if settled == count:
-                break
+        return gained
 
     def try_every_combination(self) -> None:
         """Replace the choice by the best of all."""
@@ -111,10 +111,10 @@ class _Search:
         *outer, last = (range(len(term.drafts.tunings)) for term in self.fit.terms)
         scores = {}
         for others in product(*outer):
-            self._backfit([*others, self.fit.choice[-1]])
+            self.fit.sweep([*others, self.fit.choice[-1]])
             score = self._scorer(len(others), self.fit.without(len(others)))
             scores |= {(*others, index): score(index) for index in last}
-        self._backfit(min(scores, key=scores.__getitem__))
+        self.fit.sweep(min(scores, key=scores.__getitem__))
         self._scores = {0: scores}
 
     def _scorer(self, term: int, partial: PartialResiduals) -> Callable[[int], float]:
@@ -151,14 +151,10 @@ class _Search:
             term[i].trace(noise or self._noise) for term, i in pairs
         )
 
-    def _backfit(self, choice: Sequence[int] | None = None) -> None:
-        for _ in range(2 if len(self.fit.terms) > 1 else 1):
-            self.fit.sweep(choice)
-
     def _measure_noise(self) -> None:
         self._noise = Noise.of(self.fit.residuals, self.fit.weights, self._units)
 
-    def _bic(self) -> float:
+    def _schwarz(self) -> float:
         """Return Schwarz's criterion, for residuals whose sums over units are an AR(1)."""
         fit, units = self.fit, self._units
         sums = units.sum(fit.residuals)
@@ -187,11 +183,16 @@ class _Search:
         return Selection(tunings(chosen), table, rule, error, units.block_length(rho))
 
 
-def _downhill(drafts: Candidates, present: int, score: Callable[[int], float]) -> int:
-    """Return the best of given candidates, or of a coarse scan and a walk along each ladder."""
+def _downhill(
+    drafts: Candidates, present: int, score: Callable[[int], float], narrowest: float | None
+) -> int:
+    """Return the best of given candidates, or else walk from the `present` one along its ladder.
+
+    With `narrowest`, every ladder is scanned down to that fraction, and walked from its best.
+    """
     tunings, fractions = drafts.tunings, drafts.fractions
 
-    def lowest(indices: Sequence[int]) -> int:
+    def lowest(indices: Iterable[int]) -> int:
         return min(sorted(indices), key=score)
 
     if fractions is None:
@@ -199,9 +200,13 @@ def _downhill(drafts: Candidates, present: int, score: Callable[[int], float]) -
     ends = []
     for _, run in groupby(range(len(tunings)), lambda i: (tunings[i].degree, tunings[i].adaptive)):
         ladder = list(run)
-        scanned = [i for i in ladder[SCAN_STRIDE::SCAN_STRIDE] if fractions[i] >= NARROWEST_SCANNED]
-        here, best = None, lowest([ladder[0], *scanned, *[present] * (present in ladder)])
-        while best != here:
-            here, best = best, lowest([i for i in (best - 1, best, best + 1) if i in ladder])
-        ends.append(best)
+        starts = [present] * (present in ladder)
+        if narrowest is not None:
+            spread = ladder[SCAN_STRIDE::SCAN_STRIDE]
+            starts += [ladder[0], *(i for i in spread if fractions[i] >= narrowest)]
+        if starts:
+            here, best = None, lowest(starts)
+            while best != here:
+                here, best = best, lowest(i for i in (best - 1, best, best + 1) if i in ladder)
+            ends.append(best)
     return lowest(ends)

@@ -147,11 +147,8 @@ class JointResiduals(PartialResiduals):
 
     def _gather(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
         """Sum the companions' columns, and their evaluations, over a term's bins."""
-        crosses = [(bins.cross(each.bins), each) for each in self._companions]
-        return (
-            np.hstack([cross @ each.columns for cross, each in crosses]),
-            np.hstack([cross @ each.evaluation for cross, each in crosses]),
-        )
+        columns, evaluations = zip(*(each.over(bins) for each in self._companions), strict=True)
+        return np.hstack(columns), np.hstack(evaluations)
 
     def _solve(self, smoother: Smoother) -> tuple[FloatArray, FloatArray]:
         coupling = smoother.columns.T @ self._gathered(smoother.bins)[0]

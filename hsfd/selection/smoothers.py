@@ -105,7 +105,15 @@ class Smoother:
         diagonal[:, : basis.size if basis.definite else basis.heights] += _RIDGE * bins.masses.sum()
         self._inverse = np.linalg.inv(self.blocks)
         self._to_heights = self._inverse[:, : basis.heights] @ self.columns.T
+        self._over: dict[Bins, tuple[FloatArray, FloatArray]] = {}
         self._traces: dict[Noise, float] = {}
+
+    def over(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
+        """Return the weighted sums of `columns` and of `evaluation` over some term's bins."""
+        if bins not in self._over:
+            cross = bins.cross(self.bins)
+            self._over[bins] = cross @ self.columns, cross @ self.evaluation
+        return self._over[bins]
 
     def solve(self, sums: FloatArray) -> FloatArray:
         """Return the coefficients ``(levels, size, r)`` that fit the `sums` of some residuals."""
