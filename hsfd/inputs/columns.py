@@ -192,7 +192,10 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
     plain = [margin for column in columns if not column.functional for margin in column.margins]
     candidates = {dim_named_by(da, margin) for margin in plain} - {None}
     if not candidates:
-        options = [_possible_dims(da, margin, align) for margin in margins if margin.size]
+        options = [
+            {dim for m in column.margins if m.size for dim in _possible_dims(da, m, align)}
+            for column in columns
+        ]
         candidates = set(da.dims).intersection(*filter(None, options)) if any(options) else set()
     if len(candidates) == 1:
         return candidates.pop()
