@@ -34,4 +34,5 @@ class HsbfAccessor:
     fpca = _Delegate("hsfd.prepare")
     smooth = _Delegate("hsfd.prepare")
     to_curves = _Delegate("hsfd.prepare")
+    to_series = _Delegate("hsfd.prepare")
     to_density = _Delegate("hsfd.prepare")

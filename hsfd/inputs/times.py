@@ -61,7 +61,7 @@ def to_days(values: ArrayLike, calendar: str) -> FloatArray:
     if same_day_count(calendar_of(times), calendar):
         return _scatter(own_days(times), present)
     years, fraction = _year_and_fraction(times)
-    start, length = _year_spans(years, calendar, cftime=calendar != PROLEPTIC)
+    start, length = year_spans(years, calendar, cftime=calendar != PROLEPTIC)
     return _scatter(start + fraction * length, present)
 
 
@@ -131,7 +131,7 @@ def period_spans(times: np.ndarray, period: str) -> tuple[IntArray, IntArray]:
     if period == "day":
         return day_and_clock(times)[0], np.ones(times.size, np.int64)
     if period == "year":
-        return _year_spans(_field(times, "year"), calendar_of(times), cftime=True)
+        return year_spans(_field(times, "year"), calendar_of(times), cftime=True)
     first = day_and_clock(np.array([time.replace(day=1) for time in times]))[0]
     return first, _field(times, "daysinmonth")
 
@@ -286,12 +286,12 @@ def _field(dates: np.ndarray, name: str) -> IntArray:
 def _year_and_fraction(times: np.ndarray) -> tuple[IntArray, FloatArray]:
     cftime = times.dtype.kind != "M"
     years = _field(times, "year") if cftime else times.astype("M8[Y]").astype(np.int64) + 1970
-    start, length = _year_spans(years, calendar_of(times), cftime=cftime)
+    start, length = year_spans(years, calendar_of(times), cftime=cftime)
     days, clock = day_and_clock(times)
     return years, (days - start + clock / MICROSECONDS_PER_DAY) / length
 
 
-def _year_spans(years: IntArray, calendar: str, *, cftime: bool) -> tuple[IntArray, IntArray]:
+def year_spans(years: IntArray, calendar: str, *, cftime: bool) -> tuple[IntArray, IntArray]:
     """The first day of each year, counted from 1970-01-01, and its number of days."""
     distinct_years = np.arange(years.min(initial=1970), years.max(initial=1970) + 2)
     if cftime:

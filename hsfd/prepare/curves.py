@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +22,9 @@ from hsfd.streaming.records import fold_series
 
 SECONDS_PER_DAY = 86_400
 
+# What `to_series` cannot tell from the labels.
+ZONE_ATTR, CALENDAR_ATTR = "series_time_zone", "series_calendar"
+
 # Whole seconds that divide a minute, minutes that divide an hour, and hours that divide a day.
 _USUAL_STEPS = np.array(
     [
@@ -31,7 +35,7 @@ _USUAL_STEPS = np.array(
     ]
 )
 
-_DAYS_IN_LONGEST_YEAR = {"360_day": 360, "noleap": 365}
+DAYS_IN_LONGEST_YEAR = {"360_day": 360, "noleap": 365}
 
 # Curves may hold this many slots, or this many for each stamp, whichever is more.
 _MAX_SLOTS, _MAX_SLOTS_PER_STAMP = 10_000_000, 100
@@ -83,10 +87,13 @@ def to_curves(
         raise ValueError(f"period must be 'day', 'week' or 'year', not {period!r}.")
     if period == "year" and step is not None:
         raise ValueError("Yearly curves have one slot a day. Leave out step=.")
-    dim = _time_dim(da, dim)
+    dim = time_dim(da, dim)
     series = real_variable(da, dim).transpose(dim, ...)
     clock = _Clock.of(da, dim, tz, step, ends=stated_stamps(da[dim], stamps) == "end")
     slots, coords = _year_slots(clock) if period == "year" else _clock_slots(clock, period, step)
+    if own_zone := getattr(index_of(da, dim), "tz", None):
+        with suppress(ValueError):  # a zone without a name
+            coords[period].attrs[ZONE_ATTR] = times.zone_name(tz or own_zone)
     curves, width = (labels.size for labels in coords.values())
     folded = relabel(
         da,
@@ -130,18 +137,22 @@ class _Clock:
         whole_days, seconds = divmod(back, SECONDS_PER_DAY)
         local = instants = instants - seconds
         if zone:
-            real = instants
-            if not times.same_day_count(calendar, times.PROLEPTIC):
-                # A model calendar takes the zone's offset at the same point of the real year.
-                real_days = times.to_days(stamps.values, times.PROLEPTIC)
-                real = (real_days * SECONDS_PER_DAY).astype(np.int64) - seconds
-            utc = real.astype("datetime64[s]")
-            local = instants + (times.local_clock(utc, zone) - utc) // np.timedelta64(1, "s")
+            local = instants + zone_offsets(instants, calendar, zone)
         local = local - whole_days * SECONDS_PER_DAY
         return cls(instants, local, calendar, stamps.values.dtype == object)
 
     def dates(self, days: IntArray) -> np.ndarray:
         return times.from_days(days, self.calendar, cftime=self.cftime)
+
+
+def zone_offsets(instants: IntArray, calendar: str, zone: str | dt.tzinfo) -> IntArray:
+    """By how many seconds a zone's clock is ahead at instants given as seconds since 1970."""
+    if not times.same_day_count(calendar, times.PROLEPTIC):
+        # A model calendar takes the zone's offset at the same point of the real year.
+        dates = times.from_days(instants / SECONDS_PER_DAY, calendar, cftime=True)
+        instants = np.rint(times.to_days(dates, times.PROLEPTIC) * SECONDS_PER_DAY).astype(np.int64)
+    utc = instants.astype("datetime64[s]")
+    return np.asarray((times.local_clock(utc, zone) - utc) // np.timedelta64(1, "s"))
 
 
 def _interval(instants: IntArray, step: Any) -> int:
@@ -150,7 +161,8 @@ def _interval(instants: IntArray, step: Any) -> int:
     return own if step is None or own > _seconds(step) else 1
 
 
-def _time_dim(da: xr.DataArray, dim: Hashable | None) -> Hashable:
+def time_dim(da: xr.DataArray, dim: Hashable | None) -> Hashable:
+    """Find the one dimension that is labelled with times, or check `dim`."""
     indexes = {name: index_of(da, name) for name in da.dims if dim in (None, name)}
     found = [name for name, index in indexes.items() if index is not None and holds_times(index)]
     if len(found) > 1:
@@ -169,13 +181,12 @@ def _year_slots(clock: _Clock) -> tuple[IntArray, dict[Hashable, xr.Variable]]:
     days, which = np.unique(clock.local // SECONDS_PER_DAY, return_inverse=True)
     dates = xr.DataArray(clock.dates(days)).dt
     years = dates.year.values
-    width = _DAYS_IN_LONGEST_YEAR.get(clock.calendar, 366)
+    width = DAYS_IN_LONGEST_YEAR.get(clock.calendar, 366)
     slots = (years - years[0]) * width + dates.dayofyear.values - 1
+    attrs = {"long_name": "day of year", CALENDAR_ATTR: clock.calendar}
     return slots[which], {
         "year": xr.Variable("year", np.arange(years[0], years[-1] + 1)),
-        "dayofyear": xr.Variable(
-            "dayofyear", np.arange(1, width + 1), {"long_name": "day of year"}
-        ),
+        "dayofyear": xr.Variable("dayofyear", np.arange(1, width + 1), attrs),
     }
 
 
