@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hsfd.results.fit import Fit
     from hsfd.sbf.backfitting import Backfitting
     from hsfd.selection.folds import Blocks
-    from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev, Space
+    from hsfd.spaces import L2, Density, Positive, Quantiles, Simplex, Sobolev, Space
     from hsfd.terms.categorical import Categorical
     from hsfd.terms.functional import Functional
     from hsfd.terms.interaction import Interaction
@@ -37,6 +37,7 @@ __all__ = [
     "Interaction",
     "Linear",
     "Periodic",
+    "Positive",
     "Quantiles",
     "Simplex",
     "Smooth",
@@ -53,7 +54,7 @@ _HOMES = {
     "inference": ["Inference"],
     "results.fit": ["Fit"],
     "selection.folds": ["Blocks"],
-    "spaces": ["L2", "Density", "Quantiles", "Simplex", "Sobolev", "Space"],
+    "spaces": ["L2", "Density", "Positive", "Quantiles", "Simplex", "Sobolev", "Space"],
     "terms": ["Categorical", "Functional", "Interaction", "Linear", "Periodic", "Smooth"],
 }
 

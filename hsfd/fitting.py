@@ -60,7 +60,7 @@ def fit(
         The sample dimension, if `X` does not show it, or several such as ``("member", "time")``.
         A predictor may lie along any of them. All others form the domain.
     space
-        A space such as ``Simplex("fuel")``, or ``"l2"``, ``"density"`` or ``"simplex"``.
+        A space such as ``Simplex("fuel")``, or the name of one, such as ``"l2"`` or ``"positive"``.
     terms
         A mapping from predictor name to term, or one `Smooth` for all continuous predictors.
         Other numbers and times are smooth, and labels and two-valued numbers categorical.

@@ -15,6 +15,7 @@ class Transform(NamedTuple):
     name: str  # of one coordinate, as in "centred log of the share"
     scale: str  # of the scale on which bands and tests are given
     prefix: str  # of the variables that hold the coordinates in a saved fit
+    keeps_units: bool = True  # whether a difference has the units of a response, or is a factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,11 @@ class Geometry:
     def size(self) -> int:
         """The number of values in one element."""
         return 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the values are their own flat coordinates, and any number is valid."""
+        return type(self) is Geometry
 
     def encode(self, values: FloatArray) -> FloatArray:
         """Map responses to flat coordinates, where the Hilbert operations are + and *."""

@@ -130,7 +130,11 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         help="Smooth, Periodic, Linear, Categorical, Functional or A:B=Interaction, with "
         "arguments as in Python; repeat for each. Without a name: for all continuous predictors",
     )
-    add("--space", default="l2", help="l2 (default), density, simplex, or such as 'Sobolev(hour)'")
+    add(
+        "--space",
+        default="l2",
+        help="l2 (default), positive, density, simplex, or such as 'L2(bounds=(0, None))'",
+    )
     add("--groups", metavar="VARIABLE", help="labels, or a dimension, of independent groups")
     add("--weights", metavar="VARIABLE", help="one weight per sample")
     add("--cv", help="a number of folds, loo, 'Blocks(SIZE)', or a variable of fold labels")

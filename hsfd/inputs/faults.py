@@ -17,7 +17,9 @@ from hsfd.inputs.attributes import ROUNDING, Storage
 
 Place: TypeAlias = tuple[int, ...]
 
-INFINITE, UNWRITTEN, PARTLY_MISSING, NEGATIVE, ZERO, ALL_ZERO, DECREASING = range(1, 8)
+INFINITE, UNWRITTEN, PARTLY_MISSING, NEGATIVE, ZERO, ALL_ZERO, DECREASING, NOT_POSITIVE = range(
+    1, 9
+)
 
 MESSAGES = {
     INFINITE: "{name} is infinite at {place}. Replace the value, or set it to NaN to leave it out.",
@@ -45,6 +47,11 @@ MESSAGES = {
     DECREASING: (
         "{name} decreases at {place}, which a quantile function cannot do. "
         "Sort the values by level, or use the space L2."
+    ),
+    NOT_POSITIVE: (
+        "{name} is zero or negative at {place}, and the space Positive needs positive values. "
+        "Leave such values out with da.where(da > 0) or, if zeros are real, use "
+        "L2(bounds=(0, None))."
     ),
 }
 

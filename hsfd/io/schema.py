@@ -18,7 +18,7 @@ from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges
 from hsfd.sbf.grids import AdaptiveScale, Circle, Levels, Line, TailTransform
-from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
+from hsfd.spaces import L2, Density, Positive, Quantiles, Simplex, Sobolev
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.interaction import Interaction
@@ -37,7 +37,7 @@ DESCRIPTION = "hsfd_description"
 # These are saved under their public kind, with the names of their arguments as keys.
 TERMS = (Smooth, Periodic, Linear, Categorical, Interaction)
 
-SPACES = (L2, Sobolev, Density, Simplex, Quantiles)
+SPACES = (L2, Positive, Sobolev, Density, Simplex, Quantiles)
 
 
 class Record:

@@ -183,7 +183,7 @@ class Fit:
         values = residuals.residuals(problem, design, self.coefficients)
         long_name = f"residual of {self.domain.subject}"
         return label_along_samples(
-            self.domain, values, problem.samples, name="residual", long_name=long_name
+            self.domain, values, problem.samples, name="residual", long_name=long_name, change=True
         ).transpose(*da.dims)
 
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> float:

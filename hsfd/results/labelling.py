@@ -23,7 +23,7 @@ def label_along_axes(
     per: Sequence[Scale | None] = (),
 ) -> xr.DataArray:
     """Decode flat coordinates ``(points, *shape)``, whose units are the response's `per` scales."""
-    unit = domain.units
+    unit = domain.units if name == "intercept" else domain.change_units
     if not domain.geometry.transform:
         for scale in filter(None, per):
             unit = units.product(unit, units.power(scale.unit, -1))
@@ -36,10 +36,16 @@ def label_along_axes(
 
 
 def label_along_samples(
-    domain: Domain, values: Any, samples: Samples, *, name: Hashable | None, long_name: str
+    domain: Domain,
+    values: Any,
+    samples: Samples,
+    *,
+    name: Hashable | None,
+    long_name: str,
+    change: bool = False,
 ) -> xr.DataArray:
-    """Label vectors of the space, ``(n, *shape)``."""
-    attrs = _attrs(long_name, domain.units)
+    """Label responses ``(n, *shape)``, or a `change` in them."""
+    attrs = _attrs(long_name, domain.change_units if change else domain.units)
     if isinstance(values, np.ndarray):
         values = values.reshape(*samples.shape, *domain.shape)
     else:

@@ -19,6 +19,7 @@ from hsfd.spaces.density import Density
 from hsfd.spaces.geography import geographic_axis, grid_mapping
 from hsfd.spaces.l2 import L2
 from hsfd.spaces.measure import Quadrature, flat_weights, quadrature_from_coords
+from hsfd.spaces.positive import Positive
 from hsfd.spaces.quantiles import Quantiles
 from hsfd.spaces.simplex import Simplex
 from hsfd.spaces.sobolev import Sobolev
@@ -104,6 +105,12 @@ class Domain:
     def units(self) -> str | None:
         """The units of a prediction, which are not the response's if the space normalises."""
         return self.space.response_units(self._like)
+
+    @property
+    def change_units(self) -> str | None:
+        """The units of an effect or a residual: those of a prediction, unless it is a factor."""
+        transform = self.geometry.transform
+        return "1" if transform and not transform.keeps_units else self.units
 
     @property
     def subject(self) -> str:
@@ -239,7 +246,7 @@ def _quadrature(space: Space, like: xr.DataArray) -> list[Quadrature]:
 
 
 _KINDS: dict[str, type[Space]] = {
-    space.kind: space for space in (L2, Sobolev, Density, Simplex, Quantiles)
+    space.kind: space for space in (L2, Positive, Sobolev, Density, Simplex, Quantiles)
 }
 
 

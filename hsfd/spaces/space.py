@@ -178,7 +178,8 @@ class Space(ABC):
         result = self._sum(
             geometry, f, partial(weighted_sum, weights=valid, over=dims, average=True)
         )
-        return _label(result, arrays, f.name, self._units(geometry, f, units.of(f)))
+        unit = self.response_units(f) if geometry.transform else units.of(f)
+        return _label(result, arrays, f.name, unit)
 
     def integrate(self, f: xr.DataArray, dim: Dims) -> xr.DataArray:
         """Take the Bochner integral along other dimensions, by the measure of their coordinates.

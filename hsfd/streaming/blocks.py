@@ -37,14 +37,9 @@ class Block:
     geometry: Geometry
     inputs: Mapping[str, Any]
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether the values are their own flat coordinates."""
-        return type(self.geometry) is Geometry
-
     def floats(self) -> FloatArray:
         """Give the values as float64, or as float32 where they are stored and used as such."""
-        single = self.is_plain and self.raw.dtype.kind == "f" and self.raw.dtype.itemsize == 4
+        single = self.geometry.is_plain and self.raw.dtype.str[1:] == "f4"
         return self.raw.astype(np.float32 if single else np.float64, copy=False)
 
     def encoded(self) -> FloatArray:

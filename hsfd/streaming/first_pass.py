@@ -244,7 +244,7 @@ class _BlockSummariser:
 
     def _summarise(self, block: Block, values: FloatArray) -> Totals:
         # Plain values are searched for faults only if their moments look wrong, which is quicker.
-        if block.is_plain:
+        if block.geometry.is_plain:
             deviations = Deviations.of(values, overwrite=True)
             moments = block_moments(deviations, block.inputs["weights"])
             if _looks_sound(deviations, moments):
