@@ -20,8 +20,9 @@ _WINDOWS = 2.0 ** (np.arange(-8, 1) / 2)
 # A bend shows only once it is well inside a window, so the slope comes from one half as wide.
 _STEPS_BACK = 2
 
-# Three standard errors, squared, since each edge is tested in nine windows.
-_EVIDENT = 9.0
+# Squared standard errors. With 2.5, chance finds a bend in one of nine windows a tenth of the time.
+# Along time such a slip costs far more, since the slope of a short window is mostly slow noise.
+_EVIDENT, _EVIDENT_IN_TIME = 2.5**2, 3.0**2
 
 # A bend with less of the slope's sum of squares costs less than a narrower window would.
 _NEGLIGIBLE = 0.01
@@ -85,20 +86,21 @@ class Edges:
         polynomials = _orthonormal_polynomials(grid.points, weights)
         squares = np.square(polynomials.mT @ (np.sqrt(mass)[..., None] * partial)[:, None]).sum(-1)
         slope, bend, chance = squares[..., 1], squares[..., 2], squares[..., 3:].mean(axis=-1)
+        evident = _EVIDENT_IN_TIME if follows_time else _EVIDENT
         if follows_time:
             # Slow noise can look smooth in one window, but it shows in the others. What is
             # evidently greater there is the shape of the effect.
-            chance = chance.mean(axis=(0, 2), keepdims=True).clip(chance, _EVIDENT * chance)
+            chance = chance.mean(axis=(0, 2), keepdims=True).clip(chance, evident * chance)
         chance = np.maximum(chance, noise)
 
         usable = (weights.sum(-1) >= _FEWEST_SAMPLES * mass.sum() / samples) & (slope > 0)
-        bent = usable & (bend > _EVIDENT * chance) & (bend > _NEGLIGIBLE * slope)
+        bent = usable & (bend > evident * chance) & (bend > _NEGLIGIBLE * slope)
         narrowed = np.maximum(bent.argmax(-1) - _STEPS_BACK, usable.argmax(-1))
         chosen = (*np.indices(ends.shape), np.where(bent.any(-1), narrowed, -1))
         slope, bend, chance, weights = (each[chosen] for each in (slope, bend, chance, weights))
 
         # Time itself causes nothing, so a drift goes on only by as much as is evident.
-        drift = np.maximum(slope - _EVIDENT * chance, 0)
+        drift = np.maximum(slope - _EVIDENT_IN_TIME * chance, 0)
         shrinkage = _ratio(drift, slope) if is_time else _ratio(slope, slope + chance)
         widths = np.max(windows[chosen] * np.abs(grid.points - ends[..., None]), axis=-1)
         error = chance + _BEND_AT_EDGE * np.maximum(bend - chance, 0)
