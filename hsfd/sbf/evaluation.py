@@ -51,7 +51,7 @@ class Query:
         fill: float = np.nan,
     ) -> Self:
         """Take a column for each axis and then any numeric ``by``; a row with NaN gives `fill`."""
-        missing = np.isnan(values).any(axis=1)
+        missing = np.asarray(np.isnan(values).any(axis=1))
         scale = np.where(missing, fill, values[:, len(grids) :].prod(axis=1))
         known = np.where(missing[:, None], [g.points[0] for g in grids], values[:, : len(grids)])
         return cls(grids, known, scale, is_bounded, edges)
@@ -182,14 +182,14 @@ class Evaluation:
                 raise ValueError(f"Some rows lie outside the range of a cell. {OTHERWISE}")
             grid, x, heights = query.line, query.values[rows, :1], coefficients[points][:, cells]
             beyond, weights = x - x.clip(*ends), interpolation([grid], ends[..., None])
-            values = np.where(beyond < 0, *np.vecdot(weights, heights.T))
+            values = np.asarray(np.where(beyond < 0, *np.vecdot(weights, heights.T)))
             if self.extrapolate == "auto":
                 weights = edges.slope_weights(grid, np.full(len(cells), curve), ends)
                 values += beyond * np.where(beyond < 0, *np.vecdot(weights, heights.T))
             if self.extrapolate == "nan":
                 values[:] = np.nan
             change = values * query.scale[rows, None] - self.matrix[rows][:, points] @ heights
-            result[np.ix_(rows, cells)] += np.where(np.abs(beyond) > grid.slack, change, 0)
+            result[rows[:, None], cells] += np.where(np.abs(beyond) > grid.slack, change, 0)
 
     def _overhangs(self, coefficients: FloatArray) -> Iterator["_Overhang"]:
         for query, edges, part, ends in self._by_cell(coefficients):
@@ -232,7 +232,7 @@ class _Inflation(Evaluation):
             shared, own = (
                 edges.variance(curve, x - x.clip(*e)) for e in (edges.ends[:, curve], ends)
             )
-            result[np.ix_(rows, cells)] += (own - shared) * scale**2
+            result[rows[:, None], cells] += (own - shared) * scale**2
 
 
 def _common(ends: FloatArray) -> FloatArray:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd import budgets
+from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.inputs.attributes import Storage
 from hsfd.inputs.faults import Extremes, Flag, Place
 from hsfd.streaming.block_moments import (
@@ -345,8 +346,11 @@ def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatA
     if embedded.gaps is not None:
         reference = reference * ~embedded.gaps[..., None]
     matrix, flat = sketch.matrix(positions, scales), embedded.values.reshape(samples, count * width)
-    varying = matrix.astype(flat.dtype, copy=False) @ flat.T
-    return (varying + matrix @ reference.reshape(len(reference), -1).T).T
+    # The product transposes its operand, which is twice as quick a strip at a time.
+    strips = split_evenly(samples, max(budgets.CACHE_VALUES // (8 * flat.shape[1] + 1), 16))
+    narrow = matrix.astype(flat.dtype, copy=False)
+    varying = np.vstack([(narrow @ flat[strip].T).T for strip in strips])
+    return varying + (matrix @ reference.reshape(len(reference), -1).T).T
 
 
 def _fill_sketch(
