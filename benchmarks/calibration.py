@@ -136,8 +136,7 @@ def replicate(scenario: Scenario, slope: float, rng: np.random.Generator) -> dic
     new, new_X = scenario.record(scenario.rows(rng))
     some = rng.permutation(len(new))[:_NEW_SAMPLES]
     new, new_X = new.isel(sample=some), new_X.isel(sample=some)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # rows past the support
-        band = inference.prediction_band(new_X)
+    band = inference.prediction_band(new_X)
     scores["prediction"] = np.mean(
         (band.lower.values <= new.values) & (new.values <= band.upper.values)
     )
@@ -151,7 +150,8 @@ def calibrate(scenario: Scenario, replications: int, seed: int = 0) -> pd.Series
     """Average the scores over replications, in percent."""
     rng = np.random.default_rng([seed, scenario.n, list(DESIGNS).index(scenario.errors)])
     slope = scenario.faint_slope(rng)
-    rows = [replicate(scenario, slope, rng) for _ in range(replications)]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # values past the support
+        rows = [replicate(scenario, slope, rng) for _ in range(replications)]
     return 100 * pd.DataFrame(rows, dtype=float).mean()
 
 

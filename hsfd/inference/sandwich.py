@@ -70,8 +70,14 @@ class Sandwich:
         factor, serial, by_stratum = inflation(errors, weights)
         by_stratum /= (by_stratum @ errors.typical(errors.strata))[:, None]
         by_bin = (weights**2 + TINY).T @ bins
-        by_bin *= (variance * factor / retained(errors) / (by_bin @ relative))[:, None]
-        df = np.minimum(df + PRIOR_DF, df.clip(units.count - errors.unit_leverage.sum()))
+        uncorrelated = by_bin @ relative
+        by_bin /= uncorrelated[:, None]
+        # Other cells add degrees of freedom, but only up to those of the cell's own bins.
+        own = 1 / ((by_bin * relative) ** 2 @ (1 / errors.typical(errors.counts[term])))
+        own /= (working / uncorrelated).clip(1)
+        pooled = own.clip(df, df * errors.independent_cells) + PRIOR_DF
+        df = np.minimum(pooled, df.clip(units.count - errors.unit_leverage.sum()))
+        by_bin *= (variance * factor / retained(errors))[:, None]
         df[is_unjudged(units, weights, taken)] = np.nan
         return cls(errors, term, by_bin, by_stratum, df, serial)
 

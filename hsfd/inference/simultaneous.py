@@ -40,16 +40,16 @@ def pointwise_rate(
 ) -> float:
     """Return the one-sided pointwise error rate that holds `level` over all points and `cells`.
 
-    `found` are the `maxima` over so many `sampled` cells. They are studentised by one standard
-    error with `df` degrees of freedom, since all are estimated from the same residuals.
+    `found` are the `maxima` over so many `sampled` cells, whose standard errors have `df` degrees
+    of freedom. Those come from the same residuals, so half of their noise is taken as common.
     """
     from scipy.special import chdtri, stdtr
 
     draws, bonferroni = found.shape[1], (1 - level) / (2 * points * cells)
     if (1 - level) * (draws + 1) < 1:
         return bonferroni
-    found = found / np.sqrt(chdtri(df, (np.arange(draws) + 0.5) / draws) / df)
-    few, rate = stdtr(df, -np.quantile(found, level, axis=1, method="weibull"))
+    found = found / np.sqrt(chdtri(2 * df, (np.arange(draws) + 0.5) / draws) / (2 * df))
+    few, rate = stdtr(2 * df, -np.quantile(found, level, axis=1, method="weibull"))
     if cells > sampled > 1:
         # Each further cell adds less than the last, so continuing this power law is safe.
         growth = np.clip(np.log(few / rate) / np.log(sampled / max(sampled // 4, 1)), 0, 1)
