@@ -73,11 +73,9 @@ class _AdditiveFold:
     design: Evaluation | None
 
     def predict(self, cells: Cells) -> FloatArray:
-        bits = (
-            cells.missing_bits_without(self.held_out)
-            if self.finish.solver
-            else cells.incomplete[None]
-        )
+        bits = cells.incomplete[None]
+        if self.finish.solver:
+            bits = cells.missing_bits_without(self.held_out)
         values = self.finish(self.operator @ cells.values, bits)
         return values if self.design is None else np.asarray(expand(self.design, values))
 
@@ -100,34 +98,23 @@ def _train(
     solution, _ = solve(system, iteration, summary, model)
     gappy, dates = bool(summary.gappy.any()), Units.in_time(problem.samples, model.rows)
     edges = choose_edges(model, system, solution, gram_factor(summary, model), dates, gappy=gappy)
-    queries = [
-        Query.of(
-            basis.grids,
-            _encoded(term, predictors, model.rows, held_out),
-            term.spec.holds_at_edge,
-            own,
-            fill=0,
-        )
-        for term, basis, own in zip(model.terms, system.bases[1:], edges, strict=True)
-    ]
-    design = Evaluation.of([Query.intercept(len(held_out)), *queries])
-    estimator_of = partial(
-        Estimator.of, system, used=model.rows, shape=problem.responses.data.shape
-    )
+    queries = [Query.intercept(len(held_out))]
+    for term, basis, own in zip(model.terms, system.bases[1:], edges, strict=True):
+        values = _encoded(term, predictors, model.rows, held_out)
+        queries.append(Query.of(basis.grids, values, term.spec.holds_at_edge, own, fill=0))
+    design, shape = Evaluation.of(queries), problem.responses.data.shape
+    estimator_of = partial(Estimator.of, system, used=model.rows, shape=shape)
     if gappy:
-        sums, readout = (
-            estimator_of(np.eye(len(solution))),
-            system.readout(np.eye(len(system.heights))),
-        )
+        sums = estimator_of(np.eye(len(solution)))
+        readout = system.readout(np.eye(len(system.heights)))
         solver = GapSolver(system, model.null_space, model.rows)
         finish = Completion(sums.after, solver, readout, rankings(model))
         return _AdditiveFold(held_out, sums.operator, finish, design)
     components = system.readout(solution[system.heights])
     few = len(held_out) <= len(components)
     estimator = estimator_of(design.matrix @ components if few else components)
-    return _AdditiveFold(
-        held_out, estimator.operator, Completion(estimator.after), None if few else design
-    )
+    finish = Completion(estimator.after)
+    return _AdditiveFold(held_out, estimator.operator, finish, None if few else design)
 
 
 def _rescored(problem: Problem, held_out: IntArray) -> Predictors:

@@ -31,6 +31,7 @@ _DRAW: Mapping[str, Callable[[Sequence[Axes], PanelGroup], None]] = {
     "shares": compositions.draw_shares,
     "ternary": compositions.draw_ternary,
 }
+_NOTE_INCHES = 0.2
 _MARKS = {"stipple": "dots", "hatching": "hatching"}
 
 
@@ -146,6 +147,8 @@ def _captioned(figure: Figure, notes: list[str]) -> Figure:
         notes = [*notes, "Dashed lines and pale, crossed areas have no data behind them."]
     if notes:
         figure.supxlabel("\n".join(notes), fontsize=style.SMALL)
+        # Maps cannot shrink to make room, and would push their titles off the page.
+        figure.set_figheight(figure.get_figheight() + _NOTE_INCHES * len(notes))
     return figure
 
 
