@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from hsfd.terms.functional import Functional
     from hsfd.terms.interaction import Interaction
     from hsfd.terms.linear import Linear
+    from hsfd.terms.linear_functional import LinearFunctional
+    from hsfd.terms.metric import Metric
     from hsfd.terms.periodic import Periodic
     from hsfd.terms.smooth import Smooth
 
@@ -36,6 +38,8 @@ __all__ = [
     "Inference",
     "Interaction",
     "Linear",
+    "LinearFunctional",
+    "Metric",
     "Periodic",
     "Positive",
     "Quantiles",
@@ -55,7 +59,16 @@ _HOMES = {
     "results.fit": ["Fit"],
     "selection.folds": ["Blocks"],
     "spaces": ["L2", "Density", "Positive", "Quantiles", "Simplex", "Sobolev", "Space"],
-    "terms": ["Categorical", "Functional", "Interaction", "Linear", "Periodic", "Smooth"],
+    "terms": [
+        "Categorical",
+        "Functional",
+        "Interaction",
+        "Linear",
+        "LinearFunctional",
+        "Metric",
+        "Periodic",
+        "Smooth",
+    ],
 }
 
 

@@ -18,7 +18,8 @@ from hsfd.streaming.first_pass import Fault, Summary
 from hsfd.streaming.responses import Responses, screen
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
-from hsfd.terms.model import Model, functional_terms
+from hsfd.terms.model import Model
+from hsfd.terms.vectors import curve_terms, reduce_curves
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ class Problem:
         align: Alignment | str,
     ) -> Self:
         """Match everything by label, without reading the responses."""
-        functional = functional_terms(terms)
+        functional = curve_terms(terms, X, dim)
         samples = match_samples(da, X, dim=dim, align=align, functional=functional)
         if samples.alignment.scope == "none":
             warn(
@@ -70,19 +71,15 @@ class Problem:
         for name, predictor in samples.predictors.items():
             if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
                 refuse_flags(predictor, samples, used=True if given is None else given > 0)
-        projections = []
-        for name, term in functional.items():
-            counted_as = np.ones(samples.size) if given is None else np.nan_to_num(given)
-            projection, scores = PrincipalScores.train(name, term, samples, counted_as)
-            if taken := scores.keys() & samples.predictors.keys():
-                raise ValueError(
-                    f"X has {min(taken)!r}, the name of a score of {name!r}. Rename it."
-                )
-            samples = replace(samples, predictors=samples.predictors | scores)
-            projections.append(projection)
-        return replace(
-            cls.on(domain, da, samples, given), projections=tuple(projections), terms=terms
-        )
+        counted_as = np.ones(samples.size) if given is None else np.nan_to_num(given)
+        projections, reduced = reduce_curves(terms, samples, counted_as)
+        if taken := reduced.keys() & samples.predictors.keys():
+            score = min(taken)
+            raise ValueError(
+                f"X has {score!r}, the name of a score of {score.rpartition('_')[0]!r}. Rename it."
+            )
+        samples = replace(samples, predictors=samples.predictors | reduced)
+        return replace(cls.on(domain, da, samples, given), projections=projections, terms=terms)
 
     @classmethod
     def on(

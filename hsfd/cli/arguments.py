@@ -16,7 +16,7 @@ from hsfd.inputs.labels import ALIGNMENTS
 from hsfd.io.schema import SPACES, TERMS
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.selection.folds import Blocks
-from hsfd.terms import Functional, Interaction
+from hsfd.terms import Functional, Interaction, Metric
 
 _TERMS = (*TERMS, Functional)
 
@@ -127,8 +127,9 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]TERM",
-        help="Smooth, Periodic, Linear, Categorical, Functional or A:B=Interaction, with "
-        "arguments as in Python; repeat for each. Without a name: for all continuous predictors",
+        help="Smooth, Periodic, Linear, Categorical, Functional, LinearFunctional, Metric, "
+        "A:B=Interaction or LAT:LON=Metric(space=sphere), with arguments as in Python; repeat "
+        "for each. Without a name: for all continuous predictors",
     )
     add(
         "--space",
@@ -176,7 +177,11 @@ def read_terms(texts: Sequence[str]) -> Any:
                 raise ValueError(f"Among several, --term {text!r} needs a name: --term NAME=TERM.")
             return _read_call("--term", text, _TERMS)
         term = _read_call("--term", call, _TERMS)
-        key = tuple(name.split(":")) if isinstance(term, Interaction) else name
+        key = (
+            tuple(name.split(":"))
+            if isinstance(term, Interaction | Metric) and ":" in name
+            else name
+        )
         if key in terms:
             raise ValueError(f"--term is given twice for {name!r}. Keep one.")
         terms[key] = term

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.method import Cells, Trainer
-from hsfd.compare.neighbours import continuous_coordinates, margins
+from hsfd.compare.neighbours import continuous_coordinates, margins, plain_predictors
 from hsfd.dependence import Units
 from hsfd.fitting import solve
 from hsfd.inputs.predictors import Predictor, read_predictor
@@ -26,10 +26,10 @@ from hsfd.selection.selector import Selector
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.categorical import Categorical
-from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.linear import Linear
-from hsfd.terms.model import Model, complete_model, functional_terms
+from hsfd.terms.model import Model, complete_model
 from hsfd.terms.term import BoundTerm, Key, Term
+from hsfd.terms.vectors import reduce_curves
 
 Predictors = Mapping[str, Predictor]
 
@@ -46,6 +46,7 @@ def linear(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
     """Least squares on every predictor; a periodic one enters as a cosine and a sine."""
     predictors: dict[str, Predictor] = {}
     terms: dict[str, Term] = {}
+    plain = plain_predictors(problem)
     for name, margin in margins(problem).items():
         if isinstance(margin.outline, Circle):
             waves = np.zeros((problem.samples.size, 2))
@@ -53,7 +54,7 @@ def linear(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
             for wave, values in zip((f"cos({name})", f"sin({name})"), waves.T, strict=True):
                 predictors[wave], terms[wave] = read_predictor(wave, values), Linear()
         else:
-            predictors[name] = problem.samples.predictors[name]
+            predictors[name] = plain[name]
             terms[name] = Categorical() if isinstance(margin.outline, Levels) else Linear()
     return partial(_train, problem, summary, selector, None, terms, predictors)
 
@@ -124,10 +125,7 @@ def _rescored(problem: Problem, held_out: IntArray) -> Predictors:
     predictors = {name: p for name, p in samples.predictors.items() if name not in stale}
     weights = np.ones(samples.size) if given is None else np.nan_to_num(given)
     weights[held_out] = 0
-    for name, term in functional_terms(problem.terms).items():
-        _, scores = PrincipalScores.train(name, term, samples, weights)
-        predictors |= scores
-    return predictors
+    return predictors | reduce_curves(problem.terms, samples, weights)[1]
 
 
 def _without_constants(
@@ -141,6 +139,9 @@ def _without_constants(
         return terms, predictors
     model = complete_model(terms, {name: p.take(rows) for name, p in predictors.items()})
     kept: dict[Key, Term] = {}
+    for key, term in model.items():  # a point varies if any of its coordinates does
+        if not constant.issuperset(term.absorbs(key)):
+            constant.difference_update(term.absorbs(key))
     for key, term in model.items():
         if term.modifier in constant:
             term = replace(term, by=None)  # type: ignore[call-arg]
@@ -154,12 +155,12 @@ def _encoded(
 ) -> FloatArray:
     """Return a term's predictors ``(m, k)`` in the held-out samples; NaN at an unseen level."""
     columns = []
-    for margin in term.margins:
-        predictor = predictors[margin.scale.name]
+    for margin, scale in ((m, part) for m in term.margins for part in m.scale.parts):
+        predictor = predictors[scale.name]
         new = predictor.take(held_out)
         if isinstance(margin.outline, Levels):
             new = replace(
                 new, missing=~pd.Index(new.values).isin(pd.unique(predictor.values[rows]))
             )
-        columns.append(margin.scale.encode(new))
-    return np.stack(columns, axis=-1)
+        columns.append(scale.encode(new))
+    return np.column_stack(columns)

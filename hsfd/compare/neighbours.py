@@ -15,6 +15,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare.method import Cells, Trainer
 from hsfd.dependence import DEFAULT_FOLDS, Units
+from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
 from hsfd.sbf.grids import Circle, Continuum, Levels
 from hsfd.sbf.kernels import epanechnikov
@@ -34,6 +35,8 @@ _BANDWIDTHS = 200
 _MOST_NEIGHBOURS = 30
 
 _MOST_SCORED = 2000
+
+_MOST_FROM_A_CURVE = 6
 
 
 _DEFAULT_WIDTH = 32
@@ -240,12 +243,27 @@ def _ratio(sums: FloatArray, weights: FloatArray, otherwise: FloatArray | float)
     return np.divide(sums, weights, out=np.full(sums.shape, otherwise), where=weights > 0)
 
 
+def plain_predictors(problem: Problem) -> dict[str, Predictor]:
+    """Return the predictors, with the leading numbers that stand for a curve each on its own."""
+    plain = {}
+    for name, predictor in problem.samples.predictors.items():
+        if predictor.values.ndim == 1:
+            plain[name] = predictor
+            continue
+        columns = predictor.values[:, :-1].T[:_MOST_FROM_A_CURVE]
+        spreads = np.nanstd(columns, axis=1)
+        for k in np.flatnonzero(spreads > 1e-6 * spreads[0]):
+            plain[f"{name}[{k}]"] = read_predictor(f"{name}[{k}]", columns[k])
+    return plain
+
+
 def margins(problem: Problem) -> dict[str, Margin]:
     """Encode each predictor over the samples in use, as its own term does."""
     rows = np.flatnonzero(problem.weights)
     predictors = {name: p.take(rows) for name, p in problem.samples.predictors.items()}
     model = complete_model(problem.terms, predictors)
-    return {name: model.get(name, Smooth()).margin(p) for name, p in predictors.items()}
+    plain = plain_predictors(problem).items()
+    return {name: model.get(name, Smooth()).margin(p.take(rows)) for name, p in plain}
 
 
 def coordinates(margin: Margin) -> FloatArray:

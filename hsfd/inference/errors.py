@@ -203,7 +203,7 @@ class Bins:
 
     @classmethod
     def of(cls, term: TermSeries, values: FloatArray) -> Self:
-        """Put a knot at each level, or at evenly spaced quantiles."""
+        """Put a knot at each level, or at evenly spaced quantiles (of a vector's first number)."""
         levels = [axis.grid.size if isinstance(axis.grid, Levels) else 0 for axis in term.axes]
         levels += [0] * (term.scale is not None)
         samples = len(values) / math.prod(filter(None, levels))
@@ -212,7 +212,7 @@ class Bins:
         return cls(
             tuple(
                 np.arange(float(count)) if count else np.unique(np.quantile(x, shares))
-                for count, x in zip(levels, values.T, strict=True)
+                for count, x in zip(levels, values.T, strict=False)
             )
         )
 
@@ -220,7 +220,7 @@ class Bins:
         """Return each sample's shares in the bins, ``(n, bins)``, which add up to 1."""
         shares = [
             np.clip(1 - np.abs(np.interp(x, knots, index)[:, None] - index), 0, None)
-            for knots, x in zip(self.knots, values.T, strict=True)
+            for knots, x in zip(self.knots, values.T, strict=False)
             for index in [np.arange(len(knots))]
         ]
         return reduce(row_products, shares)

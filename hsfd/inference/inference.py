@@ -18,11 +18,13 @@ from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.simultaneous import maxima, pointwise_rate
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.messages import warn
-from hsfd.results.effects import Axis, Effect
+from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.fit import Fit
+from hsfd.results.views import View
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces import units
 from hsfd.streaming.scheduling import single_threaded_blas
+from hsfd.terms.scales import Scale
 
 _LONG_NAMES = {
     "lower": "lower confidence limit",
@@ -63,7 +65,7 @@ class Inference:
     _forecaster: Forecaster
     draws: int
     seed: int
-    _maxima: dict[int, FloatArray] = field(default_factory=dict)
+    _maxima: dict[tuple[int, int], FloatArray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         """Show the errors' units and memory, and the tests."""
@@ -105,13 +107,19 @@ class Inference:
             standard error ``stderr``. ``lower`` and ``upper`` surround that, and are widened to
             hold ``estimate`` if need be.
         """
-        _check_level(level)
         effect = self.fit._effect(name)
-        values = self._limits(effect, {effect.name: np.eye(effect.points)}, (1 - level) / 2, False)
+        return self._band(effect, View.of(effect, self.fit.domain), level, simultaneous)
+
+    def _band(self, effect: Effect, view: View, level: float, simultaneous: bool) -> xr.Dataset:
+        _check_level(level)
+        matrix = np.eye(effect.points) if view.matrix is None else view.matrix
+        values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, False)
         if simultaneous:
-            self._widen(values["lower"], values["upper"], effect, level)
+            self._widen(values["lower"], values["upper"], effect, matrix, level)
         attrs = {"level": level, "coverage": "simultaneous" if simultaneous else "pointwise"}
-        return self._label(values, effect, effect.axes, f"effect of {effect.name}", attrs)
+        return view.label(
+            self._label(values, view.per, view.axes, f"effect of {effect.name}", attrs)
+        )
 
     def contrast(self, name: str, a: Any, b: Any, level: float = 0.95) -> xr.Dataset:
         """Return the component at `a` minus the component at `b`, with pointwise limits.
@@ -124,9 +132,9 @@ class Inference:
         matrices, axes = self.fit._contrast(effect, a, b)
         values = self._limits(effect, matrices, (1 - level) / 2, True)
         values["significant"] = significance.discoveries(values["pvalue"], 1 - level)
-        long_name = f"change from {effect.name} = {b} to {a}"
+        long_name = f"change from {effect.name} = {in_words(b)} to {in_words(a)}"
         return self._label(
-            values, effect, axes, long_name, {"level": level, "coverage": "pointwise"}
+            values, effect.multiplier, axes, long_name, {"level": level, "coverage": "pointwise"}
         )
 
     def test(self) -> pd.DataFrame:
@@ -196,17 +204,20 @@ class Inference:
                 rows.append((zero, line))
         return pd.DataFrame(rows, self.fit.summary().index, ["pvalue", "pvalue_linear"])
 
-    def _widen(self, lower: FloatArray, upper: FloatArray, effect: Effect, level: float) -> None:
+    def _widen(
+        self, lower: FloatArray, upper: FloatArray, effect: Effect, matrix: FloatArray, level: float
+    ) -> None:
         """Move pointwise limits ``(points, cells)`` out to the simultaneous ones, in place."""
         term, reference = self.fit.effects.index(effect), self._pilot.undersmoothed["simultaneous"]
-        errors, readout = reference.errors, reference.series.terms[term].readout
+        errors, readout = reference.errors, matrix @ reference.series.terms[term].readout
+        key = term, len(matrix)
         with single_threaded_blas():
-            if term not in self._maxima:
+            if key not in self._maxima:
                 along, across = reference.error_factor(term, readout), errors.across_cells
-                self._maxima[term] = maxima(along, across, self.draws, self.seed)
-            sizes = effect.points, len(errors.across_cells), max(int(errors.noisy.sum()), 1)
+                self._maxima[key] = maxima(along, across, self.draws, self.seed)
+            sizes = len(matrix), len(errors.across_cells), max(int(errors.noisy.sum()), 1)
             for cells, found in reference.estimates(term, readout):
-                tail = pointwise_rate(self._maxima[term], np.median(found.df), level, *sizes)
+                tail = pointwise_rate(self._maxima[key], np.median(found.df), level, *sizes)
                 limits = found.limits(tail, lower[:, cells], upper[:, cells])
                 lower[:, cells], upper[:, cells] = limits
 
@@ -245,7 +256,7 @@ class Inference:
     def _label(
         self,
         values: Mapping[str, np.ndarray],
-        effect: Effect,
+        per: Scale | None,
         axes: tuple[Axis, ...],
         long_name: str,
         attrs: Mapping[str, Any],
@@ -255,8 +266,8 @@ class Inference:
         if transform := domain.geometry.transform:
             scale = {"scale": transform.scale}
             unit, long_name = "1", f"{long_name} ({transform.scale})"
-        if effect.multiplier is not None:
-            unit = units.product(unit, units.power(effect.multiplier.unit, -1))
+        if per is not None:
+            unit = units.product(unit, units.power(per.unit, -1))
         leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}
         shape = (*(axis.grid.size for axis in axes), *domain.shape)
         template = domain.label(np.broadcast_to(0.0, shape), leading, name=None, attrs={})

@@ -110,7 +110,7 @@ class Record:
             slack = 1e-5 * np.ptp(rug)
             nearest = ordered[np.searchsorted(ordered, rug - slack).clip(max=len(ordered) - 1)]
             if np.abs(nearest - rug).max() > slack:
-                raise not_training_data(f"the values of {effect.axes[0].name!r} differ")
+                raise not_training_data(f"the values of {effect.predictors[0]!r} differ")
 
 
 def encode(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:

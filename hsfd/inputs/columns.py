@@ -12,6 +12,7 @@ import xarray as xr
 
 from hsfd.inputs.attributes import decode
 from hsfd.inputs.labels import counts_cover, covers, holds_times, index_of
+from hsfd.inputs.layout import as_dims
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +170,14 @@ def _table_columns(
     return [(name, table.isel({across: j}, drop=True)) for j, name in enumerate(names)]
 
 
+def has_own_dims(X: Any, name: Hashable, dim: Hashable | None) -> bool:
+    """Whether a column of `X` varies over more than the sample dimensions `dim`, or than one."""
+    column = X.get(name) if isinstance(X, Mapping) else X if getattr(X, "name", None) == name else 0
+    if isinstance(column, xr.DataArray) and dim is not None:
+        return column.ndim > 1 and not set(column.dims) <= set(as_dims(dim))
+    return np.ndim(column) > len(as_dims(dim))
+
+
 def _curves(name: str, curves: Any, sample_dims: Collection[Hashable]) -> Column:
     """Describe a functional predictor, whose rows run along sample dimensions or its first."""
     if not isinstance(curves, xr.DataArray):
@@ -249,7 +258,7 @@ def too_many_dims(column: Column) -> ValueError:
     return ValueError(
         f"{name!r} has dimensions {dims}, but needs one value per sample. Drop it, reduce it, or "
         "name all the sample dimensions, as in dim=('member', 'time'). A predictor that is a curve "
-        f"or field needs terms={{{name!r}: hsfd.Functional()}}."
+        f"or field needs terms={{{name!r}: hsfd.Functional()}}, LinearFunctional() or Metric()."
     )
 
 

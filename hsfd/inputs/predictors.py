@@ -34,7 +34,7 @@ class Predictor:
     missing : (n,) ndarray of bool
         Where the input was NaN, NaT, None, ``pd.NA`` or masked.
     kind
-        Booleans, strings and categoricals are labels.
+        Booleans, strings and categoricals are labels. A curve is reduced to a row of numbers.
     levels
         The categories of a pandas categorical, in their order.
     attrs
@@ -50,7 +50,7 @@ class Predictor:
     name: str
     values: np.ndarray
     missing: BoolArray
-    kind: Literal["number", "time", "label"]
+    kind: Literal["number", "time", "label", "curve"]
     levels: tuple[Any, ...] | None = None
     attrs: Mapping[str, str] = field(default_factory=dict)
     timezone: str | None = None

@@ -19,6 +19,7 @@ from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_
 from hsfd.io.values import Node, encode_value, legal_attrs, legal_name, legal_text, to_storable
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
+from hsfd.results.views import View
 from hsfd.spaces import Domain, Space
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.term import Term
@@ -31,9 +32,12 @@ def save_fit(
     file = DatasetBuilder(DESCRIPTION, CELL_CHECKSUMS, CHECKED_DIM)
     # The response's dimensions and the grids go first, and so keep their names if they can.
     dims = _domain_dims(fit.domain, file)
-    grids = [_add_grids(effect, file) for effect in fit.effects]
+    components = [fit.components[effect.name] for effect in fit.effects]
+    grids = [
+        _add_grids(e, c, fit.domain, file) for e, c in zip(fit.effects, components, strict=True)
+    ]
     domain = _describe_domain(fit.domain, file, "domain", scalars=True)
-    shown, exact = _add_components(fit, file, dims, grids)
+    shown, exact = _add_components(fit, components, file, dims, grids)
     exact += [_add_ranges(fit, effect, file, dims) for effect in fit.effects if effect.own_ends]
     record = _describe_record(fit, file, "", domain=domain, coefficients=exact)
 
@@ -210,37 +214,43 @@ def _add_modes(projection: PrincipalScores, file: DatasetBuilder) -> Node:
     return {"kind": "numbers", "variable": file.add_numbers(f"{name}_modes", vectors, dims)}
 
 
-def _add_grids(effect: Effect, file: DatasetBuilder) -> Dims:
-    grids = {axis.name: axis.coordinate for axis in effect.axes}
-    dims = file.dims({name: grid.size for name, grid in grids.items()}, grids, f"in_{effect.name}")
-    file.add_coords(xr.Coordinates(grids, indexes={}), dims)
+def _add_grids(effect: Effect, shown: xr.DataArray, domain: Domain, file: DatasetBuilder) -> Dims:
+    sizes = {dim: size for dim, size in shown.sizes.items() if dim not in domain.dims}
+    grids = {k: v for k, v in shown.coords.variables.items() if sizes.keys() & set(v.dims)}
+    dims = file.dims(sizes, grids, f"in_{effect.name}")
+    plain = {k: v for k, v in grids.items() if v.dims != (k,) or v.to_index().nlevels == 1}
+    file.add_coords(xr.Coordinates(plain, indexes={}), dims)
     return dims
 
 
 def _add_components(
-    fit: Fit, file: DatasetBuilder, dims: Dims, grids: list[Dims]
+    fit: Fit, components: list[xr.DataArray], file: DatasetBuilder, dims: Dims, grids: list[Dims]
 ) -> tuple[list[str], list[str]]:
     """Add the intercept and the components. Name their variables, and their coefficients'."""
-    parts: list[tuple[str, xr.Variable, slice, Dims]]
-    parts = [("intercept", fit.intercept.variable, slice(1), {})]
-    for effect, own in zip(fit.effects, grids, strict=True):
-        shown = fit.components[effect.name].variable
+    domain, transform = fit.domain, fit.domain.geometry.transform
+    parts: list[tuple[str, xr.Variable, slice, Dims, dict[Hashable, int]]]
+    parts = [("intercept", fit.intercept.variable, slice(1), {}, {})]
+    for effect, shown, own in zip(fit.effects, components, grids, strict=True):
         shown.attrs |= _term_attrs(effect)
-        parts.append((f"component_{effect.name}", shown, fit._rows_of(effect), own))
+        is_held = View.of(effect, domain).matrix is None
+        held: dict[Hashable, int] = {} if is_held else {effect.axes[0].name: effect.points}
+        parts.append((f"component_{effect.name}", shown.variable, fit._rows_of(effect), own, held))
 
-    names, log_names = [], []
-    for name, shown, rows, leading in parts:
-        names.append(file.add_numbers(name, shown, {**leading, **dims}))
-        if transform := fit.domain.geometry.transform:
-            # The shown values lose digits, and all of them where their exp underflows.
-            order = (*leading, *fit.domain.dims)
-            values = fit.coefficients[rows].reshape([shown.sizes[dim] for dim in order])
-            about = {"long_name": f"{shown.attrs['long_name']}, as {transform.name}s", "units": "1"}
-            logs = xr.Variable(order, values, about | fit.domain.mapping).transpose(*shown.dims)
-            log_names.append(
-                file.add_numbers(f"{transform.prefix}_{name}", logs, {**leading, **dims})
-            )
-    return names, log_names or names.copy()
+    names, exact_names = [], []
+    prefix, words = (transform.prefix, transform.name) if transform else ("held", "coefficient")
+    for name, variable, rows, leading, held in parts:
+        names.append(stored := file.add_numbers(name, variable, {**leading, **dims}))
+        # Shown log-ratios lose digits, and all of them where their exp underflows.
+        if transform or held:
+            sizes = held or {dim: variable.sizes[dim] for dim in leading}
+            values = fit.coefficients[rows].reshape((*sizes.values(), *domain.shape))
+            about = {"long_name": f"{variable.attrs['long_name']}, as {words}s"} | domain.mapping
+            about |= {"units": "1"} if transform else {}
+            exact = xr.Variable((*sizes, *domain.dims), values, about).transpose(..., *domain.order)
+            own = {**leading, **file.dims(held, {}), **dims}
+            stored = file.add_numbers(f"{prefix}_{name}", exact, own)
+        exact_names.append(stored)
+    return names, exact_names
 
 
 def _add_ranges(fit: Fit, effect: Effect, file: DatasetBuilder, dims: Dims) -> str:

@@ -18,15 +18,19 @@ from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges
 from hsfd.sbf.grids import AdaptiveScale, Circle, Levels, Line, TailTransform
+from hsfd.sbf.landmarks import Landmarks
 from hsfd.spaces import L2, Density, Positive, Quantiles, Simplex, Sobolev
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.interaction import Interaction
 from hsfd.terms.linear import Linear
+from hsfd.terms.linear_functional import Directions, IntegralScale, LinearFunctional
+from hsfd.terms.metric import DistanceScale, LatitudeScale, Metric
 from hsfd.terms.periodic import Periodic
 from hsfd.terms.scales import LevelScale, NumberScale, PhaseScale, TimeScale
 from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import Nesting, Tuning
+from hsfd.terms.vectors import VectorScale
 
 FORMAT_VERSION = 2
 
@@ -35,7 +39,7 @@ VERSION_ATTR = "hsfd_format_version"
 DESCRIPTION = "hsfd_description"
 
 # These are saved under their public kind, with the names of their arguments as keys.
-TERMS = (Smooth, Periodic, Linear, Categorical, Interaction)
+TERMS = (Smooth, Periodic, Linear, Categorical, Interaction, LinearFunctional, Metric)
 
 SPACES = (L2, Positive, Sobolev, Density, Simplex, Quantiles)
 
@@ -92,7 +96,7 @@ RECORDS = {
     ),
     "edges": Record(Edges, "mass", "ends", "widths", "shrinkage", "variances", "by_cell"),
     "nesting": Record(Nesting, "host", "shares"),
-    "tuning": Record(Tuning, "bandwidths", "degree", "adaptive"),
+    "tuning": Record(Tuning, "bandwidths", "degree", "adaptive", "penalty"),
     "diagnostics": Record(Diagnostics, "edf", "share", "concurvity"),
     "axis": Record(Axis, "scale", "grid"),
     "number_scale": Record(NumberScale, "name", "attrs"),
@@ -111,6 +115,14 @@ RECORDS = {
         PhaseScale, "name", "attrs", "cycle", "calendar", "resolution", "anchor", zone="timezone"
     ),
     "level_scale": Record(LevelScale, "name", "attrs", "levels", "zoned"),
+    "latitude_scale": Record(LatitudeScale, "name", "attrs"),
+    "distance_scale": Record(DistanceScale, "name", "attrs", principal_components="principal"),
+    "integral_scale": Record(
+        IntegralScale, "name", "attrs", "basis", principal_components="principal"
+    ),
+    "vector_scale": Record(VectorScale, "name", "attrs", "members"),
+    "direction_grid": Record(Directions, "size"),
+    "landmark_grid": Record(Landmarks, "size", "places", "radii", "sparsity", "on_sphere"),
     "line_grid": Record(Line, "size", "lower", "upper", tail_transform="transform"),
     "circle_grid": Record(Circle, "size", "lower", "upper"),
     "level_grid": Record(Levels, "size"),

@@ -49,11 +49,16 @@ def _curves_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[_Curv
     found = []
     for effect in effects:
         smoothed = [axis for axis in effect.axes if not isinstance(axis.grid, Levels)]
-        stem, degree = f"bandwidth_{effect.name}", f"degree_{effect.name}"
+        tuning = effect.tuning
+        what = "bandwidth" if tuning.penalty is None else "penalty"
+        stem, degree = f"{what}_{effect.name}", f"degree_{effect.name}"
+        trials = trials if degree in trials else trials.assign(**{degree: -1})
         widths = [c for c in (stem, *(f"{stem}[{a.name}]" for a in smoothed)) if c in trials]
         if not widths or len(trials[[*widths, degree]].drop_duplicates()) < 2:
             continue
-        settings = trials.filter(regex="^(bandwidth|degree)_").drop(columns=[*widths, degree])
+        settings = trials.filter(regex="^(bandwidth|degree|penalty)_").drop(
+            columns=[*widths, degree]
+        )
         table = trials[[widths[0], degree, "cv_error"]].set_axis(_COLUMNS, axis=1)
         sweep = np.unique(settings.to_numpy(), axis=0, return_inverse=True)[1].ravel()
         sweeps = table.groupby(sweep)["cv_error"].agg(["size", "min"])
@@ -61,8 +66,11 @@ def _curves_of(effects: Sequence[Effect], selection: pd.DataFrame) -> list[_Curv
         along = table[sweep == longest].sort_values("bandwidth")
         least = table.sort_values("cv_error").drop_duplicates(_COLUMNS[:2])
         others = least.drop(along.index, errors="ignore")
-        label = style.with_unit(f"bandwidth of {smoothed[0].name}", smoothed[0].scale.unit)
-        found.append(_Curves(effect.name, label, along, others, effect.tuning.bandwidths[0]))
+        name = smoothed[0].name if len(smoothed) > 1 else effect.name
+        label = style.with_unit(f"{what} of {name}", smoothed[0].scale.unit)
+        found.append(
+            _Curves(effect.name, label, along, others, tuning.penalty or tuning.bandwidths[0])
+        )
     if not found:
         raise ValueError(
             f"No bandwidth was searched for {[effect.name for effect in effects]}, so there is no "
@@ -76,7 +84,8 @@ def _draw(ax: Axes, curves: _Curves) -> None:
     for degree, trials in curves.trials.groupby("degree"):
         colour, marker = (style.PALETTE[0], "o") if degree == 0 else (style.PALETTE[1], "s")
         x, y = trials["bandwidth"], trials["cv_error"]
-        ax.plot(x, y, marker=marker, ms=3.5, color=colour, label=f"degree {degree}")
+        label = "tried" if degree == -1 else f"degree {degree}"
+        ax.plot(x, y, marker=marker, ms=3.5, color=colour, label=label)
     if len(curves.others):
         x, y = curves.others["bandwidth"], curves.others["cv_error"]
         ax.plot(x, y, "x", ms=3.5, color="0.6", label="other sweeps", zorder=1)

@@ -12,8 +12,9 @@ from hsfd.plots import compositions, lines, maps, panels, style
 from hsfd.plots.cross_validation import plot_cross_validation
 from hsfd.plots.kinds import KINDS, Plan, Planner
 from hsfd.plots.panels import PanelGroup
+from hsfd.plots.pictures import picture, pictured
 from hsfd.plots.subdomain import Subdomain
-from hsfd.results.effects import Axis, Effect
+from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.sbf.grids import Levels
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.term import Key
@@ -77,6 +78,7 @@ def plot_fit(
     effects, axes = _effects(fit, name), style.given_axes(ax)
     if kind == "cv":
         return plot_cross_validation(effects, fit.selection, axes)
+    fit, effects = pictured(fit, effects)
     subdomain = Subdomain.of(fit.domain, sel)
     plans = _plans(_planner(fit, effects, subdomain, kind, with_mean, at), effects, axes)
     figure = _draw(panels.from_fit(fit, subdomain, plans), axes)
@@ -115,7 +117,8 @@ def plot_inference(
         return plot_cross_validation(effects, fit.selection, axes)
     band = f"{100 * level:g}% {'simultaneous' if simultaneous else 'pointwise'} confidence band"
     if contrast is None:
-        bands = {e.name: inference.band(e.name, level, simultaneous=simultaneous) for e in effects}
+        bands = {e.name: inference._band(e, picture(fit, e), level, simultaneous) for e in effects}
+        fit, effects = pictured(fit, effects)
         dots = f"the {band} excludes zero"
     else:
         if len(effects) > 1 or not isinstance(contrast, tuple | list) or len(contrast) != 2:
@@ -124,7 +127,7 @@ def plot_inference(
             raise ValueError("A contrast has no simultaneous band. Drop simultaneous=True.")
         effect, (a, b) = effects[0], contrast
         change = inference.contrast(effect.name, a, b, level)
-        axis = Axis(LevelScale(effect.name, (f"{a} vs {b}",)), Levels(1))
+        axis = Axis(LevelScale(effect.name, (f"{in_words(a)} vs {in_words(b)}",)), Levels(1))
         effects = [replace(effect, axes=(axis, *effect.contrast(a, b)[1]), edges=None, empty=())]
         bands = {effect.name: change.drop_vars(axis.name, errors="ignore").expand_dims(axis.name)}
         dots = f"significant at a false discovery rate of {100 * (1 - level):g}%"

@@ -95,7 +95,7 @@ class Effect:
         scales = [margin.scale for margin in bound.margins]
         axes = tuple(map(Axis, scales, basis.grids))
         multiplier = None if bound.multiplier is None else scales[-1]
-        ordered = np.sort(bound.margins[0].values)
+        ordered = np.sort(bound.values[:, 0])
         picks = np.linspace(0, len(ordered) - 1, min(len(ordered), _RUG_MARKS)).astype(int)
         term, rug = bound.spec.tuned(tuning), tuple(ordered[picks].tolist())
         empty = np.flatnonzero(column_sums[: basis.points] == 0) if tuning.bandwidths else ()
@@ -119,8 +119,9 @@ class Effect:
 
     @property
     def scales(self) -> list[Scale]:
-        """The scales of its axes, and then of any multiplier."""
-        return [axis.scale for axis in self.axes] + [s for s in [self.multiplier] if s]
+        """The scales of the predictors along its axes, and then of any multiplier."""
+        along = [part for axis in self.axes for part in axis.scale.parts]
+        return along + [scale for scale in [self.multiplier] if scale]
 
     @property
     def predictors(self) -> list[str]:
@@ -130,7 +131,7 @@ class Effect:
     @property
     def key(self) -> Key:
         """Its key in ``terms=``."""
-        return self.name if self.name == self.axes[0].name else tuple(self.predictors)
+        return self.name if self.name == self.predictors[0] else tuple(self.predictors)
 
     @property
     def modifiers(self) -> list[str]:
@@ -145,7 +146,7 @@ class Effect:
 
     def encode(self, predictors: Mapping[str, Predictor]) -> FloatArray:
         """Return its predictors as numbers ``(n, k)``, as in training: any numeric ``by`` last."""
-        return np.stack([scale.encode(predictors[scale.name]) for scale in self.scales], axis=-1)
+        return np.column_stack([scale.encode(predictors[scale.name]) for scale in self.scales])
 
     def query(self, values: FloatArray) -> Query:
         """Ask for the component at `values`: a column for each axis, and then any multiplier."""
@@ -165,19 +166,20 @@ class Effect:
 
         Single values fix the first axis and leave any other; tuples fix one axis each.
         """
-        ends = [end if isinstance(end, tuple) else (end,) for end in (a, b)]
+        is_point = len(self.axes[0].scale.parts) > 1
+        ends = [end if isinstance(end, tuple) and not is_point else (end,) for end in (a, b)]
         count = len(ends[0])
         if len(ends[1]) != count or not 0 < count <= len(self.axes):
             raise ValueError(
-                f"Give two values of {self.axes[0].name!r}, or two tuples with a value for each of "
-                f"{[axis.name for axis in self.axes]}, not {a!r} and {b!r}."
+                f"Give two values of {self.predictors[0]!r}, or two tuples with a value for each "
+                f"of {self.predictors[: len(self.axes)]}, not {a!r} and {b!r}."
             )
         free = [axis.grid.points for axis in self.axes[count:]]
         fixed = [
             [[axis.scale.locate(v)] for axis, v in zip(self.axes, end, strict=False)]
             for end in ends
         ]
-        values = np.array([place for end in fixed for place in product(*end, *free)], float)
+        values = np.array([np.hstack(place) for end in fixed for place in product(*end, *free)])
         both = Evaluation.of([self.query(values)], extrapolate)
         _report(both, [self], coefficients, "The contrast reaches")
         return both, self.axes[count:]
@@ -198,7 +200,10 @@ class Effect:
                 slopes = axis.grid.slopes(np.eye(axis.grid.size))
                 before, after = prod(self.shape[:place]), prod(self.shape[place + 1 :])
                 return np.kron(np.eye(before), np.kron(slopes, np.eye(after))), axis
-        raise ValueError(f"{self.name!r} is categorical and has no slope. Use contrast() instead.")
+        raise ValueError(
+            f"{self.name!r} is categorical, or more than one number, and has no slope. "
+            "Use contrast() instead."
+        )
 
     def support(self) -> str:
         """Word the range seen in training."""
@@ -211,7 +216,13 @@ class Effect:
         if self.edges and self.term.ends_with_data:
             narrower = ["a level"] * (len(self.axes) > 1) + ["a cell"] * self.edges.by_cell
         own = f", or its part in {' or '.join(narrower)}" if narrower else ""
-        return f"the support of {' and '.join(ranges)}{own}"
+        return f"the support of {' and '.join(ranges) or repr(self.name)}{own}"
+
+
+def in_words(value: Any) -> str:
+    """Word one end of a contrast, which may be a whole curve."""
+    is_curve = isinstance(value, xr.DataArray) and value.ndim
+    return f"a given {value.name or 'curve'}" if is_curve else str(value)
 
 
 def _brief(value: Any) -> str:

@@ -17,7 +17,7 @@ from hsfd.inputs.layout import as_dims
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem import Problem
 from hsfd.results import residuals
-from hsfd.results.effects import Axis, Effect, design_matrix
+from hsfd.results.effects import Axis, Effect, design_matrix, in_words
 from hsfd.results.labelling import (
     Named,
     chunks_by_axis,
@@ -26,6 +26,7 @@ from hsfd.results.labelling import (
     label_along_samples,
 )
 from hsfd.results.summary import Training, as_html, as_text, term_table
+from hsfd.results.views import View
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.sbf.system import spans
 from hsfd.spaces import Domain, Space
@@ -34,6 +35,7 @@ from hsfd.streaming.scheduling import compute_if_local
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import Functional, PrincipalScores
 from hsfd.terms.term import Key, Term
+from hsfd.terms.vectors import CurveScale
 
 if TYPE_CHECKING:
     from hsfd.inference.inference import Inference
@@ -210,7 +212,9 @@ class Fit:
         flat = values[: len(values) // 2] - values[len(values) // 2 :]
         if between_levels := effect.level_contrast(a, b):
             flat = flat + self._combined(self._effect(between_levels[0]), between_levels[1])
-        long_name = f"change in {self.domain.subject} from {effect.name} = {b} to {a}"
+        long_name = (
+            f"change in {self.domain.subject} from {effect.name} = {in_words(b)} to {in_words(a)}"
+        )
         per = [effect.multiplier]
         return label_along_axes(
             self.domain, flat, axes, name="contrast", long_name=long_name, per=per
@@ -327,24 +331,31 @@ class Fit:
     @cached_property
     def _read_options(self) -> dict[str, Any]:
         """Say which columns of X to read, and how."""
-        functional = [projection.name for projection in self.projections]
+        functional = [p.name for p in self.projections] + [s.name for s in self._curve_scales]
         align = Alignment(self.training.align, self.training.stamps)
         return {"align": align, "names": self.predictors, "functional": functional}
 
+    @property
+    def _curve_scales(self) -> list[CurveScale]:
+        return [s for effect in self.effects for s in effect.scales if isinstance(s, CurveScale)]
+
     def _with_scores(self, samples: Samples) -> Samples:
+        reduced: dict[str, Predictor] = {s.name: s.read(samples) for s in self._curve_scales}
         for projection in self.projections:
-            scores = projection.scores(samples)
-            samples = replace(samples, predictors=samples.predictors | scores)
-        return samples
+            reduced |= projection.scores(samples)
+        return replace(samples, predictors=samples.predictors | reduced)
 
     def _component(self, name: str) -> xr.DataArray:
         effect = self._effect(name)
-        long_name = f"effect of {name} on {self.domain.subject}"
-        if effect.multiplier is not None:
-            long_name = f"effect of one unit of {effect.multiplier.name} on {self.domain.subject}"
-        flat, per = self.coefficients[self._rows_of(effect)], [effect.multiplier]
-        return label_along_axes(
-            self.domain, flat, effect.axes, name="component", long_name=long_name, per=per
+        view, flat = View.of(effect, self.domain), self.coefficients[self._rows_of(effect)]
+        if view.matrix is not None:
+            flat = self._combined(effect, view.matrix)
+        cause = name if view.per is None else f"one unit of {view.per.name}"
+        long_name = f"effect of {cause} on {self.domain.subject}"
+        return view.label(
+            label_along_axes(
+                self.domain, flat, view.axes, name="component", long_name=long_name, per=[view.per]
+            )
         )
 
     def _contrast(

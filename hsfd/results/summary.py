@@ -9,7 +9,7 @@ import pandas as pd
 
 from hsfd.messages import counted
 from hsfd.results.effects import Effect
-from hsfd.sbf.grids import Continuum
+from hsfd.sbf.grids import Levels
 from hsfd.spaces import Domain
 
 
@@ -131,7 +131,7 @@ def _readable(effects: Sequence[Effect]) -> pd.DataFrame:
 
 
 def _bandwidth(effect: Effect) -> str:
-    scales = [axis.scale for axis in effect.axes if isinstance(axis.grid, Continuum)]
+    scales = [axis.scale for axis in effect.axes if not isinstance(axis.grid, Levels)]
     units = ["" if scale.unit in (None, "1") else f" {scale.unit}" for scale in scales]
     return ", ".join(
         f"{h:.4g}{unit}" for h, unit in zip(effect.tuning.bandwidths, units, strict=False)

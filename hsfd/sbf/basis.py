@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.sbf.grids import Grid, interpolation
+from hsfd.sbf.grids import Grid, interpolation, row_products
 
 EMPTY = 1e-10
 """A kernel window with less weight than this, in samples, holds only rounding error."""
@@ -95,6 +95,21 @@ class Diagonals:
 
 
 @dataclass(frozen=True, eq=False)
+class Dense:
+    """Matrices ``(systems, size, size)`` that are written out already."""
+
+    blocks: FloatArray
+
+    def dense(self) -> FloatArray:
+        """Return a copy."""
+        return self.blocks.copy()
+
+    def apply(self, vectors: FloatArray) -> FloatArray:
+        """Multiply each row of ``(systems, size)`` by its own matrix."""
+        return (self.blocks @ vectors[..., None])[..., 0]
+
+
+@dataclass(frozen=True, eq=False)
 class Interleaved:
     """Each run of `count` systems of `inner` as one, their coefficients taken in turn."""
 
@@ -160,6 +175,30 @@ class Bordered:
         values, multipliers = np.hsplit(vectors, [self.margins.shape[1]])
         forces = self.inner.apply(values) + self.masses * (multipliers @ self.margins)
         return np.hstack([forces, (self.masses * values) @ self.margins.T])
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """Features that are all products of two `columns`, too many to write out for their sums."""
+
+    columns: FloatArray
+
+    __array_ufunc__ = None  # so that NumPy leaves `weights @ features` to this class
+
+    @property
+    def size(self) -> int:
+        """The number of values held."""
+        return self.columns.size
+
+    def __array__(self, *_: Any, **__: Any) -> FloatArray:
+        """Write them out."""
+        return row_products(self.columns, self.columns)
+
+    def __rmatmul__(self, weights: FloatArray) -> FloatArray:
+        """Sum them under each row of `weights`."""
+        columns = self.columns[..., None, :, :]
+        sums = (columns * weights[..., None]).mT @ columns
+        return sums.reshape(*sums.shape[:-2], -1)
 
 
 class Basis(ABC):

@@ -52,8 +52,9 @@ class Query:
     ) -> Self:
         """Take a column for each axis and then any numeric ``by``; a row with NaN gives `fill`."""
         missing = np.asarray(np.isnan(values).any(axis=1))
-        scale = np.where(missing, fill, values[:, len(grids) :].prod(axis=1))
-        known = np.where(missing[:, None], [g.points[0] for g in grids], values[:, : len(grids)])
+        first = np.hstack([grid.points[0] for grid in grids])
+        scale = np.where(missing, fill, values[:, len(first) :].prod(axis=1))
+        known = np.where(missing[:, None], first, values[:, : len(first)])
         return cls(grids, known, scale, is_bounded, edges)
 
     @classmethod
@@ -84,7 +85,7 @@ class Query:
     @cached_property
     def held(self) -> FloatArray:
         """The values, moved onto the range of the data."""
-        held = self.values.copy()
+        held = self.grids[0].held(self.values.copy())
         for column, grid in enumerate(self.grids):
             if self.is_bounded and isinstance(grid, Line):
                 ends = self.edges.ends[:, self.curves] if self.edges else (grid.lower, grid.upper)

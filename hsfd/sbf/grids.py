@@ -34,6 +34,36 @@ class Grid(ABC):
     def bin(self, x: FloatArray, count: int) -> IntArray:
         """Assign `x` to about `count` bins that follow the grid's spacing."""
 
+    def own(self, values: FloatArray, axis: int) -> FloatArray:
+        """Return the part of a term's `values` ``(..., k)`` that lies along this, its `axis`."""
+        return values[..., axis]
+
+    def coarsened(self, x: FloatArray, count: int) -> FloatArray:
+        """Replace each value by the mean of its bin."""
+        index = self.bin(x, count)
+        return (np.bincount(index, x) / np.maximum(np.bincount(index), 1))[index]
+
+    def held(self, values: FloatArray) -> FloatArray:
+        """Move the rows of a term's `values` onto the data, where no interval bounds those."""
+        return values
+
+
+@dataclass(frozen=True)
+class VectorGrid(Grid):
+    """The only axis of a term, whose `points` are ``(size, k)``: a sample is a whole row."""
+
+    def own(self, values: FloatArray, axis: int) -> FloatArray:
+        """Return all columns."""
+        return values
+
+    def bin(self, x: FloatArray, count: int) -> IntArray:
+        """Return the sample that stands for each: by default, itself."""
+        return np.arange(len(x))
+
+    def coarsened(self, x: FloatArray, count: int) -> FloatArray:
+        """Replace each sample by the one that stands for it."""
+        return x[self.bin(x, count)]
+
 
 @dataclass(frozen=True)
 class Levels(Grid):
@@ -283,7 +313,7 @@ def row_products(a: FloatArray, b: FloatArray) -> FloatArray:
 
 def stencil(grids: Sequence[Grid], values: FloatArray) -> tuple[IntArray, FloatArray]:
     """Return the flat grid points around each row of `values`, and their multilinear weights."""
-    index, weight = grids[0].neighbours(values[..., 0])
+    index, weight = grids[0].neighbours(grids[0].own(values, 0))
     for axis, grid in enumerate(grids[1:], start=1):
         inner_index, inner_weight = grid.neighbours(values[..., axis])
         weight = row_products(weight, inner_weight)

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.sbf.grids import Grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,17 +199,8 @@ def pool(values: FloatArray) -> tuple[FloatArray, IntArray]:
     for axis, column in enumerate(values.T):
         codes, distinct = pd.factorize(column)
         index = pd.factorize(index * len(distinct) + codes)[0] if axis else codes
+        if len(distinct) == len(values):
+            break
     example = np.zeros(index.max() + 1, np.intp)
     example[index] = np.arange(len(values))
     return values[example], index
-
-
-def coarsen(values: FloatArray, outlines: Sequence[Grid], bins: int) -> FloatArray:
-    """Replace each value by the mean of its bin along the matching outline."""
-    coarse = np.empty_like(values)
-    for axis, outline in enumerate(outlines):
-        column = values[:, axis]
-        index = outline.bin(column, bins)
-        means = np.bincount(index, column) / np.maximum(np.bincount(index), 1)
-        coarse[:, axis] = means[index]
-    return coarse

@@ -193,6 +193,8 @@ def trial_table(
             suffix = f"[{margin.scale.name}]" if len(first.bandwidths) > 1 else ""
             bandwidths = [tuning.bandwidths[axis] for tuning in tunings]
             columns[f"bandwidth_{term.name}{suffix}"] = np.array(bandwidths, dtype=float)
+        if first.penalty is not None:
+            columns[f"penalty_{term.name}"] = np.array([t.penalty for t in tunings], dtype=float)
         if first.degree is not None:
             columns[f"degree_{term.name}"] = np.array([t.degree for t in tunings], dtype=int)
         if any(tuning.adaptive for tuning in tunings):

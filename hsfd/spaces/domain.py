@@ -13,6 +13,7 @@ from hsfd.arrays import BoolArray, FloatArray, split_evenly
 from hsfd.geometry import Geometry
 from hsfd.inputs.labels import labels_of, name_position
 from hsfd.inputs.layout import Layout, as_dims, sample_dims
+from hsfd.spaces import units
 from hsfd.spaces.arguments import carry_coords, require_real, require_same_labels
 from hsfd.spaces.coordinates import shared_positions
 from hsfd.spaces.density import Density
@@ -111,6 +112,11 @@ class Domain:
         """The units of an effect or a residual: those of a prediction, unless it is a factor."""
         transform = self.geometry.transform
         return "1" if transform and not transform.keeps_units else self.units
+
+    @property
+    def measure_units(self) -> str | None:
+        """The units that integrating over the domain brings in."""
+        return units.product(*(rule.units for rule in _quadrature(self.space, self._like)))
 
     @property
     def subject(self) -> str:

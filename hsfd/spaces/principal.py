@@ -107,13 +107,18 @@ class Curves:
         vectors = vectors.reshape(len(vectors), *self.domain.shape)
         return Components(vectors, variances, ratios, total, scores, seen.gaps)
 
-    def score(self, vectors: FloatArray, noise_ratios: FloatArray) -> tuple[FloatArray, IntArray]:
-        """Give the scores on earlier `Components`, and how many elements each curve lacks."""
+    def project(
+        self, vectors: FloatArray, noise_ratios: FloatArray, directions: FloatArray
+    ) -> Projection:
+        """Project the curves on any `directions`, once earlier `Components` have filled them."""
         vectors = vectors.reshape(len(vectors), len(self.domain.measure), -1)
         centred = Centred(self.responses, np.ones(len(self.responses.data)), vectors[0])
         modes = np.nan_to_num(vectors[1:])
-        seen = centred.project(modes)
-        return _expect(centred, modes, noise_ratios, seen)[1], seen.gaps
+        seen = centred.project(directions)
+        if not seen.gaps.any():
+            return seen
+        factors = _expect(centred, modes, noise_ratios, centred.project(modes))[0]
+        return replace(centred, fill=(factors, modes)).project(directions)
 
     def _modes(
         self, centred: Centred, count: int, spare: int, exactly: bool

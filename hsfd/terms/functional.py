@@ -7,14 +7,15 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.layout import as_dims
-from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.inputs.predictors import Predictor
 from hsfd.messages import check_count
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.principal import Curves
+from hsfd.streaming.principal import Projection
 
 _MOST_BY_DEFAULT = 6
 
@@ -100,7 +101,9 @@ class PrincipalScores:
             count = min(1 + int(short.sum()), _MOST_BY_DEFAULT, len(short))
         spare = len(found.variances) - int(count)
         projection = cls(name, domain, found.vectors, spare, found.noise_ratios)
-        return projection, projection._predictors(found.scores[rows], found.gaps[rows])
+        return projection, projection._predictors(
+            found.scores[rows], projection._missing(found.gaps[rows])
+        )
 
     @property
     def score_names(self) -> list[str]:
@@ -109,6 +112,11 @@ class PrincipalScores:
 
     def scores(self, samples: Samples) -> dict[str, Predictor]:
         """Score new curves."""
+        seen, missing = self.project(samples, np.nan_to_num(self.vectors[1:]))
+        return self._predictors(seen.products, missing)
+
+    def project(self, samples: Samples, directions: FloatArray) -> tuple[Projection, BoolArray]:
+        """Project curves, centred and filled, on `directions`. Flag those that lack too much."""
         curves, dim = _own_samples(samples, self.name)
         try:
             self.domain.arrange(curves, dim)
@@ -121,17 +129,21 @@ class PrincipalScores:
         stated = self.domain.space.response_units(curves)
         require_same_units(repr(self.name), self.domain.units, stated)
         if not samples.size:
-            return {name: read_predictor(name, []) for name in self.score_names}
+            none = np.zeros(0, np.intp)
+            return Projection(np.zeros((0, len(directions))), np.zeros(0), none, []), none > 0
         opened = Curves.on(self.domain, curves, dim, repr(self.name))
         opened.summarise(np.ones(opened.layout.size))
         ratios = np.ones(len(self.vectors) - 1) if self.noise_ratios is None else self.noise_ratios
-        scores, gaps = opened.score(self.vectors, ratios)
+        seen = opened.project(self.vectors, ratios, directions)
         rows = samples.positions(opened.layout.dims)
-        return self._predictors(scores[rows], gaps[rows])
+        seen = Projection(seen.products[rows], seen.squares[rows], seen.gaps[rows], [])
+        return seen, self._missing(seen.gaps)
 
-    def _predictors(self, scores: FloatArray, gaps: IntArray) -> dict[str, Predictor]:
+    def _missing(self, gaps: IntArray) -> BoolArray:
         elements = np.count_nonzero(~np.isnan(self.vectors[0])) // self.domain.geometry.size
-        missing = gaps > (0 if self.noise_ratios is None else _MOST_MISSING * elements)
+        return gaps > (0 if self.noise_ratios is None else _MOST_MISSING * elements)
+
+    def _predictors(self, scores: FloatArray, missing: BoolArray) -> dict[str, Predictor]:
         scores = np.where(missing[:, None], np.nan, scores[:, : len(self.score_names)])
         subject = self.domain.attrs.get("long_name", self.name)
         columns = enumerate(zip(self.score_names, scores.T.copy(), strict=True), start=1)

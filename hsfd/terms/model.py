@@ -196,12 +196,6 @@ def named_terms(terms: Any) -> dict[Key, Term]:
     return named
 
 
-def functional_terms(terms: Any) -> dict[str, Functional]:
-    """Return the terms whose predictors are curves, which scores stand in for."""
-    named = terms.items() if isinstance(terms, Mapping) else ()
-    return {str(key): term for key, term in named if isinstance(term, Functional)}
-
-
 def complete_model(terms: Any, predictors: Mapping[str, Predictor]) -> dict[Key, Term]:
     """Return a term for each predictor, in their order, followed by the interactions."""
     named = named_terms(terms)
@@ -213,7 +207,8 @@ def complete_model(terms: Any, predictors: Mapping[str, Predictor]) -> dict[Key,
     for key, term in model.items():
         if term is continuous and key == continuous.by:
             model[key] = Smooth()
-    model |= named
+    absorbed = {name for key, term in named.items() for name in term.absorbs(key)}
+    model = {key: t for key, t in model.items() if key in named or key not in absorbed} | named
     for key, term in list(model.items()):
         for name in term.needs(key):
             if name not in predictors:

@@ -15,7 +15,7 @@ from hsfd.arrays import FloatArray
 from hsfd.inputs import times
 from hsfd.inputs.predictors import Predictor, parse_dates, read_predictor
 
-_KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels"}
+_KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels", "curve": "curves"}
 _CALENDAR_NAMES = (day_abbr, day_name, month_abbr, month_name)
 # The cycles that are long enough to tell one day, month or year from the next.
 _LONGER_CYCLES = {"day": ("week", "year"), "month": ("year",), "year": ()}
@@ -34,7 +34,12 @@ class Scale(ABC):
     def encode(self, predictor: Predictor) -> FloatArray:
         """Return the predictor as numbers, NaN where it is missing."""
 
-    def locate(self, value: Any) -> float:
+    @property
+    def parts(self) -> tuple["Scale", ...]:
+        """The scales of the predictors that it reads: itself, unless it joins several."""
+        return (self,)
+
+    def locate(self, value: Any) -> Any:
         """Encode one value that the user typed."""
         predictor = read_predictor(self.name, value)
         infinite = predictor.kind == "number" and np.isinf(predictor.values).any()

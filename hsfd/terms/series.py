@@ -164,7 +164,7 @@ class TermSeries:
 
     def columns(self, values: FloatArray) -> FloatArray:
         """Evaluate the modes at the samples, ``(n, size)``."""
-        modes = reduce(row_products, [a.at(x) for a, x in zip(self.axes, values.T, strict=False)])
+        modes = reduce(row_products, [a.at(a.grid.own(values, k)) for k, a in enumerate(self.axes)])
         return modes if self.scale is None else modes * (values[:, -1:] / self.scale)
 
     @cached_property

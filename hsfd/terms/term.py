@@ -7,24 +7,31 @@ from functools import cached_property
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.grids import Grid, Levels
-from hsfd.sbf.tabulation import coarsen
+from hsfd.sbf.grids import Grid
 from hsfd.terms.scales import Scale
 from hsfd.terms.series import TermSeries
 from hsfd.terms.support import Support
 
+STORED = "direction"
+"""The dimension along which a `Term.view` weighs the values that a fit holds."""
+
 
 @dataclass(frozen=True)
 class Tuning:
-    """One candidate: a bandwidth for each kernel, a degree, and whether the kernel is adaptive."""
+    """One candidate: a bandwidth for each kernel, a degree, and whether the kernel is adaptive.
+
+    A term without a kernel may have a penalty instead.
+    """
 
     bandwidths: tuple[float, ...] = ()
     degree: int | None = None
     adaptive: bool = False
+    penalty: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +65,11 @@ Key = str | tuple[str, ...]
 
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """One predictor, encoded: its values ``(n,)`` and where they lie."""
+    """One predictor, encoded: its values ``(n,)`` or vectors ``(n, k)``, and where they lie."""
 
     scale: Scale
     values: FloatArray
-    support: Support | Levels
+    support: Support | Grid
 
     @property
     def outline(self) -> Grid:
@@ -128,7 +135,7 @@ class BoundTerm:
     @cached_property
     def values(self) -> FloatArray:
         """``(n, k)``: the margins' values."""
-        return np.stack([margin.values for margin in self.margins], axis=-1)
+        return np.column_stack([margin.values for margin in self.margins])
 
     def coarse_values(self, bins: int, *, adaptive: bool = False) -> FloatArray:
         """Return `values` binned to about `bins` distinct rows for each level of a factor."""
@@ -136,7 +143,7 @@ class BoundTerm:
         each = bins if continuous < 2 else round(3 * bins**0.5)
         first, *others = self.margins
         margins = first.adapted if adaptive else first, *others
-        return coarsen(self.values, [margin.outline for margin in margins], each)
+        return np.column_stack([m.outline.coarsened(m.values, each) for m in margins])
 
 
 @dataclass(frozen=True)
@@ -179,6 +186,10 @@ class Term(ABC):
             raise TypeError(f"The key {key!r} names several predictors; give it an Interaction().")
         return (key,)
 
+    def absorbs(self, key: Key) -> tuple[str, ...]:
+        """Return the predictors that it stands for, so that they get no term by default."""
+        return ()
+
     def margin(self, predictor: Predictor) -> Margin:
         """Encode the term's own predictor."""
         raise TypeError(f"{self!r} is not a term of one predictor such as {predictor.name!r}.")
@@ -198,6 +209,18 @@ class Term(ABC):
     def tuned(self, tuning: Tuning) -> Self:
         """Return the specification that has nothing left to choose."""
         return self
+
+    def view(self, scale: Scale, grid: Grid) -> xr.DataArray | None:
+        """Say how to show the component, given its first axis; None for its values on its grids.
+
+        The result has the dimensions and coordinates to show. Along `STORED`, if it has that, it
+        weighs the values held. An attribute ``per`` makes it a coefficient, per that unit.
+        """
+        return None
+
+    def picture(self, scale: Scale, grid: Grid) -> xr.DataArray | None:
+        """Return a `view` with weights, whose dimensions can be a figure's axes."""
+        return self.view(scale, grid)
 
 
 def _is(value: object, default: object) -> bool:
