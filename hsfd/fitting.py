@@ -122,7 +122,7 @@ def fit(
         problem = problem.checked(summary)
         model, is_complete = problem.model, not (summary.gappy.any() or problem.no_response.any())
         if not known:
-            summary = fill_sketch(problem, summary, progress)  # a read, for gaps in a large domain
+            summary = selector.fill(problem, summary, progress)  # a read, if a sketch has gaps
 
         # 3. Select the bandwidths and degrees, from the summary alone.
         selection = selector.select(problem, summary, model) if selects else Selection.given(model)

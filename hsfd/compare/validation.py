@@ -20,7 +20,7 @@ from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples
 from hsfd.sbf.backfitting import read_solver
 from hsfd.selection.folds import Folds, Rule, make_folds, read_rule
-from hsfd.selection.gram_factor import factor_width, fill_sketch
+from hsfd.selection.gram_factor import factor_width
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
@@ -96,7 +96,7 @@ def cross_validate(
         )
         problem = problem.checked(summary)
         if method == "sbf" or outer is None:
-            summary = fill_sketch(problem, summary, options["progress"])
+            summary = selector.fill(problem, summary, options["progress"])
         if method == "sbf":
             # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
             selector.check_size(problem.model)

@@ -2,7 +2,7 @@
 
 With H the hat matrix and R the errors' covariance over their mean variance, it is
 
-    RSS / n / (1 - DF_COST * tr(H R) / n) ** 2,
+    RSS / n / (1 - cost * tr(H R) / n) ** 2,
 
 after Craven and Wahba (1979) and, for R, Altman (1990). All its constants are here.
 """
@@ -17,9 +17,10 @@ import numpy as np
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.dependence import Units
 
-DF_COST = 1.2
-"""At 1, chance now and then favours a far too narrow bandwidth (Kim and Gu 2004). Their 1.4 does
-as well on simple effects, and blurs sharp ones in correlated noise."""
+CAUTION = 0.3
+"""A degree of freedom costs ``1 + CAUTION / D``, for noise that amounts to D independent columns.
+At a cost of 1, chance now and then favours a far too narrow bandwidth (Kim and Gu 2004), and the
+more rarely the more columns there are. Against a known truth, 0.2 to 0.4 do equally well."""
 
 LEAST_LEFT = 0.25
 """Below this the logarithm of the bracket continues along its tangent. A trend in very slow noise
@@ -42,13 +43,6 @@ _MOST_PAIRS = 2**18
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-def criterion(squares: float, trace: float, samples: int) -> float:
-    """Return the criterion, given the weighted sum of squared residuals and ``tr(H R)``."""
-    left = 1 - DF_COST * trace / samples
-    beyond = max(1 - left / LEAST_LEFT, 0)
-    return squares / samples / max(left, LEAST_LEFT) ** 2 * math.exp(2 * beyond)
-
-
 def cell_weights(
     factor: FloatArray, fitted: FloatArray, weights: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
@@ -64,9 +58,11 @@ def cell_weights(
     noise = total - np.einsum("rc,rc->c", slopes, products)
     says, cap = np.ones(len(noise)), noise_cap(noise, total)
     wild = np.flatnonzero(noise > cap)
-    largest = (weights[:, None] * np.square(factor[:, wild] - fitted @ slopes[:, wild])).max(axis=0)
     # Noise that is mostly one value would still draw the bandwidth down, to isolate that value.
-    says[wild] = np.where(largest > noise[wild] / 2, 0, cap / noise[wild])
+    values = factor[:, wild]
+    squares = weights[:, None] * np.square([values, values - fitted @ slopes[:, wild]])
+    is_spike = np.any(squares.max(axis=1) > squares.sum(axis=1) / 2, axis=0)
+    says[wild] = np.where(is_spike, 0, cap / noise[wild])
     return says, noise
 
 
@@ -86,6 +82,8 @@ class Noise:
     variances
         ``(n,)``: the diagonal. As in a sandwich estimator it is each sample's own squared residual,
         so that fitting a noisy tail or a heavily weighted sample costs what it should.
+    cost
+        That of a degree of freedom; see `CAUTION`.
     within
         The correlation of two samples of one unit.
     between, decay
@@ -95,6 +93,7 @@ class Noise:
     units: Units
     weights: FloatArray
     variances: FloatArray
+    cost: float = 1.0
     within: float = 0.0
     between: float = 0.0
     decay: float = 0.0
@@ -107,7 +106,8 @@ class Noise:
             return cls(units, weights, np.ones(len(weights)))
         sums, sizes = units.sum(residuals), units.sizes
         shared = (np.vdot(sums, sums) - squares.sum()) / max(sizes @ (sizes - 1), 1)
-        own = units, weights, squares / variance, float(np.clip(shared / variance, 0, 1))
+        cost = 1 + CAUTION * float(np.square(residuals.T @ residuals / squares.sum()).sum())
+        own = units, weights, squares / variance, cost, float(np.clip(shared / variance, 0, 1))
         rho = units.autocorrelation(sums)
         if rho <= STANDARD_ERRORS / math.sqrt(units.count):
             return cls(*own)
@@ -116,6 +116,13 @@ class Noise:
         # White noise on top of an AR(1) lowers each correlation, but not their ratio.
         decay = max(units.autocorrelation(sums, 2) / rho, rho)
         return cls(*own, float(between), min(decay, SLOWEST_DECAY))
+
+    def criterion(self, squares: float, trace: float) -> float:
+        """Return the criterion, given the weighted sum of squared residuals and ``tr(H R)``."""
+        left = 1 - self.cost * trace / len(self.weights)
+        # The limit only keeps the exponential finite.
+        beyond = min(max(1 - left / LEAST_LEFT, 0), 100)
+        return squares / len(self.weights) / max(left, LEAST_LEFT) ** 2 * math.exp(2 * beyond)
 
     @cached_property
     def entries(self) -> tuple[IntArray, IntArray, FloatArray]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.dependence import Units
-from hsfd.selection.criterion import DF_COST, Noise, cell_weights, criterion
+from hsfd.selection.criterion import Noise, cell_weights
 from hsfd.selection.gram_factor import narrow
 from hsfd.selection.partial_residuals import PartialResiduals, RunningFit
 from hsfd.selection.search import (
@@ -76,8 +76,7 @@ class _Search:
             return self
         rival = copy(self)
         rival.fit, rival._scores = self.fit.copy(), {}
-        cost = math.log(self._units.count) / 2 / DF_COST
-        rival._noise = replace(self._noise, variances=cost * self._noise.variances, between=0.0)
+        rival._noise = replace(self._noise, cost=math.log(self._units.count) / 2, between=0.0)
         if not rival._sweep(scan=True) or self._schwarz() <= rival._schwarz():
             return self
         rival._settle()
@@ -93,14 +92,14 @@ class _Search:
     def _sweep(self, *, scan: bool) -> bool:
         """Give each term its best candidate, and tell whether any gained as much as a df costs."""
         fit, gained = self.fit, False
-        # A window with a handful of samples is slow to try and never wins, unless a walk leads there.
+        # A window with a handful of samples is slow to try; a walk may still lead there.
         narrowest = max(NARROWEST_SCANNED, 3 / len(fit.weights)) if scan else None
         fit.refit_unpenalised()
         for term, present in enumerate(fit.choice):
             partial = fit.without(term)
             score = self._scorer(term, partial)
             best = _downhill(fit.terms[term].drafts, present, score, narrowest)
-            gained |= score(present) > score(best) * (1 + 2 * DF_COST / len(fit.weights))
+            gained |= score(present) > score(best) * (1 + 2 / len(fit.weights))
             fit.refit(term, best, partial)
         return gained
 
@@ -139,7 +138,7 @@ class _Search:
                 if smoothers.size(index) <= room and smoothers[index].is_supported:
                     squares = max(partial.squares_after(smoothers[index]), 0) + self._rounding
                     total = trace + smoothers[index].trace(noise)
-                    scores[choice] = criterion(squares, total, len(fit.weights))
+                    scores[choice] = noise.criterion(squares, total)
             return scores[choice]
 
         return score
@@ -166,7 +165,7 @@ class _Search:
         """Describe the outcome, with the criterion multiplied by `scale`."""
         fit, units, chosen = self.fit, self._units, tuple(self.fit.choice)
         residuals = fit.residuals
-        error = scale * criterion(np.vdot(residuals, residuals), self._trace(), len(residuals))
+        error = scale * self._noise.criterion(float(np.vdot(residuals, residuals)), self._trace())
         # Each visit scored its own state of the backfitting, so scores are compared within one.
         errors = {chosen: error}
         for scores in self._scores.values():

@@ -1,5 +1,6 @@
 """Narrow matrices that stand in for the responses when choosing bandwidths."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from hsfd.sbf.system import System
 from hsfd.streaming.first_pass import Summary
 from hsfd.streaming.passes import apply_operator
 from hsfd.terms.model import Model
+from hsfd.terms.term import Tuning
 
 _ROUNDING = 1e-14
 _SKETCH_WIDTH = 128
@@ -57,11 +59,11 @@ def factor_width(samples: int, *, exact: bool) -> int:
     return max(width, budgets.EXACT_FACTOR_VALUES // samples) if exact else width
 
 
-def gram_factor(summary: Summary, model: Model) -> FloatArray:
+def gram_factor(summary: Summary, model: Model, tunings: Sequence[Tuning] = ()) -> FloatArray:
     """Return rows with the inner products of the model's samples, or nearly so.
 
-    A cell that is observed a share p of the time counts as ``p * fitted + residual``, with the
-    values of a provisional fit and a residual of 0 in its gaps. That is p times the augmented
+    A cell that is observed a share p of the time counts as ``p * fitted + residual``, from a pilot
+    fit at `tunings` and with a residual of 0 in its gaps. That is p times the augmented
     inverse-probability-weighted response (Robins, Rotnitzky and Zhao 1994), in which detail and
     noise weigh against each other as in the cell's own fit. A sketch needs `fill_sketch`.
     """
@@ -69,7 +71,7 @@ def gram_factor(summary: Summary, model: Model) -> FloatArray:
     factor = factor if len(model.rows) == len(factor) else factor[model.rows]
     if not summary.gappy.any():
         return factor
-    if summary.missing is not None and not (pilot := _pilot(model)).unsupported():
+    if summary.missing is not None and not (pilot := _pilot(model, tunings)).unsupported():
         missing = summary.missing[model.rows]
         solver = GapSolver(pilot, model.null_space, np.arange(len(factor)))
         heights = np.nan_to_num(solver(pilot.moments(factor), np.packbits(missing, axis=0)))
@@ -78,14 +80,18 @@ def gram_factor(summary: Summary, model: Model) -> FloatArray:
 
 
 def fill_sketch(
-    problem: Problem, summary: Summary, progress: bool | None, heights: Any = None
+    problem: Problem,
+    summary: Summary,
+    progress: bool | None,
+    heights: Any = None,
+    tunings: Sequence[Tuning] = (),
 ) -> Summary:
     """Fill the gaps in a sketch as `gram_factor` describes.
 
     That takes a read of the responses, unless a model with nothing to choose brings its `heights`.
     """
     model, responses, sketch = problem.model, problem.responses, summary.sketch
-    if sketch is None or not summary.gappy.any() or (pilot := _pilot(model)).unsupported():
+    if sketch is None or not summary.gappy.any() or (pilot := _pilot(model, tunings)).unsupported():
         return summary
     count = len(pilot.heights)
     if heights is None:
@@ -113,10 +119,10 @@ def fill_sketch(
     return replace(summary, factor=factor, gaps=())
 
 
-def _pilot(model: Model) -> System:
-    """Return the system of the candidates that the default rule begins with."""
+def _pilot(model: Model, tunings: Sequence[Tuning]) -> System:
+    """Return the system of some drafts, by default those that a search begins with."""
     if model.is_tuned:
         return model.system()
-    starts = [term.draft.tunings[term.draft.start] for term in model.terms]
-    bases = [term.draft.basis(start) for term, start in zip(model.terms, starts, strict=True)]
-    return System.build([Constant(), *bases], model.final_design(starts))
+    tunings = tunings or [term.draft.tunings[term.draft.start] for term in model.terms]
+    bases = [term.draft.basis(tuning) for term, tuning in zip(model.terms, tunings, strict=True)]
+    return System.build([Constant(), *bases], model.final_design(tunings))

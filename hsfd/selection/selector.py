@@ -13,10 +13,14 @@ from hsfd.messages import check_count
 from hsfd.problem import Problem
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, make_folds, read_rule
-from hsfd.selection.gram_factor import centre, gram_factor, narrow
+from hsfd.selection.gram_factor import centre, fill_sketch, gram_factor, narrow
 from hsfd.selection.search import MOST_COMBINATIONS, Selection, by_folds
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.model import Model
+from hsfd.terms.term import Tuning
+
+# A pilot fit is this many default bandwidths narrower than the best, if it stays this small.
+_PILOT_STEPS, _PILOT_SIZE = 2, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +53,20 @@ class Selector:
                 f"{MOST_COMBINATIONS:,}. Give fewer candidates, or use search='cbs'."
             )
 
+    def fill(self, problem: Problem, summary: Summary, progress: bool | None) -> Summary:
+        """Fill any gaps in the sketch of a large domain, which takes a read."""
+        if summary.sketch is None:
+            return summary
+        pilot = _pilot_tunings(problem, summary, problem.model)
+        return fill_sketch(problem, summary, progress, tunings=pilot)
+
     def select(self, problem: Problem, summary: Summary, model: Model) -> Selection:
         """Score the model's candidates on the first pass's summary, without reading the data."""
         # Errors are means over the observed values, and a cell's noise counts by its coverage.
         extent = problem.domain.extent(summary.observed_by_element > 0) or 1
         scale = np.sqrt(np.mean(summary.coverage**2) / np.mean(summary.coverage) / extent)
-        factor = centre(gram_factor(summary, model) * scale, model.weights)
+        pilot = _pilot_tunings(problem, summary, model) if summary.sketch is None else []
+        factor = centre(gram_factor(summary, model, pilot) * scale, model.weights)
         if self.rule is None:
             units = Units.of(problem.samples, model.rows)
             return by_default_rule(model, factor, units, full=self.search == "grid")
@@ -62,3 +74,22 @@ class Selector:
         selection = by_folds(model, narrow(factor), folds, full=self.search == "grid")
         is_exact = selection.is_exact and summary.sketch is None and not summary.gappy.any()
         return replace(selection, is_exact=is_exact)
+
+
+def _pilot_tunings(problem: Problem, summary: Summary, model: Model) -> list[Tuning]:
+    """Choose the fit that fills gaps. Whatever detail it misses, the gaps turn into noise.
+
+    So it is narrower than the default rule's choice for responses with means in their gaps.
+    """
+    if model.is_tuned or not summary.gappy.any():
+        return []
+    factor = centre(np.asarray(summary.factor)[model.rows], model.weights)
+    units = Units.of(problem.samples, model.rows)
+    tunings = list(by_default_rule(model, factor, units, full=False).tunings)
+    for j, term in enumerate(model.terms):
+        place = term.draft.tunings.index(tunings[j]) + 1
+        for tuning in term.draft.tunings[place : place + _PILOT_STEPS]:
+            is_next = tuning.bandwidths < tunings[j].bandwidths and term.empty_window is None
+            if is_next and term.draft.basis(tuning).size <= _PILOT_SIZE:
+                tunings[j] = tuning
+    return tunings

@@ -15,9 +15,9 @@ CANDIDATE_RATIO = math.sqrt(2.0)
 # How many of the narrowest default bandwidth fit into the bulk, and into the whole support.
 _MOST_IN_BULK, _MOST_IN_SPAN = 100, 300
 
-# An adaptive scale: the weight of the ranks beside the roots, and the number of its knots.
-_RANK_SHARE = 0.25
-_SAMPLES_A_KNOT, _MOST_KNOTS = 4, 32
+# An adaptive scale: the weight of the ranks beside the gaps, and the number of its knots.
+_RANK_SHARE = 0.5
+_SAMPLES_A_KNOT, _MOST_KNOTS = 4, 64
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,14 @@ class Support:
     def adapted(self, x: FloatArray) -> "Support":
         """Return the support on a scale that is stretched where the distinct values crowd.
 
-        A gap between neighbours counts by its root, so the bandwidth varies as the inverse root of
-        the density (Abramson 1982). Ranks are mixed in, to part doses that differ by decades.
+        A gap between neighbours counts by its power 3/4, so the bandwidth varies with the density
+        as a smoothing spline's does (Silverman 1984). Ranks are mixed in, to part doses that
+        differ by decades.
         """
         lower, upper = self.outline.lower, self.outline.upper
         distinct = np.unique(np.append(x, [lower, upper]))
-        roots = np.sqrt(np.diff(distinct))
-        share = np.append(0, np.cumsum(roots + _RANK_SHARE * roots.mean()))
+        gaps = np.diff(distinct) ** 0.75
+        share = np.append(0, np.cumsum(gaps + _RANK_SHARE * gaps.mean()))
         # The odd offset keeps regular values off the edge at which rounding would decide.
         targets = np.linspace(0, share[-1], np.clip(len(x) // _SAMPLES_A_KNOT, 2, _MOST_KNOTS))
         knots = np.unique(np.interp(targets, share, np.arange(len(share)) + 0.4142).astype(np.intp))
