@@ -213,13 +213,10 @@ def inflation(errors: Errors, weights: FloatArray) -> tuple[FloatArray, FloatArr
     return own + common, variance / (own + common) ** 2, by_stratum
 
 
-def retained(errors: Errors, absorbed: float = 0.0, rank: float = 0.0) -> float:
-    """Return the residuals' variance over what it would be without serial correlation.
-
-    `absorbed` and `rank` are what a smaller fit gives back, with and without that correlation.
-    """
+def retained(errors: Errors) -> float:
+    """Return the residuals' variance over what it would be without serial correlation."""
     if errors.serial is None:
         return 1.0
     count = errors.units.count
-    white = count - float(errors.unit_leverage.sum()) + rank
-    return max(count - errors.serial.absorbed + absorbed, 1) / max(white, 1)
+    white = count - float(errors.unit_leverage.sum())
+    return max(count - errors.serial.absorbed, 1) / max(white, 1)

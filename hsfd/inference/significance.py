@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inference import sandwich
-from hsfd.inference.errors import TINY
+from hsfd.inference.errors import PRIOR_DF, TINY
 from hsfd.inference.undersmoothing import UndersmoothedFit
 
 # How many of a term's smoothest components each of the combined tests looks at, roughly.
@@ -43,70 +43,75 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     taken = sandwich.leverage(units, weights, errors.narrow_span)
     if sandwich.is_unjudged(units, weights, taken).mean() > 0.5:
         return np.nan
+    # With serial correlation divided out, the components are as if the units were independent.
+    factor, uncertainty, _ = sandwich.inflation(errors, weights)
     found = np.zeros((len(signal), len(measure)))
     for cells, value, variance in pilot.solutions(term, functionals):
-        found[:, cells] = value / np.sqrt(variance.clip(TINY))
-    factor, uncertainty, _ = sandwich.inflation(errors, weights)
+        found[:, cells] = value / np.sqrt(variance.clip(TINY) * factor[:, None])
 
     # Each cell is scaled by its variance without the term, which the signs leave alone. A constant
     # cell is evidence of nothing, and would only dilute the others.
-    explained = 1 / factor @ found**2
-    left = errors.overall * (len(weights) - pilot.series.rank)
+    explained = np.sum(found**2, axis=0)
+    retained = sandwich.retained(errors)
+    left = errors.overall * (len(weights) - pilot.series.rank) / retained
     measure = measure * (errors.noisy | (explained > left))
     if not measure[sampled].any():
         return 1.0
     scale = np.nan_to_num(measure / (left + explained))
     squares = found**2 @ scale / measure.sum()
-    residuals = errors.residuals + weights @ found[:, sampled]
-    residuals *= np.sqrt(scale[sampled] / measure[sampled].sum())
+    roots = np.sqrt(scale[sampled] / measure[sampled].sum())
 
-    between = 1 / units.sizes @ units.sum(weights) ** 2
-    factor = factor / sandwich.retained(errors, factor @ between, between.sum())
+    # The statistics' mean comes from the units' scores. Their shape comes from blocks of units,
+    # with the serial correlation left in.
     taken -= sandwich.leverage(units, weights, weights)
-    weights = (
-        weights * np.sqrt(factor * sandwich.correction(errors, weights, taken))[units.of_sample]
-    )
-    by_unit = sandwich.squared_scores(units, weights, residuals)
+    scaled = weights * np.sqrt(sandwich.correction(errors, weights, taken))[units.of_sample]
+    residuals = (errors.residuals / np.sqrt(retained) + weights @ found[:, sampled]) * roots
+    by_unit = sandwich.squared_scores(units, scaled, residuals)
+    residuals += weights * (np.sqrt(factor) - 1) @ found[:, sampled] * roots
     length = units.block_length(errors.serial.persistence) if errors.serial else 1
     blocks = units.of_sample * min(units.count // length, _MOST_BLOCKS) // units.count
-    by_block = np.array([*sandwich.scores(blocks, weights, residuals)])
+    by_block = np.array([*sandwich.scores(blocks, scaled / np.sqrt(factor), residuals)])
     products = by_block @ by_block.mT
 
     is_ordered = pilot.series.terms[term].frequencies.any()
     edges = [signal[reach - 1] for reach in _REACHES if reach < len(signal) and is_ordered]
+    memory = np.var(errors.serial.spectrum) if errors.serial else 0.0
     pvalues = []
     for emphasis in [signal / (signal + edge) for edge in edges] or [np.ones(len(signal))]:
         parts = by_unit * emphasis
         parts, ratio = parts / parts.sum(), emphasis @ squares / parts.sum()
-        variance = (parts.sum(axis=0) @ np.sqrt(uncertainty)) ** 2 / errors.independent_cells
+        # Serial correlation makes the mean noisy: through its own estimate, and the squares'.
+        shares = parts.sum(axis=1)
+        variance = (parts.sum(axis=0) @ np.sqrt(uncertainty)) ** 2 + 2 * shares @ shares * memory
+        variance /= errors.independent_cells
         gram = np.tensordot(emphasis, products, 1)
-        pvalues.append(_tail(ratio, variance, parts.sum(axis=1), gram, are_serial=length > 1))
+        pvalues.append(_tail(ratio, variance, shares, gram))
     # Cauchy's combination (Liu and Xie 2020), in which no large p-value may cancel a small one.
     quantiles = 1 / np.tan(np.pi * np.clip(pvalues, TINY, 0.5))
     return float(max(np.arctan2(1, quantiles.mean()) / np.pi, min(pvalues)))
 
 
-def _tail(
-    ratio: float, variance: float, shares: FloatArray, gram: FloatArray, *, are_serial: bool
-) -> float:
+def _tail(ratio: float, variance: float, shares: FloatArray, gram: FloatArray) -> float:
     """Return the chance that a statistic is `ratio` times its mean or more, under random signs.
 
     Parameters
     ----------
     variance, shares
         The relative variance that serial correlation leaves in that mean, and the units' shares.
-    gram, are_serial
-        The inner products of the scores of blocks of units, and whether neighbours are alike.
+    gram
+        The inner products of the scores of blocks of units.
     """
     from scipy.special import fdtrc
 
-    own = np.diag(gram)
-    cross = gram - np.diag(own)
-    apart = 1 - np.eye(len(own)) - are_serial * (np.eye(len(own), k=1) + np.eye(len(own), k=-1))
-    # Blocks that are apart stand for all pairs of units.
-    second = np.vdot(apart, cross**2) / (own @ apart @ own + TINY) * (1 - shares @ shares)
+    own = np.diag(gram) / np.trace(gram)
+    cross = gram / np.trace(gram) - np.diag(own)
+    # Two units of one block are taken to be as alike as two neighbouring blocks.
+    alike = np.sum(np.diag(cross, 1) ** 2) / (own[1:] @ own[:-1] + TINY)
+    second = np.vdot(cross, cross) + alike * max(own @ own - shares @ shares, 0)
     cross /= np.linalg.norm(cross) + TINY
     # Pearson's chi-square with three moments (Imhof 1961); without skew it is all but normal.
     df = max(np.vdot(cross @ cross, cross), 0.01) ** -2
     mean = np.sqrt(second * df) + TINY
-    return float(fdtrc(df, 2 / (variance / mean**2 + 1e-9), max((ratio - 1) / mean + 1, 0)))
+    return float(
+        fdtrc(df, max(2 / (variance / mean**2 + 1e-9), PRIOR_DF), max((ratio - 1) / mean + 1, 0))
+    )
