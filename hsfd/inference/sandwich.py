@@ -21,7 +21,7 @@ from hsfd.inference.errors import PRIOR_DF, TINY, Errors, squared_norms
 LEAST_UNITS = 6
 
 # Beyond this leverage a unit is fitted exactly, as far as the ridge and rounding let one tell.
-_EXACT = 1 - 1e-6
+_EXACT = 1 - 1e-4
 # What the residual of an all but exactly fitted unit shows is the others' noise, so a band takes
 # it to be at most this much noisier than leverage alone explains.
 _MOST_EXCESS = 4.0
@@ -78,7 +78,7 @@ class Sandwich:
         pooled = own.clip(df, df * errors.independent_cells) + PRIOR_DF
         df = np.minimum(pooled, df.clip(units.count - errors.unit_leverage.sum()))
         by_bin *= (variance * factor / retained(errors))[:, None]
-        df[is_unjudged(units, weights, taken)] = np.nan
+        df[is_unjudged(errors, weights, taken)] = np.nan
         return cls(errors, term, by_bin, by_stratum, df, serial)
 
     @classmethod
@@ -150,12 +150,13 @@ def correction(
     return (left.mean(axis=0) ** 2 / left).clip(1, most) / left / (left + taken * others)
 
 
-def is_unjudged(units: Units, weights: FloatArray, taken: FloatArray) -> BoolArray:
+def is_unjudged(errors: Errors, weights: FloatArray, taken: FloatArray) -> BoolArray:
     """Flag sums that rest mostly on units that are fitted exactly, such as an arm of one group.
 
     A lone sample is no such unit: its variance is taken from the others.
     """
-    exact = (taken >= _EXACT) & (units.sizes > 1)[:, None]
+    units = errors.units
+    exact = (taken > 0.9) & ((errors.unit_leverage > _EXACT) & (units.sizes > 1))[:, None]
     squares = units.sum(weights**2)
     hidden = np.vecdot(squares, exact, axis=0) > squares.sum(axis=0) / 2
     return np.asarray(hidden | (units.count < LEAST_UNITS))

@@ -41,7 +41,7 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     functionals, signal = pilot.components(term, rough=rough)
     weights = pilot.weights(term, functionals)
     taken = sandwich.leverage(units, weights, errors.narrow_span)
-    if sandwich.is_unjudged(units, weights, taken).mean() > 0.5:
+    if sandwich.is_unjudged(errors, weights, taken).mean() > 0.5:
         return np.nan
     # With serial correlation divided out, the components are as if the units were independent.
     factor, uncertainty, _ = sandwich.inflation(errors, weights)
