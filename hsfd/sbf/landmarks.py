@@ -92,6 +92,13 @@ class Landmarks(VectorGrid):
             return np.asarray(2 * np.degrees(np.arcsin(np.minimum(np.radians(chords) / 2, 1))))
         return chords
 
+    def width(self, values: FloatArray) -> float:
+        """Return the distance across the samples, or across their bulk if some lie far out."""
+        distinct = np.unique(values, axis=0)
+        distances = self.distances(distinct[:: len(distinct) // _STAND_INS + 1])
+        holding_half = np.median(distances, axis=0).min()
+        return float(min(self.distances(self.places[0]).max(), 8 * holding_half))
+
     def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
         """Return the nearest landmarks, and their kriging weights."""
         count = min(_NEIGHBOURS, self.size)
@@ -107,9 +114,9 @@ class Landmarks(VectorGrid):
 
     def held(self, values: FloatArray) -> FloatArray:
         """Move the rows that lie beyond the data to their nearest landmark."""
-        chords, index = self._nearest(values, 1)
+        chords, index = self._nearest(values, min(_NEAR_SAMPLES, self.size))
         reach = 2 * np.maximum(self.sparsity[index], self.radii[-1])
-        return np.where(chords > reach, self.places[index[:, 0]], values)
+        return np.where((chords > reach).all(axis=1, keepdims=True), self.places[index[:, 0]], values)
 
     def bin(self, x: FloatArray, count: int) -> IntArray:
         """Give each sample the nearest of an even spread of them."""

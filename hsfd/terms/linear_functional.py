@@ -251,8 +251,9 @@ class DirectionModes(Modes):
 
     @property
     def frequencies(self) -> FloatArray:
-        """Those that give the fit's own penalty."""
-        return np.arange(float(self.count))
+        """Those of the fit's penalty, but the first two directions go unshrunk, as a line does."""
+        order = np.arange(float(self.count))
+        return order * (order > 2)
 
     def at(self, x: FloatArray) -> FloatArray:
         """Put the constant first."""

@@ -30,12 +30,12 @@ from hsfd.terms.vectors import Coordinates, CurveScale, CurveTerm, VectorScale
 # Landmarks are added until every sample is this near to one, in bandwidths, within these numbers.
 _NEAR, _FEWEST, _MOST = 1 / 8, 41, 500
 
-# Default bandwidths, as fractions of the distance across the samples.
+# Default bandwidths, as fractions of the distance across the bulk of the samples.
 _FRACTIONS = 2 / CANDIDATE_RATIO ** np.arange(16)
 
 _MOST_MODES = 160
 
-_PICTURE_POINTS = {1: 201, 2: 61}
+_PICTURE_POINTS = {1: 201, 2: 37}
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,9 +127,10 @@ class Metric(CurveTerm):
             return Radial(first(count), tuning.bandwidths[0])
 
         if self.bandwidth is None:
-            width = float(landmarks.distances(landmarks.places[0]).max())
+            width = landmarks.width(values)
             # Narrower than the landmarks' spacing, a kernel holds only the nearest.
-            fractions = _FRACTIONS[width * _FRACTIONS >= landmarks.radii[-2] / 2].tolist()
+            narrowest = min(landmarks.radii[-2] / 2 / width, 1)
+            fractions = _FRACTIONS[narrowest <= _FRACTIONS].tolist()
             tunings = [Tuning((width * fraction,), 0) for fraction in fractions]
             candidates = Candidates(tunings, basis, min(5, len(tunings) - 1), fractions)
         else:
@@ -158,12 +159,14 @@ class Metric(CurveTerm):
         return xr.DataArray(np.zeros(grid.size), coords, [scale.name])
 
     def picture(self, scale: Scale, grid: Grid) -> xr.DataArray:
-        """Interpolate over the first two coordinates, with the others at their medians."""
-        axes, places = _axes(scale)[:2], grid.points
+        """Interpolate over the first two coordinates that vary, with the others at their medians."""
+        places, axes = grid.points, _axes(scale)
+        varying = np.flatnonzero(np.ptp(places[:, : len(axes)], axis=0))[:2]
+        axes = [axes[column] for column in varying]
         size = _PICTURE_POINTS[len(axes)]
-        lines = [np.linspace(x.min(), x.max(), size) for x in places.T[: len(axes)]]
+        lines = [np.linspace(x.min(), x.max(), size) for x in places.T[varying]]
         mesh = np.tile(np.median(places, axis=0), (size ** len(axes), 1))
-        mesh[:, : len(axes)] = np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(
+        mesh[:, varying] = np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(
             len(mesh), -1
         )
         weights = interpolation([grid], mesh)

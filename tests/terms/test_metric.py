@@ -109,6 +109,12 @@ def test_a_curve_of_a_new_shape_is_beyond_the_data():
         fit.predict(new, extrapolate="raise")
 
 
+def test_a_far_outlier_does_not_blur_the_bulk():
+    y, X, terms = record(numbers, 200)
+    truth, X["x"][0] = np.sin(6 * X["x"][1:]), 3e3
+    assert np.mean((y.hsbf.fit(X, terms=terms).predict(X).values[1:] - truth) ** 2) < 0.02
+
+
 def test_the_order_of_the_samples_does_not_matter():
     y, X, terms = record(places, 200)
     backwards = {name: values[::-1] for name, values in X.items()}
