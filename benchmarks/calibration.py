@@ -19,6 +19,7 @@ import xarray as xr
 from scipy.special import softmax
 
 import hsfd  # noqa: F401 (registers the accessor)
+from benchmarks import vector_terms
 from benchmarks.designs import DESIGNS, FAULTS, Rows, uniform
 from benchmarks.markdown import line
 
@@ -211,7 +212,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=400)
     parser.add_argument("--sizes", type=int, nargs="+", default=[150, 1000])
-    parser.add_argument("--only", choices=["daily", "pooled", "mgcv"])
+    parser.add_argument("--only", choices=["daily", "pooled", "vectors", "mgcv"])
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     daily = itertools.product(options.sizes, _SHAPES, FAULTS)
@@ -225,6 +226,14 @@ def main() -> None:
             for scenario in scenarios:
                 scores = calibrate(scenario, options.replications, options.seed)
                 _print_row([*astuple(scenario), *(_figure(scores, what) for what in TARGETS)])
+    if options.only in (None, "vectors"):
+        measures = ["pointwise", "simultaneous", "test of zero"]
+        _print_header(["term", "n", *measures])
+        for design, n in itertools.product(vector_terms.DESIGNS, options.sizes):
+            rng = np.random.default_rng([options.seed, n])
+            rows = [vector_terms.replicate(design, n, rng) for _ in range(options.replications)]
+            scores = 100 * pd.DataFrame(rows, dtype=float).mean()
+            _print_row([design, n, *(_figure(scores, what) for what in measures)])
     if options.only in (None, "mgcv"):
         pairs = [f"{what}, {who}" for what in ("coverage", "rejects") for who in ("hsfd", "mgcv")]
         _print_header(["n", "effect", "width over mgcv's", *pairs])

@@ -116,7 +116,9 @@ class Landmarks(VectorGrid):
         """Move the rows that lie beyond the data to their nearest landmark."""
         chords, index = self._nearest(values, min(_NEAR_SAMPLES, self.size))
         reach = 2 * np.maximum(self.sparsity[index], self.radii[-1])
-        return np.where((chords > reach).all(axis=1, keepdims=True), self.places[index[:, 0]], values)
+        return np.where(
+            (chords > reach).all(axis=1, keepdims=True), self.places[index[:, 0]], values
+        )
 
     def bin(self, x: FloatArray, count: int) -> IntArray:
         """Give each sample the nearest of an even spread of them."""

@@ -166,9 +166,7 @@ class Metric(CurveTerm):
         size = _PICTURE_POINTS[len(axes)]
         lines = [np.linspace(x.min(), x.max(), size) for x in places.T[varying]]
         mesh = np.tile(np.median(places, axis=0), (size ** len(axes), 1))
-        mesh[:, varying] = np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(
-            len(mesh), -1
-        )
+        mesh[:, varying] = np.stack(np.meshgrid(*lines, indexing="ij"), -1).reshape(len(mesh), -1)
         weights = interpolation([grid], mesh)
         weights[(grid.held(mesh) != mesh).any(axis=1)] = np.nan
         coords = {axis.name: axis.coordinate(line) for axis, line in zip(axes, lines, strict=True)}

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -65,3 +66,18 @@ def test_unusable_curves_are_named():
     fit = y.hsbf.fit({"t": curves}, dim="day", terms=terms)
     with pytest.raises(ValueError, match="'t' must lie on its training grid"):
         fit.predict({"t": curves[:, 1:]})
+
+
+@pytest.mark.parametrize("term", [hsfd.Functional(), hsfd.LinearFunctional(), hsfd.Metric()])
+def test_lagged_days_survive_missing_readings_and_the_spring_clock_change(term):
+    rng = np.random.default_rng(0)
+    time = pd.date_range("2013-08", "2013-12", freq="30min", tz="Australia/Melbourne")[:-1]
+    readings = np.convolve(rng.normal(size=len(time) + 99), np.ones(100) / 10, "valid")
+    readings[rng.random(len(time)) < 0.01] = np.nan
+    days = xr.DataArray(readings, {"time": time}).hsbf.to_curves()
+    assert days.sel(day="2013-10-06", hour=[2, 2.5]).isnull().all()
+    X = {"yesterday": days.shift(day=1)[7:], "last_week": days.shift(day=7)[7:]}
+    truth = X["yesterday"].mean("hour") + X["last_week"].mean("hour") / 2
+    fit = (truth + 0.1 * rng.normal(size=len(truth))).hsbf.fit(X, terms=dict.fromkeys(X, term))
+    assert fit.training.used == len(truth)
+    assert abs(fit.predict(X) - truth).max(skipna=False) < 0.5 * truth.std()
