@@ -217,7 +217,7 @@ class Inference:
                 self._maxima[key] = maxima(along, across, self.draws, self.seed)
             sizes = len(matrix), len(errors.across_cells), max(int(errors.noisy.sum()), 1)
             for cells, found in reference.estimates(term, readout):
-                tail = pointwise_rate(self._maxima[key], np.median(found.df), level, *sizes)
+                tail = pointwise_rate(self._maxima[key], float(np.median(found.df)), level, *sizes)
                 limits = found.limits(tail, lower[:, cells], upper[:, cells])
                 lower[:, cells], upper[:, cells] = limits
 

@@ -187,8 +187,7 @@ def _require_same_range(fit: Fit, found: tuple[float, float]) -> None:
 def _pick_elements(fit: Fit, gaps: Gaps, varies: BoolArray) -> IntArray:
     """Choose well-observed elements that vary, to show what all cells have in common."""
     size = fit.domain.geometry.size
-    varies = varies.reshape(-1, size).any(axis=1)
-    observed = gaps.observed[::size] * (varies | ~varies.any())
+    observed = gaps.observed[::size] * (varies.reshape(-1, size).any(axis=1) | ~varies.any())
     eligible = np.flatnonzero(observed >= observed.max() / 2)
     wanted = max(min(_SAMPLED_CELLS, budgets.RESIDUAL_VALUES // len(gaps.rows)) // size, 1)
     return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])

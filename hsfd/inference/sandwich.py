@@ -56,14 +56,14 @@ class Sandwich:
         weights = weights / np.linalg.norm(weights, axis=0).clip(TINY)
         taken = leverage(units, weights, errors.narrow_span)
         squares = squared_scores(units, weights, errors.standardised)
-        sandwich = np.vecdot(squares, correction(errors, weights, taken, _MOST_EXCESS), axis=0)
+        sandwich = np.sum(squares * correction(errors, weights, taken, _MOST_EXCESS), axis=0)
 
         # The working model, with the bins' variances, gives the degrees of freedom (Imbens and
         # Kolesar 2016), and steadies a sandwich that has few.
         relative = errors.typical(errors.variances[term] / errors.overall)
         expected = working_squares(errors, weights * np.sqrt(bins @ relative)[:, None])
         working = expected.sum(axis=0)
-        df = np.vecdot(expected, 1 - taken, axis=0) * working / squared_norms(expected.T)
+        df = np.sum(expected * (1 - taken), axis=0) * working / squared_norms(expected.T)
         trust = 1 - PRIOR_DF / (df * errors.independent_cells + PRIOR_DF)
         variance = trust * sandwich + (1 - trust) * working
 
@@ -158,7 +158,7 @@ def is_unjudged(errors: Errors, weights: FloatArray, taken: FloatArray) -> BoolA
     units = errors.units
     exact = (taken > 0.9) & ((errors.unit_leverage > _EXACT) & (units.sizes > 1))[:, None]
     squares = units.sum(weights**2)
-    hidden = np.vecdot(squares, exact, axis=0) > squares.sum(axis=0) / 2
+    hidden = np.sum(squares * exact, axis=0) > squares.sum(axis=0) / 2
     return np.asarray(hidden | (units.count < LEAST_UNITS))
 
 
@@ -185,14 +185,13 @@ def inflation(errors: Errors, weights: FloatArray) -> tuple[FloatArray, FloatArr
     units, serial = errors.units, errors.serial
     means = units.sum(weights) / units.sizes[:, None]
     between = (units.sizes @ means**2).clip(TINY, 1)
-    factor, variance = np.ones(len(between)), np.zeros(len(between))
-    others = np.ones((len(between), len(errors.rhos)))
-    if serial is not None:
-        roots = np.sqrt(units.sizes)[:, None]
-        factor, variance, others = serial.inflation(means * roots, errors.rhos)
+    if serial is None:
+        alike = np.ones(len(errors.rhos))
+        return np.ones_like(between), 0 * between, np.c_[1 - between, np.outer(between, alike)]
+    factor, variance, others = serial.inflation(means * np.sqrt(units.sizes)[:, None], errors.rhos)
     by_stratum = np.column_stack([1 - between, others * between[:, None]])
     deviations = weights - means[units.of_sample]
-    if serial is None or np.abs(deviations).max() < 1e-9:
+    if np.abs(deviations).max() < 1e-9:
         return factor, variance, by_stratum
 
     # Where weights differ within a date, nothing says which samples follow each other. That part

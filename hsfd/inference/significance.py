@@ -73,11 +73,9 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     by_block = np.array([*sandwich.scores(blocks, scaled / np.sqrt(factor), residuals)])
     products = by_block @ by_block.mT
 
-    is_ordered = pilot.series.terms[term].frequencies.any()
-    edges = [signal[reach - 1] for reach in _REACHES if reach < len(signal) and is_ordered]
     memory = np.var(errors.serial.spectrum) if errors.serial else 0.0
     pvalues = []
-    for emphasis in [signal / (signal + edge) for edge in edges] or [np.ones(len(signal))]:
+    for emphasis in _emphases(signal, is_ordered=pilot.series.terms[term].frequencies.any()):
         parts = by_unit * emphasis
         parts, ratio = parts / parts.sum(), emphasis @ squares / parts.sum()
         # Serial correlation makes the mean noisy: through its own estimate, and the squares'.
@@ -86,7 +84,17 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
         variance /= errors.independent_cells
         gram = np.tensordot(emphasis, products, 1)
         pvalues.append(_tail(ratio, variance, shares, gram))
-    # Cauchy's combination (Liu and Xie 2020), in which no large p-value may cancel a small one.
+    return _combined(pvalues)
+
+
+def _emphases(signal: FloatArray, *, is_ordered: bool) -> list[FloatArray]:
+    """Weigh the components as smoothers of several reaches would; a factor's all alike."""
+    edges = [signal[reach - 1] for reach in _REACHES if reach < len(signal) and is_ordered]
+    return [signal / (signal + edge) for edge in edges] or [np.ones(len(signal))]
+
+
+def _combined(pvalues: list[float]) -> float:
+    """Join p-values by Cauchy's rule (Liu and Xie 2020), in which none may cancel another."""
     quantiles = 1 / np.tan(np.pi * np.clip(pvalues, TINY, 0.5))
     return float(max(np.arctan2(1, quantiles.mean()) / np.pi, min(pvalues)))
 

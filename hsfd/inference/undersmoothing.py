@@ -129,7 +129,7 @@ class UndersmoothedFit:
         chosen = np.flatnonzero(modes.roughness > 0 if rough else ~modes.anchors)
         places = np.searchsorted(series.free, series.parts[term].start + chosen)
         spread = modes.frequencies[chosen].clip(0.5) ** -2.0
-        root = np.linalg.inv(np.linalg.qr(series.covariance_root[:, places], mode="r").T)
+        root = np.linalg.inv(np.linalg.qr(series.covariance_root[:, places]).R.T)
         vectors, values, _ = np.linalg.svd(root * spread)
         functionals = np.zeros((len(chosen), modes.size))
         functionals[:, chosen] = vectors.T @ root
