@@ -10,6 +10,7 @@ from hsfd import accessor as accessor
 
 if TYPE_CHECKING:
     from hsfd import datasets
+    from hsfd.compare.rolling import Rolling
     from hsfd.inference.inference import Inference
     from hsfd.io.opening import open_fit
     from hsfd.results.fit import Fit
@@ -43,6 +44,7 @@ __all__ = [
     "Periodic",
     "Positive",
     "Quantiles",
+    "Rolling",
     "Simplex",
     "Smooth",
     "Sobolev",
@@ -54,6 +56,7 @@ __all__ = [
 # Each name is imported on first use, so that `import hsfd` costs no more than xarray does.
 _HOMES = {
     "sbf.backfitting": ["Backfitting"],
+    "compare.rolling": ["Rolling"],
     "io": ["open_fit"],
     "inference": ["Inference"],
     "results.fit": ["Fit"],

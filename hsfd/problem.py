@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.dependence import Units, padding
 from hsfd.inputs.alignment import Alignment, Samples, match_groups, match_samples, match_values
 from hsfd.messages import counted, warn
@@ -122,6 +122,13 @@ class Problem:
             0 if self.given_weights is None else self.given_weights
         )
         return lacking if len(self.samples.dims) > 1 and lacking.any() else None
+
+    def without(self, samples: IntArray | BoolArray) -> Self:
+        """Leave out some more samples."""
+        given = self.given_weights
+        weights = np.ones(self.samples.size) if given is None else given.copy()
+        weights[samples] = 0
+        return replace(self, given_weights=weights)
 
     def checked(self, summary: Summary) -> Self:
         """Refuse the invalid responses that the first pass found, and leave out the empty ones."""

@@ -1,22 +1,24 @@
 """B-SBF on a training fold, and its two special cases: the linear model and the mean."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from hsfd.arrays import FloatArray, IntArray
-from hsfd.compare.method import Cells, Trainer
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.compare.method import Cells
 from hsfd.compare.neighbours import continuous_coordinates, margins, plain_predictors
 from hsfd.dependence import Units
 from hsfd.fitting import solve
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
 from hsfd.sbf.backfitting import Backfitting
+from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.edges import Edges
 from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.sbf.grids import Circle, Levels
@@ -27,22 +29,65 @@ from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.linear import Linear
-from hsfd.terms.model import Model, complete_model
-from hsfd.terms.term import BoundTerm, Key, Term
+from hsfd.terms.model import complete_model
+from hsfd.terms.term import BoundTerm, Key, Term, Tuning
 from hsfd.terms.vectors import reduce_curves
 
 Predictors = Mapping[str, Predictor]
 
 
-def backfitting(
-    problem: Problem, summary: Summary, selector: Selector, iteration: Backfitting | None
-) -> Trainer:
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """What a method fits to every training set.
+
+    Attributes
+    ----------
+    predictors
+        None for the problem's own, with its curves reduced afresh on each set.
+    tunings
+        Those that are settled, by the name of the term.
+    """
+
+    terms: Any
+    predictors: Predictors | None = None
+    tunings: Mapping[str, Tuning] = field(default_factory=dict)
+
+    def on(self, problem: Problem, left_out: IntArray | BoolArray) -> Problem:
+        """Return the problem of a training set, with a term for all that varies in it."""
+        training, predictors = problem.without(left_out), self.predictors
+        if predictors is None:
+            stale = {name for curves in problem.projections for name in curves.score_names}
+            weights = np.nan_to_num(cast(FloatArray, training.given_weights))
+            projections, reduced = reduce_curves(self.terms, problem.samples, weights)
+            kept = {k: p for k, p in problem.samples.predictors.items() if k not in stale}
+            training, predictors = replace(training, projections=projections), kept | reduced
+        rows = np.flatnonzero(training.weights)
+        own = {name: predictor.take(rows) for name, predictor in predictors.items()}
+        terms = complete_model(self.terms, own)
+        for key, term in terms.items():
+            if tuning := self.tunings.get(key if isinstance(key, str) else ":".join(key)):
+                terms[key] = term.tuned(tuning)
+        terms, constant = _without_constants(terms, own)
+        varying = {name: p for name, p in predictors.items() if name not in constant}
+        return replace(training, terms=terms, samples=replace(problem.samples, predictors=varying))
+
+    def tuned(self, training: Problem, tunings: Sequence[Tuning]) -> Self:
+        """Settle what was chosen on a training set, and the number of each curve's scores."""
+        pairs = zip(training.model.terms, tunings, strict=True)
+        chosen = {term.name: own for term, own in pairs if len(term.candidates.tunings) > 1}
+        terms = self.terms
+        for curves in training.projections if self.predictors is None else ():
+            count = len(curves.score_names)
+            terms = {**terms, curves.name: replace(terms[curves.name], n_components=count)}
+        return replace(self, terms=terms, tunings=chosen)
+
+
+def backfitting(problem: Problem) -> Formula:
     """The model of ``fit``."""
-    train = partial(_train, problem, summary, selector, iteration, problem.terms)
-    return lambda held_out: train(_rescored(problem, held_out), held_out)
+    return Formula(problem.terms)
 
 
-def linear(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
+def linear(problem: Problem) -> Formula:
     """Least squares on every predictor; a periodic one enters as a cosine and a sine."""
     predictors: dict[str, Predictor] = {}
     terms: dict[str, Term] = {}
@@ -56,12 +101,12 @@ def linear(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
         else:
             predictors[name] = plain[name]
             terms[name] = Categorical() if isinstance(margin.outline, Levels) else Linear()
-    return partial(_train, problem, summary, selector, None, terms, predictors)
+    return Formula(terms, predictors)
 
 
-def mean(problem: Problem, summary: Summary, selector: Selector) -> Trainer:
+def mean(problem: Problem) -> Formula:
     """The intercept alone."""
-    return partial(_train, problem, summary, selector, None, None, {})
+    return Formula(None, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,75 +114,61 @@ class _AdditiveFold:
     """Predicts by ``design(finish(operator @ Y))``; without a design, that is the prediction."""
 
     held_out: IntArray
+    rows: IntArray
     operator: Any
     finish: Completion
     design: Evaluation | None
 
     def predict(self, cells: Cells) -> FloatArray:
-        bits = cells.incomplete[None]
-        if self.finish.solver:
-            bits = cells.missing_bits_without(self.held_out)
-        values = self.finish(self.operator @ cells.values, bits)
+        values = self.finish(self.operator @ cells.values, cells.missing_bits_in(self.rows))
         return values if self.design is None else np.asarray(expand(self.design, values))
 
 
-def _train(
+def train(
     problem: Problem,
     summary: Summary,
     selector: Selector,
     iteration: Backfitting | None,
-    terms: Any,
-    predictors: Predictors,
     held_out: IntArray,
 ) -> _AdditiveFold:
-    weights = problem.weights.copy()
-    weights[held_out] = 0
-    terms, varying = _without_constants(terms, predictors, np.flatnonzero(weights))
-    model = Model.bind(terms, varying, weights, problem.domain)
+    """Tune and solve the problem of a training set, to predict the samples at `held_out`."""
+    model = problem.model
     tunings = None if model.is_tuned else selector.select(problem, summary, model).tunings
     system = model.system(tunings)
     solution, _ = solve(system, iteration, summary, model)
     gappy, dates = bool(summary.gappy.any()), Units.in_time(problem.samples, model.rows)
     edges = choose_edges(model, system, solution, gram_factor(summary, model), dates, gappy=gappy)
-    queries = [Query.intercept(len(held_out))]
-    for term, basis, own in zip(model.terms, system.bases[1:], edges, strict=True):
-        values = _encoded(term, predictors, model.rows, held_out)
-        queries.append(Query.of(basis.grids, values, term.spec.holds_at_edge, own, fill=0))
-    design, shape = Evaluation.of(queries), problem.responses.data.shape
+    design, shape = evaluation(problem, system.bases, edges, held_out), problem.responses.data.shape
     estimator_of = partial(Estimator.of, system, used=model.rows, shape=shape)
     if gappy:
         sums = estimator_of(np.eye(len(solution)))
         readout = system.readout(np.eye(len(system.heights)))
         solver = GapSolver(system, model.null_space, model.rows)
         finish = Completion(sums.after, solver, readout, rankings(model))
-        return _AdditiveFold(held_out, sums.operator, finish, design)
+        return _AdditiveFold(held_out, model.rows, sums.operator, finish, design)
     components = system.readout(solution[system.heights])
     few = len(held_out) <= len(components)
     estimator = estimator_of(design.matrix @ components if few else components)
     finish = Completion(estimator.after)
-    return _AdditiveFold(held_out, estimator.operator, finish, None if few else design)
+    return _AdditiveFold(held_out, model.rows, estimator.operator, finish, None if few else design)
 
 
-def _rescored(problem: Problem, held_out: IntArray) -> Predictors:
-    """Return the predictors, with curves scored on the training fold's principal components."""
-    samples, given = problem.samples, problem.given_weights
-    stale = {name for projection in problem.projections for name in projection.score_names}
-    predictors = {name: p for name, p in samples.predictors.items() if name not in stale}
-    weights = np.ones(samples.size) if given is None else np.nan_to_num(given)
-    weights[held_out] = 0
-    return predictors | reduce_curves(problem.terms, samples, weights)[1]
+def evaluation(
+    training: Problem, bases: Sequence[Basis], edges: Sequence[Edges | None], held_out: IntArray
+) -> Evaluation:
+    """Return what evaluates all components at some samples; an unseen level has no effect."""
+    queries = [Query.intercept(len(held_out))]
+    for term, basis, own in zip(training.model.terms, bases[1:], edges, strict=True):
+        values = encoded(term, training, held_out)
+        queries.append(Query.of(basis.grids, values, term.spec.holds_at_edge, own, fill=0))
+    return Evaluation.of(queries)
 
 
 def _without_constants(
-    terms: Any, predictors: Predictors, rows: IntArray
-) -> tuple[Any, Predictors]:
-    """Drop what is constant in training, such as a flag whose few true values are held out."""
-    constant = {
-        name for name, p in predictors.items() if (p.values[rows] == p.values[rows[0]]).all()
-    }
-    if not constant:
-        return terms, predictors
-    model = complete_model(terms, {name: p.take(rows) for name, p in predictors.items()})
+    model: Mapping[Key, Term], predictors: Predictors
+) -> tuple[dict[Key, Term], set[str]]:
+    """Drop and name what is constant, such as a flag whose few true values are held out."""
+    constant = {name for name, p in predictors.items() if (p.values == p.values[0]).all()}
     kept: dict[Key, Term] = {}
     for key, term in model.items():  # a point varies if any of its coordinates does
         if not constant.issuperset(term.absorbs(key)):
@@ -147,14 +178,12 @@ def _without_constants(
             term = replace(term, by=None)  # type: ignore[call-arg]
         if constant.isdisjoint(term.needs(key)):
             kept[key] = term
-    return kept, {name: p for name, p in predictors.items() if name not in constant}
+    return kept, constant
 
 
-def _encoded(
-    term: BoundTerm, predictors: Predictors, rows: IntArray, held_out: IntArray
-) -> FloatArray:
+def encoded(term: BoundTerm, training: Problem, held_out: IntArray) -> FloatArray:
     """Return a term's predictors ``(m, k)`` in the held-out samples; NaN at an unseen level."""
-    columns = []
+    columns, predictors, rows = [], training.samples.predictors, training.model.rows
     for margin, scale in ((m, part) for m in term.margins for part in m.scale.parts):
         predictor = predictors[scale.name]
         new = predictor.take(held_out)

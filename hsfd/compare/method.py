@@ -7,7 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +37,10 @@ class Cells:
         """``(t,)``: the cells with any gap."""
         return np.asarray(self.missing_bits.any(axis=0))
 
-    def missing_bits_without(self, rows: IntArray) -> np.ndarray:
-        """Return the packed gaps as a pass that ignores the samples at `rows` would."""
-        kept = np.ones(len(self.values), bool)
-        kept[rows] = False
+    def missing_bits_in(self, rows: IntArray) -> np.ndarray:
+        """Return the packed gaps as a pass over only the samples at `rows` would."""
+        kept = np.zeros(len(self.values), bool)
+        kept[rows] = True
         return np.asarray(self.missing_bits & np.packbits(kept)[:, None])
 
 
@@ -55,3 +57,13 @@ class FoldFit(Protocol):
 
 Trainer = Callable[[IntArray], FoldFit]
 """Tunes and trains a method without the given samples. It does not read the responses."""
+
+
+def check_fold_count(problem: Problem, count: int) -> None:
+    """Refuse more fits than a lazy result can keep."""
+    samples = np.count_nonzero(problem.weights)
+    if problem.responses.chunked and count > (limit := budgets.MOST_LAZY_WEIGHTS // samples):
+        raise ValueError(
+            f"{count:,} folds of {samples:,} samples are too many for chunked data, where the "
+            f"limit is {limit:,}. Use fewer folds, or load the response."
+        )

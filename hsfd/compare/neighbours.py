@@ -187,33 +187,45 @@ def local_average(
     kind: type[Windows], problem: Problem, summary: Summary, selector: Selector
 ) -> Trainer:
     """A kernel average over all predictors, whose window is tuned by cross-validation."""
-    weights = problem.weights
-    used = np.hstack([coordinates(margin) for margin in margins(problem).values()])
-    points = np.zeros((len(weights), used.shape[1]))
-    points[weights > 0] = used
-    factor = narrow(np.asarray(summary.factor))
+    points, factor = points_of(problem), narrow(np.asarray(summary.factor))
 
-    def train(held_out: IntArray) -> _LocalFold:
-        rows = _training_rows(weights, held_out)
-        most = max(Units.of(problem.samples, rows).count, 2)
-        rule = min(DEFAULT_FOLDS, most) if selector.rule is None else selector.rule
-        labels = make_folds(rule, problem.samples, rows, selector.seed).labels
-        own = centre(factor[rows], weights[rows])
-        if selector.rule is None and own.shape[1] > _DEFAULT_WIDTH:
-            own = narrow(own, _DEFAULT_WIDTH)
-        windows = kind.tuned(points[rows], weights[rows], own, labels)
-        return _LocalFold(held_out, points, weights, windows)
+    def train(held_out: IntArray) -> LocalFold:
+        training = problem.without(held_out)
+        windows = tune(kind, points, training, factor, selector)
+        return LocalFold(held_out, points, training.weights, windows)
 
     return train
 
 
-def _training_rows(weights: FloatArray, held_out: IntArray) -> IntArray:
-    return np.setdiff1d(np.flatnonzero(weights), held_out, assume_unique=True)
+def points_of(problem: Problem) -> FloatArray:
+    """Return all predictors of each sample as one point, ``(n, d)``."""
+    used = np.hstack([coordinates(margin) for margin in margins(problem).values()])
+    points = np.zeros((problem.samples.size, used.shape[1]))
+    points[problem.weights > 0] = used
+    return points
+
+
+def tune(
+    kind: type[Windows],
+    points: FloatArray,
+    training: Problem,
+    factor: FloatArray,
+    selector: Selector,
+) -> Windows:
+    """Choose the window for a training set, given a Gram factor ``(n, r)`` of all samples."""
+    rows = np.flatnonzero(training.weights)
+    weights, most = training.weights[rows], max(Units.of(training.samples, rows).count, 2)
+    rule = min(DEFAULT_FOLDS, most) if selector.rule is None else selector.rule
+    labels = make_folds(rule, training.samples, rows, selector.seed).labels
+    own = centre(factor[rows], weights)
+    if selector.rule is None and own.shape[1] > _DEFAULT_WIDTH:
+        own = narrow(own, _DEFAULT_WIDTH)
+    return kind.tuned(points[rows], weights, own, labels)
 
 
 @dataclass(frozen=True, eq=False)
-class _LocalFold:
-    """`points` and `weights` are those of all samples, and are shared between folds."""
+class LocalFold:
+    """`points` and `weights` are those of all samples; only training samples have weight."""
 
     held_out: IntArray
     points: FloatArray
@@ -221,7 +233,8 @@ class _LocalFold:
     windows: Windows
 
     def predict(self, cells: Cells) -> FloatArray:
-        rows = _training_rows(self.weights, self.held_out)
+        """Return the held-out samples' flat coordinates, ``(m, t)``."""
+        rows = np.flatnonzero(self.weights)
         weights, queries = self.weights[rows], self.points[self.held_out]
         neighbours = Neighbours(self.points[rows], weights)
         radii = self.windows.radii(neighbours, queries)[:, 0]

@@ -1,36 +1,35 @@
 """Out-of-fold predictions and errors of B-SBF and of its yardsticks."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
 
-from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare import additive
-from hsfd.compare.method import FoldFit, Trainer
-from hsfd.compare.neighbours import FixedWindows, NearestWindows, local_average
+from hsfd.compare.backtest import backtest, with_unobserved
+from hsfd.compare.method import FoldFit, Trainer, check_fold_count
+from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
 from hsfd.compare.prediction import out_of_fold
+from hsfd.compare.rolling import Rolling
 from hsfd.fitting import fit
 from hsfd.inputs.alignment import Alignment
 from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples
-from hsfd.sbf.backfitting import read_solver
+from hsfd.sbf.backfitting import Backfitting, read_solver
 from hsfd.selection.folds import Folds, Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import factor_width
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
 
-_YARDSTICKS: dict[str, Callable[[Problem, Summary, Selector], Trainer]] = {
-    "nw": partial(local_average, FixedWindows),
-    "knn": partial(local_average, NearestWindows),
-    "linear": additive.linear,
-    "mean": additive.mean,
-}
+Method = Literal["sbf", "nw", "knn", "linear", "mean"]
+
+_FORMULAS = {"sbf": additive.backfitting, "linear": additive.linear, "mean": additive.mean}
+
+_WINDOWS: dict[str, type[Windows]] = {"nw": FixedWindows, "knn": NearestWindows}
 
 
 def cross_validate(
@@ -38,7 +37,7 @@ def cross_validate(
     X: Any,
     folds: Any,
     *,
-    method: Literal["sbf", "nw", "knn", "linear", "mean"] = "sbf",
+    method: Method = "sbf",
     **fit_options: Any,
 ) -> xr.Dataset:
     """Predict every sample from a model that was tuned and trained without its fold.
@@ -48,8 +47,8 @@ def cross_validate(
     X
         The predictors, as for ``fit``.
     folds
-        A number of shuffled folds, ``"loo"``, `Blocks`, one fold label per sample, or None for
-        the folds of the default rule.
+        A number of shuffled folds, ``"loo"``, `Blocks`, one fold label per sample, None for
+        the folds of the default rule, or `Rolling` for a backtest.
     method
         ``"sbf"`` is the model of ``fit``. The yardsticks are ``"nw"`` (Nadaraya-Watson) and
         ``"knn"`` (kernel k-nearest neighbours), which do not assume additivity, ``"linear"``
@@ -77,14 +76,15 @@ def cross_validate(
     >>> da.hsbf.cross_validate(X, "loo", method="mean").error.values.round(2)
     array([16.  ,  1.78,  1.78, 16.  ])
     """
-    if not isinstance(method, str) or method not in ("sbf", *_YARDSTICKS):
-        raise ValueError(f"method must be one of {('sbf', *_YARDSTICKS)}, not {method!r}.")
+    if not isinstance(method, str) or method not in get_args(Method):
+        raise ValueError(f"method must be one of {get_args(Method)}, not {method!r}.")
     options = _with_defaults(fit_options)
     matching = {name: options[name] for name in ("dim", "space", "terms", "weights", "groups")}
     problem = Problem.of(da, X, align=Alignment(options["align"], options["stamps"]), **matching)
     selector = Selector.of(da, problem.samples, **{k: options[k] for k in ("cv", "search", "seed")})
     iteration = read_solver(options["solver"])
-    outer = None if folds is None else read_rule(folds, da, problem.samples, "folds")
+    is_rolling, progress = isinstance(folds, Rolling), options["progress"]
+    outer = None if folds is None or is_rolling else read_rule(folds, da, problem.samples, "folds")
     with single_threaded_blas():
         summary = first_pass(
             problem.responses,
@@ -92,28 +92,28 @@ def cross_validate(
             probed=problem.maybe_padding,
             factor_width=factor_width(problem.samples.size, exact=selector.rule is not None),
             seed=selector.sketch_seed,
-            progress=options["progress"],
+            progress=progress,
         )
         problem = problem.checked(summary)
-        if method == "sbf" or outer is None:
-            summary = selector.fill(problem, summary, options["progress"])
-        if method == "sbf":
-            # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
-            selector.check_size(problem.model)
-            train = additive.backfitting(problem, summary, selector, iteration)
+        if is_rolling:
+            model = _WINDOWS.get(method) or _FORMULAS[method](with_unobserved(problem))
+            fits, rule = backtest(model, problem, summary, selector, folds, progress), repr(folds)
         else:
-            train = _YARDSTICKS[method](problem, summary, selector)
-        division = _divide(problem, summary, outer, selector.seed)
-        fits = _train_all(train, problem, division.labels, options["progress"])
+            if method == "sbf" or outer is None:
+                summary = selector.fill(problem, summary, progress)
+            train = _trainer(method, problem, summary, selector, iteration)
+            division = _divide(problem, summary, outer, selector.seed)
+            fits, rule = _train_all(train, problem, division.labels, progress), division.rule
         prediction, errors = out_of_fold(problem, fits)
-    if np.isnan(errors).all():
+    errors = np.where(problem.weights > 0, errors, np.nan)
+    if np.isnan(errors).all() and not (is_rolling and problem.no_response.any()):
         raise ValueError(
             "No cell of the response has the samples to determine a fit without a fold. Use more "
             "folds, fewer terms or coarser cells."
         )
     problem.warn_of_omissions()
     result = _label(problem, prediction, errors).transpose(*da.dims)
-    return result.assign_attrs(method=method, folds=division.rule)
+    return result.assign_attrs(method=method, folds=rule)
 
 
 def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
@@ -125,6 +125,22 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
             f"and the options of fit: {', '.join(defaults)}."
         )
     return defaults | given
+
+
+def _trainer(
+    method: str,
+    problem: Problem,
+    summary: Summary,
+    selector: Selector,
+    iteration: Backfitting | None,
+) -> Trainer:
+    if method in _WINDOWS:
+        return local_average(_WINDOWS[method], problem, summary, selector)
+    if method == "sbf":
+        # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
+        selector.check_size(problem.model)
+    formula, solver = _FORMULAS[method](problem), iteration if method == "sbf" else None
+    return lambda rows: additive.train(formula.on(problem, rows), summary, selector, solver, rows)
 
 
 def _divide(problem: Problem, summary: Summary, rule: Rule | None, seed: int) -> Folds:
@@ -143,12 +159,7 @@ def _train_all(
     train: Trainer, problem: Problem, labels: IntArray, progress: bool | None
 ) -> Iterator[FoldFit]:
     rows, count = np.flatnonzero(problem.weights), int(labels.max()) + 1
-    limit = budgets.MOST_LAZY_WEIGHTS // len(rows)
-    if problem.responses.chunked and count > limit:
-        raise ValueError(
-            f"{count:,} folds of {len(rows):,} samples are too many for chunked data, where the "
-            f"limit is {limit:,}. Use fewer folds, or load the response."
-        )
+    check_fold_count(problem, count)
     with progress_bar(progress, count) as bar:
         bar.set_description("Fitting folds", refresh=False)
         for fold in range(count):

@@ -201,7 +201,7 @@ class Varying(Basis):
     """`inner` as the coefficient of a number z, whose typical size is `scale`."""
 
     inner: Basis
-    scale: float
+    scale: float = field(compare=False)
 
     @property
     def grids(self) -> tuple[Grid, ...]:

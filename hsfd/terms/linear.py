@@ -1,6 +1,6 @@
 """Straight lines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
@@ -60,7 +60,7 @@ class Linear(ContinuousTerm):
 class Slope(Basis):
     """A straight line, solved for at its two ends and shown on `grid`."""
 
-    grid: Line
+    grid: Line = field(compare=False)
     centred: bool = True
 
     @property

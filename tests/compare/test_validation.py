@@ -59,7 +59,7 @@ def test_chunks_change_nothing(da, gappy, X, method, space):
 
 
 @pytest.mark.parametrize(
-    ("method", "gaps", "passes"), [("sbf", False, 3), ("sbf", True, 4), ("nw", True, 3)]
+    ("method", "gaps", "passes"), [("sbf", False, 3), ("sbf", True, 3), ("nw", True, 3)]
 )
 def test_all_folds_share_the_passes(da, gappy, X, method, gaps, passes):
     reads = []

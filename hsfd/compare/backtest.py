@@ -1,0 +1,274 @@
+"""Each step of a backtest, as a fit on its window would predict it.
+
+While the terms keep their grids, one set of running sums serves step after step. A step that
+reaches beyond its window's range is fitted afresh, since the slopes at the edges must be chosen.
+The grids then grow, and new sums begin.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import tee
+from typing import Self, cast
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.compare import additive, neighbours
+from hsfd.compare.additive import Formula
+from hsfd.compare.method import Cells, FoldFit, check_fold_count
+from hsfd.compare.rolling import Rolling
+from hsfd.problem import Problem
+from hsfd.sbf.basis import Basis, Constant
+from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.grids import Line
+from hsfd.sbf.running import alike, growing
+from hsfd.sbf.system import System
+from hsfd.selection.continuation import rankings
+from hsfd.selection.gram_factor import factor_width
+from hsfd.selection.search import Selection
+from hsfd.selection.selector import Selector
+from hsfd.streaming.block_moments import gap_patterns
+from hsfd.streaming.expansion import expand
+from hsfd.streaming.first_pass import Summary, first_pass
+from hsfd.streaming.scheduling import progress_bar
+from hsfd.terms.model import Model
+
+Correction = Callable[["Step", FloatArray, Cells], FloatArray]
+"""Turns the fitted values of a step's `rows` into the forecasts of its `held_out` samples."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One refit.
+
+    Attributes
+    ----------
+    labels
+        ``(n,)``: each sample's step. It is -1 before the start, and NaN if the sample is left out.
+    correct
+        Makes forecasts, for which the samples before the step are fitted as well.
+    """
+
+    number: int
+    labels: FloatArray
+    correct: Correction | None
+
+    @property
+    def later(self) -> BoolArray:
+        """``(n,)``: the samples that its fit may not see."""
+        return self.labels >= self.number
+
+    @property
+    def held_out(self) -> IntArray:
+        """The samples that it predicts."""
+        return np.flatnonzero(self.labels == self.number)
+
+    @property
+    def rows(self) -> IntArray:
+        """The samples at which its fit is evaluated."""
+        return np.flatnonzero(self.labels <= self.number) if self.correct else self.held_out
+
+
+@dataclass(frozen=True, eq=False)
+class _Stretch:
+    """Consecutive steps, and a function that yields the fitted values of each one's `rows`."""
+
+    steps: Sequence[Step]
+    fitted: Callable[[Cells], Iterator[FloatArray]]
+
+    @classmethod
+    def of(cls, step: Step, fit: FoldFit) -> Self:
+        return cls([step], partial(_once, fit))
+
+    @property
+    def held_out(self) -> IntArray:
+        return np.concatenate([step.held_out for step in self.steps])
+
+    def predict(self, cells: Cells) -> FloatArray:
+        pairs = zip(self.steps, self.fitted(cells), strict=True)
+        return np.vstack([s.correct(s, own, cells) if s.correct else own for s, own in pairs])
+
+
+def _once(fit: FoldFit, cells: Cells) -> Iterator[FloatArray]:
+    yield fit.predict(cells)
+
+
+def backtest(
+    method: Formula | type[neighbours.Windows],
+    problem: Problem,
+    summary: Summary,
+    selector: Selector,
+    rolling: Rolling,
+    progress: bool | None,
+) -> Iterator[FoldFit]:
+    """Train the method for every step. The `summary` serves only to tell where the gaps are."""
+    used = with_unobserved(problem).weights > 0
+    labels = np.where(used, rolling.label(problem.samples, np.flatnonzero(used)), np.nan)
+    steps = [Step(int(number), labels, None) for number in np.unique(labels[labels >= 0])]
+    if not steps:
+        raise ValueError(f"No sample from the start of {rolling!r} on has all its predictors.")
+    check_fold_count(problem, len(steps))
+    reached = steps[0]
+
+    def counted() -> Iterator[Step]:
+        nonlocal reached
+        with progress_bar(progress, len(steps)) as bar:
+            bar.set_description("Refitting", refresh=False)
+            for reached in steps:
+                yield reached
+                bar.update()
+
+    try:
+        if isinstance(method, Formula):
+            yield from _additive(method, problem, summary, selector, counted())
+        else:
+            yield from _local(method, problem, selector, counted())
+    except ValueError as error:
+        place = problem.samples.locate(reached.held_out[0])
+        raise ValueError(f"In the fit on all before {place}: {error}") from error
+
+
+def _local(
+    kind: type[neighbours.Windows], problem: Problem, selector: Selector, steps: Iterator[Step]
+) -> Iterator[FoldFit]:
+    """Average over each window's neighbours, within the radius that suits the first."""
+    points, tuned = neighbours.points_of(with_unobserved(problem)), None
+    for step in steps:
+        window = problem.without(step.later)
+        if tuned is None:
+            summary = _summary(window, selector, step)
+            tuned = neighbours.tune(kind, points, window, np.asarray(summary.factor), selector)
+        yield _Stretch.of(step, neighbours.LocalFold(step.rows, points, window.weights, tuned))
+
+
+def _additive(
+    formula: Formula, problem: Problem, summary: Summary, selector: Selector, steps: Iterator[Step]
+) -> Iterator[FoldFit]:
+    """Fit each window with the terms that were tuned on the first."""
+    gaps, tuned = _gaps(problem, summary), None
+    stretch: list[Step] = []
+    last = problem
+    for step in steps:
+        tuned = tuned or _tuned(formula, problem, selector, step)
+        window = tuned.on(problem, step.later)
+        is_afresh = not window.model.is_tuned or _leaves_range(window, step.held_out, gaps)
+        if stretch and (is_afresh or not _continues(last, window)):
+            yield _summed(last, stretch)
+            stretch = []
+        if is_afresh:
+            own = selector.fill(window, _summary(window, selector, step), progress=False)
+            yield _Stretch.of(step, additive.train(window, own, selector, None, step.rows))
+            continue
+        if not stretch and any(term.empty_window for term in window.model.terms):
+            window.model.system()  # refuses a kernel window that is empty
+        stretch, last = [*stretch, step], window
+    if stretch:
+        yield _summed(last, stretch)
+
+
+def with_unobserved(problem: Problem) -> Problem:
+    """Count the samples without a response too: a backtest predicts them like any other."""
+    return replace(problem, no_response=np.zeros_like(problem.no_response))
+
+
+def _summary(window: Problem, selector: Selector, step: Step) -> Summary:
+    """Read the window alone, so that no later response sways a choice, even by rounding."""
+    width = factor_width(int(np.sum(~step.later)), exact=selector.rule is not None)
+    return first_pass(
+        window.responses,
+        window.weights,
+        factor_width=width,
+        seed=selector.sketch_seed,
+        progress=False,
+    )
+
+
+def _tuned(formula: Formula, problem: Problem, selector: Selector, step: Step) -> Formula:
+    """Fix what the first window can tune. A term that it lacks is tuned in each that has it."""
+    window = formula.on(problem, step.later)
+    selection = Selection.given(model := window.model)
+    if not model.is_tuned:
+        selector.check_size(model)
+        summary = selector.fill(window, _summary(window, selector, step), progress=False)
+        selection = selector.select(window, summary, model)
+    return formula.tuned(window, selection.tunings)
+
+
+def _bases(model: Model) -> list[Basis]:
+    return [Constant(), *(term.candidates.basis_at(0) for term in model.terms)]
+
+
+def _continues(earlier: Problem, later: Problem) -> bool:
+    """Tell whether the sums of the later window serve the earlier one."""
+
+    def traits(window: Problem) -> list[object]:
+        terms = window.model.terms
+        scales = [margin.scale for term in terms for margin in term.margins]
+        # The scores of curves are new in each window.
+        predictors = list(map(id, window.samples.predictors.values()))
+        return [predictors, scales, _bases(window.model)]
+
+    return alike(traits(earlier), traits(later))
+
+
+def _gaps(problem: Problem, summary: Summary) -> np.ndarray:
+    """Return the distinct patterns of gaps, packed along samples; the first has none."""
+    count = problem.samples.size
+    bits = np.zeros((-(-count // 8), 1), np.uint8)
+    if not summary.gappy.any():
+        return bits
+    if summary.missing is None:
+        found = gap_patterns(summary.gaps, count, np.arange(len(summary.gappy)))
+    else:
+        found = np.packbits(summary.missing, axis=0)
+    return np.unique(np.hstack([bits, found]), axis=1)
+
+
+def _leaves_range(window: Problem, held_out: IntArray, gaps: np.ndarray) -> bool:
+    """Tell whether some sample lies beyond the data of a smooth term, in any level or cell."""
+    model = window.model
+    for term in (term for term in model.terms if term.spec.continues):
+        values, grid = additive.encoded(term, window, held_out), cast(Line, term.margins[0].outline)
+        if ((values[:, 0] < grid.lower) | (values[:, 0] > grid.upper)).any():
+            return True
+        is_whole = gaps.shape[1] == 1 and len(term.margins) == 1
+        curves = [] if is_whole else rankings(replace(model, terms=[term]))
+        for level, curve in enumerate(curves):
+            x = values[(values[:, -1] == level) | (len(curves) == 1), :1]
+            lower, upper = curve.ends(gaps)
+            if ((x < lower) | (x > upper)).any():
+                return True
+    return False
+
+
+def _summed(last: Problem, steps: Sequence[Step]) -> _Stretch:
+    """Put steps together whose windows have the bases of the `last`."""
+    model, rows = last.model, np.flatnonzero(steps[0].labels <= steps[-1].number)
+    rows = rows if steps[0].correct else rows[steps[0].later[rows]]
+    bases = _bases(model)
+    matrix = additive.evaluation(last, bases, [None] * len(model.terms), rows).matrix
+    return _Stretch(steps, partial(_from_sums, model, bases, rows, matrix, steps))
+
+
+def _from_sums(
+    model: Model,
+    bases: Sequence[Basis],
+    rows: IntArray,
+    evaluation: FloatArray,
+    steps: Sequence[Step],
+    cells: Cells,
+) -> Iterator[FloatArray]:
+    """Yield the fitted values of each step, given the sparse `evaluation` at `rows`."""
+    windows, again = tee(~step.later[model.rows] for step in steps)
+    design = model.final_design([term.candidates.tunings[0] for term in model.terms])
+    systems = growing(bases, design, windows, cells.values[model.rows])
+    for step, window, (system, moments) in zip(steps, again, systems, strict=True):
+        used = model.rows[window]
+        if (bits := cells.missing_bits_in(used)).any():
+            free = model.null_space
+            free = System.build(free.bases, free.design.take(np.flatnonzero(window)))
+            heights = GapSolver(system, free, used)(moments, bits)
+        else:
+            heights = np.linalg.solve(system.matrix, moments)[system.heights]
+        yield expand(evaluation[np.searchsorted(rows, step.rows)], system.readout(heights))
