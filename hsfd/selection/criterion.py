@@ -62,7 +62,9 @@ def cell_weights(
     values = factor[:, wild]
     squares = weights[:, None] * np.square([values, values - fitted @ slopes[:, wild]])
     is_spike = np.any(squares.max(axis=1) > squares.sum(axis=1) / 2, axis=0)
-    says[wild] = np.where(is_spike, 0, cap / noise[wild])
+    # The further a column is beyond the cap, the more nearly it counts as one at the quartile.
+    excess = noise[wild] / cap
+    says[wild] = ~is_spike * (1 + (NOISE_CAP - 1) / excess) / (NOISE_CAP * excess)
     return says, noise
 
 

@@ -52,10 +52,10 @@ class Equations:
 
 
 class FoldTables:
-    """Keeps what a search comes back to. The first `scored` groups are folds to hold out."""
+    """Keeps what a search comes back to."""
 
-    def __init__(self, tabulation: Tabulation, scored: int) -> None:
-        self.tabulation, self.scored = tabulation, scored
+    def __init__(self, tabulation: Tabulation) -> None:
+        self.tabulation = tabulation
         self._recent: dict[tuple[int, Basis], Tables] = {}
         self._recent_values = 0
         self._fixed: dict[int, Tables] = {}
@@ -142,7 +142,7 @@ class CrossValidation:
     factor
         ``(n, r)``: centred responses, or any matrix with their Gram matrix.
     folds
-        ``(n,)``: 0, 1, ..., or -1 for a sample that is never held out.
+        ``(n,)``: each sample's fold, 0, 1, ...
     by_value
         Pool equal predictor values, which pays when there are many samples to each.
     """
@@ -150,15 +150,10 @@ class CrossValidation:
     def __init__(
         self, design: Design, factor: FloatArray, folds: IntArray, *, by_value: bool
     ) -> None:
-        scored = folds >= 0
-        self._design, self._factor = design, factor
-        self._scored = int(folds.max()) + 1
-        self._groups = np.where(scored, folds, self._scored)
+        self._design, self._factor, self._folds = design, factor, folds
+        self._count, self._weight = int(folds.max()) + 1, design.weights.sum()
         self._tabulate = ByValue if by_value else BySample
-        self._weight = design.weights @ scored
-        self.variance = float(
-            np.einsum("ir,ir->i", factor, factor) @ (design.weights * scored) / self._weight
-        )
+        self.variance = float(np.einsum("ir,ir->i", factor, factor) @ design.weights / self._weight)
         self._latest: tuple[tuple[Basis, ...], _Step] | None = None
 
     def errors(self, bases: Sequence[Basis], term: int, candidates: Sequence[Basis]) -> FloatArray:
@@ -174,25 +169,24 @@ class CrossValidation:
 
     @cached_property
     def _all_folds(self) -> FoldTables:
-        return FoldTables(self._tabulate(self._design, self._groups, self._factor), self._scored)
+        return FoldTables(self._tabulate(self._design, self._folds, self._factor))
 
     @cached_property
     def _undivided(self) -> FoldTables:
-        return FoldTables(self._tabulate(self._design, 0 * self._groups, self._factor), 1)
+        return FoldTables(self._tabulate(self._design, 0 * self._folds, self._factor))
 
     def _steps(self, bases: Sequence[Basis], term: int, batch: int) -> Iterator["_Step"]:
-        if self._scored <= batch:
+        if self._count <= batch:
             fixed = (*bases[:term], *bases[term + 1 :])
             if self._latest is None or self._latest[0] != fixed:
                 self._latest = fixed, _Step(FoldSums(self._all_folds, bases, term), None)
             yield self._latest[1]
             return
         whole = FoldSums(self._undivided, bases, term, remember=True)
-        for first in range(0, self._scored, batch):
-            count = min(batch, self._scored - first)
-            rows = np.flatnonzero((self._groups >= first) & (self._groups < first + count))
-            groups = self._groups[rows] - first
-            folds = FoldTables(BySample(self._design.take(rows), groups, self._factor[rows]), count)
+        for first in range(0, self._count, batch):
+            rows = np.flatnonzero((self._folds >= first) & (self._folds < first + batch))
+            groups = self._folds[rows] - first
+            folds = FoldTables(BySample(self._design.take(rows), groups, self._factor[rows]))
             yield _Step(FoldSums(folds, bases, term), whole)
 
 
@@ -204,7 +198,6 @@ class _Step:
 
     def __init__(self, sums: FoldSums, whole: FoldSums | None) -> None:
         self._sums, self._whole = sums, whole or sums
-        self._held_out = slice(sums.folds.scored)
         own, everything = sums.folds.tabulation, self._whole.folds.tabulation
         weight = self._training(own.weight, everything.weight)
         self._unit = weight / self._training(own.count, everything.count)
@@ -222,7 +215,7 @@ class _Step:
         self._fit_without = self._solved[:, self._heights, size:]
 
     def _training(self, by_fold: FloatArray | IntArray, whole: FloatArray | IntArray) -> FloatArray:
-        return np.subtract(whole.sum(axis=0), by_fold[self._held_out], dtype=float)
+        return np.subtract(whole.sum(axis=0), by_fold, dtype=float)
 
     def _training_rows(
         self, by_fold: Equations, whole: Equations
@@ -254,9 +247,9 @@ class _Step:
         others = self._fit_without - explained[..., self._heights].mT @ theta
         own = theta[:, : basis.heights]
 
-        count, held_out = len(self._heights), self._held_out
-        fixed, mixed = self._sums.fixed.scores[held_out], equations.scores[held_out]
+        count = len(self._heights)
+        fixed, mixed = self._sums.fixed.scores, equations.scores
         gain = np.vdot(others, 2 * fixed[..., count:] - fixed[..., :count] @ others)
         unexplained = mixed[..., count:] - mixed[..., :count] @ others
-        overlap = equations.tables[0].overlap[held_out]
+        overlap = equations.tables[0].overlap
         return float(gain + np.vdot(own, 2 * unexplained - overlap @ own))

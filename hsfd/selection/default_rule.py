@@ -121,15 +121,8 @@ class _Search:
         fit, noise, smoothers = self.fit, self._noise, self.fit.terms[term]
         before, after = fit.choice[:term], fit.choice[term + 1 :]
         others = [(fit.terms[j], index) for j, index in enumerate(fit.choice) if j != term]
-        trace = self._trace() - smoothers[fit.choice[term]].trace(noise)
-        room = math.inf if all(each[index].is_supported for each, index in others) else -1
-        if smoothers.drafts.fractions is not None:
-            left = (
-                MOST_COEFFICIENTS - fit.unpenalised.size - sum(each.size(i) for each, i in others)
-            )
-            # A final grid is twice as fine as a draft.
-            most = max(min(left, 2 * MOST_TRIED), smoothers.size(smoothers.drafts.start))
-            room = min(room, most)
+        trace = self._trace(noise) - smoothers[fit.choice[term]].trace(noise)
+        room = self._room(term) if all(each[i].is_supported for each, i in others) else 0
         scores = self._scores[term] = {}
 
         def score(index: int) -> float:
@@ -143,12 +136,20 @@ class _Search:
 
         return score
 
-    def _trace(self, noise: Noise | None = None) -> float:
+    def _room(self, term: int) -> float:
+        """Return how many coefficients a default candidate may have on its final grid."""
+        fit, own = self.fit, self.fit.terms[term]
+        if own.drafts.fractions is None:
+            return math.inf
+        sizes = [each.size(index) for each, index in zip(fit.terms, fit.choice, strict=True)]
+        left = MOST_COEFFICIENTS - fit.unpenalised.size - sum(sizes) + sizes[term]
+        # A final grid is twice as fine as a draft.
+        return max(min(left, 2 * MOST_TRIED), own.size(own.drafts.start))
+
+    def _trace(self, noise: Noise) -> float:
         """Return ``tr(H R)`` as the sum of the terms' own."""
         pairs = zip(self.fit.terms, self.fit.choice, strict=True)
-        return self.fit.unpenalised.df + sum(
-            term[i].trace(noise or self._noise) for term, i in pairs
-        )
+        return self.fit.unpenalised.df + sum(term[index].trace(noise) for term, index in pairs)
 
     def _measure_noise(self) -> None:
         self._noise = Noise.of(self.fit.residuals, self.fit.weights, self._units)
@@ -165,7 +166,8 @@ class _Search:
         """Describe the outcome, with the criterion multiplied by `scale`."""
         fit, units, chosen = self.fit, self._units, tuple(self.fit.choice)
         residuals = fit.residuals
-        error = scale * self._noise.criterion(float(np.vdot(residuals, residuals)), self._trace())
+        squares = float(np.vdot(residuals, residuals))
+        error = scale * self._noise.criterion(squares, self._trace(self._noise))
         # Each visit scored its own state of the backfitting, so scores are compared within one.
         errors = {chosen: error}
         for scores in self._scores.values():

@@ -14,10 +14,10 @@ from hsfd.terms.linear import Slope
 
 @pytest.mark.parametrize("by_value", [False, True])
 @pytest.mark.parametrize("varied", [1, 2])
-def test_samples_labelled_minus_one_train_every_fold_and_are_never_scored(by_value, varied):
+def test_error_is_that_of_least_squares_without_each_fold(by_value, varied):
     rng = np.random.default_rng(0)
     x, level = rng.integers(0, 9, (60, 1)) / 8, rng.integers(0, 3, (60, 1))
-    y, weights, labels = rng.normal(size=(60, 2)), rng.uniform(0.5, 2, 60), rng.integers(-1, 4, 60)
+    y, weights, labels = rng.normal(size=(60, 2)), rng.uniform(0.5, 2, 60), rng.integers(0, 4, 60)
     y -= np.average(y, axis=0, weights=weights)
 
     columns, errors = np.hstack([x, level == np.arange(3)]), np.zeros(60)
@@ -30,5 +30,5 @@ def test_samples_labelled_minus_one_train_every_fold_and_are_never_scored(by_val
     bases = [Constant(), Slope(Line(2, 0.0, 1.0)), Indicators(Levels(3))]
     design = Design([np.empty((60, 0)), x, level.astype(float)], weights)
     validation = CrossValidation(design, y, labels, by_value=by_value)
-    expected = np.average(errors, weights=weights * (labels >= 0))
+    expected = np.average(errors, weights=weights)
     assert_allclose(validation.errors(bases, varied, [bases[varied]]), expected)

@@ -31,10 +31,12 @@ def test_serial_noise_makes_a_wiggly_trend_only_under_shuffled_folds():
     assert min(shuffled) > 20
 
 
-@pytest.mark.parametrize(("rho", "blocked"), [(0.0, False), (0.8, True)])
-def test_repr_reports_blocks_when_residuals_are_correlated(rho, blocked):
+@pytest.mark.parametrize(("rho", "is_serial"), [(0.0, False), (0.8, True)])
+def test_repr_and_default_folds_follow_serial_correlation(rho, is_serial):
     da = red_noise(0, rho)
-    assert ("blocks of" in repr(da.hsbf.fit({"trend": da.time}))) == blocked
+    assert ("autocorrelation of 0." in repr(da.hsbf.fit({"trend": da.time}))) == is_serial
+    predicted = da.hsbf.cross_validate({"trend": da.time}, None, method="mean")
+    assert ("blocks of" in predicted.attrs["folds"]) == is_serial
 
 
 @pytest.mark.parametrize("side", [-10.0, 10.0])

@@ -9,7 +9,6 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import hsfd
-from hsfd.selection.folds import shuffled
 
 CANDIDATES = [0.12, 0.2, 0.35, 0.6]
 
@@ -72,7 +71,7 @@ def test_cv_error_of_every_term_equals_refitting(curves, model, weighted):
 @pytest.mark.parametrize(
     ("cv", "labels"),
     [
-        pytest.param(7, shuffled(40, 7, seed=0), id="k-fold"),
+        pytest.param(7, np.random.default_rng(0).permutation(40) % 7, id="k-fold"),
         pytest.param("loo", np.arange(40), id="leave-one-out"),
         pytest.param(hsfd.Blocks(9), np.arange(40) // 9, id="count"),
         pytest.param(hsfd.Blocks("7D"), np.arange(40) // 7, id="duration"),
