@@ -54,7 +54,7 @@ class Autoregression:
             The orthonormal columns of the fit.
         """
         count, gaps = len(steps), np.diff(steps)
-        longest = 4 * count // max(np.count_nonzero(gaps > 1), 4)  # bounds the transforms' length
+        longest = 4 * count // max(int(np.sum(gaps > 1)), 4)  # bounds the transforms' length
         places = np.append(0, gaps.clip(max=longest).cumsum())
         periodogram = _Periodogram(places, residuals, span)
         kept, length = 1 - periodogram.leverage, _length(places)

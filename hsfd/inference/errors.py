@@ -164,7 +164,7 @@ class Errors:
     def across_cells(self) -> FloatArray:
         """``(m, m)``: a factor of the covariance of the units' errors between those cells."""
         means = self.units.sum(self.standardised) / np.sqrt(self.units.sizes)[:, None]
-        return np.linalg.qr(means, mode="r").T if means.size else np.ones((1, 1))
+        return np.linalg.qr(means).R.T if means.size else np.ones((1, 1))
 
     @cached_property
     def unit_leverage(self) -> FloatArray:

@@ -75,7 +75,7 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
 
     memory = np.var(errors.serial.spectrum) if errors.serial else 0.0
     pvalues = []
-    for emphasis in _emphases(signal, is_ordered=pilot.series.terms[term].frequencies.any()):
+    for emphasis in _emphases(signal, pilot.series.terms[term].frequencies):
         parts = by_unit * emphasis
         parts, ratio = parts / parts.sum(), emphasis @ squares / parts.sum()
         # Serial correlation makes the mean noisy: through its own estimate, and the squares'.
@@ -87,9 +87,9 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     return _combined(pvalues)
 
 
-def _emphases(signal: FloatArray, *, is_ordered: bool) -> list[FloatArray]:
+def _emphases(signal: FloatArray, frequencies: FloatArray) -> list[FloatArray]:
     """Weigh the components as smoothers of several reaches would; a factor's all alike."""
-    edges = [signal[reach - 1] for reach in _REACHES if reach < len(signal) and is_ordered]
+    edges = [signal[reach - 1] for reach in _REACHES if reach < len(signal) and frequencies.any()]
     return [signal / (signal + edge) for edge in edges] or [np.ones(len(signal))]
 
 
@@ -120,6 +120,5 @@ def _tail(ratio: float, variance: float, shares: FloatArray, gram: FloatArray) -
     # Pearson's chi-square with three moments (Imhof 1961); without skew it is all but normal.
     df = max(np.vdot(cross @ cross, cross), 0.01) ** -2
     mean = np.sqrt(second * df) + TINY
-    return float(
-        fdtrc(df, max(2 / (variance / mean**2 + 1e-9), PRIOR_DF), max((ratio - 1) / mean + 1, 0))
-    )
+    mean_df = max(2 / (variance / mean**2 + 1e-9), PRIOR_DF)
+    return float(fdtrc(df, mean_df, max((ratio - 1) / mean + 1, 0)))
