@@ -78,7 +78,7 @@ class Errors:
     within, between
         ``(cells,)``: the mean squares within and between units, over `overall`.
     rho, rho_variance
-        ``(cells,)``: the lag-1 autocorrelation, and its variance over that from one whole cell.
+        ``(cells,)``: the lag-1 autocorrelation, and the variance of its atanh beside the typical.
     """
 
     units: Units
@@ -270,7 +270,7 @@ def _independent_cells(residuals: FloatArray, df: float) -> float:
 def _own_autocorrelation(
     serial: Autoregression | None, sums: FloatArray, kept: IntArray, noisy: BoolArray, cells: float
 ) -> tuple[FloatArray, FloatArray]:
-    """Return each cell's lag-1 autocorrelation, and its variance over that from one whole cell.
+    """Return each cell's lag-1 autocorrelation, and the variance of its own part.
 
     On Fisher's scale, cells differ from the typical one by as much as chance cannot explain.
     """
@@ -286,4 +286,4 @@ def _own_autocorrelation(
     spread = max(np.average((own - mean) ** 2 - chance * (1 - 1 / cells), weights=pairs + TINY), 0)
     trust = (pairs > 0) * spread / (spread + chance)
     rho = np.tanh(np.arctanh(serial.autocorrelation) + trust * (own - mean))
-    return rho, trust * count / pairs.clip(1) + (1 - trust) ** 2 / cells
+    return rho, trust * chance

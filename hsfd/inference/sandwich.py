@@ -39,7 +39,7 @@ class Sandwich:
     df
         ``(k,)``: the degrees of freedom without serial correlation; NaN for too few units.
     serial
-        ``(k,)``: the relative variance of the factor for serial correlation, from one cell.
+        ``(k,)``: the relative variance of the typical cell's factor for serial correlation.
     """
 
     errors: Errors
@@ -79,7 +79,7 @@ class Sandwich:
         df = np.minimum(pooled, df.clip(units.count - errors.unit_leverage.sum()))
         by_bin *= (variance * factor / retained(errors))[:, None]
         df[is_unjudged(errors, weights, taken)] = np.nan
-        return cls(errors, term, by_bin, by_stratum, df, serial)
+        return cls(errors, term, by_bin, by_stratum, df, serial / errors.independent_cells)
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
@@ -96,8 +96,11 @@ class Sandwich:
         variance = self.by_bin @ errors.variances[self.term][:, cells]
         variance *= self.by_stratum @ errors.strata[:, cells]
         variance[np.isnan(self.df)] = np.nan
-        noise = 2 / np.outer(self.df, errors.observed[cells])
-        noise += np.outer(self.serial, errors.rho_variance[cells])
+        # How fast the variance grows with a cell's own autocorrelation, on their log scales.
+        low, high = np.log(self.by_stratum[:, :1] + self.by_stratum[:, [1, -1]]).T
+        slope = (high - low) / np.ptp(np.arctanh(errors.rhos))
+        noise = np.outer(2 / self.df + self.serial, 1 / errors.observed[cells])
+        noise += np.outer(slope**2, errors.rho_variance[cells])
         return variance, np.fmax(2 / noise, 1)
 
 
