@@ -30,6 +30,8 @@ SLAB_SAMPLES = 2**16
 SWEEP_BYTES = 384 * _MIB
 # The chunks of a lazy result.
 CHUNK_BYTES = 32 * _MIB
+# Draws above this size are lazy.
+EAGER_BYTES = 256 * _MIB
 
 # Files up to this size are simply loaded.
 LOAD_BYTES = 32 * _MIB
@@ -61,3 +63,5 @@ FACTOR_VALUES = 2**25
 COORDINATE_VALUES = 2**22
 RESIDUAL_VALUES = 2**21
 SUBSAMPLE_VALUES = 2**14
+# The whole responses that are kept for forecasts and draws.
+FIELD_BYTES = 64 * _MIB

@@ -237,3 +237,12 @@ def _as_numbers(column: Predictor) -> FloatArray:
     if column.kind == "label":
         return pd.factorize(column.values, sort=True)[0].astype(np.float64)
     return column.values
+
+
+def numbered(samples: Samples) -> dict[Hashable, FloatArray]:
+    """Return what may count time or name runs, as a number for each sample."""
+    stacked = [dim for dim in samples.dims if _levels(index_of(samples.coords, dim))]
+    coords = [name for name, values in samples.coords.variables.items() if values.ndim]
+    names = [name for name in dict.fromkeys([*samples.dims, *coords]) if name not in stacked]
+    columns = {k: _as_numbers(v) for k, v in samples.predictors.items() if v.kind != "number"}
+    return columns | {name: _coordinate(samples, name) for name in names}

@@ -147,16 +147,59 @@ class Inference:
         self._warn_of(self._unjudged)
         return self._tests.copy()
 
+    def forecast(
+        self, X: Any, history: xr.DataArray, *, lead: int = 1, extrapolate: Extrapolation = "auto"
+    ) -> xr.DataArray:
+        """Return the prediction plus the error expected from past errors, for each row of `X`.
+
+        Parameters
+        ----------
+        X
+            Predictors for the samples of `history` and for those to forecast.
+        history
+            Observed responses, which may have gaps. If they are chunked, the result is lazy.
+        lead
+            A row uses only the responses of its own run that lie at least this many time steps
+            before it. With none, it is `Fit.predict`.
+        """
+        return self._forecaster.forecast(X, history, lead, extrapolate)
+
     def prediction_band(
-        self, X: Any, level: float = 0.9, *, extrapolate: Extrapolation = "auto"
+        self,
+        X: Any,
+        level: float = 0.9,
+        *,
+        history: xr.DataArray | None = None,
+        lead: int = 1,
+        extrapolate: Extrapolation = "auto",
     ) -> xr.Dataset:
         """Return pointwise limits for a new response at each row of `X`.
 
-        ``estimate`` is the prediction. It, ``lower`` and ``upper`` are on the response's own scale,
-        within the space's range, and lazy if the fit came from chunked data.
+        ``estimate`` is the prediction or, with a `history`, the `forecast`. It, ``lower`` and
+        ``upper`` are on the response's own scale, within the space's range, and lazy if the fit
+        came from chunked data.
         """
         _check_level(level)
-        return self._forecaster.band(X, level, extrapolate)
+        return self._forecaster.band(X, level, history, lead, extrapolate)
+
+    def simulate(
+        self,
+        X: Any,
+        draws: int = 100,
+        *,
+        history: xr.DataArray | None = None,
+        lead: int = 1,
+        seed: int = 0,
+        extrapolate: Extrapolation = "auto",
+        chunks: Any = None,
+    ) -> xr.DataArray:
+        """Draw whole responses for each row of `X`, along a new dimension ``draw``.
+
+        Without a `history` each draw is one path through time. With one, each row is drawn around
+        its `forecast` at that `lead`. The values depend on the `seed`, and not on any chunks. They
+        are lazy if they are large, if `chunks` are given, or if the data were chunked.
+        """
+        return self._forecaster.simulate(X, draws, history, lead, seed, extrapolate, chunks)
 
     def plot(self, name: str | None = None, **options: Any) -> Any:
         """Draw one component, or all, with bands or stippling.

@@ -1,208 +1,339 @@
-"""Prediction bands, calibrated on the out-of-fold residuals of a sample of cells."""
+"""Forecasts, prediction bands and draws: a centre, a spread, and the shapes of held-out errors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray
-from hsfd.dependence import DEFAULT_FOLDS
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.geometry import Geometry
-from hsfd.inference.errors import Bins, Errors
+from hsfd.inference.heldout import TrainingErrors
+from hsfd.inference.history import Observed, read_history
+from hsfd.inference.memory import Memory, Outlook
 from hsfd.inference.record import encode
-from hsfd.inputs.predictors import Predictor
+from hsfd.inference.spread import Spread, recent_factor
+from hsfd.inference.timeline import Timeline
+from hsfd.inputs.alignment import Samples
+from hsfd.messages import check_count
 from hsfd.results.effects import design_matrix
 from hsfd.results.fit import Fit
-from hsfd.results.labelling import label_along_samples
-from hsfd.sbf.cells import GapSolver
-from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces.elements import map_elements
+from hsfd.results.labelling import chunks_by_axis, chunks_by_name, label_along_samples
+from hsfd.sbf.evaluation import Evaluation, Extrapolation
+from hsfd.spaces.elements import apply, map_elements
+from hsfd.streaming.draws import add_by_cell, draw, rows_in_a_chunk, take_cells
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.scheduling import single_threaded_blas
-from hsfd.terms.model import Model
 
 _MOST_ERRORS = 1000
-
-# In log-likelihood per cell: what a variance that follows a term must gain over a constant one.
-_WORTHWHILE = 2.0
-
-
-# In samples: how much a cell's overall variance counts in each bin of a fold.
-_PRIOR_COUNT = 8.0
-
-
-@dataclass(frozen=True, eq=False)
-class Picked:
-    """The m cells of some whole elements, with their responses and series residuals ``(n, m)``."""
-
-    cells: IntArray
-    responses: FloatArray
-    residuals: FloatArray
+# What the joins between a path's blocks may take from its lag-1 autocorrelation.
+_LOST_CORRELATION = 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
-    """What prediction bands need.
+    """A fit and its training errors, from which all else follows on first use."""
+
+    fit: Fit
+    kept: TrainingErrors
+
+    @cached_property
+    def training(self) -> TrainingErrors:
+        """The training errors."""
+        with single_threaded_blas():
+            return self.kept.resolved(self.fit)
+
+    @cached_property
+    def memory(self) -> Memory:
+        """How errors carry over."""
+        return Memory.of(self.training.errors, self.training.timeline[self.training.rows])
+
+    @cached_property
+    def spread(self) -> Spread:
+        """How large they are."""
+        return Spread.of(self.training, self.memory)
+
+    def forecast(self, X: Any, history: Any, lead: int, rule: Extrapolation) -> xr.DataArray:
+        """Return the prediction plus the error to expect, for each row of `X`."""
+        with single_threaded_blas():
+            rows = Rows.of(self, *self._read(X, history, lead), lead, rule)
+        return rows.label(rows.estimate, self.fit.domain.name, f"forecast {rows.subject}")
+
+    def band(
+        self, X: Any, level: float, history: Any, lead: int, rule: Extrapolation
+    ) -> xr.Dataset:
+        """Return the forecast and its limits for each row of `X`."""
+        domain = self.fit.domain
+        with single_threaded_blas():
+            rows = Rows.of(self, *self._read(X, history, lead), lead, rule)
+            errors = [self._elements(lead) for lead in rows.leads]
+            scales, ndim = rows.scales, domain.element_ndim
+        which = xr.Variable("row", rows.lead_of)
+        dims = ("row", *range(len(domain.dims)))
+        arrays = xr.Variable(dims, rows.centres), xr.Variable(dims, scales), which
+        words = "prediction" if history is None else "forecast"
+        variables = {"estimate": rows.label(rows.estimate, "estimate", words)}
+        for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
+            limit = Limit(domain.geometry, errors, probability)
+            values = apply(limit, *arrays, element_dims=dims[len(dims) - ndim :]).data
+            variables[name] = rows.label(values, name, f"{name} limit")
+        return xr.Dataset(variables, attrs={"level": level})
+
+    def simulate(
+        self, X: Any, draws: int, history: Any, lead: int, seed: int, rule: Any, chunks: Any
+    ) -> xr.DataArray:
+        """Return whole responses along ``draw`` for each row of `X`."""
+        check_count("draws", draws)
+        check_count("seed", seed, least=0)
+        domain, (samples, observed) = self.fit.domain, self._read(X, history, lead)
+        if "draw" in (dims := (*samples.dims, *domain.order)) or "draw" in domain.coords:
+            raise ValueError("The data have a dimension or coordinate named 'draw'. Rename it.")
+        named, cells = chunks_by_name(chunks, ("draw", *dims)), math.prod(domain.shape)
+        together = (named := dict(named)).pop("draw", None) if isinstance(named, Mapping) else named
+        by_axis = chunks_by_axis(named, domain, samples)
+        is_large = 8 * draws * samples.size * cells > budgets.EAGER_BYTES
+        if is_large or self.fit.training.chunked or named is not None:
+            by_axis = {} if by_axis in (None, "auto") else by_axis
+            if isinstance(by_axis, dict):
+                by_axis = {0: rows_in_a_chunk(draws, cells)} | by_axis
+        with single_threaded_blas():
+            rows = Rows.of(self, samples, observed, lead, rule, by_axis)
+            shapes = [self.spread.complete(lead) for lead in rows.leads]
+            paths = Paths.of(self.memory, rows.timeline, rows.lead_of, draws, seed)
+            values = draw(
+                rows.centres,
+                rows.scales,
+                (np.vstack(shapes) if shapes[1:] else shapes[0]).reshape(-1, *domain.shape),
+                paths,
+                domain.geometry.project_cells,
+                draws,
+                together=together,
+            )
+        labelled = rows.label(values, domain.name, f"simulated {rows.subject}", draws=draws)
+        return labelled.chunk(named) if isinstance(named, dict) and named else labelled
+
+    def _read(self, X: Any, history: Any, lead: int) -> tuple[Samples, Observed | None]:
+        check_count("lead", lead)
+        if history is None:
+            return self.fit._read(X), None
+        return read_history(self.fit, self.kept.clock, X, history)
+
+    def _elements(self, lead: int) -> FloatArray:
+        """Return the shapes of some whole elements at a lead, ``(count, size)``."""
+        size, cells = self.fit.domain.geometry.size, self.training.cells
+        shapes = self.spread.at(lead).shapes[:, cells].reshape(-1, len(cells) // size, size)
+        # Constant cells would only pull the quantiles of the others towards zero.
+        varies = (np.abs(shapes) > 0).any(axis=(0, 2))
+        shapes = shapes[:, varies | ~varies.any()].reshape(-1, size)
+        return shapes[~np.isnan(shapes).any(axis=1)]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The m rows to forecast.
 
     Attributes
     ----------
-    predictors, weights
-        Of the samples in use.
-    block
-        The length of the folds' blocks, or None to follow the residuals.
+    centres
+        ``(m, *shape)``: the forecasts, in flat coordinates.
+    outlook, known
+        What a history tells of them, and the rows that it has.
     """
 
-    fit: Fit
-    predictors: dict[str, Predictor]
-    weights: FloatArray
-    binnings: Sequence[Bins]
-    errors: Errors
-    picked: Picked
-    block: int | None
-    seed: int
+    forecaster: Forecaster
+    samples: Samples
+    design: Evaluation
+    centres: Any
+    outlook: Outlook | None = None
+    known: IntArray | None = None
 
-    def band(self, X: Any, level: float, extrapolate: Extrapolation) -> xr.Dataset:
-        """Return the prediction and its limits for each row of `X`."""
-        from scipy.sparse import csr_array
+    @classmethod
+    def of(
+        cls,
+        forecaster: Forecaster,
+        samples: Samples,
+        observed: Observed | None,
+        lead: int,
+        rule: Extrapolation,
+        chunks: Any = None,
+    ) -> Self:
+        """Predict, and add the errors to expect after those of a history."""
+        fit = forecaster.fit
+        design = design_matrix(fit.effects, samples.predictors, rule, fit.coefficients)
+        lazy = fit.training.chunked or (observed is not None and observed.is_chunked)
+        ndim = fit.domain.element_ndim
+        centres = expand(design, fit.coefficients, element_ndim=ndim, chunks=chunks, lazy=lazy)
+        rows = cls(forecaster, samples, design, centres)
+        if observed is None:
+            return rows
+        memory, errors = forecaster.memory, observed.errors(centres)
+        sample = take_cells(errors, memory.picked)
+        if not (seen := ~np.isnan(sample).all(axis=1)).any():
+            return rows
+        known, errors = observed.rows[seen], errors if seen.all() else errors[seen]
+        history = memory.history(sample[seen], observed.timeline[known])
+        outlook = history.outlook(observed.timeline, lead)
+        if outlook.parts:
+            centres = add_by_cell(centres, outlook.rows, outlook, errors)
+        return replace(rows, centres=centres, outlook=outlook, known=known)
 
-        fit, domain = self.fit, self.fit.domain
-        samples, (term, errors) = fit._read(X), self._calibration
-        shares: FloatArray
-        if term is None:
-            shares, variances = np.ones((samples.size, 1)), self.errors.overall[None]
-        else:
-            shares = self.binnings[term].at(encode(fit.effects[term], samples.predictors))
-            variances = moderated(self.errors, term)
-        ndim = domain.element_ndim
-        design = design_matrix(fit.effects, samples.predictors, extrapolate, fit.coefficients)
-        centres = expand(design, fit.coefficients, element_ndim=ndim, lazy=fit.training.chunked)
-        layout: Any = {"element_ndim": ndim, "chunks": getattr(centres, "chunks", None)}
-        inside = expand(csr_array(shares), variances.reshape(-1, *domain.shape), **layout)
-        scales = np.sqrt(inside * expand(design.inflation_by_cell(), fit.coefficients, **layout))
-        results = {"estimate": map_elements(domain.geometry.project, centres, element_ndim=ndim)}
-        for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
-            limit = Limit(domain.geometry, errors, probability)
-            results[name] = map_elements(limit, centres, scales, element_ndim=ndim)
-        words = {"estimate": "prediction", "lower": "lower limit", "upper": "upper limit"}
-        variables = {
-            name: label_along_samples(domain, values, samples, name=name, long_name=words[name])
-            for name, values in results.items()
-        }
-        return xr.Dataset(variables, attrs={"level": level})
+    @property
+    def subject(self) -> str:
+        """What the response is called."""
+        return self.forecaster.fit.domain.subject
+
+    @property
+    def estimate(self) -> Any:
+        """The forecasts as responses."""
+        domain = self.forecaster.fit.domain
+        return map_elements(domain.geometry.project, self.centres, element_ndim=domain.element_ndim)
+
+    @property
+    def timeline(self) -> Timeline:
+        """The rows' runs and steps."""
+        return self.forecaster.kept.clock.place(self.samples)
 
     @cached_property
-    def _calibration(self) -> tuple[int | None, FloatArray]:
-        """Return the term that the spread follows, if any, and the standardised errors."""
-        residuals, labels = self._residuals()
-        cells, size = self.picked.cells, self.fit.domain.geometry.size
-        noisy = self.errors.noisy[cells]
-        variances = np.tile(self.errors.overall[cells], (len(labels), 1))
-        term = None
-        if noisy.any():
-            own = self.picked.residuals[:, noisy]
-            shapes = [
-                out_of_fold_variances(bins, own, labels) / np.nanmean(own**2, axis=0)
-                for bins in self.errors.bins
-            ]
-            term = best_shape(own, shapes)
-            variances[:, noisy] *= 1.0 if term is None else shapes[term]
-        elements = (residuals / np.sqrt(variances)).reshape(len(labels), -1, size)
-        # Constant cells would only pull the quantiles of the others towards zero.
-        errors = elements[:, noisy.reshape(-1, size).any(axis=1) | ~noisy.any()].reshape(-1, size)
-        return term, errors[~np.isnan(errors).any(axis=1)]
+    def leads(self) -> list[int]:
+        """The leads at which the rows are forecast; 0 stands for no history."""
+        leads = [part.operator.lead for part in self.outlook.parts] if self.outlook else []
+        return leads if leads and self.outlook.rows.size == self.samples.size else [*leads, 0]
 
-    def _residuals(self) -> tuple[FloatArray, IntArray]:
-        """Refit the picked cells at the fit's bandwidths, without each of ten folds of blocks."""
-        fit, units, serial = self.fit, self.errors.units, self.errors.serial
-        length = self.block or (units.block_length(serial.persistence) if serial else 1)
-        labels = units.folds(max(min(length, units.count // DEFAULT_FOLDS), 1), self.seed)
-        with single_threaded_blas():
-            model = Model.bind(fit.terms, self.predictors, self.weights, fit.domain)
-            solver = GapSolver(model.system(), model.null_space, model.rows)
-            residuals = out_of_fold_residuals(solver, self.picked.responses, labels)
-        if np.isnan(residuals).all():
-            raise ValueError(
-                "No fold can be predicted from the others, so a prediction band cannot be "
-                "calibrated. Merge the rarest levels, leave the penalty on, or give more samples."
-            )
-        return residuals, labels
+    @cached_property
+    def lead_of(self) -> IntArray:
+        """``(m,)``: each row's place in `leads`."""
+        places = np.full(self.samples.size, len(self.leads) - 1)
+        for place, part in enumerate(self.outlook.parts if self.outlook else ()):
+            places[part.rows] = place
+        return places
 
+    @cached_property
+    def scales(self) -> Any:
+        """``(m, *shape)``: what the shapes of the errors are multiplied by."""
+        from scipy.sparse import csr_array
 
-def out_of_fold_residuals(solver: GapSolver, responses: FloatArray, folds: IntArray) -> FloatArray:
-    """Predict each fold of ``(n, t)`` from the others; NaN in gaps and where that is impossible."""
-    system, missing = solver.system, np.isnan(responses)
-    # Shifting spares the solves the digits of a large mean.
-    responses = responses - np.nanmean(responses, axis=0)
-    columns = system.columns() * system.design.weights[:, None]
-    evaluation, residuals = system.evaluation(), np.empty_like(responses)
-    for fold in range(folds.max() + 1):
-        held = folds == fold
-        hidden = missing | held[:, None]
-        heights = solver(columns.T @ np.where(hidden, 0, responses), np.packbits(hidden, axis=0))
-        residuals[held] = responses[held] - evaluation[held] @ heights
-    return residuals
+        fit, spread, count = self.forecaster.fit, self.forecaster.spread, self.samples.size
+        values = (encode(effect, self.samples.predictors) for effect in fit.effects)
+        bins = [own.at(x) for own, x in zip(self.forecaster.kept.binnings, values, strict=True)]
+        calibrations = [spread.at(lead) for lead in self.leads]
+        sizes = np.array([own.sizes(bins) for own in calibrations])[self.lead_of, np.arange(count)]
+        if self.outlook and self.outlook.parts:
+            earlier, inflation = [own[self.known] for own in bins], self.design.inflation
+            excess = spread.recent(self.outlook.history, earlier, inflation[self.known])
+            for part in self.outlook.parts:
+                sizes[part.rows] *= recent_factor(excess[part.origins.latest], part.operator.lead)
+        shares = csr_array(spread.shares(bins) * sizes[:, None] ** 2).tocoo()
+        width, variances = (
+            len(spread.variances),
+            [spread.variances * own.factors**2 for own in calibrations],
+        )
+        columns = shares.col + width * self.lead_of[shares.row]
+        weights = csr_array((shares.data, (shares.row, columns)), (count, width * len(variances)))
+        layout: Any = {
+            "element_ndim": fit.domain.element_ndim,
+            "chunks": getattr(self.centres, "chunks", None),
+        }
+        inside = expand(weights, np.reshape(variances, (-1, *fit.domain.shape)), **layout)
+        inside *= expand(self.design.inflation_by_cell(), fit.coefficients, **layout)
+        inside **= 0.5
+        return inside
 
-
-def out_of_fold_variances(bins: FloatArray, residuals: FloatArray, folds: IntArray) -> FloatArray:
-    """Predict each squared residual ``(n, t)`` from those of the other folds in its bins."""
-    seen, squares = ~np.isnan(residuals), np.nan_to_num(residuals) ** 2
-    overall = squares.sum(axis=0) / seen.sum(axis=0).clip(1)
-    sums, counts = bins.T @ squares + _PRIOR_COUNT * overall, bins.T @ seen + _PRIOR_COUNT
-    variances = np.empty_like(squares)
-    for fold in range(folds.max() + 1):
-        held = folds == fold
-        own = bins[held]
-        variances[held] = own @ ((sums - own.T @ squares[held]) / (counts - own.T @ seen[held]))
-    return variances
+    def label(self, values: Any, name: Any, long_name: str, **options: Any) -> xr.DataArray:
+        """Put values ``(m, *shape)`` on the rows' and the domain's labels."""
+        domain = self.forecaster.fit.domain
+        return label_along_samples(
+            domain, values, self.samples, name=name, long_name=long_name, **options
+        )
 
 
-def best_shape(residuals: FloatArray, shapes: Sequence[FloatArray]) -> int | None:
-    """Pick the relative variances that suit residuals ``(n, t)``; None if a constant will do."""
-    sizes = np.abs(residuals) / np.sqrt(np.nanmean(residuals**2, axis=0) / 2)
-    # The Laplace likelihood, which one wild residual does not sway.
-    gains = [np.nansum(sizes * (1 - shape**-0.5) - np.log(shape) / 2) for shape in shapes]
-    return int(np.argmax(gains)) if max(gains) > _WORTHWHILE * residuals.shape[1] else None
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """Which training row each draw takes for each of m rows: a circular block bootstrap.
 
+    It is that of Politis and Romano (1992). It depends on the seed alone, and so not on chunks.
 
-def moderated(errors: Errors, term: int) -> FloatArray:
-    """Draw the bins' variances towards the overall one, as `out_of_fold_variances` does."""
-    variances, counts = errors.variances[term], errors.counts[term]
-    return (variances * counts + _PRIOR_COUNT * errors.overall) / (counts + _PRIOR_COUNT)
+    Attributes
+    ----------
+    starts, phases
+        ``(draws, blocks)``: where each block starts among the `count` training rows; and
+        ``(draws,)``, how far into its first block each draw is.
+    steps, offsets, first
+        ``(m,)``: the rows' places along one axis, their run's offset among the training rows, and
+        where their lead's shapes begin.
+    """
+
+    count: int
+    length: int
+    starts: IntArray
+    phases: IntArray
+    steps: IntArray
+    offsets: IntArray
+    first: IntArray
+
+    @classmethod
+    def of(cls, memory: Memory, rows: Timeline, lead_of: IntArray, draws: int, seed: int) -> Self:
+        """Draw the blocks."""
+        count, (runs, sizes) = len(memory.timeline), np.unique_counts(memory.timeline.runs)
+        rho = np.quantile(np.abs(memory.rho[memory.picked]), 0.9)
+        length = max(min(math.ceil(rho / _LOST_CORRELATION), count // len(runs) // 4), 1)
+        # Runs that were trained on the same dates draw the same dates, and so share their weather.
+        aligned = len(np.unique(memory.timeline.steps)) == sizes.min()
+        streams, offsets = np.divmod(rows.runs, len(runs) if aligned else 1)
+        distinct, place = np.unique_inverse(Timeline(streams, rows.steps).keys)
+        steps = np.append(0, np.diff(distinct).clip(max=length).cumsum())
+        uniform = np.random.default_rng(seed).random((draws, steps[-1] // length + 3), np.float32)
+        starts, phases = (uniform[:, 1:] * count).astype(np.int32), uniform[:, 0] * length
+        layout = steps[place], offsets * sizes.min(), lead_of * count
+        return cls(count, length, starts, phases.astype(np.intp), *layout)
+
+    def __call__(self, draws: IntArray, rows: IntArray) -> IntArray:
+        """Return the training row for each pair, ``(draws, rows)``."""
+        blocks, within = np.divmod(self.phases[draws, None] + self.steps[rows], self.length)
+        taken = self.starts[draws[:, None], blocks] + within + self.offsets[rows]
+        return np.asarray(taken % self.count + self.first[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class Limit:
-    """One end of a prediction band, as a function of predictions and their scales.
+    """One end of a prediction band, as a function of predictions, their scales and their leads.
 
     Attributes
     ----------
     errors
-        ``(count, size)``: standardised out-of-fold residuals of whole elements.
+        For each lead, ``(count, size)``: the shapes of whole elements.
     """
 
     geometry: Geometry
-    errors: FloatArray
+    errors: list[FloatArray]
     probability: float
 
-    def __call__(self, predictions: FloatArray, scales: FloatArray) -> FloatArray:
+    def __call__(
+        self, predictions: FloatArray, scales: FloatArray, leads: FloatArray
+    ) -> FloatArray:
         """Return the quantile of each value of the valid responses around ``(..., size)``."""
         size = self.geometry.size
         if size == 1:  # an increasing map of a quantile is the quantile of the map
-            return self.geometry.project(predictions + scales * self._quantile(self.errors, 0))
-        picks = np.linspace(0, len(self.errors) - 1, min(len(self.errors), _MOST_ERRORS))
-        errors = self.errors[picks.astype(int)]
+            quantiles = np.concatenate([self._quantile(own, 0) for own in self.errors])
+            chosen = quantiles[leads.astype(np.intp)]
+            return self.geometry.project(predictions + scales * chosen)
         centres, spreads = predictions.reshape(-1, 1, size), scales.reshape(-1, 1, size)
-        limits = np.full((len(centres), size), np.nan)
-        known = np.flatnonzero(~np.isnan(centres + spreads).any(axis=(1, 2)))
-        step = max(budgets.BATCH_VALUES // errors.size, 1)
-        for start in range(0, len(known), step):
-            rows = known[start : start + step]
-            outcomes = self.geometry.project(centres[rows] + spreads[rows] * errors)
-            limits[rows] = self._quantile(outcomes, 1)
+        limits, known = (
+            np.full((len(centres), size), np.nan),
+            ~np.isnan(centres + spreads).any((1, 2)),
+        )
+        leads = np.broadcast_to(leads[..., 0], predictions.shape[:-1]).ravel()
+        for lead, own in enumerate(self.errors):
+            errors = own[np.linspace(0, len(own) - 1, min(len(own), _MOST_ERRORS)).astype(int)]
+            found = np.flatnonzero(known & (leads == lead))
+            for part in split_evenly(len(found), max(budgets.BATCH_VALUES // errors.size, 1)):
+                outcomes = self.geometry.project(
+                    centres[found[part]] + spreads[found[part]] * errors
+                )
+                limits[found[part]] = self._quantile(outcomes, 1)
         return limits.reshape(predictions.shape)
 
     def _quantile(self, values: FloatArray, axis: int) -> FloatArray:

@@ -9,13 +9,15 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.dependence import Units
+from hsfd.dependence import DEFAULT_FOLDS, Units
 from hsfd.inference.errors import Bins, Errors, Residuals
+from hsfd.inference.heldout import TrainingErrors, rows_to_keep
 from hsfd.inference.inference import Inference
-from hsfd.inference.prediction import Forecaster, Picked
+from hsfd.inference.prediction import Forecaster
 from hsfd.inference.record import Record, not_training_data
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
+from hsfd.inference.timeline import Clock
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import check_count, counted, warn
@@ -66,15 +68,34 @@ def infer(
         record, series, gaps, coefficients, picks = _fit_series(fit, record, progress)
         binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
         bins = [binning.at(x) for binning, x in zip(binnings, record.values, strict=True)]
-        residuals, picked = _read_residuals(record, series, coefficients, bins, picks, progress)
+        clock = Clock.of(record.samples, record.rows)
+        timeline = clock.place(record.samples)[record.rows]
+        rows = rows_to_keep(timeline, record.responses)
+        residuals, cells, responses, fields = _read_residuals(
+            record, series, coefficients, bins, picks, rows, progress
+        )
         errors = Errors.of(series, gaps, record.units, bins, residuals, coefficients, length)
     if record.units.count < LEAST_UNITS:
         warn(f"Limits and p-values are NaN: {too_few(record.units)}")
-    forecaster = Forecaster(
-        fit, record.predictors, record.weights, binnings, errors, picked, length, seed
+    units, serial = record.units, errors.serial
+    length = length or (units.block_length(serial.persistence) if serial else 1)
+    kept = TrainingErrors(
+        clock=clock,
+        timeline=timeline,
+        values=record.values,
+        binnings=binnings,
+        cells=cells,
+        held_out=responses,
+        folds=units.folds(max(min(length, units.count // DEFAULT_FOLDS), 1), seed),
+        rows=rows,
+        errors=fields,
+        variances=errors.variances,
+        counts=errors.counts,
+        predictors=record.predictors,
+        weights=record.weights,
     )
     pilot = UndersmoothedFit(series, gaps, errors, coefficients)
-    return Inference(fit, pilot, forecaster, draws, seed)
+    return Inference(fit, pilot, Forecaster(fit, kept), draws, seed)
 
 
 def _fit_series(
@@ -110,9 +131,10 @@ def _read_residuals(
     coefficients: FloatArray,
     bins: list[FloatArray],
     picks: IntArray,
+    rows: IntArray,
     progress: bool | None,
-) -> tuple[Residuals, Picked]:
-    """Make the second pass, which sums over every cell and keeps the elements `picks` whole."""
+) -> tuple[Residuals, IntArray, FloatArray, FloatArray]:
+    """Make the second pass. Also give the cells of `picks`, their responses, and the `rows`'."""
     size, count = record.responses.geometry.size, record.units.count
     stretches = max(budgets.KEPT_VALUES // (_STRETCH * coefficients.shape[1]), _LEAST_STRETCHES)
     starts = np.linspace(0, count - _STRETCH, min(stretches, count)).astype(int)
@@ -129,6 +151,7 @@ def _read_residuals(
         record.spread(np.column_stack([*bins, slots >= 0])),
         record.spread(slots, -1),
         picks,
+        record.rows[rows],
         progress=progress,
     )
     cells = (picks[:, None] * size + np.arange(size)).ravel()
@@ -136,7 +159,7 @@ def _read_residuals(
     whole = responses * roots - series.columns @ coefficients[:, cells]
     some = np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
     residuals = Residuals(sums.squares, sums.sums, kept, whole[:, some], cells[some])
-    return residuals, Picked(cells, responses, whole)
+    return residuals, cells, responses, sums.fields
 
 
 def _find_gaps(fit: Fit, record: Record, sums: RegressionSums, rank: int) -> Gaps:

@@ -33,7 +33,7 @@ class Record:
 
     Attributes
     ----------
-    responses
+    samples, responses
         Of all samples.
     rows
         Where the samples in use stand in `responses`.
@@ -43,6 +43,7 @@ class Record:
         The same as they were given.
     """
 
+    samples: Samples
     responses: Responses
     rows: IntArray
     weights: FloatArray
@@ -61,7 +62,9 @@ class Record:
             raise not_training_data(f"it used {fit.training.used:,} samples, not {len(used):,}")
         predictors = {name: column.take(used) for name, column in samples.predictors.items()}
         values = [encode(effect, predictors) for effect in fit.effects]
-        return cls(responses, used, weights[used], values, predictors, Units.of(samples, used))
+        return cls(
+            samples, responses, used, weights[used], values, predictors, Units.of(samples, used)
+        )
 
     def keep(self, kept: BoolArray) -> Self:
         """Leave out some samples."""

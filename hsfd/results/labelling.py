@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from hsfd.inputs.alignment import Samples
@@ -43,16 +44,20 @@ def label_along_samples(
     name: Hashable | None,
     long_name: str,
     change: bool = False,
+    draws: int = 0,
 ) -> xr.DataArray:
-    """Label responses ``(n, *shape)``, or a `change` in them."""
+    """Label responses ``(n, *shape)``, or a `change` in them; with `draws`, ``(draws, n, ...)``."""
     attrs = _attrs(long_name, domain.change_units if change else domain.units)
+    leading: dict[Hashable, Any] = {"draw": pd.RangeIndex(draws)} if draws else {}
+    values = np.moveaxis(values, len(leading), 0)
     if isinstance(values, np.ndarray):
-        values = values.reshape(*samples.shape, *domain.shape)
+        values = values.reshape(*samples.shape, *values.shape[1:])
     else:
         from hsfd.streaming.dask_chunks import split_runs
 
         values = split_runs(values, samples.shape)
-    leading = dict.fromkeys(samples.dims)
+    values = np.moveaxis(values, len(samples.shape), 0) if draws else values
+    leading |= dict.fromkeys(samples.dims)
     return domain.label(values, leading, name=name, attrs=attrs, coords=samples.coords)
 
 

@@ -20,6 +20,11 @@ def residuals(problem: Problem, design: Any, coefficients: Any) -> Any:
     return compute_if_local(vectors.data)
 
 
+def flat_responses(problem: Problem) -> Any:
+    """Return the responses in flat coordinates, ``(n, *shape)``, refusing invalid ones."""
+    return _map_responses(lambda flat: flat, problem).data
+
+
 def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> float:
     """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
@@ -42,8 +47,22 @@ def _map_residuals(
     *,
     to_number: bool = False,
 ) -> xr.Variable:
-    """Apply `function` to the flat coordinates of each residual, refusing invalid responses."""
-    domain, samples, responses = problem.domain, problem.samples, problem.responses
+    """Apply `function` to the flat coordinates of each residual."""
+    responses, geometry = problem.responses, problem.domain.geometry
+    chunks = responses.data.chunks if responses.chunked else None
+    fitted = expand(design, coefficients, element_ndim=responses.element_ndim, chunks=chunks)
+
+    def of_residuals(flat: FloatArray, fitted: FloatArray) -> FloatArray:
+        return function(flat - geometry.as_predicted(fitted))
+
+    return _map_responses(of_residuals, problem, fitted, to_number=to_number)
+
+
+def _map_responses(
+    function: Callable[..., FloatArray], problem: Problem, *others: Any, to_number: bool = False
+) -> xr.Variable:
+    """Apply `function` to each response's flat coordinates and `others`, refusing invalid ones."""
+    domain, samples = problem.domain, problem.samples
     geometry, element_dims = domain.geometry, domain.space.element_dims
 
     def error(code: int, position: dict[Hashable, int]) -> ValueError:
@@ -51,15 +70,12 @@ def _map_residuals(
         cell = int(np.ravel_multi_index(place, domain.shape)) if place else 0
         return invalid_response(domain, samples, Fault(sample, cell, code))
 
-    def of_residuals(observed: FloatArray, fitted: FloatArray) -> FloatArray:
-        flat = geometry.encode(observed.astype(np.float64, copy=False))
-        return function(flat - geometry.as_predicted(fitted))
+    def of_responses(observed: FloatArray, *others: FloatArray) -> FloatArray:
+        return function(geometry.encode(observed.astype(np.float64, copy=False)), *others)
 
     dims = (samples.dims[0], *domain.dims)
-    chunks = responses.data.chunks if responses.chunked else None
-    fitted = expand(design, coefficients, element_ndim=responses.element_ndim, chunks=chunks)
-    arrays = xr.Variable(dims, responses.data), xr.Variable(dims, fitted)
+    arrays = (xr.Variable(dims, array) for array in (problem.responses.data, *others))
     checks = [Check(geometry.faults, error)]
     return apply(
-        of_residuals, *arrays, element_dims=element_dims, checks=checks, to_number=to_number
+        of_responses, *arrays, element_dims=element_dims, checks=checks, to_number=to_number
     )

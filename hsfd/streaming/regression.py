@@ -52,11 +52,14 @@ class ResidualSums:
     sums : ndarray, shape (units, cells)
     picked : ndarray, shape (n, m, size)
         The flat coordinates of the chosen elements, NaN where missing or ignored.
+    fields : ndarray, shape (u, cells)
+        Those of the chosen samples.
     """
 
     squares: FloatArray
     sums: FloatArray
     picked: FloatArray
+    fields: FloatArray
 
 
 def read_sums(
@@ -97,6 +100,7 @@ def read_residuals(
     bins: FloatArray,
     units: IntArray,
     picks: IntArray,
+    rows: IntArray,
     *,
     progress: bool | None,
 ) -> ResidualSums:
@@ -110,24 +114,40 @@ def read_residuals(
         Each sample's share in the sums of squares.
     units : ndarray of int, shape (n,)
         Which of the plain sums each sample goes into; -1 for none.
-    picks : ndarray of int, shape (m,)
-        Distinct elements to return whole.
+    picks, rows : ndarray of int, shapes (m,) and (u,)
+        Distinct elements, and distinct samples, to return whole.
     """
     from scipy.sparse import csr_array
 
     kept = np.flatnonzero(units >= 0)
     members = csr_array((np.ones(len(kept)), (kept, units[kept])), (len(units), units.max() + 1))
     by_element = coefficients.T.reshape(len(responses.measure), responses.geometry.size, -1)
+    places, dtype = np.full(len(units), -1), flat_dtype(responses)
+    places[rows] = np.arange(len(rows))
     reduction = Reduction(
-        _sum_residuals,
-        sample_inputs={"columns": columns, "bins": bins, "members": members},
+        partial(_sum_residuals, dtype),
+        sample_inputs={"columns": columns, "bins": bins, "members": members, "places": places},
         element_inputs={"coefficients": by_element, "slots": slots_for(responses, picks)},
         rows=bins.shape[1] + members.shape[1],
     )
     totals = reduce_blocks(responses, weights, reduction, progress=progress)
-    picked = gather_picked(responses, len(picks), totals)
+    fields = np.empty((len(rows), len(responses.measure), responses.geometry.size), dtype)
+    notes = []
+    while totals.notes:
+        own, (samples, elements, values) = totals.notes.pop()
+        fields[np.ix_(samples, elements)] = values
+        notes += own
+    picked = gather_picked(responses, len(picks), Totals(notes=notes))
     squares, sums = totals.by_element["squares"], totals.by_element["sums"]
-    return ResidualSums(squares.reshape(len(squares), -1), sums.reshape(len(sums), -1), picked)
+    squares, sums, fields = (
+        each.reshape(len(each), coefficients.shape[1]) for each in (squares, sums, fields)
+    )
+    return ResidualSums(squares, sums, picked, fields)
+
+
+def flat_dtype(responses: Responses) -> np.dtype:
+    """Return a type that holds the flat coordinates as precisely as the data do."""
+    return np.dtype(np.float32 if responses.data.dtype == np.float32 else np.float64)
 
 
 def _coordinates(block: Block) -> FloatArray:
@@ -153,8 +173,11 @@ def _collect_patterns(count: int, totals: Totals, elements: IntArray) -> Totals:
     return Totals(totals.by_element, notes=[(extremes, elements, patterns.tolist(), index)])
 
 
-def _sum_residuals(block: Block) -> Totals:
-    values, inputs, notes = _coordinates(block), block.inputs, pick_from_block(block).notes
+def _sum_residuals(dtype: np.dtype, block: Block) -> Totals:
+    values, inputs = _coordinates(block), block.inputs
+    kept = inputs["places"] >= 0
+    field = inputs["places"][kept], block.elements, values[kept].astype(dtype, copy=False)
+    notes = [(pick_from_block(block).notes, field)]
     coefficients = inputs["coefficients"].reshape(-1, inputs["columns"].shape[1])
     residuals = values.reshape(len(values), -1) - inputs["columns"] @ coefficients.T
     residuals *= np.sqrt(inputs["weights"])[:, None]

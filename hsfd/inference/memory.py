@@ -1,0 +1,426 @@
+"""The error to expect from earlier errors: an autoregression in the Hilbert space (Bosq 2000).
+
+At each lead, a cell's error is regressed on its own past and on the leading modes of the latest
+error. A fit absorbs the slow errors of its training data and not those of later data, so the
+autoregression runs around the errors' recent level, as far as that has lately helped: an intercept
+correction (Clements and Hendry 1996).
+
+What all cells share is worked out from some picked cells, so that the rest can go strip by strip.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hsfd import budgets
+from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.inference.errors import TINY
+from hsfd.inference.ridge import ROUNDS, Ridge, autocorrelation, redundancy
+from hsfd.inference.timeline import Timeline
+
+_PICKED_CELLS, _MODES = 256, 32
+# Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
+# the evidence for trusting it.
+LEVEL, EVIDENCE = 3, 7
+# Longer leads share the next of these. Past the last, the history is of no use.
+_LEADS = np.array([*range(17), 24, 32, 48, 64, 96, 128, 192, 256, 384, 0])
+_LEAST_PAIRS = 8
+# Of the mean spread. A cell that has hardly varied must not sway the others when it does.
+_LEAST_SCALE = 0.03
+
+Cells = IntArray | slice
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """How errors carry over, as learned from training errors.
+
+    Attributes
+    ----------
+    errors, timeline
+        ``(n, cells)`` in flat coordinates with NaN in gaps, run by run in time order.
+    scales, rho
+        ``(cells,)``: the spread, NaN without errors, and the lag-1 autocorrelation.
+    picked, modes
+        m of the cells, and their k leading modes ``(m, k)``.
+    variances, noise
+        Along each mode ``(k,)``, and along any other direction.
+    """
+
+    errors: FloatArray
+    timeline: Timeline
+    scales: FloatArray
+    rho: FloatArray
+    picked: IntArray
+    modes: FloatArray
+    variances: FloatArray
+    noise: float
+    _operators: dict[int, "Operator | None"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, errors: FloatArray, timeline: Timeline) -> Self:
+        """Take in-sample errors ``(n, cells)``, in any order."""
+        if (np.diff(timeline.order) < 0).any():
+            errors, timeline = errors[timeline.order], timeline[timeline.order]
+        counts, squares, products = np.empty((3, errors.shape[1]))
+        adjacent = np.diff(timeline.keys) == 1
+        for cells in strips(errors):
+            values = errors[:, cells].astype(np.float64)
+            seen = values == values
+            values[~seen] = 0
+            pairs = np.count_nonzero((seen[1:] & seen[:-1])[adjacent], axis=0)
+            counts[cells] = seen.sum(axis=0)
+            squares[cells] = np.einsum("tc,tc->c", values, values) / counts[cells].clip(1)
+            products[cells] = adjacent @ (values[1:] * values[:-1]) / pairs.clip(1)
+        scales = np.sqrt(np.where(counts > 0, squares, np.nan))
+        least = _LEAST_SCALE * np.nanmean(scales) + TINY
+        picked = np.flatnonzero(counts > 0)
+        if len(picked) > _PICKED_CELLS:
+            weights = counts[picked] * np.minimum(scales[picked], least) + TINY
+            rng = np.random.default_rng(0)
+            picked = np.sort(rng.choice(picked, _PICKED_CELLS, False, weights / weights.sum()))
+        scales = np.maximum(scales, least)
+        sample = np.nan_to_num(errors[:, picked] / scales[picked])
+        variances, modes = np.linalg.eigh(sample.T @ sample / len(sample))
+        count = min(_MODES, len(picked), max(len(sample) // 4, 1))
+        noise = max(variances[:-count].sum() / max(len(picked) - count, 1), 1e-4)
+        rho = (products / (squares + TINY)).clip(-0.99, 0.99)
+        leading = modes[:, -count:], variances[-count:].clip(noise)
+        return cls(errors, timeline, scales, rho, picked, *leading, noise)
+
+    def history(self, errors: FloatArray, timeline: Timeline) -> "History":
+        """Take the errors ``(n, m)`` of the picked cells. Each row must have some."""
+        return History(self, errors / self.scales[self.picked], timeline)
+
+    def expected(
+        self, errors: FloatArray, past: Timeline, wanted: Timeline, lead: int
+    ) -> FloatArray:
+        """Return the errors to expect in the `wanted` rows, after errors ``(n, cells)``."""
+        result = np.zeros((len(wanted), errors.shape[1]))
+        if (seen := ~np.isnan(errors[:, self.picked]).all(axis=1)).any():
+            errors = errors[seen]
+            outlook = self.history(errors[:, self.picked], past[seen]).outlook(wanted, lead)
+            result[outlook.rows] = outlook(errors, np.arange(errors.shape[1]))
+        return result
+
+    def operator(self, lead: int) -> "Operator | None":
+        """Return the regression at a lead, if the training errors span it."""
+        if lead not in self._operators:
+            self._operators[lead] = Operator.of(self.training, lead)
+        return self._operators[lead]
+
+    @cached_property
+    def training(self) -> "History":
+        """The training errors as a history."""
+        return self.history(self.errors[:, self.picked], self.timeline)
+
+    @cached_property
+    def loadings(self) -> FloatArray:
+        """``(k, cells)``: the modes, extended to all cells."""
+        weights = (np.nan_to_num(self.training.sample) @ self.modes / self.variances).T
+        parts = [weights @ np.nan_to_num(self.errors[:, cells]) for cells in strips(self.errors)]
+        return np.nan_to_num(np.hstack(parts) / len(self.errors) / self.scales)
+
+    def completed(self, values: FloatArray) -> FloatArray:
+        """Fill the gaps in standardised errors ``(n, cells)``, and keep their spread.
+
+        A gap borrows another row of its cell, and is then kriged to agree with the rest of its own.
+        """
+
+        def borrowed(part: FloatArray) -> FloatArray:
+            missing = np.isnan(part)
+            shifted = (np.arange(len(part))[:, None] + len(part) // 2) % (~missing).sum(0).clip(1)
+            rows = np.take_along_axis(np.argsort(missing, axis=0, kind="stable"), shifted, axis=0)
+            return np.take_along_axis(part, rows, axis=0)
+
+        if not (gaps := np.isnan(values) & ~np.isnan(self.scales)).any():
+            return values
+        sample, filled = values[:, self.picked], values.copy()
+        news = self.scores(sample - borrowed(sample))
+        for cells in strips(values):
+            guess = borrowed(values[:, cells]) + news @ self.loadings[:, cells]
+            np.copyto(filled[:, cells], guess, where=gaps[:, cells])
+        return filled
+
+    def scores(self, sample: FloatArray) -> FloatArray:
+        """Return the expected scores ``(n, k)`` of standardised picked cells with gaps."""
+        seen, signal = ~np.isnan(sample), self.variances - self.noise
+        scores = np.where(seen, sample, 0) @ self.modes
+        gappy, prior = np.flatnonzero(~seen.all(axis=1)), np.diag(self.noise / (signal + TINY))
+        for part in split_evenly(len(gappy), max(budgets.CACHE_VALUES // self.modes.size, 1)):
+            rows = gappy[part]
+            gram = (self.modes.T * seen[rows, None]) @ self.modes + prior
+            scores[rows] = np.linalg.solve(gram, scores[rows, :, None])[..., 0]
+        return scores
+
+
+class Past(NamedTuple):
+    """Some cells' standardised errors without gaps, their level, and that by each cycle's phase."""
+
+    errors: FloatArray
+    level: FloatArray
+    cycles: list[FloatArray]
+
+
+class Origins(NamedTuple):
+    """The rows of a history that some forecasts start from.
+
+    They are the latest, the one just before it or else itself, and for each cycle the latest in
+    the forecast's phase with its weight.
+    """
+
+    latest: IntArray
+    previous: IntArray
+    cycles: list[tuple[IntArray, FloatArray]]
+
+    def features(self, past: Past) -> list[FloatArray]:
+        """Return the latest error, its latest change, and each cycle's level."""
+        latest = past.errors[self.latest]
+        levels = zip(past.cycles, self.cycles, strict=True)
+        return [latest, latest - past.errors[self.previous], *(x[i] * w for x, (i, w) in levels)]
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The standardised errors ``(n, m)`` of the picked cells, and when they occurred."""
+
+    memory: Memory
+    sample: FloatArray
+    timeline: Timeline
+
+    def past(self, errors: FloatArray, cells: Cells) -> Past:
+        """Prepare the errors ``(n, t)`` of any cells."""
+        scales = self.memory.scales[cells]
+        values = errors / scales
+        values[:, np.isnan(scales)] = 0
+        if (missing := np.isnan(values)).any():
+            # A gap gets the cell's own last error, and the news that the other cells bring.
+            guess = self._carried(values, cells) + self._news @ self.memory.loadings[:, cells]
+            values[missing] = guess[missing]
+        cycles = [phases.mean(values, LEVEL) for phases in self._phases]
+        return Past(values, self.timeline.mean(values, LEVEL), cycles)
+
+    @cached_property
+    def picked(self) -> Past:
+        """The past of the picked cells."""
+        return self.past(self.sample * self.memory.scales[self.memory.picked], self.memory.picked)
+
+    @cached_property
+    def scores(self) -> tuple[FloatArray, FloatArray]:
+        """``(n, k)``: of the errors and of their level."""
+        return self.picked.errors @ self.memory.modes, self.picked.level @ self.memory.modes
+
+    def origins(self, wanted: Timeline, lead: int) -> Origins:
+        """Find what is known of some rows, `lead` steps before each."""
+        latest = self.timeline.latest(wanted, lead)[0]
+        previous, age = self.timeline.latest(self.timeline[latest], 1)
+        cycles = []
+        for period, phases in zip(self.timeline.periods, self._phases, strict=True):
+            turns = math.ceil(lead / period)
+            rows, ages = phases.latest(wanted.by_phase(period), turns)
+            cycles.append((rows, np.where(ages, 0.5 ** ((ages - turns) / LEVEL), 0)[:, None]))
+        return Origins(latest, np.where(age == 1, previous, latest), cycles)
+
+    def pairs(self, lead: int) -> tuple[IntArray, Origins]:
+        """Return the rows that lie exactly `lead` steps after another, and their origins."""
+        rows = np.flatnonzero(self.timeline.latest(self.timeline, lead)[1] == lead)
+        return rows, self.origins(self.timeline[rows], lead)
+
+    def outlook(self, wanted: Timeline, lead: int) -> "Outlook":
+        """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
+        ages = self.timeline.latest(wanted, lead)[1]
+        leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
+        parts = []
+        for own in map(int, np.unique(leads[leads > 0])):
+            if operator := self.memory.operator(own):
+                rows = np.flatnonzero(leads == own)
+                origins = self.origins(wanted[rows], min(own, int(ages[rows].min())))
+                parts.append(Part(rows, operator, origins, operator.gains(self)[origins.latest]))
+        return Outlook(self, parts)
+
+    def left(self, lead: int, errors: FloatArray, cells: IntArray) -> tuple[IntArray, FloatArray]:
+        """Return the rows that can be forecast at exactly `lead`, and their errors after that."""
+        rows = self.pairs(lead)[0]
+        outlook = self.outlook(self.timeline[rows], lead)
+        rows = rows[outlook.rows]
+        expected = outlook(errors, cells)
+        return rows, np.subtract(errors[rows], expected, out=expected)
+
+    @cached_property
+    def _phases(self) -> list[Timeline]:
+        return [self.timeline.by_phase(period) for period in self.timeline.periods]
+
+    @cached_property
+    def _news(self) -> FloatArray:
+        return self.memory.scores(self.sample - self._carried(self.sample, self.memory.picked))
+
+    def _carried(self, values: FloatArray, cells: Cells) -> FloatArray:
+        """Predict each value from the last observed one in its cell, as an AR(1)."""
+        order = self.timeline.order
+        keys, values = self.timeline.keys[order], values[order]
+        last = np.maximum.accumulate((values == values) * np.arange(len(keys))[:, None])[:-1]
+        decay = self.memory.rho[cells].clip(0) ** (keys[1:, None] - keys[last])
+        carried = np.zeros_like(values)
+        carried[order[1:]] = decay * np.nan_to_num(np.take_along_axis(values, last, axis=0))
+        return carried
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """The regression of standardised errors on those `lead` steps earlier.
+
+    Attributes
+    ----------
+    shared, own
+        The coefficients of `Origins.features`, and ``(cells,)`` each cell's for the first.
+    ridge, coupling
+        The regression on the latest scores, and its coefficients ``(k, cells)``.
+    """
+
+    lead: int
+    memory: Memory
+    shared: FloatArray
+    own: FloatArray
+    ridge: Ridge
+    coupling: FloatArray
+
+    @classmethod
+    def of(cls, training: History, lead: int) -> Self | None:
+        """Fit the shared coefficients and the penalty to the picked cells, and then every cell."""
+        memory, (rows, origins) = training.memory, training.pairs(lead)
+        if len(rows) < max(_LEAST_PAIRS, lead):
+            return None
+        scores, targets = training.scores[0][origins.latest], training.picked.errors[rows]
+        features = left = np.stack(origins.features(training.picked))
+        groups = np.zeros(scores.shape[1], int)
+        for _ in range(2):  # the second time, on what the modes cannot tell
+            shared = _shared_coefficients(features, left, targets)
+            rest = targets - np.tensordot(shared, features, 1)
+            own = _shrunk(*_slopes(features[0], left[0], rest))
+            ridge = Ridge.tuned(scores, groups, rest - own * features[0])
+            left = ridge.residuals(features)
+
+        found = np.empty((2, len(memory.scales)))
+        moments = np.empty((2, scores.shape[1], len(memory.scales)))
+        for cells in strips(memory.errors):
+            if len(memory.picked) < len(memory.scales) or cells.stop - cells.start < len(own):
+                past = training.past(memory.errors[:, cells], cells)
+                features = np.stack(origins.features(past))
+                rest = past.errors[rows] - np.tensordot(shared, features, 1)
+            moments[..., cells] = ridge.coefficients(np.stack([rest, features[0]]))
+            fitted = scores @ moments[..., cells]
+            found[:, cells] = _slopes(features[0], features[0] - fitted[1], rest - fitted[0])
+        slopes = _shrunk(*found)
+        coupling = moments[0] - moments[1] * slopes
+        return cls(lead, memory, shared, shared[0] + slopes, ridge, coupling)
+
+    def __call__(
+        self, history: History, past: Past, cells: Cells, origins: Origins, gains: FloatArray
+    ) -> FloatArray:
+        """Forecast the errors of some cells, around the share `gains` ``(r, 1)`` of their level."""
+        scores, level = (each[origins.latest] for each in history.scores)
+        result = (scores - gains * level) @ self.coupling[:, cells]
+        own = self.own[cells]
+        for weight, feature in zip([own, *self.shared[1:]], origins.features(past), strict=True):
+            result += weight * feature
+        return result + past.level[origins.latest] * (gains * (1 - own - self.shared[2:].sum()))
+
+    def gains(self, history: History) -> FloatArray:
+        """``(n, 1)``: the share of the level that would have served best, up to each row."""
+        evidence, size = self._evidence(history).T[..., None]
+        return np.asarray((evidence - self._chance) / (size + TINY)).clip(0, 1)
+
+    @cached_property
+    def _chance(self) -> float:
+        """The evidence that the training errors give by chance: two standard deviations."""
+        return 2 * float(self._evidence(self.memory.training)[:, 0].std())
+
+    def _evidence(self, history: History) -> FloatArray:
+        """``(n, 2)``: the recent moments for regressing what is left on what the level adds."""
+        rows, origins = history.pairs(self.lead)
+        past, cells = history.picked, self.memory.picked
+        plain = self(history, past, cells, origins, np.zeros((1, 1)))
+        added = self(history, past, cells, origins, np.ones((1, 1))) - plain
+        moments = np.zeros((len(history.timeline), 2))
+        moments[rows] = np.vecdot([past.errors[rows] - plain, added], added).T
+        return history.timeline.mean(moments, EVIDENCE)
+
+
+class Part(NamedTuple):
+    """The rows that one operator forecasts."""
+
+    rows: IntArray
+    operator: Operator
+    origins: Origins
+    gains: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """Planned forecasts, lead by lead."""
+
+    history: History
+    parts: list[Part]
+
+    @cached_property
+    def rows(self) -> IntArray:
+        """Those of the wanted rows that get a forecast, lead by lead."""
+        return np.concatenate([np.arange(0), *(part.rows for part in self.parts)])
+
+    def __call__(self, errors: FloatArray, cells: IntArray) -> FloatArray:
+        """Return the expected errors in `rows`, from the history's errors ``(n, t)`` at `cells`."""
+        history, memory = self.history, self.history.memory
+        result = np.empty((len(self.rows), len(cells)))
+        for strip in strips(errors) if self.parts else ():
+            own = cells[strip]
+            whole = np.array_equal(own, memory.picked)
+            past = history.picked if whole else history.past(errors[:, strip], own)
+            found = [operator(history, past, own, *rest) for _, operator, *rest in self.parts]
+            result[:, strip] = np.vstack(found) * np.nan_to_num(memory.scales[own])
+        return result
+
+
+def strips(errors: FloatArray) -> list[slice]:
+    """Cut the cells of ``(n, cells)`` into runs that suit the cache."""
+    return split_evenly(errors.shape[1], max(budgets.STRIP_VALUES // len(errors), 64))
+
+
+def _slopes(feature: FloatArray, left: FloatArray, targets: FloatArray) -> FloatArray:
+    """Regress each column on its own feature; ``(2, t)``, the slopes and their variances."""
+    information = np.einsum("tc,tc->c", left, feature) + TINY
+    slopes = np.einsum("tc,tc->c", left, targets) / information
+    terms = left * (targets - slopes * left)
+    squares = np.einsum("tc,tc->c", terms, terms) + TINY
+    rho = np.einsum("tc,tc->c", terms[1:], terms[:-1]) / squares
+    return np.stack([slopes, redundancy(rho) * squares / information / information])
+
+
+def _shrunk(slopes: FloatArray, variances: FloatArray) -> FloatArray:
+    """Let cells differ from the shared coefficient by as much as chance cannot explain."""
+    spread = max(np.average(slopes**2 - variances, weights=1 / (1 + variances)), 0)
+    return np.asarray(slopes * spread / (spread + variances))
+
+
+def _shared_coefficients(features: FloatArray, left: FloatArray, targets: FloatArray) -> FloatArray:
+    """Regress targets ``(n, m)`` on features ``(p, n, m)``, of which other terms leave `left`.
+
+    The ridge is adaptive (Frommlet and Nuel 2016), and drops what is within two standard errors.
+    """
+    # Cells may differ in their first coefficient, and that must not pass for a longer memory.
+    moments = np.einsum("ptc,tc->pc", left, features[0])
+    left = np.concatenate([left[:1], left[1:] - moments[1:, None] / (moments[0] + TINY) * left[0]])
+    flat = left.reshape(len(left), -1)
+    gram, moments = flat @ features.reshape(flat.shape).T, flat @ targets.ravel()
+    diagonal = np.diag(gram).clip(0) + TINY
+    coefficients = np.linalg.solve(gram + np.diag(diagonal * 1e-9), moments)
+    terms = np.vecdot(left, targets - np.tensordot(coefficients, features, 1))
+    noise = [redundancy(autocorrelation(row)) * np.vdot(row, row) for row in terms] / diagonal
+    # A fit by weekday or month leaves errors that repel each other, but only in its own samples.
+    coefficients[2:] = coefficients[2:].clip(0)
+    for _ in range(ROUNDS):
+        penalties = noise / (coefficients**2 + 1e-20) + diagonal * 1e-9
+        coefficients = np.linalg.solve(gram + np.diag(penalties), moments)
+    return coefficients
