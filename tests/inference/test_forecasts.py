@@ -242,7 +242,9 @@ def test_chunked_data_give_the_same_lazily(monkeypatch):
         (hsfd.Simplex("cell"), lambda v: (v > 0).all() and np.allclose(v.sum("cell"), 1)),
         (
             hsfd.Density("cell"),
-            lambda v: (v > 0).all() and np.allclose(hsfd.Density("cell").integrate(v, "cell"), 1),
+            lambda v: (
+                (v > 0).all() and np.allclose(v.dot(hsfd.Density("cell").measure(v), dim="cell"), 1)
+            ),
         ),
         (hsfd.Quantiles("cell"), lambda v: (v.diff("cell") >= 0).all()),
         (hsfd.L2(bounds=(0, None)), lambda v: (v >= 0).all()),
