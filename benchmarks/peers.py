@@ -41,6 +41,28 @@ def run_mgcv(task: Task, *, engine: Literal["gam", "bam"] = "gam") -> Outcome:
     return Outcome([_as_responses(task, rows, observed) for rows in by_split], seconds)
 
 
+def run_bam_by_cell(task: Task) -> Outcome:
+    """Fit one ``bam(discrete=TRUE)`` to each cell, on that cell's own predictors."""
+    like = task.response
+    columns = [
+        xr.DataArray(_as_numbers(task.X[name], kind), dims=task.X[name].dims).broadcast_like(like)
+        for name, kind in task.kinds.items()
+    ]
+    X = np.stack([column.transpose(*like.dims).values.T for column in columns], axis=-1)
+    predictions, seconds = [], []
+    for test in task.held_out:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, values in {"X": X, "Y": like.values.T, "held_out": test}.items():
+                np.asarray(values, float).tofile(Path(folder, name))
+            arguments = [_SCRIPT.with_name("by_cell.R"), folder, str(like[0].size)]
+            command = ["Rscript", *arguments, *task.kinds.values()]
+            subprocess.run(command, check=True, env=os.environ | _ONE_THREAD)
+            predicted = np.fromfile(Path(folder, "predictions"))
+            predictions.append(predicted.reshape(*like.shape[:0:-1], -1).T)
+            seconds.append(np.fromfile(Path(folder, "seconds"))[0])
+    return Outcome(predictions, float(np.mean(seconds)))
+
+
 def run_pygam(task: Task) -> Outcome:
     """Fit one untuned pyGAM model to each slot, cell or part of the response."""
     import pygam

@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.fitting_by_cell import fit_by_cell
 from hsfd.inputs.alignment import Alignment, Stamps
 from hsfd.inputs.labels import Align
-from hsfd.problem import Problem
+from hsfd.problem import Problem, undetermined
 from hsfd.results.assembly import assemble
 from hsfd.results.fit import Fit
 from hsfd.sbf.backfitting import Backfitting, read_solver
@@ -37,6 +38,7 @@ def fit(
     terms: Any = None,
     weights: Any = None,
     groups: Any = None,
+    loss: Literal["squared", "huber"] = "squared",
     cv: Any = None,
     search: Literal["cbs", "grid"] = "cbs",
     solver: Backfitting | Literal["direct", "backfitting"] = "direct",
@@ -55,7 +57,8 @@ def fit(
     ----------
     X
         The predictors: a Dataset, a DataFrame, a mapping of names to 1-D arrays, a named 1-D
-        DataArray or Series, or a 2-D DataArray (sample, predictor).
+        DataArray or Series, or a 2-D DataArray (sample, predictor). One that also has dimensions
+        of the response's domain is by cell: each cell is regressed on its own values.
     dim
         The sample dimension, if `X` does not show it, or several such as ``("member", "time")``.
         A predictor may lie along any of them. All others form the domain.
@@ -66,10 +69,13 @@ def fit(
         Other numbers and times are smooth, and labels and two-valued numbers categorical.
     weights
         One non-negative weight per sample. Only ratios matter, and 0 leaves a sample out.
+        A DataArray may vary by cell too.
     groups
         A label per sample, or the name of a sample dimension or coordinate. Samples of one group
         may be correlated in any way, and groups are independent. By default samples that share a
         date may be, and dates serially.
+    loss
+        ``"huber"`` downweights outlying values, or whole elements in a space that has them.
     cv
         None for the default rule, which allows for serial correlation; a number of shuffled
         folds; ``"loo"``; `Blocks`; or one fold label per sample.
@@ -100,10 +106,22 @@ def fit(
         # 1. Prepare: match the predictors to the samples, and give each its term.
         times = Alignment(align, stamps)
         problem = Problem.of(
-            da, X, dim=dim, space=space, terms=terms, weights=weights, groups=groups, align=times
+            da,
+            X,
+            dim=dim,
+            space=space,
+            terms=terms,
+            weights=weights,
+            groups=groups,
+            align=times,
+            loss=loss,
         )
         selector = Selector.of(da, problem.samples, cv=cv, search=search, seed=seed)
-        iteration, model = read_solver(solver), problem.model
+        iteration = read_solver(solver)
+        if problem.is_by_cell:
+            require_direct(iteration)
+            return fit_by_cell(problem, selector, progress)
+        model = problem.model
         selector.check_size(model)
 
         # 2. Summarise, in the first read. With nothing to choose, it applies the solution too.
@@ -181,18 +199,20 @@ def _second_pass(
     # With gaps each cell has a system of its own, so the pass sums the right-hand sides.
     most, needed = int(summary.observed_by_element.max()), parameters(model.null_space) + 1
     if most < needed:
-        raise _undetermined(f"none has more than {most}, and the terms need {needed}")
+        raise undetermined(f"none has more than {most}, and the terms need {needed}")
     sums = estimator_of(np.eye(len(solution)))
     solver, curves = GapSolver(system, model.null_space, model.rows), rankings(model)
     finish = Completion(sums.after, solver, readout, curves)
     estimate = read(sums.operator, finish=finish, rows=len(rows) + 2 * len(curves))
     if not lazy and np.isnan(estimate[0]).all():
-        raise _undetermined("each lacks a level of a factor, or the spread of a predictor")
+        raise undetermined("each lacks a level of a factor, or the spread of a predictor")
     return estimate
 
 
-def _undetermined(reason: str) -> ValueError:
-    return ValueError(
-        f"No cell of the response has the samples to determine a fit: {reason}. Use fewer terms, "
-        "merge rare levels, or put the samples on common cells, as with coarsen or hsbf.smooth."
-    )
+def require_direct(iteration: Backfitting | None) -> None:
+    """Refuse the paper's iteration for a problem in which each cell has its own system."""
+    if iteration is not None:
+        raise ValueError(
+            "The backfitting iteration cannot take predictors by cell, weights by cell or "
+            "loss='huber'. Leave solver='direct', which gives the same estimate."
+        )

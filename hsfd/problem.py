@@ -1,7 +1,7 @@
 """A response and its predictors, matched up and ready for passes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,7 +10,16 @@ import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.dependence import Units, padding
-from hsfd.inputs.alignment import Alignment, Samples, match_groups, match_samples, match_values
+from hsfd.fields import Field
+from hsfd.inputs.alignment import (
+    Alignment,
+    Samples,
+    match_field,
+    match_groups,
+    match_samples,
+    match_values,
+)
+from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted, warn
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.validity import refuse_flags, require_valid
@@ -18,7 +27,8 @@ from hsfd.streaming.first_pass import Fault, Summary
 from hsfd.streaming.responses import Responses, screen
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
-from hsfd.terms.model import Model
+from hsfd.terms.model import Model, complete_model, named_terms
+from hsfd.terms.term import Term
 from hsfd.terms.vectors import curve_terms, reduce_curves
 
 
@@ -34,6 +44,10 @@ class Problem:
         ``(n,)``: why a sample is left out. The second is known only after a pass.
     terms
         The user's ``terms=``.
+    fields, cell_weights
+        The predictors by cell, and any weights by cell.
+    observed
+        ``(elements,)``: which have any response, once that is known.
     """
 
     domain: Domain
@@ -44,6 +58,10 @@ class Problem:
     no_response: BoolArray
     projections: tuple[PrincipalScores, ...] = ()
     terms: Any = None
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    cell_weights: Field | None = None
+    loss: str = "squared"
+    observed: BoolArray | bool = True
 
     @classmethod
     def of(
@@ -57,8 +75,11 @@ class Problem:
         weights: Any,
         groups: Any,
         align: Alignment | str,
+        loss: str = "squared",
     ) -> Self:
         """Match everything by label, without reading the responses."""
+        if not isinstance(loss, str) or loss not in ("squared", "huber"):
+            raise ValueError(f"loss must be 'squared' or 'huber', not {loss!r}.")
         functional = curve_terms(terms, X, dim)
         samples = match_samples(da, X, dim=dim, align=align, functional=functional)
         if samples.alignment.scope == "none":
@@ -67,7 +88,12 @@ class Problem:
                 "any. Mark each axis that it should hold for: da.time.attrs['stamps'] = 'end'."
             )
         samples, domain = match_groups(da, groups, samples), Domain.of(da, samples.dim, space)
-        given = None if weights is None else _read_weights(da, weights, samples)
+        by_cell = read_cell_weights(da, weights, samples, domain)
+        given = None if weights is None or by_cell else _read_weights(da, weights, samples)
+        fields = {name: Field.of(name, x, samples, domain) for name, x in samples.fields.items()}
+        for name in fields:
+            if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
+                fields[name].require_no_flag()
         for name, predictor in samples.predictors.items():
             if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
                 refuse_flags(predictor, samples, used=True if given is None else given > 0)
@@ -79,7 +105,14 @@ class Problem:
                 f"X has {score!r}, the name of a score of {score.rpartition('_')[0]!r}. Rename it."
             )
         samples = replace(samples, predictors=samples.predictors | reduced)
-        return replace(cls.on(domain, da, samples, given), projections=projections, terms=terms)
+        return replace(
+            cls.on(domain, da, samples, given),
+            projections=projections,
+            terms=terms,
+            fields=fields,
+            cell_weights=by_cell,
+            loss=loss,
+        )
 
     @classmethod
     def on(
@@ -108,7 +141,39 @@ class Problem:
     @cached_property
     def model(self) -> Model:
         """The terms on the samples in use."""
-        return Model.bind(self.terms, self.samples.predictors, self.weights, self.domain)
+        terms, predictors = self.terms, self.samples.predictors
+        if self.fields:
+            predictors, rows = predictors | self.typical, np.flatnonzero(self.weights)
+            order = [*self.samples.names, *predictors]
+            predictors = {name: predictors[name] for name in order if name in predictors}
+            specs = complete_model(terms, {name: p.take(rows) for name, p in predictors.items()})
+            terms = {key: term.by_cell() for key, term in specs.items()}
+        return Model.bind(terms, predictors, self.weights, self.domain)
+
+    @property
+    def typical(self) -> dict[str, Predictor]:
+        """Each predictor by cell in a typical cell, which is what its term is bound to."""
+        rows, named, found = np.flatnonzero(self.weights), named_terms(self.terms), {}
+        for key in named:
+            if isinstance(key, tuple) and self.fields.keys() & key:
+                raise ValueError(
+                    f"The term for {key!r} cannot take a predictor by cell. Use by=, or multiply "
+                    "the two predictors yourself."
+                )
+        for name, own in self.fields.items():
+            term = self.terms if isinstance(self.terms, Term) else named.get(name)
+            found[name] = own.typical(term, self.observed, rows)
+        return found
+
+    @property
+    def is_by_cell(self) -> bool:
+        """Whether its predictors, its weights or its loss give each cell a system of its own."""
+        return bool(self.arrays_by_cell) or self.loss != "squared"
+
+    @property
+    def arrays_by_cell(self) -> list[Field]:
+        """The predictors by cell, and then any weights by cell."""
+        return [*self.fields.values(), *filter(None, [self.cell_weights])]
 
     @cached_property
     def units(self) -> Units:
@@ -170,6 +235,31 @@ def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueErr
 
 def _name(domain: Domain) -> str:
     return "The response" if domain.name is None else repr(domain.name)
+
+
+def undetermined(reason: str) -> ValueError:
+    """Return the error for a response in which no cell can be fitted."""
+    return ValueError(
+        f"No cell of the response has the samples to determine a fit: {reason}. Use fewer terms, "
+        "merge rare levels, or put the samples on common cells, as with coarsen or hsbf.smooth."
+    )
+
+
+def read_cell_weights(
+    da: xr.DataArray, weights: Any, samples: Samples, domain: Domain
+) -> Field | None:
+    """Match weights that vary by cell, or return None for any others. NaN counts as 0."""
+    if (matched := match_field(da, weights, samples, "weights")) is None:
+        return None
+    if matched.dtype.kind not in "biuf":
+        raise TypeError("weights must be numbers, one for each sample or for each of its cells.")
+    found = Field.of("weights", matched, samples, domain)
+    if (wrong := found.ranges[0] < 0).any():
+        place = domain.locate(int(wrong.argmax()) * domain.geometry.size)
+        raise ValueError(f"weights is negative at {place}. Use 0 to leave a value out.")
+    if not (found.ranges[1] > 0).any():
+        raise ValueError("weights are all zero. Give some samples a positive weight.")
+    return found
 
 
 def _read_weights(da: xr.DataArray, weights: Any, samples: Samples) -> FloatArray:

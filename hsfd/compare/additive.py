@@ -62,7 +62,7 @@ class Formula:
             kept = {k: p for k, p in problem.samples.predictors.items() if k not in stale}
             training, predictors = replace(training, projections=projections), kept | reduced
         rows = np.flatnonzero(training.weights)
-        own = {name: predictor.take(rows) for name, predictor in predictors.items()}
+        own = {name: p.take(rows) for name, p in {**predictors, **training.typical}.items()}
         terms = complete_model(self.terms, own)
         for key, term in terms.items():
             if tuning := self.tunings.get(key if isinstance(key, str) else ":".join(key)):

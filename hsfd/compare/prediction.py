@@ -22,11 +22,11 @@ def out_of_fold(problem: Problem, fits: Iterable[FoldFit]) -> tuple[Any, FloatAr
     if responses.chunked:
         fits = tuple(fits)
         prediction = _by_tile(problem, partial(_prediction, geometry, fits))
-        return prediction, _errors(problem, _by_tile(problem, partial(_residual, geometry, fits)))
+        return prediction, errors_of(problem, _by_tile(problem, partial(_residual, geometry, fits)))
     # Each fit is used once, so thousands of folds need no more memory than one.
     cells = _all_cells(problem)
     fitted = _fitted(fits, cells)
-    errors = _errors(problem, _difference(geometry, cells, fitted).reshape(responses.data.shape))
+    errors = errors_of(problem, _difference(geometry, cells, fitted).reshape(responses.data.shape))
     return geometry.project_cells(fitted).reshape(responses.data.shape), errors
 
 
@@ -74,7 +74,7 @@ def _difference(geometry: Geometry, cells: Cells, fitted: FloatArray) -> FloatAr
     return difference
 
 
-def _errors(problem: Problem, residuals: Any) -> FloatArray:
+def errors_of(problem: Problem, residuals: Any) -> FloatArray:
     """Average each sample's squared residual over the elements where it is known."""
     domain, shape = problem.domain, problem.responses.outer_shape
     outer, element_dims = domain.dims[: len(shape)], domain.space.element_dims

@@ -8,13 +8,14 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.compare import additive
+from hsfd.compare import additive, by_cell
 from hsfd.compare.backtest import backtest, with_unobserved
 from hsfd.compare.method import FoldFit, Trainer, check_fold_count
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
 from hsfd.compare.prediction import out_of_fold
 from hsfd.compare.rolling import Rolling
-from hsfd.fitting import fit
+from hsfd.fitting import fit, require_direct
+from hsfd.fitting_by_cell import fit_by_cell
 from hsfd.inputs.alignment import Alignment
 from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples
@@ -80,6 +81,7 @@ def cross_validate(
         raise ValueError(f"method must be one of {get_args(Method)}, not {method!r}.")
     options = _with_defaults(fit_options)
     matching = {name: options[name] for name in ("dim", "space", "terms", "weights", "groups")}
+    matching["loss"] = options["loss"] if method in ("sbf", "linear") else "squared"
     problem = Problem.of(da, X, align=Alignment(options["align"], options["stamps"]), **matching)
     selector = Selector.of(da, problem.samples, **{k: options[k] for k in ("cv", "search", "seed")})
     iteration = read_solver(options["solver"])
@@ -95,16 +97,20 @@ def cross_validate(
             progress=progress,
         )
         problem = problem.checked(summary)
-        if is_rolling:
+        if problem.is_by_cell:
+            require_direct(iteration if method == "sbf" else None)
+            prediction, errors, rule = _by_cell(method, problem, selector, outer or folds)
+        elif is_rolling:
             model = _WINDOWS.get(method) or _FORMULAS[method](with_unobserved(problem))
             fits, rule = backtest(model, problem, summary, selector, folds, progress), repr(folds)
+            prediction, errors = out_of_fold(problem, fits)
         else:
             if method == "sbf" or outer is None:
                 summary = selector.fill(problem, summary, progress)
             train = _trainer(method, problem, summary, selector, iteration)
             division = _divide(problem, summary, outer, selector.seed)
             fits, rule = _train_all(train, problem, division.labels, progress), division.rule
-        prediction, errors = out_of_fold(problem, fits)
+            prediction, errors = out_of_fold(problem, fits)
     errors = np.where(problem.weights > 0, errors, np.nan)
     if np.isnan(errors).all() and not (is_rolling and problem.no_response.any()):
         raise ValueError(
@@ -127,6 +133,26 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     return defaults | given
 
 
+def _by_cell(
+    method: str, problem: Problem, selector: Selector, rule: Rule | Rolling | None
+) -> tuple[Any, FloatArray, str]:
+    """Return the predictions, the errors and the folds in words."""
+    formula, rows = by_cell.formula_of(method, problem), np.flatnonzero(problem.weights)
+    if isinstance(rule, Rolling):
+        labels, words = rule.label(problem.samples, rows), repr(rule)
+        folds = [(labels >= step, labels == step) for step in np.unique(labels[labels >= 0])]
+    else:
+        division, labels = (
+            _divide(problem, None, rule, selector.seed),
+            np.full(problem.samples.size, -1),
+        )
+        labels[rows], words = division.labels, division.rule
+        folds = [(labels == fold,) * 2 for fold in range(labels.max() + 1)]
+    check_fold_count(problem, len(folds))
+    retune = not isinstance(rule, Rolling)
+    return *by_cell.out_of_fold(formula, problem, selector, folds, retune=retune), words
+
+
 def _trainer(
     method: str,
     problem: Problem,
@@ -143,13 +169,16 @@ def _trainer(
     return lambda rows: additive.train(formula.on(problem, rows), summary, selector, solver, rows)
 
 
-def _divide(problem: Problem, summary: Summary, rule: Rule | None, seed: int) -> Folds:
+def _divide(problem: Problem, summary: Summary | None, rule: Rule | None, seed: int) -> Folds:
     """Divide the samples in use, in the same way whatever the method."""
     samples, rows = problem.samples, np.flatnonzero(problem.weights)
     if rule is not None:
         return make_folds(rule, samples, rows, seed)
-    chosen = Selector(None, "cbs", seed).select(problem, summary, problem.model)
-    length, unit = chosen.block or 1, problem.units.kind
+    default, unit = Selector(None, "cbs", seed), problem.units.kind
+    if summary is None:
+        length = fit_by_cell(problem, default, False).training.block or 1
+    else:
+        length = default.select(problem, summary, problem.model).block or 1
     labels = problem.units.folds(length, seed)
     words = f"folds of blocks of {length} {unit}s" if length > 1 else "shuffled folds"
     return Folds(labels, f"{labels.max() + 1} {words}")

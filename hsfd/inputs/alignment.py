@@ -19,6 +19,7 @@ from hsfd.inputs.columns import (
     Column,
     Margin,
     as_column,
+    as_field,
     dim_followed_by,
     dim_named_by,
     find_sample_dim,
@@ -152,12 +153,18 @@ class Samples(Layout):
         How they were matched, and how anything else should be.
     groups
         Each sample's group, if the user gave any.
+    fields
+        The columns by cell, each over some of the sample dimensions and some of the domain's.
+    names
+        Those of all columns, in order.
     """
 
     predictors: dict[str, Predictor]
     curves: dict[str, xr.DataArray]
     alignment: Alignment = field(default_factory=Alignment)
     groups: Predictor | None = None
+    fields: dict[str, xr.DataArray] = field(default_factory=dict)
+    names: tuple[str, ...] = ()
 
 
 def match_samples(
@@ -196,6 +203,8 @@ def match_samples(
     """
     align = Alignment.of(align)
     split = partial(split_columns, X, names=names, functional=functional)
+    if isinstance(X, xr.DataArray) and X.name and set(X.dims) <= set(da.dims):
+        split = partial(split_columns, {X.name: X}, names=names, functional=functional)
     columns = split(sample_dims=da.dims if dim is None else sample_dims(da, dim))
     for column in columns:
         if not column.margins and names is None:
@@ -204,8 +213,15 @@ def match_samples(
             )
     if dim is None:
         dim = find_sample_dim(da, columns, align.period)
-        if functional:  # curves may share other dimensions with the response too
-            columns = split(sample_dims=(dim,))
+    if functional or names is not None or any(column.margins[1:] for column in columns):
+        dims = sample_dims(da, dim)
+        columns = split(sample_dims=dims, domain=[name for name in da.dims if name not in dims])
+        for column in columns:
+            if column.by_cell and not column.margins and names is None:
+                raise ValueError(
+                    f"{column.name!r} lies along {column.data.dims}, but the samples lie along "
+                    f"{dim!r}. The intercept already holds what never changes in a cell; drop it."
+                )
     return _match(da, columns, dim, align.among([da, *(column.data for column in columns)]))
 
 
@@ -216,12 +232,14 @@ def read_samples(
     align: Alignment | str = "exact",
     names: Collection[str] | None = None,
     functional: Collection[str] = (),
+    domain: Collection[Hashable] = (),
 ) -> Samples:
     """Read `X` on its own, as `predict` does.
 
     Columns are broadcast over those of `dim` that they have, and over any that one has several of.
     Along each, one column sets the rows and the others are matched to it. The last of `dim` names
-    the rows unless that column does. The other parameters are those of `match_samples`.
+    the rows unless that column does. A column with dimensions of the `domain` is by cell. The other
+    parameters are those of `match_samples`.
 
     Examples
     --------
@@ -231,7 +249,7 @@ def read_samples(
     """
     align = Alignment.of(align)
     known = as_dims(dim)
-    columns = split_columns(X, sample_dims=known, names=names, functional=functional)
+    columns = split_columns(X, sample_dims=known, names=names, functional=functional, domain=domain)
     align = align.among(column.data for column in columns)
     for place, column in enumerate(columns):
         if len(column.margins) == len(known) > 1 and column.margins[0].dim is None:
@@ -262,6 +280,14 @@ def match_values(
             f"Give one value per sample along {dim!r}."
         )
     return _match(da, [column], dim, Alignment.of(align)).predictors[what]
+
+
+def match_field(da: xr.DataArray, values: Any, samples: Samples, what: str) -> xr.DataArray | None:
+    """Match `values` to the samples of `da` if they are by cell, or else return None."""
+    column = as_field(what, values, [dim for dim in da.dims if dim not in samples.dims])
+    if column is None or not column.margins:
+        return None
+    return _match(da, [column], samples.dim, samples.alignment).fields[what]
 
 
 def match_groups(da: xr.DataArray, groups: Any, samples: Samples) -> Samples:
@@ -414,15 +440,21 @@ def _assemble(
     followed: Mapping[Margin, Hashable],
     align: Alignment,
 ) -> Samples:
-    predictors, curves = {}, {}
+    predictors, curves, fields = {}, {}, {}
     for column in columns:
         along = [axes[layout.dims.index(followed[margin])] for margin in column.margins]
         found = [(r.dim, r.locate(m)) for r, m in zip(along, column.margins, strict=True)]
         if column.functional:
             curves[column.name] = _read_curves(column, found, layout)
+        elif column.by_cell:
+            fields[column.name] = _read_curves(column, found, layout)
         else:
             predictors[column.name] = _read_column(column, found, layout, axes)
-    return Samples(layout.dim, layout.dims, layout.shape, layout.coords, predictors, curves, align)
+    placed, names = (
+        (layout.dim, layout.dims, layout.shape, layout.coords),
+        [c.name for c in columns],
+    )
+    return Samples(*placed, predictors, curves, align, None, fields, tuple(names))
 
 
 _Found = list[tuple[Hashable, IntArray | None]]  # each margin's sample dimension, and its rows
@@ -456,7 +488,9 @@ def _read_curves(column: Column, found: _Found, layout: Layout) -> xr.DataArray:
         curves = curves.drop_vars([k for k, v in curves.coords.items() if margin.dim in v.dims])
         if margin.dim != dim:
             curves = curves.drop_vars(dim, errors="ignore").rename({margin.dim: dim})
-        curves = curves if rows is None else curves.isel({dim: rows})
+        if rows is not None:
+            is_run = len(rows) and (np.diff(rows) == 1).all()  # which a file reads far faster
+            curves = curves.isel({dim: slice(rows[0], rows[-1] + 1) if is_run else rows})
     like = layout.label(np.broadcast_to(0, layout.size))
     return curves.assign_coords(coords_along(like, set(layout.dims) & set(curves.dims)))
 

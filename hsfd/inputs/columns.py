@@ -58,12 +58,15 @@ class Column:
         None for a scalar or a single curve, and one for a column.
     functional
         Whether each row is a curve or field.
+    by_cell
+        Whether it also has dimensions of the response's domain, which are not among its margins.
     """
 
     name: str
     data: Any
     margins: tuple[Margin, ...]
     functional: bool = False
+    by_cell: bool = False
 
 
 def split_columns(
@@ -72,10 +75,12 @@ def split_columns(
     sample_dims: Collection[Hashable],
     names: Collection[str] | None,
     functional: Collection[str],
+    domain: Collection[Hashable] = (),
 ) -> list[Column]:
     """The columns of `X` that are in `names`, or all of them, in the order of `X`.
 
     `sample_dims` are the dimensions that may hold the samples, for columns that have several.
+    A column with any dimension of the `domain` is by cell.
     """
     columns: dict[str, Any] = {}
     for key, column in _entries(X, sample_dims, names, functional):
@@ -91,9 +96,19 @@ def split_columns(
     if not columns:
         raise ValueError("X has no predictors. Give at least one, as in {'temperature': values}.")
     return [
-        (_curves if name in functional else as_column)(name, column, sample_dims)
+        _curves(name, column, sample_dims)
+        if name in functional
+        else as_field(name, column, domain) or as_column(name, column, sample_dims)
         for name, column in columns.items()
     ]
+
+
+def as_field(name: str, array: Any, domain: Collection[Hashable]) -> Column | None:
+    """Describe an array that has dimensions of the `domain`, or return None for anything else."""
+    if not isinstance(array, xr.DataArray) or set(array.dims).isdisjoint(domain):
+        return None
+    margins = _margins(name, array, [dim for dim in array.dims if dim not in domain])
+    return Column(name, array, margins, by_cell=True)
 
 
 def as_column(name: str, column: Any, sample_dims: Collection[Hashable]) -> Column:
@@ -194,9 +209,17 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
     """The one dimension that the columns point to: by name, else by labels or length."""
     if da.ndim == 1:
         return da.dims[0]
-    for column in columns:
-        if len(column.margins) > 1 and not column.functional:
+    wide = [column for column in columns if len(column.margins) > 1 and not column.functional]
+    columns = [column for column in columns if column not in wide]
+    for column in wide:
+        if not any(margin.dim in da.dims for margin in column.margins):
             raise too_many_dims(column)
+    if wide and not any(column.margins and not column.functional for column in columns):
+        dims = wide[0].data.dims
+        raise ValueError(
+            f"{wide[0].name!r} has the dimensions {dims}, and no predictor shows which holds the "
+            f"samples. Name it, as in dim={dims[0]!r}, and each cell gets its own values."
+        )
     margins = [margin for column in columns for margin in column.margins]
     plain = [margin for column in columns if not column.functional for margin in column.margins]
     candidates = {dim_named_by(da, margin) for margin in plain} - {None}
@@ -256,9 +279,10 @@ def too_many_dims(column: Column) -> ValueError:
     """The error for a column that varies over more than the samples."""
     name, dims = column.name, getattr(column.data, "dims", np.shape(column.data))
     return ValueError(
-        f"{name!r} has dimensions {dims}, but needs one value per sample. Drop it, reduce it, or "
-        "name all the sample dimensions, as in dim=('member', 'time'). A predictor that is a curve "
-        f"or field needs terms={{{name!r}: hsfd.Functional()}}, LinearFunctional() or Metric()."
+        f"{name!r} has dimensions {dims}, but needs one value per sample, or per sample and cell. "
+        "Drop it, reduce it, or put it on the response's grid and dimension names. To use each "
+        f"curve or field whole, pass terms={{{name!r}: hsfd.Functional()}}, "
+        "LinearFunctional() or Metric()."
     )
 
 

@@ -32,7 +32,7 @@ def save_fit(
     file = DatasetBuilder(DESCRIPTION, CELL_CHECKSUMS, CHECKED_DIM)
     # The response's dimensions and the grids go first, and so keep their names if they can.
     dims = _domain_dims(fit.domain, file)
-    components = [fit.components[effect.name] for effect in fit.effects]
+    components = [fit._on_common_grid(effect.name) for effect in fit.effects]
     grids = [
         _add_grids(e, c, fit.domain, file) for e, c in zip(fit.effects, components, strict=True)
     ]

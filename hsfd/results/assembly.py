@@ -1,5 +1,7 @@
 """Putting a `Fit` together from what the passes and the tuning found."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,7 @@ def assemble(
     estimate: Any,
 ) -> Fit:
     """Describe the terms and the training. `estimate` is the heights, or lazy components."""
-    model, domain, samples = problem.model, problem.domain, problem.samples
+    model, domain = problem.model, problem.domain
     parts = spans([basis.heights for basis in system.bases])
     factor = gram_factor(summary, model)
     grams: list[np.ndarray]
@@ -45,10 +47,36 @@ def assemble(
         coefficients = system.readout(flat).reshape(-1, *domain.shape)
         undetermined = int(np.sum(np.isnan(flat[0, :: domain.geometry.size]) & summary.gappy))
     diagnostics = diagnose(system, grams, summary.variance, model.dependants)
-    dates = problem.units if samples.groups is None else Units.in_time(samples, model.rows)
+    dates = dates_of(problem)
     edges = choose_edges(model, system, solution, factor, dates, gappy=bool(summary.gappy.any()))
     column_sums = [system.matrix[0, part] for part in system.parts[1:]]
     by_term = model.terms, system.bases[1:], selection.tunings, diagnostics, edges, column_sums
+    effects = [Effect.of(*parts) for parts in zip(*by_term, strict=True)]
+    gaps = int(summary.gappy.sum()), undetermined
+    fit = finished(problem, summary, selection, effects, coefficients, *gaps)
+    if changes is None:
+        return fit
+    iterations = pd.RangeIndex(1, len(changes) + 1, name="iteration")
+    return replace(fit, changes=pd.DataFrame(changes, iterations, [e.name for e in effects]))
+
+
+def dates_of(problem: Problem) -> Units:
+    """Return the dates of the samples in use, whatever their groups."""
+    samples = problem.samples
+    return problem.units if samples.groups is None else Units.in_time(samples, problem.model.rows)
+
+
+def finished(
+    problem: Problem,
+    summary: Summary,
+    selection: Selection,
+    effects: Sequence[Effect],
+    coefficients: Any,
+    gappy: int,
+    undetermined: int | None,
+) -> Fit:
+    """Describe the training, in which so many elements were `gappy`, or `undetermined` too."""
+    model, domain, samples = problem.model, problem.domain, problem.samples
     training = Training(
         dim=samples.dim,
         align=samples.alignment.period,
@@ -57,28 +85,27 @@ def assemble(
         used=len(model.rows),
         units=str(problem.units),
         value_range=summary.value_range,
-        gappy_cells=int(summary.gappy.sum()),
+        gappy_cells=gappy,
         undetermined_cells=undetermined,
         cv_rule=selection.rule,
         cv_error=selection.error,
         cv_is_exact=selection.is_exact,
         block=selection.block,
         chunked=problem.responses.chunked,
+        loss=problem.loss,
+        by_cell=problem.is_by_cell,
     )
-    history, given = None, problem.given_weights
-    if changes is not None:
-        iterations = pd.RangeIndex(1, len(changes) + 1, name="iteration")
-        history = pd.DataFrame(changes, iterations, [term.name for term in model.terms])
+    weights = None if problem.given_weights is None else samples.label(problem.given_weights)
     return Fit(
         domain=domain,
-        effects=tuple(Effect.of(*parts) for parts in zip(*by_term, strict=True)),
+        effects=tuple(effects),
         coefficients=coefficients,
         projections=problem.projections,
         training=training,
-        weights=None if given is None else samples.label(given),
+        weights=problem.cell_weights.source if problem.cell_weights else weights,
         groups=_group_numbers(problem),
         trials=selection.trials,
-        changes=history,
+        changes=None,
     )
 
 

@@ -1,7 +1,7 @@
 """A fitted term without its coefficients: its axes, and how to evaluate it at new predictors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
 from typing import Any, Self
@@ -68,6 +68,9 @@ class Effect:
         How a smooth component goes on beyond its data. Without them it is held.
     empty
         The component's points that have no sample within the kernel's reach.
+    by_cell, own_range
+        The names of its predictors by cell, and whether each cell has its own range of the first.
+        The first grid is then a typical cell's, onto which every other range maps.
     """
 
     name: str
@@ -80,6 +83,8 @@ class Effect:
     nesting: Nesting | None = None
     edges: Edges | None = field(default=None, compare=False)
     empty: tuple[int, ...] = ()
+    by_cell: tuple[str, ...] = ()
+    own_range: bool = False
 
     @classmethod
     def of(
@@ -102,6 +107,13 @@ class Effect:
         described = tuning, diagnostics, rug, bound.nesting, edges, tuple(map(int, empty))
         return cls(bound.name, term, axes, multiplier, *described)
 
+    def in_cells(self, names: tuple[str, ...], *, as_share: bool, own_range: bool) -> Self:
+        """Mark its predictors by cell, and give a bandwidth that follows each range `as_share`."""
+        term, grid = self.term, self.axes[0].grid
+        if own_range and as_share and isinstance(grid, Line):
+            term = term.as_share(grid.upper - grid.lower)
+        return replace(self, term=term, by_cell=names, own_range=own_range)
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The sizes of the component's own dimensions."""
@@ -115,7 +127,7 @@ class Effect:
     @property
     def own_ends(self) -> int:
         """The number of rows that its cells' own ranges take among the coefficients."""
-        return self.edges.own_ends if self.edges else 0
+        return 2 * self.own_range + (self.edges.own_ends if self.edges else 0)
 
     @property
     def scales(self) -> list[Scale]:
@@ -166,14 +178,8 @@ class Effect:
 
         Single values fix the first axis and leave any other; tuples fix one axis each.
         """
-        is_point = len(self.axes[0].scale.parts) > 1
-        ends = [end if isinstance(end, tuple) and not is_point else (end,) for end in (a, b)]
+        ends = self.read_ends(a, b)
         count = len(ends[0])
-        if len(ends[1]) != count or not 0 < count <= len(self.axes):
-            raise ValueError(
-                f"Give two values of {self.predictors[0]!r}, or two tuples with a value for each "
-                f"of {self.predictors[: len(self.axes)]}, not {a!r} and {b!r}."
-            )
         free = [axis.grid.points for axis in self.axes[count:]]
         fixed = [
             [[axis.scale.locate(v)] for axis, v in zip(self.axes, end, strict=False)]
@@ -183,6 +189,18 @@ class Effect:
         both = Evaluation.of([self.query(values)], extrapolate)
         _report(both, [self], coefficients, "The contrast reaches")
         return both, self.axes[count:]
+
+    def read_ends(self, a: Any, b: Any) -> list[tuple[Any, ...]]:
+        """Return the two ends of a contrast, each with a value for as many axes."""
+        is_point = len(self.axes[0].scale.parts) > 1
+        ends = [end if isinstance(end, tuple) and not is_point else (end,) for end in (a, b)]
+        count = len(ends[0])
+        if len(ends[1]) != count or not 0 < count <= len(self.axes):
+            raise ValueError(
+                f"Give two values of {self.predictors[0]!r}, or two tuples with a value for each "
+                f"of {self.predictors[: len(self.axes)]}, not {a!r} and {b!r}."
+            )
+        return ends
 
     def level_contrast(self, a: Any, b: Any) -> tuple[str, FloatArray] | None:
         """Return the factor's term and its row in a contrast between two levels' curves."""
@@ -234,25 +252,31 @@ def design_matrix(
     predictors: Mapping[str, Predictor],
     extrapolate: Extrapolation,
     coefficients: Any = None,
+    rows: int | None = None,
 ) -> Evaluation:
     """Return what evaluates the intercept and all components, stacked, at each row.
 
     A row that cannot be predicted holds NaN. Given the `coefficients`, the rows outside the range
-    of a single cell are reported too.
+    of a single cell are reported too. Without any effect, `rows` says how many there are.
     """
-    for name, scale in {s.name: s for effect in effects for s in effect.scales}.items():
-        stated = predictors[name].attrs.get("units")
-        require_same_units(repr(name), scale.attrs.get("units"), stated)
-        axes = [axis for effect in effects for axis in effect.axes if axis.name == name]
-        if not axes or isinstance(axes[0].grid, Continuum):
-            seen = axes[0].coordinate.values[[0, -1]] if axes else np.empty(0)
-            refuse_flags(
-                predictors[name], trained_on=seen.tolist() if seen.dtype.kind == "f" else ()
-            )
+    for name in dict.fromkeys(name for effect in effects for name in effect.predictors):
+        refuse_unlike(effects, name, predictors[name])
     queries = [effect.query(effect.encode(predictors)) for effect in effects]
-    design = Evaluation.of([Query.intercept(len(queries[0].values)), *queries], extrapolate)
-    _report(design, effects, coefficients)
+    intercept = Query.intercept(len(queries[0].values) if rows is None else rows)
+    design = Evaluation.of([intercept, *queries], extrapolate)
+    if effects:
+        _report(design, effects, coefficients)
     return design
+
+
+def refuse_unlike(effects: Sequence[Effect], name: str, predictor: Predictor) -> None:
+    """Refuse a new predictor in other units than in training, or with a flag such as -999."""
+    scale = next(scale for effect in effects for scale in effect.scales if scale.name == name)
+    require_same_units(repr(name), scale.attrs.get("units"), predictor.attrs.get("units"))
+    axes = [axis for effect in effects for axis in effect.axes if axis.name == name]
+    if not axes or isinstance(axes[0].grid, Continuum):
+        seen = axes[0].coordinate.values[[0, -1]] if axes else np.empty(0)
+        refuse_flags(predictor, trained_on=seen.tolist() if seen.dtype.kind == "f" else ())
 
 
 def _report(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +11,13 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.fields import Field
 from hsfd.inputs.alignment import Alignment, Samples, match_samples, match_values, read_samples
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.layout import as_dims
 from hsfd.inputs.predictors import Predictor
-from hsfd.problem import Problem
-from hsfd.results import residuals
+from hsfd.problem import Problem, read_cell_weights
+from hsfd.results import by_cell, residuals
 from hsfd.results.effects import Axis, Effect, design_matrix, in_words
 from hsfd.results.labelling import (
     Named,
@@ -160,16 +161,9 @@ class Fit:
             Dask chunks, as for ``DataArray.chunk``. The result is lazy if they are given or the
             fit came from chunked data.
         """
-        domain, training = self.domain, self.training
-        samples = self._read(X)
-        values = expand(
-            design_matrix(self.effects, samples.predictors, extrapolate, self.coefficients),
-            self.coefficients,
-            finish=domain.geometry.project,
-            element_ndim=domain.element_ndim,
-            chunks=chunks_by_axis(chunks, domain, samples),
-            lazy=training.chunked,
-        )
+        domain, samples = self.domain, self._read(X)
+        by_axis, lazy = chunks_by_axis(chunks, domain, samples), self.training.chunked
+        values = self._flat(samples, extrapolate, by_axis, lazy=lazy, project=True)
         long_name = f"predicted {domain.subject}"
         result = label_along_samples(domain, values, samples, name=domain.name, long_name=long_name)
         if chunks in (None, "auto") or len(samples.dims) == 1:
@@ -181,8 +175,7 @@ class Fit:
     ) -> xr.DataArray:
         """Return observed minus predicted, in the space; lazy for chunked data."""
         problem = self._match(da, X).screened()
-        design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
-        values = residuals.residuals(problem, design, self.coefficients)
+        values = residuals.residuals(problem, partial(self._flat, problem.samples, extrapolate))
         long_name = f"residual of {self.domain.subject}"
         return label_along_samples(
             self.domain, values, problem.samples, name="residual", long_name=long_name, change=True
@@ -191,8 +184,8 @@ class Fit:
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> float:
         """Return the squared error, averaged over the samples and the observed domain."""
         problem = self._match(da, X).screened()
-        design = design_matrix(self.effects, problem.samples.predictors, extrapolate)
-        return residuals.mean_squared_error(problem, design, self.coefficients)
+        predict = partial(self._flat, problem.samples, extrapolate)
+        return residuals.mean_squared_error(problem, predict)
 
     def contrast(
         self, name: str, a: Any, b: Any, *, extrapolate: Extrapolation = "auto"
@@ -201,15 +194,17 @@ class Fit:
 
         For a component with two axes, single values fix the first and tuples fix both.
         Between two levels of a ``by`` factor it is the whole difference, with the factor's own.
-        `extrapolate` is as for `predict`.
+        A value may be a DataArray over the domain. `extrapolate` is as for `predict`.
         """
         effect = self._effect(name)
-        own = self.coefficients[self._rows_of(effect)]
-        if effect.own_ends:
-            own = np.concatenate([own, self.coefficients[self._ends_of(effect)]])
-        both, axes = effect.compared(a, b, extrapolate, own)
-        values = expand(both, own, element_ndim=self.domain.element_ndim)
-        flat = values[: len(values) // 2] - values[len(values) // 2 :]
+        own = self._take(self._rows_of(effect), self._ends_of(effect))
+        takes_curves = effect.predictors[0] in self._read_options["functional"]
+        if effect.own_range or (by_cell.varies(effect, a, b) and not takes_curves):
+            flat, axes = by_cell.contrast(effect, a, b, own, self.domain, extrapolate)
+        else:
+            both, axes = effect.compared(a, b, extrapolate, own)
+            values = expand(both, own, element_ndim=self.domain.element_ndim)
+            flat = values[: len(values) // 2] - values[len(values) // 2 :]
         if between_levels := effect.level_contrast(a, b):
             flat = flat + self._combined(self._effect(between_levels[0]), between_levels[1])
         long_name = (
@@ -226,9 +221,12 @@ class Fit:
         matrix, axis = effect.derivative()
         long_name = f"change in {self.domain.subject} per unit of {axis.name}"
         flat, per = self._combined(effect, matrix), [effect.multiplier, axis.scale]
-        return label_along_axes(
+        if effect.own_range:
+            flat = flat * by_cell.stretch(effect, self.coefficients[self._ends_of(effect)])
+        slopes = label_along_axes(
             self.domain, flat, effect.axes, name="derivative", long_name=long_name, per=per
         )
+        return self._on_own_grid(slopes, effect)
 
     def infer(
         self,
@@ -273,6 +271,54 @@ class Fit:
         """Return the fit with its components in memory, no longer tied to any file."""
         return replace(self, coefficients=np.asarray(compute_if_local(self.coefficients)))
 
+    def _flat(
+        self,
+        samples: Samples,
+        extrapolate: Extrapolation,
+        chunks: Any = None,
+        *,
+        lazy: bool = False,
+        project: bool = False,
+    ) -> Any:
+        """Predict flat coordinates ``(m, *shape)`` or, with `project`, responses."""
+        domain, shared = self.domain, self._shared_effects
+        own, coefficients = [effect for effect in self.effects if effect.by_cell], self.coefficients
+        finish, fields = domain.geometry.project if project else None, {}
+        for name in samples.fields.keys() & {name for e in shared for name in e.predictors}:
+            if not any(name in effect.by_cell for effect in own):
+                raise ValueError(
+                    f"{name!r} has dimensions of the response's domain, but the fit had one value "
+                    "of it for each sample. Reduce it, or fit with it by cell."
+                )
+        if own:
+            fields = by_cell.open_fields(own, samples, domain)
+            parts = [*map(self._rows_of, shared), *map(self._ends_of, shared)]
+            coefficients = self._take(slice(1), *parts)
+            chunked = [field.data.chunks for field in fields.values() if field.values.chunked]
+            chunks = chunks or next(iter(chunked), None)
+        design = design_matrix(shared, samples.predictors, extrapolate, coefficients, samples.size)
+        options = {"element_ndim": domain.element_ndim, "chunks": chunks, "lazy": lazy}
+        total = expand(design, coefficients, finish=None if own else finish, **options)  # type: ignore[arg-type]
+        if not own:
+            return total
+        parts = [part for e in own for part in (self._rows_of(e), self._ends_of(e))]
+        return by_cell.add_effects(total, own, fields, self._take(*parts), extrapolate, finish)
+
+    @property
+    def _shared_effects(self) -> list[Effect]:
+        """The terms without a predictor by cell."""
+        return [effect for effect in self.effects if not effect.by_cell]
+
+    def _take(self, *parts: slice) -> Any:
+        """Return some runs of rows of `coefficients`."""
+        runs = [self.coefficients[part] for part in parts if part.stop != part.start]
+        return np.concatenate(runs) if runs[1:] else runs[0]
+
+    def _on_own_grid(self, result: Any, effect: Effect) -> Any:
+        """Give a result along a predictor by cell each cell's own grid."""
+        ends = self.coefficients[self._ends_of(effect)] if effect.own_range else None
+        return by_cell.with_own_grid(result, effect, ends, self.domain)
+
     def _effect(self, name: Key) -> Effect:
         """Look up a fitted term by name."""
         by_name = {effect.name: effect for effect in self.effects}
@@ -315,13 +361,20 @@ class Fit:
                     "fit(), or fit these first."
                 ) from error
 
-        weights = None if self.weights is None else found(self.weights, "weights").values
+        cells = read_cell_weights(da, self.weights, samples, self.domain)
+        weights = None if self.weights is None or cells else found(self.weights, "weights").values
+        fields = {
+            name: Field.of(name, x, samples, self.domain) for name, x in samples.fields.items()
+        }
+        problem = replace(problem, fields=fields, cell_weights=cells, loss=self.training.loss)
         groups = None if self.groups is None else found(self.groups, "groups")
         return replace(problem, given_weights=weights, samples=replace(samples, groups=groups))
 
     def _read(self, X: Any) -> Samples:
         """Read the predictors that the fit needs, a row for each row of `X`."""
-        samples = self._with_scores(read_samples(X, dim=self.training.dim, **self._read_options))
+        domain = self.domain.dims if any(effect.by_cell for effect in self.effects) else ()
+        samples = read_samples(X, dim=self.training.dim, domain=domain, **self._read_options)
+        samples = self._with_scores(samples)
         if shared := [dim for dim in samples.dims if dim in self.domain.dims]:
             raise ValueError(
                 f"X lies along {shared[0]!r}, a dimension of the response's domain. Rename it."
@@ -346,6 +399,9 @@ class Fit:
         return replace(samples, predictors=samples.predictors | reduced)
 
     def _component(self, name: str) -> xr.DataArray:
+        return self._on_own_grid(self._on_common_grid(name), self._effect(name))
+
+    def _on_common_grid(self, name: str) -> xr.DataArray:
         effect = self._effect(name)
         view, flat = View.of(effect, self.domain), self.coefficients[self._rows_of(effect)]
         if view.matrix is not None:

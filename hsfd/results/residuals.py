@@ -9,14 +9,16 @@ import xarray as xr
 from hsfd.arrays import FloatArray
 from hsfd.problem import Problem, invalid_response
 from hsfd.spaces.elements import Check, apply, weighted_sum
-from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.scheduling import compute_if_local
 
+Predict = Callable[[Any], Any]
+"""Gives the flat predictions ``(n, *shape)``, in the given chunks if any."""
 
-def residuals(problem: Problem, design: Any, coefficients: Any) -> Any:
+
+def residuals(problem: Problem, predict: Predict) -> Any:
     """Return the residuals as vectors of the space, ``(n, *shape)``; lazy for chunked data."""
-    vectors = _map_residuals(problem.domain.geometry.decode, problem, design, coefficients)
+    vectors = _map_residuals(problem.domain.geometry.decode, problem, predict)
     return compute_if_local(vectors.data)
 
 
@@ -25,10 +27,10 @@ def flat_responses(problem: Problem) -> Any:
     return _map_responses(lambda flat: flat, problem).data
 
 
-def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> float:
+def mean_squared_error(problem: Problem, predict: Predict) -> float:
     """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
-    squares = _map_residuals(domain.geometry.square, problem, design, coefficients, to_number=True)
+    squares = _map_residuals(domain.geometry.square, problem, predict, to_number=True)
     by_element = weighted_sum(squares, [], problem.samples.dims[:1], average=True)
     means = np.asarray(compute_if_local(by_element.data)).ravel()
     if not (extent := domain.extent(~np.isnan(means))):
@@ -42,15 +44,14 @@ def mean_squared_error(problem: Problem, design: Any, coefficients: Any) -> floa
 def _map_residuals(
     function: Callable[[FloatArray], FloatArray],
     problem: Problem,
-    design: Any,
-    coefficients: Any,
+    predict: Predict,
     *,
     to_number: bool = False,
 ) -> xr.Variable:
     """Apply `function` to the flat coordinates of each residual."""
     responses, geometry = problem.responses, problem.domain.geometry
     chunks = responses.data.chunks if responses.chunked else None
-    fitted = expand(design, coefficients, element_ndim=responses.element_ndim, chunks=chunks)
+    fitted = predict(chunks)
 
     def of_residuals(flat: FloatArray, fitted: FloatArray) -> FloatArray:
         return function(flat - geometry.as_predicted(fitted))

@@ -41,6 +41,10 @@ class Training:
         The length of the default rule's blocks, for samples ordered in time.
     chunked
         Whether the responses were read in chunks, so that predictions are lazy.
+    loss
+        ``"squared"`` or ``"huber"``.
+    by_cell
+        Whether predictors by cell, weights by cell or the loss gave each cell its own system.
     """
 
     dim: Hashable
@@ -57,6 +61,8 @@ class Training:
     cv_is_exact: bool
     block: int | None
     chunked: bool
+    loss: str = "squared"
+    by_cell: bool = False
 
 
 def term_table(effects: Sequence[Effect]) -> pd.DataFrame:
@@ -108,6 +114,8 @@ def _facts(domain: Domain, training: Training) -> dict[str, str]:
         facts["Gaps"] = f"in {counted(training.gappy_cells, 'cell')}"
         if training.undetermined_cells is not None:
             facts["Gaps"] += f"; {training.undetermined_cells:,} NaN, with too few samples"
+    if training.loss != "squared":
+        facts["Loss"] = training.loss
     facts["CV"] = "none, with nothing to choose"
     if training.cv_rule is not None:
         approximate = "" if training.cv_is_exact else " (approximate)"
@@ -118,7 +126,9 @@ def _facts(domain: Domain, training: Training) -> dict[str, str]:
 def _readable(effects: Sequence[Effect]) -> pd.DataFrame:
     rows = [
         {
-            "kind": effect.term.kind + "".join(f" by {by}" for by in effect.modifiers),
+            "kind": effect.term.kind
+            + "".join(f" by {by}" for by in effect.modifiers)
+            + ", by cell" * bool(effect.by_cell),
             "bandwidth": _bandwidth(effect),
             "degree": "" if effect.tuning.degree is None else effect.tuning.degree,
             "edf": f"{effect.diagnostics.edf:.1f}",
@@ -131,6 +141,8 @@ def _readable(effects: Sequence[Effect]) -> pd.DataFrame:
 
 
 def _bandwidth(effect: Effect) -> str:
+    if isinstance(share := getattr(effect.term, "bandwidth", None), str) and effect.own_range:
+        return f"{float(share[:-1]):.3g}% of range"
     scales = [axis.scale for axis in effect.axes if not isinstance(axis.grid, Levels)]
     units = ["" if scale.unit in (None, "1") else f" {scale.unit}" for scale in scales]
     return ", ".join(

@@ -234,6 +234,15 @@ class Basis(ABC):
         """Whether the own block is positive definite, having no Lagrange multipliers."""
         return True
 
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether its columns are its `evaluation` too."""
+        return False
+
+    def widened(self, factor: float) -> "Basis":
+        """Return it on the same grid, with any bandwidth multiplied by `factor`."""
+        return self
+
     @abstractmethod
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the columns ``(..., size)`` and the features ``(..., f)``."""

@@ -1,7 +1,14 @@
-"""The solver by cell: each cell is fitted on the samples that it has."""
+"""The solver by cell, for gaps, weights by cell, robust weights and predictors by cell.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+A cell's matrix is the shared terms' matrix, less what its gaps and weights take away, and bordered
+by the terms whose predictors are its own.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Self
 
 import numpy as np
 
@@ -9,7 +16,8 @@ from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.conjugate_gradients import Iteration
 from hsfd.sbf.downdating import Shares, batches
-from hsfd.sbf.system import System
+from hsfd.sbf.own_terms import OwnColumns
+from hsfd.sbf.system import System, spans
 
 # Shares of the null space's information: below the first is rounding error, and below the second a
 # small residual no longer implies a small error.
@@ -23,15 +31,18 @@ _VECTOR_ROWS = 64
 
 _PLENTY = 0.1
 
+# Of the diagonal. It settles a term that one cell's values leave open, and moves nothing else.
+_RIDGE = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class GapSolver:
-    """Solves every cell of a tile with the system of its own samples.
+    """Solves every cell with a system of its own.
 
     Attributes
     ----------
     system
-        The system of all samples in use.
+        The system of the shared terms, on all samples in use.
     null_space
         That of the terms' unpenalised parts, which says whether some samples determine a fit.
     rows
@@ -51,81 +62,189 @@ class GapSolver:
         gaps = np.bitwise_count(missing_bits).sum(axis=0, dtype=np.intp)
         cells = np.flatnonzero(len(self.rows) - gaps > parameters(self.null_space))
         if len(cells):
-            patterns = _Patterns(missing_bits.T[cells], self.rows)
+            patterns = _Patterns.of_gaps(missing_bits.T[cells], self.rows)
             heights[cells] = self._solve(moments.T[cells], patterns)[:, self.system.heights]
         return heights.T
 
-    def _solve(self, moments: FloatArray, patterns: "_Patterns") -> FloatArray:
-        solution = np.full(moments.shape, np.nan)
-        shares = Shares(self.system, patterns.samples)
-        information = Information(self.null_space, patterns.samples)
-        kept = np.concatenate([information(missing) for missing in patterns.masks()])
+    def fit(
+        self, responses: FloatArray, weights: FloatArray, own: Sequence[OwnColumns] = ()
+    ) -> FloatArray:
+        """Return the coefficients ``(cells, size, s)`` of the shared terms, and then of the `own`.
 
+        Parameters
+        ----------
+        responses
+            ``(cells, n, s)``, finite. The s columns of a cell share its predictors and weights.
+        weights
+            ``(cells, n)``, from 0 in a gap to 1. They multiply the system's.
+        """
+        (cells, _, width), patterns = responses.shape, _Patterns.of_weights(weights)
+        weights = weights * self.system.design.weights
+        moments = (responses * weights[..., None]).mT @ self._columns
+        if not own:
+            patterns = replace(patterns, of_cell=patterns.of_cell.repeat(width))
+            return (
+                self._solve(moments.reshape(cells * width, -1), patterns).reshape(moments.shape).mT
+            )
+
+        # The shared terms are eliminated, once for all cells that have the same weights.
+        blocks, supported = _own_blocks(own, weights)
+        borders = _stacked([term.cross(weights, self._columns) for term in own])
+        targets = _stacked([term.cross(weights, responses) for term in own])
+        shared = np.full(moments.shape, np.nan)
+        loadings = np.empty(borders.shape)
+        for alike, matrix in self._matrices(patterns, self._kept(patterns) > _UNDETERMINED):
+            if len(alike) == cells:
+                inverse = np.linalg.inv(matrix) if patterns.counts.any() else self.system.inverse
+                shared, loadings = moments @ inverse, borders @ inverse
+            else:
+                both = np.concatenate([moments[alike], borders[alike]], axis=1)
+                both = np.linalg.solve(matrix, both.reshape(-1, len(matrix)).T).T
+                both = both.reshape(len(alike), -1, len(matrix))
+                shared[alike], loadings[alike] = both[:, :width], both[:, width:]
+        if len(failed := np.flatnonzero(np.isnan(shared[:, 0, 0]) | ~supported)):
+            shared[failed], loadings[failed], blocks[failed] = np.nan, 0, np.eye(blocks.shape[1])
+        blocks -= loadings @ borders.mT
+        theta = np.linalg.solve(blocks, targets - borders @ shared.mT)
+        return np.concatenate([shared.mT - loadings.mT @ theta, theta], axis=1)
+
+    @cached_property
+    def _columns(self) -> FloatArray:
+        return self.system.columns()
+
+    def _kept(self, patterns: "_Patterns") -> FloatArray:
+        """Return the share of the null space's information that each pattern keeps."""
+        if not len(patterns.samples):
+            return np.ones(len(patterns.counts))
+        information = Information(self.null_space, patterns.samples)
+        return np.concatenate([information(shortfall) for shortfall in patterns.shortfalls()])
+
+    def _solve(self, moments: FloatArray, patterns: "_Patterns") -> FloatArray:
+        solution, kept = np.full(moments.shape, np.nan), self._kept(patterns)
         is_rare = (kept > _FRAGILE) & (patterns.cell_counts < _COMMON_PATTERN)
-        rare = np.flatnonzero(is_rare[patterns.of_cell])
-        if len(rare) >= _COMMON_PATTERN and shares.table is not None:
+        rare, shares = np.flatnonzero(is_rare[patterns.of_cell]), None
+        if len(rare) >= _COMMON_PATTERN:
+            shares = Shares(self.system, patterns.samples)
+        if shares and shares.table is not None:
             iteration = Iteration(shares, shares.table)
             heights = patterns.counts[patterns.of_cell[rare]] + _VECTOR_ROWS
             costs = np.maximum(heights * moments.shape[1], len(self.rows))
             for batch in batches(costs, budgets.BATCH_VALUES):
                 cells = rare[batch]
-                missing = patterns.mask(patterns.of_cell[cells])
-                solution[cells] = iteration.solve(moments[cells], missing)
+                shortfall = patterns.shortfall(patterns.of_cell[cells])
+                solution[cells] = iteration.solve(moments[cells], shortfall)
 
-        unsolved = np.unique(patterns.of_cell[np.isnan(solution[:, 0])])
-        unsolved = unsolved[kept[unsolved] > _UNDETERMINED]
-        for batch in shares.batches(patterns.counts[unsolved]):
-            matrices, supported = _without(shares, patterns.mask(unsolved[batch]))
-            for pattern, matrix in zip(
-                unsolved[batch][supported], matrices[supported], strict=True
-            ):
-                alike = patterns.cells(pattern)
-                solution[alike] = np.linalg.solve(matrix, moments[alike].T).T
+        unsolved = np.bincount(patterns.of_cell, np.isnan(solution[:, 0])) > 0
+        for alike, matrix in self._matrices(patterns, unsolved & (kept > _UNDETERMINED), shares):
+            solution[alike] = np.linalg.solve(matrix, moments[alike].T).T
         return solution
 
+    def _matrices(
+        self, patterns: "_Patterns", wanted: BoolArray, shares: Shares | None = None
+    ) -> Iterator[tuple[IntArray, FloatArray]]:
+        """Yield the cells and the matrix of each wanted pattern whose kernel windows are filled."""
+        system, chosen = self.system, np.flatnonzero(wanted)
+        if not len(patterns.samples):
+            yield from ((patterns.cells(pattern), system.matrix) for pattern in chosen)
+            return
+        shares = shares or Shares(system, patterns.samples)
+        for batch in shares.batches(patterns.counts[chosen]):
+            shortfall = patterns.shortfall(chosen[batch])
+            products, lost = shares.lost(shortfall)
+            matrices = np.subtract(system.matrix, products, out=products)
+            sums, unit = shares.remaining(lost, shortfall)
+            supported = np.ones(len(batch), bool)
+            for basis, part, totals in zip(system.bases, system.parts, sums, strict=True):
+                matrices[:, part, part] = basis.block(totals, unit)
+                supported &= basis.supported(totals, unit)
+            for place in np.flatnonzero(supported):
+                yield patterns.cells(chosen[batch[place]]), matrices[place]
 
+
+@dataclass(frozen=True, eq=False)
 class _Patterns:
-    """The distinct patterns of gaps among some cells, over the `samples` that any of them lacks."""
+    """The distinct shortfalls among some cells, over the `samples` that any of them lacks.
 
-    def __init__(self, bits: np.ndarray, rows: IntArray) -> None:
-        # Whole rows compare as single strings, where unique(axis=0) would go byte by byte.
-        strings = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}").ravel()
-        distinct, self.of_cell, self.cell_counts = np.unique(
-            strings, return_inverse=True, return_counts=True
-        )
-        self._bits = distinct.view(np.uint8).reshape(len(distinct), -1)
-        self._by_pattern = np.argsort(self.of_cell, kind="stable")
-        self._ends = self.cell_counts.cumsum()
-        self.counts = np.bitwise_count(self._bits).sum(axis=1, dtype=np.intp)
-        self._places = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(self._bits)))
-        self.samples = np.searchsorted(rows, self._places)
+    Attributes
+    ----------
+    stored, places
+        A row for each pattern, in which a gap may be a single bit, and the samples' places in it.
+    counts
+        How many samples fall short in each pattern.
+    """
 
-    def mask(self, patterns: IntArray | slice) -> BoolArray:
-        """Unpack some patterns into ``(patterns, samples)``."""
-        return np.unpackbits(self._bits[patterns], axis=1).view(bool).take(self._places, axis=1)
+    stored: np.ndarray
+    places: IntArray
+    samples: IntArray
+    counts: IntArray
+    of_cell: IntArray
+
+    @classmethod
+    def of_gaps(cls, bits: np.ndarray, rows: IntArray) -> Self:
+        """Group cells by their gaps, packed along all samples. Those in use are at `rows`."""
+        bits, of_cell = _distinct_rows(bits)
+        places = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(bits)))
+        counts = np.bitwise_count(bits).sum(axis=1, dtype=np.intp)
+        return cls(bits, places, np.searchsorted(rows, places), counts, of_cell)
+
+    @classmethod
+    def of_weights(cls, weights: FloatArray) -> Self:
+        """Group cells by their weights ``(cells, n)``."""
+        places = np.flatnonzero(weights.min(axis=0) < 1)
+        stored, of_cell = _distinct_rows(1 - weights[:, places if len(places) else [0]])
+        counts = np.count_nonzero(stored, axis=1)
+        return cls(stored, np.arange(len(places)), places, counts, of_cell)
+
+    @cached_property
+    def cell_counts(self) -> IntArray:
+        """How many cells have each pattern."""
+        return np.bincount(self.of_cell)
+
+    @cached_property
+    def _cells(self) -> list[IntArray]:
+        return np.split(np.argsort(self.of_cell, kind="stable"), self.cell_counts.cumsum())
 
     def cells(self, pattern: int) -> IntArray:
         """List the cells that have a pattern."""
-        end = self._ends[pattern]
-        return self._by_pattern[end - self.cell_counts[pattern] : end]
+        return self._cells[pattern]
 
-    def masks(self) -> Iterator[BoolArray]:
-        """Unpack all patterns, a few at a time."""
-        step = max(budgets.KEPT_VALUES // (8 * self._bits.shape[1]), 1)
-        return (self.mask(slice(start, start + step)) for start in range(0, len(self._bits), step))
+    def shortfall(self, patterns: IntArray | slice) -> np.ndarray:
+        """Return some patterns as ``(patterns, samples)``."""
+        rows = self.stored[patterns]
+        rows = np.unpackbits(rows, axis=1).view(bool) if rows.dtype == np.uint8 else rows
+        return rows.take(self.places, axis=1)
+
+    def shortfalls(self) -> Iterator[np.ndarray]:
+        """Yield all patterns, a few at a time."""
+        step = max(budgets.KEPT_VALUES // (8 * self.stored.shape[1]), 1)
+        for start in range(0, len(self.stored), step):
+            yield self.shortfall(slice(start, start + step))
 
 
-def _without(shares: Shares, missing: BoolArray) -> tuple[FloatArray, BoolArray]:
-    """Return the matrix of each pattern, and whether its kernel windows are filled."""
-    system = shares.system
-    products, lost = shares.lost(missing)
-    matrices = np.subtract(system.matrix, products, out=products)
-    sums, unit = shares.remaining(lost, np.count_nonzero(missing, axis=1))
-    supported = np.ones(len(missing), bool)
-    for basis, part, totals in zip(system.bases, system.parts, sums, strict=True):
-        matrices[:, part, part] = basis.block(totals, unit)
-        supported &= basis.supported(totals, unit)
-    return matrices, supported
+def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, IntArray]:
+    # Whole rows compare as single strings, where unique(axis=0) would go value by value.
+    strings = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
+    distinct, index = np.unique(strings, return_inverse=True)
+    return distinct.view(rows.dtype).reshape(len(distinct), -1), index
+
+
+def _own_blocks(own: Sequence[OwnColumns], weights: FloatArray) -> tuple[FloatArray, BoolArray]:
+    """Return the part of each cell's matrix among its own terms, and whether they are supported."""
+    blocks, supported = zip(*(term.block(weights) for term in own), strict=True)
+    matrices, parts = blocks[0], spans([term.basis.size for term in own])
+    if len(own) > 1:
+        matrices = np.empty((len(weights), parts[-1].stop, parts[-1].stop))
+        for a, b in combinations_with_replacement(range(len(own)), 2):
+            block = blocks[a] if a == b else own[a].cross(weights, own[b].columns)
+            matrices[:, parts[a], parts[b]], matrices[:, parts[b], parts[a]] = block, block.mT
+    diagonal = np.einsum("cii->ci", matrices)
+    diagonal *= 1 + _RIDGE
+    diagonal[diagonal == 0] = 1  # a level that the cell lacks has no effect there
+    return matrices, np.all(supported, axis=0)
+
+
+def _stacked(parts: list[FloatArray]) -> FloatArray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
 def parameters(null_space: System) -> int:
@@ -148,16 +267,16 @@ class Information:
             whitened = self._shares.table[0] @ self._whiten.T
             self._leverages = np.vecdot(whitened, whitened).astype(np.float32)
 
-    def __call__(self, missing: BoolArray) -> FloatArray:
-        """Return the share for each pattern of gaps."""
-        kept = np.zeros(len(missing))
+    def __call__(self, shortfall: np.ndarray) -> FloatArray:
+        """Return the share for each pattern."""
+        kept = np.zeros(len(shortfall))
         # The lost part's trace bounds its eigenvalues, which settles most patterns.
         if self._leverages is not None:
-            kept[:] = 1 - missing @ self._leverages
+            kept[:] = 1 - shortfall @ self._leverages
         doubtful = np.flatnonzero(kept < _PLENTY)
-        for batch in self._shares.batches(np.count_nonzero(missing[doubtful], axis=1)):
+        for batch in self._shares.batches(np.count_nonzero(shortfall[doubtful], axis=1)):
             patterns = doubtful[batch]
-            lost = self._whiten @ self._shares.lost(missing[patterns])[0] @ self._whiten.T
+            lost = self._whiten @ self._shares.lost(shortfall[patterns])[0] @ self._whiten.T
             # So does its Frobenius norm, more tightly.
             largest = np.linalg.norm(lost, axis=(1, 2))
             close = largest > 1 - _PLENTY

@@ -1,4 +1,4 @@
-"""Conjugate gradients for many cells at once, each with gaps of its own.
+"""Conjugate gradients for many cells at once, each with gaps or weights of its own.
 
 The method is that of Hestenes and Stiefel (1952), preconditioned.
 No cell's matrix is formed. The full system's inverse is the preconditioner, and what a cell's
@@ -37,15 +37,18 @@ class Iteration:
         # A last row of zeros pads the lists of gaps.
         self._columns = [np.pad(columns[:, part], [(0, 1), (0, 0)]) for part in self.system.parts]
 
-    def solve(self, moments: FloatArray, missing: BoolArray) -> FloatArray:
+    def solve(self, moments: FloatArray, shortfall: np.ndarray) -> FloatArray:
         """Solve for ``(cells, size)``, giving NaN in the cells that are too hard."""
         from scipy.sparse import csr_array
 
-        places = list_gaps(missing)
-        counts, listed = np.count_nonzero(places >= 0, axis=1), places[places >= 0]
-        gaps = csr_array((np.ones(len(listed)), listed, np.r_[0, counts.cumsum()]), missing.shape)
-        sums, unit = self._shares.remaining(gaps @ self._features, counts)
+        places, shares = list_gaps(shortfall)
+        listed = places >= 0
+        starts = np.r_[0, np.count_nonzero(listed, axis=1).cumsum()]
+        gaps = csr_array((shares[listed], places[listed], starts), shortfall.shape)
+        sums, unit = self._shares.remaining(gaps @ self._features, shortfall)
         lost = [columns.take(places, axis=0) for columns in self._columns]
+        for columns in lost if shortfall.dtype != bool else ():
+            columns *= np.sqrt(shares)[..., None]
         roots = lost[0].swapaxes(1, 2)
         column_sums = self.system.matrix[0] - _side_by_side([roots @ columns for columns in lost])
         cells = _Cells(self, lost[1:], sums, unit, column_sums)

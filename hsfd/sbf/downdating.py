@@ -1,21 +1,26 @@
-"""What each sample adds to a system, and so what a gap takes away."""
+"""What each sample adds to a system, and so what a gap or a lower weight takes away.
+
+A *shortfall* is the share of its weight that a sample lacks in one cell: 1, or True, in a gap.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.system import System, spans
 
 
-def list_gaps(missing: BoolArray) -> IntArray:
-    """List the places that are true in each row of a mask, padded with -1."""
-    rows, columns = np.divmod(np.flatnonzero(missing), missing.shape[1])
-    counts = np.bincount(rows, minlength=len(missing))
-    places = np.full((len(missing), counts.max()), -1)
-    places[np.arange(places.shape[1]) < counts[:, None]] = columns
-    return places
+def list_gaps(shortfall: np.ndarray) -> tuple[IntArray, FloatArray]:
+    """List the places that fall short in each row, padded with -1, and by how much."""
+    flat = np.flatnonzero(shortfall)
+    rows, columns = np.divmod(flat, max(shortfall.shape[1], 1))
+    counts = np.bincount(rows, minlength=len(shortfall))
+    listed = np.arange(counts.max()) < counts[:, None]
+    places, shares = np.full(listed.shape, -1), np.zeros(listed.shape)
+    places[listed], shares[listed] = columns, shortfall.ravel()[flat]
+    return places, shares
 
 
 def batches(costs: IntArray, budget: int) -> Iterator[IntArray]:
@@ -33,7 +38,7 @@ class Shares:
     Attributes
     ----------
     samples
-        Their places in the system. A mask ``missing`` is ``(patterns, len(samples))``.
+        Their places in the system. A ``shortfall`` is ``(patterns, len(samples))``.
     table
         Their columns times the roots of their weights, and their features times their weights.
     """
@@ -63,21 +68,24 @@ class Shares:
         heights = np.maximum(counts, len(self.system.matrix))
         return batches(np.maximum(heights * self._width, len(self.samples)), budgets.BATCH_VALUES)
 
-    def lost(self, missing: BoolArray) -> tuple[FloatArray, FloatArray]:
-        """Sum the column products and the features over the missing samples of each pattern."""
-        places, size = list_gaps(missing), len(self.system.matrix)
-        products = np.zeros((len(missing), size, size))
-        sums = np.zeros((len(missing), len(self._totals)))
-        step = max(budgets.BATCH_VALUES // (len(missing) * self._width), 1)
+    def lost(self, shortfall: np.ndarray) -> tuple[FloatArray, FloatArray]:
+        """Sum the column products and the features over what each pattern lacks."""
+        (places, shares), size = list_gaps(shortfall), len(self.system.matrix)
+        products = np.zeros((len(places), size, size))
+        sums = np.zeros((len(places), len(self._totals)))
+        step = max(budgets.BATCH_VALUES // (len(places) * self._width), 1)
         for start in range(0, places.shape[1], step):
-            run = places[:, start : start + step]
+            run, share = places[:, start : start + step], shares[:, start : start + step, None]
             columns, features = (table.reshape(*run.shape, -1) for table in self._take(run.ravel()))
-            columns[run < 0] = features[run < 0] = 0
+            columns *= np.sqrt(share)
             products += columns.swapaxes(1, 2) @ columns
-            sums += features.sum(axis=1)
+            sums += (share.mT @ features)[:, 0]
         return products, sums
 
-    def remaining(self, lost: FloatArray, counts: IntArray) -> tuple[list[FloatArray], FloatArray]:
-        """Return each term's feature sums and the mean weight, without `counts` lost samples."""
+    def remaining(
+        self, lost: FloatArray, shortfall: np.ndarray
+    ) -> tuple[list[FloatArray], FloatArray]:
+        """Return each term's feature sums, and the mean weight of the samples that are left."""
+        counts = np.count_nonzero(shortfall if shortfall.dtype == bool else shortfall == 1, axis=1)
         sums = [self._totals[part] - lost[:, part] for part in self._features]
         return sums, sums[0][:, 0] / (len(self.system.design.weights) - counts)

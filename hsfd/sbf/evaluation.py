@@ -92,6 +92,11 @@ class Query:
                 held[:, column] = held[:, column].clip(*ends)
         return held
 
+    def continuation(self) -> Any:
+        """Return the CSR matrix ``(m, points)`` that continues the held component."""
+        shape = len(self.values), self.points
+        return _continuation(self, cast(Edges, self.edges), slice(0, self.points), shape)
+
     def outside(self, ends: FloatArray | None = None) -> BoolArray:
         """Flag the rows beyond the range, or beyond the `ends` ``(2, curves)`` if given."""
         held = self.held

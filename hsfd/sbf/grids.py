@@ -232,6 +232,11 @@ class Line(Continuum):
         """The local bandwidth at each point, as a multiple of the nominal one."""
         return super().widening if self.transform is None else self.transform.widening(self.points)
 
+    def mapped(self, x: FloatArray, lower: FloatArray, upper: FloatArray) -> FloatArray:
+        """Map `x` linearly from another range onto this one; a single point goes to its start."""
+        stretch = (self.upper - self.lower) / np.where(upper > lower, upper - lower, np.inf)
+        return np.asarray(self.lower + (x - lower) * stretch)
+
     def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
         """Return the kernel's argument and the local linear regressor, each ``(..., size)``."""
         argument = self._position(x)[..., None] - self._positions

@@ -1,7 +1,7 @@
 """Kernels, and the local constant and local linear components that they make."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,7 +36,9 @@ class Local(Basis):
     """A height at each grid point and, at degree 1, a slope per bandwidth.
 
     Degree 0 is the estimator of Jeon and Park (2020), and degree 1 the local linear smooth
-    backfitting of Mammen, Linton and Nielsen (1999).
+    backfitting of Mammen, Linton and Nielsen (1999). With `debias`, the component at x is the
+    kernel-weighted mean of the local lines that reach x, which cancels their leading bias: the
+    double smoothing of He and Huang (2009).
     """
 
     grid: Continuum
@@ -45,6 +47,7 @@ class Local(Basis):
     penalty: float
     kernel: str
     centred: bool = True
+    debias: bool = False
 
     @property
     def grids(self) -> tuple[Grid, ...]:
@@ -55,6 +58,30 @@ class Local(Basis):
     def size(self) -> int:
         """The number of coefficients."""
         return self.grid.size * (self.degree + 1)
+
+    @property
+    def heights(self) -> int:
+        """How many leading coefficients determine the component."""
+        return self.size if self.debias else self.points
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether its columns are its evaluation too."""
+        return self.debias
+
+    def widened(self, factor: float) -> "Local":
+        """Return it with a multiple of its bandwidth."""
+        # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
+        widest = self.grid.span * 300 / max(self.penalty / 2, 1) ** (1 / 3)
+        return replace(self, bandwidth=min(self.bandwidth * factor, widest))
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Interpolate the heights, or average the local lines."""
+        return self.tabulate(values)[0] if self.debias else super().evaluation(values)
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Return the component on its grid."""
+        return self.evaluation(self.grid.points[:, None]) @ heights if self.debias else heights
 
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the normalised kernel times the powers of ``u = (x - g) / h``."""

@@ -1,11 +1,13 @@
 """The choice of how each smooth component goes on beyond its data, from the Gram factor."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.dependence import Units
+from hsfd.sbf.basis import Basis
 from hsfd.sbf.edges import Edges, Ranking
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.sbf.system import System, spans
@@ -30,18 +32,44 @@ def choose_edges(
     """Return the edges of each term that continues. `dates` are those of the model's samples."""
     if not any(term.spec.continues for term in model.terms):
         return [None] * len(model.terms)
-    weights, pairs = model.weights, zip(model.terms, system.bases[1:], strict=True)
-    queries = [Query.intercept(len(weights)), *(Query.of(b.grids, t.values) for t, b in pairs)]
-    design = Evaluation.of(queries).matrix
     components = system.readout(solution[system.heights] @ system.moments(factor))
-    residuals = factor - design @ components
-    adjoint, weighted = design.T, residuals * weights[:, None]
-    masses, sums = adjoint @ weights, adjoint @ weighted
-    squares = np.einsum("ic,ic->c", weighted, residuals)
+    bases, values = system.bases[1:], [term.values[None] for term in model.terms]
+    one = model.weights[None], components[None], factor[None]
+    return edges_of(model, bases, values, *one, dates, gappy=gappy)
+
+
+def edges_of(
+    model: Model,
+    bases: Sequence[Basis],
+    values: Sequence[FloatArray],
+    weights: FloatArray,
+    components: FloatArray,
+    responses: FloatArray,
+    dates: Units,
+    *,
+    gappy: bool,
+) -> list[Edges | None]:
+    """Choose edges from m designs, each with its `weights` ``(m, n)`` and r columns of responses.
+
+    The terms' `values` are ``(m, n, k)``, the `components` ``(m, points, r)`` and the `responses`
+    ``(m, n, r)``.
+    """
+    count, pairs = weights.shape[1], zip(bases, values, strict=True)
+    queries = [Query.of(basis.grids, x.reshape(weights.size, -1)) for basis, x in pairs]
+    queries = [Query.intercept(weights.size), *queries]
+    design = Evaluation.of(queries).matrix
+    designs = (
+        [design[rows] for rows in spans([count] * len(weights))] if weights[1:].size else [design]
+    )
+    residuals = responses - np.stack([d @ c for d, c in zip(designs, components, strict=True)])
+    adjoint, weighted = design.T, residuals * weights[..., None]
+    sums = np.hstack([own.T @ w for own, w in zip(designs, weighted, strict=True)])
+    squares = np.einsum("mic,mic->mc", weighted, residuals).ravel()
     # One wild cell must not hide the bends of all the others.
-    cap = noise_cap(squares, np.einsum("i,ic,ic->c", weights, factor, factor))
+    cap = noise_cap(squares, np.einsum("mi,mic,mic->mc", weights, responses, responses).ravel())
     says = np.divide(cap, squares, out=np.ones(len(squares)), where=squares > cap)
-    noise = float(says @ squares) / len(weights)
+    components, weights = np.hstack(list(components)), weights.ravel() / len(weights)
+    masses, noise = adjoint @ weights, float(says @ squares) / count
 
     def choose(term: BoundTerm, query: Query, part: slice) -> Edges:
         grid, x = query.line, query.values[:, 0]
@@ -53,14 +81,14 @@ def choose_edges(
             ends = ends[::-1].copy()
             np.minimum.at(ends[0], query.curves, x)
             np.maximum.at(ends[1], query.curves, x)
-        means = dates.sum(x) / dates.sizes
+        means = dates.sum(term.values[:, 0]) / dates.sizes
         edges = Edges.choose(
             grid,
             ends,
             mass.reshape(-1, count).T,
             (partial * np.sqrt(says)).reshape(grid.size, count, -1).swapaxes(0, 1),
             noise,
-            samples=len(x),
+            samples=len(term.values),
             follows_time=dates.autocorrelation(means - means.mean()) > _FOLLOWS_TIME,
             is_time=isinstance(term.margins[0].scale, TimeScale),
         )

@@ -98,7 +98,7 @@ class _Search:
         for term, present in enumerate(fit.choice):
             partial = fit.without(term)
             score = self._scorer(term, partial)
-            best = _downhill(fit.terms[term].drafts, present, score, narrowest)
+            best = downhill(fit.terms[term].drafts, present, score, narrowest)
             gained |= score(present) > score(best) * (1 + 2 / len(fit.weights))
             fit.refit(term, best, partial)
         return gained
@@ -184,7 +184,7 @@ class _Search:
         return Selection(tunings(chosen), table, rule, error, units.block_length(rho))
 
 
-def _downhill(
+def downhill(
     drafts: Candidates, present: int, score: Callable[[int], float], narrowest: float | None
 ) -> int:
     """Return the best of given candidates, or else walk from the `present` one along its ladder.

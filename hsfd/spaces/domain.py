@@ -134,6 +134,12 @@ class Domain:
         # Not in the encoding: xarray would then unlink "lat" from "rotated_latitude_longitude".
         return {key: text for key, text in self.attrs.items() if key == "grid_mapping"}
 
+    @property
+    def outer_sizes(self) -> dict[Hashable, int]:
+        """The lengths of the dimensions that count elements."""
+        count = len(self.dims) - self.element_ndim
+        return dict(zip(self.dims[:count], self.shape[:count], strict=True))
+
     def extent(self, observed: BoolArray) -> float:
         """Measure the `observed` elements: the divisor that makes a squared norm a mean square."""
         return float(self.measure[observed].sum()) * self.space.extent(self.geometry)
@@ -158,6 +164,28 @@ class Domain:
             require_same_labels(dim, (size, da.sizes[dim]), indexes, ("the fit", "the response"))
         self._require_same_grid(da.assign_coords(shared_positions(da, sample_dim)))
         return da.variable.to_base_variable().transpose(*as_dims(sample_dim), *self.dims)
+
+    def require_alike(self, name: str, array: xr.DataArray, samples: Sequence[Hashable]) -> None:
+        """Check that an array can be broadcast to give each element one value a sample."""
+        own, theirs, sizes = self.labels, labels_of(array), self.outer_sizes
+        for dim in (dim for dim in array.dims if dim not in samples):
+            if dim in self.space.element_dims:
+                raise ValueError(
+                    f"{name} varies along {dim!r}, inside one {self.space.element} of "
+                    f"{self.space!r}, whose values are fitted together. Reduce it along {dim!r}, "
+                    "make each value a predictor of its own, or use the space L2."
+                )
+            if dim not in sizes:
+                raise ValueError(f"{name} has the dimension {dim!r}, which the response lacks.")
+            try:
+                indexes, names = (own.get(dim), theirs.get(dim)), ("the response", name)
+                require_same_labels(dim, (sizes[dim], array.sizes[dim]), indexes, names)
+            except ValueError as error:
+                raise ValueError(
+                    f"{name} is on another grid than the response. {error} Regrid it, as with "
+                    "interp_like or reindex_like, or use it whole with hsfd.Functional()."
+                ) from None
+        self._require_same_grid(array, name)
 
     def label(
         self,
@@ -219,7 +247,7 @@ class Domain:
     def _like(self) -> xr.DataArray:
         return _template(self.dims, self.shape, self.coords, self.attrs)
 
-    def _require_same_grid(self, da: xr.DataArray) -> None:
+    def _require_same_grid(self, da: xr.DataArray, what: str = "the response") -> None:
         """Compare the coordinates that place cells but do not label them, as 2-D ones do."""
         for name, own in self.coords.variables.items():
             theirs = da.coords.variables.get(name)
@@ -230,8 +258,8 @@ class Domain:
                 own, theirs.transpose(*own.dims), rtol=1e-6, equal_nan=True
             ):
                 raise ValueError(
-                    f"The coordinate {name!r} of the response differs from the fit's. "
-                    "Put the response on the grid that was fitted."
+                    f"The coordinate {name!r} of {what} differs from the fit's. "
+                    f"Put {what} on the grid that was fitted."
                 )
 
 

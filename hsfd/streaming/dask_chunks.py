@@ -4,6 +4,7 @@ import itertools
 import math
 import uuid
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import dask.array
@@ -117,6 +118,27 @@ def group_slabs(
             edges.append(chunk)
     edges.append(len(lengths))
     return [(range(a, b), slice(starts[a], starts[b])) for a, b in itertools.pairwise(edges)]
+
+
+def read_part(data: Any, box: tuple[slice, ...]) -> Any:
+    """Take a `box` of the domain, narrowing each read from a file to its rows of the box."""
+    if box and not isinstance(data, np.ndarray):
+        runs, start = [], 0
+        for length in data.chunks[1]:
+            cuts = np.clip([0, box[0].start - start, box[0].stop - start, length], 0, length)
+            runs.append(
+                list(itertools.starmap(slice, itertools.pairwise(np.unique(cuts).tolist())))
+            )
+            start += length
+        narrowed = narrow_reads(data, 1, runs)
+        data = data if narrowed is None else narrowed
+    return data[:, *box]
+
+
+def extremes(data: Any) -> Any:
+    """Give the least and the greatest value along the first axis, lazily and skipping NaN."""
+    ends = [partial(ufunc.reduce, dtype=data.dtype) for ufunc in (np.fmin, np.fmax)]
+    return dask.array.stack([dask.array.reduction(data, f, f, 0, dtype=data.dtype) for f in ends])
 
 
 def in_sweeps(data: Any, element_ndim: int, rows: int) -> Any:

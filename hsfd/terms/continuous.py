@@ -144,6 +144,15 @@ class PerLevel(Basis):
         """The number of coefficients."""
         return self.inner.size * self.factor.size
 
+    def widened(self, factor: float) -> Basis:
+        """Widen the inner basis."""
+        return replace(self, inner=self.inner.widened(factor))
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether the inner basis is."""
+        return self.inner.is_symmetric
+
     def _spread(self, table: FloatArray, values: FloatArray) -> FloatArray:
         indicators = interpolation([self.factor], values[..., 1:])
         indicators[..., list(self.flat)] = 0
@@ -217,6 +226,15 @@ class Varying(Basis):
     def size(self) -> int:
         """The number of coefficients."""
         return self.inner.size
+
+    def widened(self, factor: float) -> Basis:
+        """Widen the inner basis."""
+        return replace(self, inner=self.inner.widened(factor))
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether the inner basis is."""
+        return self.inner.is_symmetric
 
     def _inner_sums(self, sums: FloatArray, unit: FloatArray) -> tuple[FloatArray, FloatArray]:
         # A sample counts for z squared, and the penalty is in units of one sample.

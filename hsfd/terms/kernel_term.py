@@ -1,6 +1,7 @@
 """What smooth and periodic terms share: candidates, grids and Condition S."""
 
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -47,6 +48,7 @@ class KernelTerm(ContinuousTerm):
     penalty: float | None = None
     kernel: str = "epanechnikov"
     grid: int | None = None
+    debias: bool | None = None
 
     def __post_init__(self) -> None:
         """Check the options, and freeze a sequence of candidates."""
@@ -55,6 +57,8 @@ class KernelTerm(ContinuousTerm):
             check_bandwidths(self._given)
         if self.degree not in (None, 0, 1):
             raise ValueError(f"degree must be 0, 1 or None (to choose), not {self.degree!r}.")
+        if self.debias not in (None, True, False) or (self.debias and self.degree == 0):
+            raise ValueError("debias must be True, False or None, and True needs degree 1.")
         check_kernel(self.kernel, self.penalty)
         if self.grid is not None:
             check_grid(self.grid)
@@ -75,10 +79,24 @@ class KernelTerm(ContinuousTerm):
         """Return the specification with the chosen bandwidth and degree."""
         return replace(self, bandwidth=tuning.bandwidths[0], degree=tuning.degree)
 
+    @property
+    def scales_with_range(self) -> bool:
+        """Whether its bandwidth is chosen, or given as a share of the range."""
+        return self.bandwidth is None or all(map(_is_share, self._given))
+
+    def by_cell(self) -> Self:
+        """Debias a chosen kernel, since predictors by cell tend to be strongly correlated."""
+        is_free = self.bandwidth is self.debias is None and 0 not in (self.degree, self.penalty)
+        return replace(self, debias=True) if is_free else self
+
+    def as_share(self, width: float) -> Self:
+        """Return a tuned term with its bandwidth as a share of a range so wide."""
+        return replace(self, bandwidth=f"{100 * self.bandwidth / width:.12g}%")
+
     def bind_alone(self, predictor: Predictor, *, centred: bool) -> BoundTerm:
         """Meet the training samples."""
         margin = self.margin(predictor)
-        degrees = (0, 1) if self.degree is None else (int(self.degree),)
+        degrees = (0, 1)[bool(self.debias) :] if self.degree is None else (int(self.degree),)
         scales = self._scales(margin)
         candidates = draft = self._candidates(margin, centred, degrees, scales[:1])
         if self.bandwidth is None:
@@ -112,7 +130,7 @@ class KernelTerm(ContinuousTerm):
     ) -> Candidates:
         basis = partial(self._basis, margin, centred, SHOWN)
         if self.bandwidth is not None:
-            given = sorted({read_bandwidth(margin.scale, h) for h in self._given}, reverse=True)
+            given = sorted({_read_given(margin, h) for h in self._given}, reverse=True)
             tunings = [Tuning((h,), degree, scales[0]) for degree in degrees for h in given]
             basis(tunings[-1])  # refuses a bandwidth that is too narrow for its grid
             return Candidates(tunings, basis)
@@ -158,9 +176,8 @@ class KernelTerm(ContinuousTerm):
         (bandwidth,) = tuning.bandwidths
         penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
         grid = self._grid(margin.adapted if tuning.adaptive else margin, bandwidth, resolution)
-        # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
-        bandwidth = min(bandwidth, grid.span * 300 / max(penalty / 2, 1) ** (1 / 3))
-        return Local(grid, bandwidth, tuning.degree or 0, penalty, self.kernel, centred)
+        options = tuning.degree or 0, penalty, self.kernel, centred, bool(self.debias)
+        return Local(grid, bandwidth, *options).widened(1)
 
     def _empty_window(self, margin: Margin, tuning: Tuning, subsets: list[BoolArray]) -> str:
         (bandwidth,), needed = tuning.bandwidths, (tuning.degree or 0) + 1
@@ -242,6 +259,17 @@ def check_bandwidths(values: tuple[Any, ...]) -> None:
     for value in values:
         if isinstance(value, int | float) and not 0 < value < math.inf:
             raise ValueError(f"A bandwidth must be positive and finite, not {value!r}.")
+
+
+def _is_share(value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(r"\d*\.?\d+(e[-+]?\d+)? ?%", value) is not None
+
+
+def _read_given(margin: Margin, value: Any) -> float:
+    if _is_share(value):
+        outline = cast(Continuum, margin.outline)
+        value = float(value[:-1]) / 100 * (outline.upper - outline.lower)
+    return read_bandwidth(margin.scale, value)
 
 
 def read_bandwidth(scale: Scale, value: Any) -> float:

@@ -62,7 +62,7 @@ class Model:
         bound = absorb_nested(bound, weights[rows])
         model = cls(bound, rows, weights[rows] / weights[rows].mean())
         model._check_names(domain)
-        model._check_size([term.candidates.basis_at(term.candidates.start) for term in bound])
+        model.check_size([term.candidates.basis_at(term.candidates.start) for term in bound])
         model._check_determined()
         return model
 
@@ -103,7 +103,7 @@ class Model:
 
     def _system(self, tunings: Sequence[Tuning]) -> System:
         bases = [term.candidates.basis(t) for term, t in zip(self.terms, tunings, strict=True)]
-        self._check_size(bases)
+        self.check_size(bases)
         system = System.build([Constant(), *bases], self.final_design(tunings), diagnostics=True)
         for position in system.unsupported():
             everything = [np.ones(len(self.rows), bool)]
@@ -129,7 +129,8 @@ class Model:
             if names.count(term.name) > 1:
                 raise ValueError(f"Two terms are named {term.name!r}. Rename that predictor.")
 
-    def _check_size(self, bases: Sequence[Basis]) -> None:
+    def check_size(self, bases: Sequence[Basis]) -> None:
+        """Refuse a basis for each term, if together they are too large to solve."""
         sizes = [basis.size for basis in bases]
         if sum(sizes) > MOST_COEFFICIENTS:
             raise ValueError(

@@ -21,7 +21,7 @@ class Periodic(KernelTerm):
         A number in the predictor's units. For times also a duration, or ``"year"``, ``"week"``
         or ``"day"``, true to the calendar; the grid and the bandwidth are then in day of year,
         day of week (Monday 0) or hour of day.
-    bandwidth, degree, penalty, kernel, grid, by
+    bandwidth, degree, penalty, kernel, grid, debias, by
         As for `Smooth`.
 
     Examples
@@ -43,11 +43,18 @@ class Periodic(KernelTerm):
         penalty: float | None = None,
         kernel: str = "epanechnikov",
         grid: int | None = None,
+        debias: bool | None = None,
         by: str | None = None,
     ) -> None:
         object.__setattr__(self, "period", frozen(period))
         super().__init__(
-            bandwidth=bandwidth, degree=degree, penalty=penalty, kernel=kernel, grid=grid, by=by
+            bandwidth=bandwidth,
+            degree=degree,
+            penalty=penalty,
+            kernel=kernel,
+            grid=grid,
+            debias=debias,
+            by=by,
         )
         if isinstance(period, int | float) and not 0 < period < float("inf"):
             raise ValueError(f"period must be positive and finite, not {period!r}.")

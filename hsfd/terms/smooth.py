@@ -28,7 +28,7 @@ class Smooth(KernelTerm):
     ----------
     bandwidth
         The kernel's half-width in the predictor's units (days or a Timedelta for times), a
-        sequence of candidates, or None to search.
+        share of its range such as ``"20%"``, a sequence of candidates, or None to search.
     degree
         0 for the paper's local constant, 1 for local linear, or None to choose.
     penalty
@@ -44,6 +44,9 @@ class Smooth(KernelTerm):
     adaptive
         Whether the kernel narrows where values crowd and widens where they are sparse, so that
         `bandwidth` is its average. With None the default rule tries it on very uneven values.
+    debias
+        Whether to average the local lines that reach each point, which removes most of the bias
+        at a bend. With None it is done for chosen bandwidths, if any predictor is by cell.
     by
         Another predictor. A factor gives a curve for each level; a number gives a varying
         coefficient.

@@ -180,6 +180,19 @@ class Term(ABC):
         """Whether its range is that of its samples, in each level and each cell."""
         return True
 
+    @property
+    def scales_with_range(self) -> bool:
+        """Whether any bandwidth follows each cell's range, not being in the predictor's units."""
+        return True
+
+    def by_cell(self) -> Self:
+        """Return it with the defaults of a model that has predictors by cell."""
+        return self
+
+    def as_share(self, width: float) -> Self:
+        """Return a tuned term with its bandwidth as a share of a range so wide."""
+        return self
+
     def needs(self, key: Key) -> tuple[str, ...]:
         """Return the names of the predictors that the term reads."""
         if not isinstance(key, str):

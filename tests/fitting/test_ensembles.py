@@ -208,7 +208,6 @@ def test_groups_survive_saving_and_follow_labels(data, tmp_path):
     [
         ({"dim": ("member", "run")}, "'run' is not a dimension"),
         ({"dim": ("time", "time")}, "each sample dimension once"),
-        ({"dim": None}, r"'w' has dimensions.*dim=\('member', 'time'\)"),
         ({"groups": "cell"}, "groups='cell' is not a sample dimension"),
         ({"groups": ["p", None, "q"]}, "groups has no label at member='a', time=1950"),
         ({"groups": ["p"] * 3}, "one group"),

@@ -1,0 +1,158 @@
+"""Predictors and weights that differ from cell to cell, laid on the response's domain."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.geometry import Geometry
+from hsfd.inputs.faults import MESSAGES, Extremes, storage_faults
+from hsfd.inputs.layout import Layout
+from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.spaces import Domain
+from hsfd.streaming.passes import read_elements
+from hsfd.streaming.responses import Responses, open_responses, screen
+from hsfd.streaming.scheduling import compute_if_local
+from hsfd.terms.categorical import Categorical
+from hsfd.terms.term import Term
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Turns a field's numbers back into a predictor. Times and labels are places in `distinct`."""
+
+    name: str
+    attrs: Mapping[str, str] = field(default_factory=dict)
+    distinct: Predictor | None = None
+
+    def __call__(self, numbers: np.ndarray) -> Predictor:
+        """Read an array of any shape, in C order."""
+        numbers = numbers.astype(np.float64, order="C", copy=False).ravel()
+        missing = np.isnan(numbers)
+        if self.distinct is None:
+            return Predictor(self.name, numbers, missing, "number", attrs=self.attrs)
+        found = self.distinct.take(np.where(missing, 0, numbers).astype(np.intp))
+        return replace(found, missing=missing)
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One number for each sample and each element: ``(n, *outer)``, in memory or in chunks."""
+
+    reader: Reader
+    values: Responses
+    layout: Layout
+    domain: Domain
+    source: xr.DataArray | None = None
+
+    @classmethod
+    def of(cls, name: str, array: xr.DataArray, layout: Layout, domain: Domain) -> Self:
+        """Broadcast an array whose samples are matched already, without reading a large one."""
+        domain.require_alike(repr(name), array, layout.dims)
+        attrs = {key: str(array.attrs[key]) for key in ("units", "long_name") if key in array.attrs}
+        variable, distinct = array.variable.to_base_variable(), None
+        if variable.dtype == bool:
+            variable, distinct = variable.astype(np.uint8), read_predictor(name, [False, True])
+        elif variable.dtype.kind not in "fiu":
+            column = read_predictor(name, variable.to_numpy())
+            codes, values = pd.factorize(column.values[~column.missing], sort=True)
+            numbers = np.full(variable.size, np.nan)
+            numbers[~column.missing] = codes
+            variable = xr.Variable(variable.dims, numbers.reshape(variable.shape))
+            if len(values):
+                distinct = replace(column, values=values, missing=np.zeros(len(values), bool))
+        if distinct is not None:
+            distinct = replace(distinct, attrs=attrs | dict(distinct.attrs))
+        outer = domain.outer_sizes
+        if variable.ndim < len(sizes := layout.sizes | outer):
+            variable = variable.set_dims(sizes)
+        values = open_responses(variable, (layout.dims, *outer), Geometry(), domain.measure, 0)
+        return cls(Reader(name, attrs, distinct), values, layout, domain, array)
+
+    @classmethod
+    def repeated(cls, predictor: Predictor, layout: Layout, domain: Domain) -> Self:
+        """Give every element the same predictor."""
+        numbers = np.where(predictor.missing, np.nan, np.arange(layout.size))
+        outer = domain.outer_sizes.values()
+        data = np.broadcast_to(numbers.reshape(-1, *[1] * len(outer)), (layout.size, *outer))
+        values = Responses(data, Geometry(), domain.measure, 0)
+        return cls(Reader(predictor.name, predictor.attrs, predictor), values, layout, domain)
+
+    @property
+    def data(self) -> Any:
+        """The numbers, with axes of length 1 for those within an element."""
+        return self.values.data[(..., *[None] * self.domain.element_ndim)]
+
+    def screened(self) -> Self:
+        """Refuse flags such as -999, at once in memory or else when they are read."""
+        if self.reader.distinct is not None:
+            return self
+        sizes = self.layout.sizes | self.domain.outer_sizes
+        labels, values = self.layout.labels | self.domain.labels, self.values
+        data = screen(values.data, values.storage, repr(self.reader.name), sizes, labels)
+        return replace(self, values=replace(values, data=data))
+
+    def require_no_flag(self) -> None:
+        """Refuse flags such as -999 now. They would be among the `ranges`, which saves a read."""
+        if Extremes.of(self.ranges, self.values.storage).flag(self.values.storage):
+            np.asarray(compute_if_local(self.screened().values.data.max()))
+
+    @cached_property
+    def ranges(self) -> FloatArray:
+        """``(2, elements)``: the least and the greatest number in each, which takes a read."""
+        data = self.values.data
+        if isinstance(data, np.ndarray):
+            ends = np.stack([np.fmin.reduce(data), np.fmax.reduce(data)])
+        else:
+            from hsfd.streaming.dask_chunks import extremes
+
+            ends = np.asarray(compute_if_local(extremes(data)))
+        ends = ends.reshape(2, -1).astype(np.float64)
+        if (codes := storage_faults(ends[..., None]).max(axis=(0, 2))).any():
+            place = self.domain.locate(int(codes.argmax()) * self.domain.geometry.size)
+            raise ValueError(MESSAGES[codes.max()].format(name=repr(self.reader.name), place=place))
+        return ends
+
+    @cached_property
+    def distinct(self) -> FloatArray:
+        """The numbers that occur, which takes a read."""
+        found = np.asarray(compute_if_local(np.unique(self.values.data.ravel())), np.float64)
+        return found[~np.isnan(found)]
+
+    def read(self, elements: IntArray) -> FloatArray:
+        """Return the whole records of some elements, ``(n, elements, 1)``."""
+        return read_elements(self.values, elements)
+
+    def typical(self, term: Term | None, eligible: BoolArray | bool, rows: IntArray) -> Predictor:
+        """Return a predictor to bind `term` to: that of the eligible element of median range.
+
+        Its gaps are filled, and the samples at `rows` hold every level that any element has.
+        """
+        (lower, upper), is_number = self.ranges, self.reader.distinct is None
+        if not len(varying := np.flatnonzero(eligible & (upper > lower))):
+            raise ValueError(
+                f"The predictor {self.reader.name!r} is constant or missing over the samples of "
+                "each cell, so its effect cannot be told from the intercept. Drop it from X."
+            )
+        widths = (upper - lower)[varying]
+        record = self.read(varying[np.argsort(widths, kind="stable")[[len(widths) // 2]]]).ravel()
+        missing = np.isnan(record)
+        record[missing] = np.resize(record[~missing], missing.sum())
+        if isinstance(term, Categorical) or self.reader(record[:1]).kind == "label":
+            record[rows[: len(self.distinct)]] = self.distinct[: len(rows)]
+        elif len(np.unique(record[rows])) < 3:
+            # Whether it has more than two values decides its default term.
+            some = np.unique(np.append(self.distinct[:2], self.distinct[-1]))[: len(rows)]
+            record[rows[: len(some)]] = some
+        elif term is not None and is_number and not term.ends_with_data:
+            record[rows[:2]] = lower[varying].min(), upper[varying].max()  # to check its bounds
+        elif term is not None and is_number and term.continues and not term.scales_with_range:
+            # The grid must be fine enough for the given bandwidth in the widest cell.
+            stretch, least = widths.max() / np.ptp(record[rows]), record[rows].min()
+            record = record if np.isclose(stretch, 1) else least + (record - least) * stretch
+        return self.reader(record)

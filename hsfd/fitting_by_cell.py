@@ -1,0 +1,232 @@
+"""The steps of a fit with predictors by cell, weights by cell or Huber's loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hsfd import budgets
+from hsfd.arrays import FloatArray
+from hsfd.cell_model import CellEstimator, CellModel, Records
+from hsfd.problem import Problem, undetermined
+from hsfd.results.assembly import dates_of, finished
+from hsfd.results.effects import Effect
+from hsfd.results.fit import Fit
+from hsfd.sbf.diagnostics import Diagnostics
+from hsfd.sbf.edges import Edges, Ranking
+from hsfd.selection.by_cell import CellSearch, diagnose, stand_ins
+from hsfd.selection.continuation import edges_of, rankings
+from hsfd.selection.folds import make_folds
+from hsfd.selection.search import Selection
+from hsfd.selection.selector import Selector
+from hsfd.streaming.first_pass import Summary, first_pass
+from hsfd.streaming.whole_records import map_records
+
+# Stand-ins: enough for this many values, and one for so many cells of a large domain.
+_STAND_IN_VALUES, _CELLS_A_STAND_IN, _STAND_INS = 2**13, 200, (8, 64)
+
+# With shared terms alone they are a Gram factor, which can afford more.
+_FACTOR_COLUMNS = 128
+
+
+def fit_by_cell(problem: Problem, selector: Selector, progress: bool | None) -> Fit:
+    """Validate the responses, choose on some cells, and then solve each on its whole record."""
+    summary = first_pass(
+        problem.responses, problem.weights, probed=problem.maybe_padding, progress=progress
+    )
+    problem = replace(problem.checked(summary), observed=summary.observed_by_element > 0)
+    selector.check_size(problem.model)
+    cells, model = CellModel.of(problem), problem.model
+    records, shares = _read_stand_ins(problem, summary, cells)
+    if cells.is_robust:
+        records = _winsorised(cells, records)
+
+    if model.is_tuned and selector.rule is None:
+        selection = Selection.given(model)
+    elif cells.own:
+        rule, samples = selector.rule, problem.samples
+        folds = None if rule is None else make_folds(rule, samples, model.rows, selector.seed)
+        search = CellSearch(cells, records, shares, problem.units)
+        selection = search.select(folds, full=selector.search == "grid")
+    else:
+        factor = _as_factor(problem, summary, cells, records, shares)
+        selection = replace(selector.select(problem, factor, model), is_exact=False)
+
+    estimator = CellEstimator.of(cells, selection.tunings)
+    coefficients, squares, gappy = _solve(problem, estimator, progress)
+    edges = _choose_edges(problem, estimator, records, shares, gappy=gappy > 0)
+    described = diagnose(cells, records, shares, problem.units, selection.tunings)
+    effects = []
+    for j, (term, basis) in enumerate(zip(model.terms, estimator.bases, strict=True)):
+        (edf, concurvity), share = described[j], squares[j] / (summary.variance or np.inf)
+        diagnostics = Diagnostics(edf, float(share), concurvity)
+        filled = np.ones(basis.size)
+        effect = Effect.of(term, basis, selection.tunings[j], diagnostics, edges[j], filled)
+        effects.append(
+            effect.in_cells(
+                cells.fields_of(term),
+                as_share=term.spec.scales_with_range,
+                own_range=cells.has_own_range(term),
+            )
+        )
+    unfitted = np.isnan(coefficients[0].reshape(len(problem.domain.measure), -1)[:, 0])
+    problem.warn_of_omissions()
+    lost = int(np.sum(unfitted & problem.observed))
+    return finished(problem, summary, selection, effects, coefficients, gappy + lost, lost)
+
+
+def _read_stand_ins(
+    problem: Problem, summary: Summary, cells: CellModel
+) -> tuple[Records, FloatArray]:
+    """Read some well-observed elements in which the predictors vary, and give each its share."""
+    measure, observed = problem.domain.measure, summary.observed_by_element
+    eligible = (observed >= observed.max() / 2) & (measure > 0)
+    varies = [np.diff(field.ranges, axis=0)[0] > 0 for field in problem.fields.values()]
+    eligible = eligible & np.any(varies, axis=0) if varies else eligible
+    if problem.cell_weights is not None:
+        eligible &= problem.cell_weights.ranges[1] > 0
+    eligible = eligible if eligible.any() else observed > 0
+    samples, count = len(cells.model.rows), _FACTOR_COLUMNS // cells.geometry.size
+    if cells.own:
+        count = max(_STAND_IN_VALUES // samples, int(eligible.sum()) // _CELLS_A_STAND_IN)
+    count = min(
+        np.clip(count, *_STAND_INS) if cells.own else max(count, _STAND_INS[0]),
+        max(budgets.TABLE_VALUES // (samples * (64 if cells.own else 1)), 2),
+    )
+    elements, shares = stand_ins(eligible, measure + np.finfo(float).tiny, count)
+    records = cells.read(problem, elements)
+    counts = np.count_nonzero(records.weights, axis=1)
+    if counts.max() <= cells.parameters:
+        raise undetermined(
+            f"they have about {counts.max()}, and the terms need {cells.parameters + 1}"
+        )
+    kept = counts > max(cells.parameters, counts.max() / 4)
+    return records[kept], shares[kept] / shares[kept].sum()
+
+
+def _provisional(cells: CellModel, records: Records) -> tuple[FloatArray, FloatArray]:
+    """Return the fitted values of the first candidates, and the weights that the loss gave."""
+    starts = [term.draft.tunings[term.draft.start] for term in cells.model.terms]
+    fitted, weights = np.full(records.responses.shape, np.nan), records.weights.copy()
+    for some, fit in CellEstimator.of(cells, starts).fits(records):
+        fitted[some], weights[some] = sum(fit.effects), fit.weights
+    mean = records.responses.sum(1, keepdims=True) / (records.weights > 0).sum(1)[:, None, None]
+    return np.where(np.isnan(fitted), mean, fitted), weights
+
+
+def _winsorised(cells: CellModel, records: Records) -> Records:
+    """Pull outliers in, so that least squares can tune Huber's loss (Oh, Nychka and Lee 2007)."""
+    fitted, weights = _provisional(cells, records)
+    shares = np.divide(weights, records.weights, out=np.zeros(weights.shape), where=weights > 0)
+    pulled = fitted + (records.responses - fitted) * shares[..., None]
+    return replace(records, responses=pulled * (weights > 0)[..., None])
+
+
+def _as_factor(
+    problem: Problem, summary: Summary, cells: CellModel, records: Records, shares: FloatArray
+) -> Summary:
+    """Make the stand-ins a complete Gram factor, with errors as large as their weights imply."""
+    fitted, _ = _provisional(replace(cells, is_robust=False), records)
+    roots = np.sqrt(records.weights / records.weights.mean(axis=1, keepdims=True))[..., None]
+    columns = cells.geometry.embed(fitted + (records.responses - fitted) * roots)
+    observed = summary.observed_by_element > 0
+    columns = columns * np.sqrt(shares * problem.domain.measure[observed].sum())[:, None, None]
+    factor = np.zeros((problem.samples.size, len(columns) * columns.shape[2]))
+    factor[cells.model.rows] = np.hstack(list(columns))
+    complete = observed * np.count_nonzero(summary.observed_by_sample)
+    return replace(summary, factor=factor, observed_by_element=complete)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tile:
+    """Fits some elements. The rows are a fit's, then each term's mean square, then a flag for gaps.
+
+    `ranked` has the curves of each term whose range in a cell is that of the samples it has.
+    """
+
+    estimator: CellEstimator
+    ranked: Sequence[Sequence[Ranking]]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of rows of the components, of each term's ends, and of the rest."""
+        cells, terms = self.estimator.cells, self.estimator.cells.model.terms
+        pairs = zip(terms, self.ranked, strict=True)
+        ends = [2 * (len(curves) + cells.has_own_range(term)) for term, curves in pairs]
+        return [1 + sum(basis.points for basis in self.estimator.bases), *ends, len(terms) + 1]
+
+    def __call__(self, responses: np.ndarray, *columns: np.ndarray) -> FloatArray:
+        cells, geometry = self.estimator.cells, self.estimator.cells.geometry
+        with np.errstate(all="ignore"):  # a sample that is left out may be invalid
+            records = cells.records(geometry.encode(responses.astype(np.float64)), *columns)
+        result = np.full((sum(self.sizes), *responses.shape[1:]), np.nan)
+        for some, fit in self.estimator.fits(records):
+            own = records[some]
+            gaps, rest = np.packbits(own.weights.T == 0, axis=0), []
+            for term, curves in zip(cells.model.terms, self.ranked, strict=True):
+                rest += [own.ranges[term.name].T] if term.name in own.ranges else []
+                rest += [curve.ends(gaps) for curve in curves]
+            weights = own.weights * cells.model.weights
+            weights /= weights.sum(axis=1, keepdims=True)
+            rest += [np.vecdot(geometry.square(e)[..., 0], weights) for e in fit.effects[1:]]
+            components = np.concatenate(self.estimator.components(own, fit))
+            rest = np.vstack([*rest, gaps.any(axis=0)])[..., None] + 0 * components[:1]
+            result[:, some] = np.concatenate([components, rest])
+        return result
+
+
+def _solve(
+    problem: Problem, estimator: CellEstimator, progress: bool | None
+) -> tuple[FloatArray, FloatArray, int]:
+    """Return the coefficients, each term's mean squared norm, and how many elements have gaps."""
+    cells, domain = estimator.cells, problem.domain
+    counted = replace(cells.model, rows=np.arange(len(cells.model.rows)))
+    ranked = [
+        [] if t in cells.own else rankings(replace(counted, terms=[t])) for t in counted.terms
+    ]
+    tile, arrays = _Tile(estimator, ranked), [f.data for f in problem.arrays_by_cell]
+    found = map_records(
+        tile,
+        [problem.responses.data, *arrays],
+        element_ndim=domain.element_ndim,
+        rows=sum(tile.sizes),
+        progress=progress,
+    )
+    if np.isnan(found[0]).all():
+        raise undetermined("each lacks a level of a factor, or has an empty kernel window")
+    *kept, rest = tile.sizes
+    *squares, gappy = np.nan_to_num(found[-rest:].reshape(rest, len(domain.measure), -1)[..., 0])
+    # Without gaps, every cell has the whole range of a shared predictor.
+    needed = np.repeat([True, *(gappy.any() or not curves for curves in ranked)], kept)
+    coefficients = found[:-rest] if needed.all() else found[:-rest][needed]
+    return coefficients, np.array(squares) @ domain.measure, int(gappy.sum())
+
+
+def _choose_edges(
+    problem: Problem, estimator: CellEstimator, records: Records, shares: FloatArray, *, gappy: bool
+) -> list[Edges | None]:
+    cells, model = estimator.cells, estimator.cells.model
+    if not any(term.spec.continues for term in model.terms):
+        return [None] * len(model.terms)
+    plain = replace(estimator, cells=replace(cells, is_robust=False))
+    fit, roots = plain.fit(records), np.sqrt(shares * len(shares))[:, None, None]
+
+    def scaled(flat: FloatArray) -> FloatArray:
+        return cells.geometry.embed(np.nan_to_num(flat)) * roots
+
+    components = np.concatenate(plain.components(records, fit)).swapaxes(0, 1)
+    components[:, 0] = 0
+    shape = len(records), len(model.rows)
+    values = [records.values.get(term.name, term.values) for term in model.terms]
+    found = edges_of(
+        model,
+        estimator.bases,
+        [np.broadcast_to(x, (*shape, x.shape[-1])) for x in values],
+        records.weights * model.weights,
+        scaled(components),
+        scaled(records.responses - fit.heights[0]),
+        dates_of(problem),
+        gappy=gappy,
+    )
+    pairs = zip(model.terms, found, strict=True)
+    return [replace(e, by_cell=False) if e and t in cells.own else e for t, e in pairs]

@@ -1,0 +1,288 @@
+"""Choosing bandwidths for predictors by cell, on some cells that stand in for all.
+
+Predictors by cell tend to be strongly correlated, as temperatures and their running means are. So
+each candidate is fitted together with all other terms, which are eliminated once for a visit.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.cell_model import CellModel, Records
+from hsfd.dependence import Units
+from hsfd.sbf.own_terms import OwnTerm
+from hsfd.sbf.system import spans
+from hsfd.selection.criterion import Noise, noise_cap
+from hsfd.selection.default_rule import downhill
+from hsfd.selection.folds import Folds
+from hsfd.selection.search import MOST_TRIED, NARROWEST_SCANNED, TIE, Choice, Selection, trial_table
+from hsfd.terms.term import Tuning
+
+# The trace of the hat matrix is much the same in all cells, so it is taken from this many.
+_TRACED = 3
+
+_MOST_SWEEPS = 4
+
+# Of the diagonal. It settles what a cell or a fold leaves open.
+_RIDGE = 1e-9
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def stand_ins(eligible: BoolArray, measure: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
+    """Spread up to `count` elements evenly over the measure, and give each its share of it."""
+    elements = np.flatnonzero(eligible)
+    if len(elements) <= count:
+        return elements, measure[elements] / measure[elements].sum()
+    totals = np.cumsum(measure[elements])
+    # A constant stride could line up with the rows of a grid. The first few are spread too.
+    places = np.searchsorted(totals, (0.5 + np.arange(count) * _GOLDEN) % 1 * totals[-1])
+    _, first, repeats = np.unique(places, return_index=True, return_counts=True)
+    return elements[places[np.sort(first)]], repeats[np.argsort(first)] / count
+
+
+@dataclass(frozen=True, eq=False)
+class _Terms:
+    """Some terms in m cells: Phi and E, ``(m, n, size)``, times the root weights, and M."""
+
+    columns: FloatArray
+    evaluation: FloatArray
+    matrix: FloatArray
+    is_supported: bool = True
+
+    @classmethod
+    def joined(cls, terms: Sequence[Self]) -> Self:
+        columns = evaluation = np.concatenate([term.columns for term in terms], axis=-1)
+        if any(term.evaluation is not term.columns for term in terms):
+            evaluation = np.concatenate([term.evaluation for term in terms], axis=-1)
+        matrix = np.stack([own.T @ own for own in columns])
+        for term, part in zip(terms, spans([t.matrix.shape[1] for t in terms]), strict=True):
+            matrix[:, part, part] = term.matrix
+        return cls(columns, evaluation, matrix, all(term.is_supported for term in terms))
+
+    @cached_property
+    def inverse(self) -> FloatArray:
+        return np.linalg.inv(self.matrix)
+
+    def solve(self, responses: FloatArray) -> FloatArray:
+        return self.inverse @ (self.columns.mT @ responses)
+
+    def residuals(self, responses: FloatArray) -> FloatArray:
+        return responses - self.evaluation @ self.solve(responses)
+
+    def held_out(self, responses: FloatArray, folds: Sequence[IntArray]) -> FloatArray:
+        """Return the errors out of fold, for `folds` as arrays ``(folds of one size, size)``."""
+        theta = self.solve(responses)
+        misfit, errors = responses - self.columns @ theta, responses - self.evaluation @ theta
+        for rows in folds:
+            lost, own = self.columns[:, rows], misfit[:, rows]
+            if rows.shape[1] > len(theta[0]):
+                change = np.linalg.solve(self.matrix[:, None] - lost.mT @ lost, lost.mT @ own)
+            else:  # the same by Woodbury's identity
+                reach = (lost.reshape(len(lost), rows.size, -1) @ self.inverse).reshape(lost.shape)
+                change = reach.mT @ np.linalg.solve(np.eye(rows.shape[1]) - reach @ lost.mT, own)
+            errors[:, rows] += self.evaluation[:, rows] @ change
+        return errors
+
+
+class CellSearch:
+    """The terms' candidates in some stand-in cells, each of which has a `share` in the error."""
+
+    def __init__(
+        self, cells: CellModel, records: Records, shares: FloatArray, units: Units
+    ) -> None:
+        self._model, self._records, self._units = cells.model, records, units
+        self._weights = records.weights * cells.model.weights
+        self._weights /= self._weights.sum(axis=1, keepdims=True) / self._counts[:, None]
+        self._roots = np.sqrt(self._weights)[..., None]
+        responses = cells.geometry.embed(records.responses)
+        mean = self._weights[:, None] @ responses / self._counts[:, None, None]
+        self._responses, self._shares = (responses - mean) * self._roots, shares
+        self._says = shares
+        self._built: dict[tuple[int, int], _Terms] = {}
+        matrix = self._counts[:, None, None] * 1.0
+        self._intercept = _Terms(self._roots, self._roots, matrix)
+        self.choice = [term.draft.start for term in self._model.terms]
+
+    @cached_property
+    def _counts(self) -> IntArray:
+        return np.count_nonzero(self._records.weights, axis=1)
+
+    def _term(self, place: int, index: int) -> _Terms:
+        if (place, index) not in self._built:
+            term, records = self._model.terms[place], self._records
+            basis = term.draft.basis_at(index)
+            values = records.values.get(term.name, term.values[None])
+            values = np.broadcast_to(values, (len(records), *term.values.shape))
+            own = OwnTerm(basis, term.may_pool).at(values, records.widening(term))
+            matrix, supported = own.block(self._weights)
+            diagonal = np.einsum("cii->ci", matrix)
+            diagonal += _RIDGE * np.abs(diagonal).max(axis=1, keepdims=True).clip(1)
+            columns = evaluation = own.columns * self._roots
+            if not (basis.is_symmetric or term.spec.is_parametric):
+                evaluation = np.zeros(columns.shape)
+                evaluation[..., : basis.heights] = own.evaluation * self._roots
+            self._built[place, index] = _Terms(columns, evaluation, matrix, bool(supported.all()))
+        return self._built[place, index]
+
+    def _joined(self, without: Sequence[int] = ()) -> _Terms:
+        terms = [self._term(*pair) for pair in enumerate(self.choice) if pair[0] not in without]
+        return _Terms.joined([self._intercept, *terms])
+
+    def _mean_square(self, residuals: FloatArray, shares: FloatArray | None = None) -> float:
+        squares = np.einsum("cns,cns->c", residuals, residuals) / self._counts
+        return float(squares @ (self._says if shares is None else shares))
+
+    def _measure_noise(self) -> None:
+        """Measure the errors' covariance, and cap the say of any wild cell."""
+        from scipy.sparse import csr_array
+
+        residuals = self._joined().residuals(self._responses)
+        noise = np.einsum("cns,cns->c", residuals, residuals) / self._counts
+        cap = noise_cap(noise, np.square(self._responses).mean(axis=1).sum(axis=1))
+        self._says = self._shares * np.divide(
+            cap, noise, out=np.ones(len(noise)), where=noise > cap
+        )
+        self._scale = float(self._shares @ noise / (self._says @ noise)) if cap < math.inf else 1.0
+        pooled = np.hstack(list(residuals * np.sqrt(self._says)[:, None, None]))
+        self._noise = Noise.of(pooled, np.ones(len(pooled)), self._units)
+        first, second, values = self._noise.entries
+        self._covariance = csr_array((values, (first, second)), shape=(len(pooled),) * 2)
+        self._spread: dict[_Terms, FloatArray] = {}
+
+    def _correlated(self, term: _Terms) -> FloatArray:
+        """Return ``R E`` in the traced cells."""
+        if term not in self._spread:
+            self._spread[term] = np.stack([self._covariance @ e for e in term.evaluation[:_TRACED]])
+        return self._spread[term]
+
+    def _by_criterion(self, place: int) -> Callable[[_Terms], float]:
+        """Return the default criterion as a function of one term's candidate."""
+        others, responses, some = self._joined([place]), self._responses, slice(_TRACED)
+        kept = [self._term(*pair) for pair in enumerate(self.choice) if pair[0] != place]
+        spread = np.concatenate([self._correlated(t) for t in (self._intercept, *kept)], axis=-1)
+        inner = others.columns[some].mT @ spread
+        trace = np.einsum("cij,cji->c", others.inverse[some], inner)
+        moments, residuals = others.columns.mT @ responses, others.residuals(responses)
+        rounding, count = TIE * self._mean_square(responses), responses.shape[1]
+
+        def score(term: _Terms) -> float:
+            cross = others.columns.mT @ term.columns
+            loadings = others.inverse @ cross
+            inverse = np.linalg.inv(term.matrix - cross.mT @ loadings)
+            theta = inverse @ (term.columns.mT @ responses - loadings.mT @ moments)
+            left = residuals - term.evaluation @ theta + others.evaluation @ (loadings @ theta)
+            # The same elimination, on Phi' R E.
+            own, loadings = self._correlated(term) - spread @ loadings[some], loadings[some]
+            own = term.columns[some].mT @ own - loadings.mT @ (others.columns[some].mT @ own)
+            total = (trace + np.einsum("cij,cji->c", inverse[some], own)) / self._counts[some]
+            squares = (self._mean_square(left) + rounding) * count
+            return self._scale * self._noise.criterion(squares, total.mean() * count)
+
+        return score if others.is_supported else lambda _: math.inf
+
+    def _by_folds(self, folds: Folds) -> Callable[[int], Callable[[_Terms], float]]:
+        order, sizes = np.argsort(folds.labels, kind="stable"), np.bincount(folds.labels)
+        starts = np.cumsum(sizes) - sizes
+        groups = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
+
+        def scorer(place: int) -> Callable[[_Terms], float]:
+            others = self._joined([place])
+            return lambda term: self._mean_square(
+                _Terms.joined([others, term]).held_out(self._responses, groups), self._shares
+            )
+
+        return scorer
+
+    def select(self, folds: Folds | None, *, full: bool) -> Selection:
+        """Improve one term at a time or, with `full`, try every combination."""
+        terms, trials = self._model.terms, dict[Choice, float]()
+        scorer = self._by_criterion if folds is None else self._by_folds(folds)
+        *outer, last = open_ = [j for j, t in enumerate(terms) if len(t.draft.tunings) > 1] or [0]
+
+        def visit(place: int, search: Callable[[Callable[[int], float]], int]) -> bool:
+            """Move a term to its best candidate, and tell whether that gained what a df costs."""
+            score, drafts, present = scorer(place), terms[place].draft, self.choice[place]
+
+            def error(index: int) -> float:
+                if (
+                    choice := (*self.choice[:place], index, *self.choice[place + 1 :])
+                ) not in trials:
+                    fits = drafts.fractions is None or drafts.basis_at(index).size <= MOST_TRIED
+                    usable = (fits or index == present) and self._term(place, index).is_supported
+                    trials[choice] = score(self._term(place, index)) if usable else math.inf
+                return trials[choice]
+
+            best = search(error)
+            gained = error(present) > error(best) * (
+                1 + 2 * self._noise.cost / len(self._model.rows)
+            )
+            self.choice[place] = best
+            self._built = {
+                k: v for k, v in self._built.items() if abs(k[1] - self.choice[k[0]]) < 2
+            }
+            self._spread = {t: self._spread[t] for t in self._built.values() if t in self._spread}
+            return gained
+
+        for sweep in range(_MOST_SWEEPS):
+            if sweep < 2:
+                self._measure_noise()
+                trials.clear() if folds is None else None
+            narrowest = None if sweep else max(NARROWEST_SCANNED, 3 / len(self._model.rows))
+            gains = [
+                visit(j, lambda f, j=j, h=narrowest: downhill(terms[j].draft, self.choice[j], f, h))  # type: ignore[misc]
+                for j in open_
+            ]
+            if sweep and not any(gains):
+                break
+        if full:
+            for others in product(*(range(len(terms[j].draft.tunings)) for j in outer)):
+                for j, index in zip(outer, others, strict=True):
+                    self.choice[j] = index
+                visit(last, lambda error: min(range(len(terms[last].draft.tunings)), key=error))
+            self.choice = list(min(trials, key=trials.__getitem__))
+
+        def tunings(choice: Sequence[int]) -> list[Tuning]:
+            return [term.draft.tunings[index] for term, index in zip(terms, choice, strict=True)]
+
+        table = trial_table(self._model, list(map(tunings, trials)), list(trials.values()))
+        error, rho = trials[tuple(self.choice)], self._noise.between
+        rule = f"generalised, on {self._units}" if folds is None else folds.rule
+        rule += f", in {len(self._records)} cells"
+        block = self._units.block_length(rho) if folds is None else None
+        return Selection(tunings(self.choice), table, rule, error, block)
+
+    def diagnose(self) -> list[tuple[float, float]]:
+        """Return each term's degrees of freedom and concurvity, averaged over the cells."""
+        whole = self._joined()
+        theta, reach = whole.solve(self._responses), whole.columns.mT @ whole.evaluation
+        traces, found = np.einsum("cij,cji->ci", whole.inverse, reach), []
+        sizes = [self._term(*pair).matrix.shape[1] for pair in enumerate(self.choice)]
+        parts = spans([1, *sizes])
+        for part, dependants in zip(parts[1:], self._model.dependants, strict=True):
+            effect = whole.evaluation[..., part] @ theta[:, part]
+            # The fit without this term, from the inverse of the system with it.
+            gone, refit = np.r_[part, *(parts[j] for j in dependants)], whole.solve(effect)
+            columns = whole.inverse[..., gone]
+            refit -= columns @ np.linalg.solve(columns[:, gone], refit[:, gone])
+            square = self._mean_square(self._intercept.residuals(effect), self._shares)
+            left = self._mean_square(effect - whole.evaluation @ refit, self._shares)
+            concurvity = float(np.clip(1 - left / square, 0, 1)) if square > 0 else 0.0
+            found.append((max(float(traces[:, part].sum(axis=1) @ self._shares), 0), concurvity))
+        return found
+
+
+def diagnose(
+    cells: CellModel, records: Records, shares: FloatArray, units: Units, tunings: Sequence[Tuning]
+) -> list[tuple[float, float]]:
+    """Return each term's degrees of freedom and concurvity, averaged over the first stand-ins."""
+    pairs = zip(cells.model.terms, tunings, strict=True)
+    terms = [replace(term, draft=replace(term.draft, tunings=[t], start=0)) for term, t in pairs]
+    cells, shares = replace(cells, model=replace(cells.model, terms=terms)), shares[:_TRACED]
+    return CellSearch(cells, records[:_TRACED], shares / shares.sum(), units).diagnose()
