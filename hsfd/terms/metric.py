@@ -159,7 +159,7 @@ class Metric(CurveTerm):
         return xr.DataArray(np.zeros(grid.size), coords, [scale.name])
 
     def picture(self, scale: Scale, grid: Grid) -> xr.DataArray:
-        """Interpolate over the first two coordinates that vary, with the others at their medians."""
+        """Interpolate over the first two coordinates that vary, with the rest at their medians."""
         places, axes = grid.points, _axes(scale)
         varying = np.flatnonzero(np.ptp(places[:, : len(axes)], axis=0))[:2]
         axes = [axes[column] for column in varying]
