@@ -187,7 +187,8 @@ def _table_columns(
 
 def has_own_dims(X: Any, name: Hashable, dim: Hashable | None) -> bool:
     """Whether a column of `X` varies over more than the sample dimensions `dim`, or than one."""
-    column = X.get(name) if isinstance(X, Mapping) else X if getattr(X, "name", None) == name else 0
+    named: Any = X if isinstance(X, Mapping) else {getattr(X, "name", None): X}
+    column = named.get(name)
     if isinstance(column, xr.DataArray) and dim is not None:
         return column.ndim > 1 and not set(column.dims) <= set(as_dims(dim))
     return np.ndim(column) > len(as_dims(dim))

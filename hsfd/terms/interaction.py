@@ -10,7 +10,7 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import EMPTY, THIN, Basis, Bordered, Diagonals, Form
-from hsfd.sbf.grids import Continuum, Grid, row_products
+from hsfd.sbf.grids import Continuum, Grid, Levels, row_products
 from hsfd.sbf.kernels import Local
 from hsfd.terms.categorical import Indicators
 from hsfd.terms.kernel_term import (
@@ -170,7 +170,7 @@ class Interaction(Term):
 
         def axis(margin: Margin, points: int | None) -> Local | Indicators:
             if not isinstance(margin.support, Support):
-                return Indicators(margin.support)
+                return Indicators(Levels(margin.support.size))
             bandwidth = next(bandwidths)
             grid = kernel_grid(margin.scale.name, margin.support, bandwidth, points, resolution)
             return Local(grid, bandwidth, 0, penalty, self.kernel)
