@@ -11,8 +11,7 @@ import numpy as np
 from scipy.optimize import least_squares, minimize
 from scipy.special import digamma, gammaln, log_softmax, rel_entr, softmax
 
-from benchmarks.paper.protocol import FOLDS
-from hsfd.selection.folds import shuffled
+from benchmarks.paper.protocol import FOLDS, shuffled
 
 _ALPHAS = np.arange(-5, 6) / 5
 
@@ -84,7 +83,7 @@ def power_least_squares(design: np.ndarray, shares: np.ndarray, *, alpha: float)
 
 def alpha_regression(X: np.ndarray, shares: np.ndarray, X_new: np.ndarray) -> np.ndarray:
     """Use the power in [-1, 1] whose cross-validated Kullback-Leibler divergence is least."""
-    folds = shuffled(len(X), FOLDS, seed=0)
+    folds = shuffled(len(X), seed=0)
 
     def divergence(alpha: float) -> float:
         return sum(

@@ -11,11 +11,15 @@ import xarray as xr
 import hsfd
 from hsfd.compare.neighbours import MARGIN
 from hsfd.sbf.grids import Line
-from hsfd.selection.folds import shuffled
 from hsfd.terms.support import smallest_bandwidth
 
 FOLDS = 10
 TEST_SAMPLES = 100
+
+
+def shuffled(count: int, seed: int) -> np.ndarray:
+    """Give each sample its fold, as ``cv=FOLDS`` does."""
+    return np.random.default_rng(seed).permutation(count) % FOLDS
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Study:
 
     def paper_options(self, rows: Any, seed: int) -> dict[str, Any]:
         """The options that make `fit` the paper's estimator on the samples at `rows`."""
-        folds = shuffled(len(self.response[rows]), FOLDS, seed)
+        folds = shuffled(len(self.response[rows]), seed)
         terms = {name: self._term(name, x, folds) for name, x in self.predictors(rows).items()}
         return {"terms": terms, "cv": folds}
 

@@ -9,7 +9,6 @@ from tqdm import tqdm
 from benchmarks.markdown import NOT_RUN, change, mean_and_error, table
 from benchmarks.paper import compositional, functional, protocol, published
 from benchmarks.paper.protocol import Study
-from hsfd.selection.folds import shuffled
 
 _DEFAULT = "hsfd by default"
 _PAPER = "B-SBF with CBS"
@@ -37,7 +36,7 @@ def election_table(*, splits: int) -> str:
         "Dirichlet regression": compositional.dirichlet,
         "Least-squares logit": partial(compositional.power_least_squares, alpha=1),
     }
-    divisions = [shuffled(len(study), protocol.FOLDS, seed) for seed in range(splits)]
+    divisions = [protocol.shuffled(len(study), seed) for seed in range(splits)]
     runs = [
         _held_out_errors(study, np.equal.outer(range(protocol.FOLDS), folds), rivals)
         for folds in divisions

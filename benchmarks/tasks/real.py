@@ -19,9 +19,9 @@ _CALENDAR: dict[str, Kind] = {"season": "year", "weekday": "categorical"}
 def target_tasks() -> Iterator[Task]:
     """The four real tasks for which the project has set a goal."""
     yield replace(victoria("victoria", test_year=2014), goal=257)
-    yield replace(hadisst("hadisst", trend="smooth"), goal=0.44)
+    yield replace(hadisst("hadisst", trend="smooth"), goal=0.45)
     yield replace(electricity(), goal=315)
-    yield replace(election(), goal=0.81)
+    yield replace(election(), goal=0.82)
 
 
 def further_tasks() -> Iterator[Task]:

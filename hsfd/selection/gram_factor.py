@@ -105,11 +105,12 @@ def fill_sketch(
     heights[0] -= summary.means
     np.copyto(heights, 0, where=np.isnan(heights) | ~summary.gappy[:, None])
 
-    factor, elements = np.array(summary.factor), np.flatnonzero(summary.gappy)
-    lost = 1 - summary.observed_by_element[elements, None] / len(model.rows)
-    factor[model.rows] -= pilot.evaluate(sketch.apply(heights[:, elements] * lost, elements))
+    factor, gappy = np.array(summary.factor), summary.gappy
+    lost = 1 - summary.observed_by_element[gappy, None] / len(model.rows)
+    whole = sketch.apply(heights[:, gappy] * lost, np.flatnonzero(gappy))
+    factor[model.rows] -= pilot.evaluate(whole)
     for note in summary.gaps:
-        used, cells = problem.weights[note.samples] > 0, summary.gappy[note.elements]
+        used, cells = problem.weights[note.samples] > 0, gappy[note.elements]
         if used.any() and cells.any():
             samples, elements = note.samples[used], note.elements[cells]
             evaluation = pilot.evaluation(np.searchsorted(model.rows, samples))

@@ -185,7 +185,8 @@ class RunningFit:
         self.terms = [Smoothers(t, model.weights) for t in model.terms if not t.spec.is_parametric]
         self.choice = [term.drafts.start for term in self.terms]
         self._companions = find_companions(self.terms, len(model.rows))
-        self._factor = self._both = np.empty((len(model.rows), 0))
+        self._factor: FloatArray = np.empty((len(model.rows), 0))
+        self._both = self._factor
         self._held: dict[int, tuple[Bins, FloatArray]] = {}
 
     def copy(self, factor: FloatArray | None = None) -> Self:

@@ -34,16 +34,16 @@ def formula(y, hat, weights, step, *, serial):
     n, root = len(y), np.sqrt(weights / weights.mean())
     residuals = root[:, None] * (y - hat @ y)
     products, lag = residuals @ residuals.T, np.abs(step[:, None] - step)
-    R = np.diag(np.diag(products))
+    covariance = np.diag(np.diag(products))
     if (within := (lag == 0) & ~np.eye(n, dtype=bool)).any():
-        R[within] = products[within].mean()
+        covariance[within] = products[within].mean()
     if serial:
         first, second = products[lag == 1].mean(), products[lag == 2].mean()
         sums = pd.DataFrame(residuals).groupby(step).sum().to_numpy()
         decay = max(second / first, np.vdot(sums[1:], sums[:-1]) / np.vdot(sums, sums))
-        R[lag > 0] = first * decay ** (lag[lag > 0] - 1)
+        covariance[lag > 0] = first * decay ** (lag[lag > 0] - 1)
     beyond_mean = root[:, None] * (hat - root**2 / n) / root
-    trace = 1 + np.trace(beyond_mean @ R) / np.diag(R).mean()
+    trace = 1 + np.trace(beyond_mean @ covariance) / np.diag(covariance).mean()
     cost = 1 + 0.3 * np.sum(products**2) / np.trace(products) ** 2
     return np.mean(residuals**2) / (1 - cost * trace / n) ** 2
 
