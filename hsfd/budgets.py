@@ -50,6 +50,10 @@ MOST_WEIGHTS = 2**22
 NARROW_CELLS = 2048
 # A lazy cross-validation keeps every fold's fit, each with at least one weight for every sample.
 MOST_LAZY_WEIGHTS = 2**25
+# A backtest with forecasts loads the responses. It learns their autoregression again in every step
+# if their values times its steps are so few.
+FORECAST_VALUES = 2**26
+RELEARNED_VALUES = 2**23
 # The largest matrix whose eigenvectors are found directly.
 EXACT_SIDE = 4096
 

@@ -6,9 +6,11 @@ The grids then grow, and new sums begin.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import tee
+from functools import lru_cache, partial
+from itertools import groupby, product, tee
+from operator import itemgetter
 from typing import Self, cast
 
 import numpy as np
@@ -16,6 +18,7 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare import additive, neighbours
 from hsfd.compare.additive import Formula
+from hsfd.compare.lead import Forecasts
 from hsfd.compare.method import Cells, FoldFit, check_fold_count
 from hsfd.compare.rolling import Rolling
 from hsfd.problem import Problem
@@ -34,8 +37,7 @@ from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.scheduling import progress_bar
 from hsfd.terms.model import Model
 
-Correction = Callable[["Step", FloatArray, Cells], FloatArray]
-"""Turns the fitted values of a step's `rows` into the forecasts of its `held_out` samples."""
+_LONGEST_STRIDE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Step:
 
     number: int
     labels: FloatArray
-    correct: Correction | None
+    correct: Forecasts | None
 
     @property
     def later(self) -> BoolArray:
@@ -86,8 +88,10 @@ class _Stretch:
         return np.concatenate([step.held_out for step in self.steps])
 
     def predict(self, cells: Cells) -> FloatArray:
-        pairs = zip(self.steps, self.fitted(cells), strict=True)
-        return np.vstack([s.correct(s, own, cells) if s.correct else own for s, own in pairs])
+        found = []
+        for step, own in zip(self.steps, self.fitted(cells), strict=True):
+            found.append(step.correct(step.number, step.rows, own, cells) if step.correct else own)
+        return np.vstack(found)
 
 
 def _once(fit: FoldFit, cells: Cells) -> Iterator[FloatArray]:
@@ -100,71 +104,102 @@ def backtest(
     summary: Summary,
     selector: Selector,
     rolling: Rolling,
+    lead: int | None,
     progress: bool | None,
 ) -> Iterator[FoldFit]:
     """Train the method for every step. The `summary` serves only to tell where the gaps are."""
     used = with_unobserved(problem).weights > 0
     labels = np.where(used, rolling.label(problem.samples, np.flatnonzero(used)), np.nan)
-    steps = [Step(int(number), labels, None) for number in np.unique(labels[labels >= 0])]
-    if not steps:
+    if not len(numbers := np.unique(labels[labels >= 0])):
         raise ValueError(f"No sample from the start of {rolling!r} on has all its predictors.")
-    check_fold_count(problem, len(steps))
-    reached = steps[0]
+    check_fold_count(problem, len(numbers))
+    correct = None if lead is None else Forecasts(problem, labels, lead)
+    steps = [Step(int(number), labels, correct) for number in numbers]
+    if isinstance(method, Formula):
+        stretches = _additive(method, problem, summary, selector, steps)
+    else:
+        stretches = _local(method, problem, selector, steps)
+    with progress_bar(progress, len(steps)) as bar:
+        bar.set_description("Refitting", refresh=False)
+        for stretch in stretches:
+            yield stretch
+            bar.update(len(stretch.steps))
 
-    def counted() -> Iterator[Step]:
-        nonlocal reached
-        with progress_bar(progress, len(steps)) as bar:
-            bar.set_description("Refitting", refresh=False)
-            for reached in steps:
-                yield reached
-                bar.update()
 
+@contextmanager
+def _blaming(problem: Problem, step: Step) -> Iterator[None]:
     try:
-        if isinstance(method, Formula):
-            yield from _additive(method, problem, summary, selector, counted())
-        else:
-            yield from _local(method, problem, selector, counted())
+        yield
     except ValueError as error:
-        place = problem.samples.locate(reached.held_out[0])
+        place = problem.samples.locate(step.held_out[0])
         raise ValueError(f"In the fit on all before {place}: {error}") from error
 
 
 def _local(
-    kind: type[neighbours.Windows], problem: Problem, selector: Selector, steps: Iterator[Step]
-) -> Iterator[FoldFit]:
+    kind: type[neighbours.Windows], problem: Problem, selector: Selector, steps: Sequence[Step]
+) -> Iterator[_Stretch]:
     """Average over each window's neighbours, within the radius that suits the first."""
-    points, tuned = neighbours.points_of(with_unobserved(problem)), None
+    points = neighbours.points_of(with_unobserved(problem))
+    with _blaming(problem, steps[0]):
+        first = problem.without(steps[0].later)
+        factor = np.asarray(_summary(first, selector, steps[0]).factor)
+        tuned = neighbours.tune(kind, points, first, factor, selector)
     for step in steps:
-        window = problem.without(step.later)
-        if tuned is None:
-            summary = _summary(window, selector, step)
-            tuned = neighbours.tune(kind, points, window, np.asarray(summary.factor), selector)
-        yield _Stretch.of(step, neighbours.LocalFold(step.rows, points, window.weights, tuned))
+        weights = problem.without(step.later).weights
+        yield _Stretch.of(step, neighbours.LocalFold(step.rows, points, weights, tuned))
 
 
 def _additive(
-    formula: Formula, problem: Problem, summary: Summary, selector: Selector, steps: Iterator[Step]
-) -> Iterator[FoldFit]:
+    formula: Formula, problem: Problem, summary: Summary, selector: Selector, steps: Sequence[Step]
+) -> Iterator[_Stretch]:
     """Fit each window with the terms that were tuned on the first."""
-    gaps, tuned = _gaps(problem, summary), None
-    stretch: list[Step] = []
-    last = problem
-    for step in steps:
-        tuned = tuned or _tuned(formula, problem, selector, step)
-        window = tuned.on(problem, step.later)
-        is_afresh = not window.model.is_tuned or _leaves_range(window, step.held_out, gaps)
-        if stretch and (is_afresh or not _continues(last, window)):
-            yield _summed(last, stretch)
-            stretch = []
-        if is_afresh:
-            own = selector.fill(window, _summary(window, selector, step), progress=False)
-            yield _Stretch.of(step, additive.train(window, own, selector, None, step.rows))
-            continue
-        if not stretch and any(term.empty_window for term in window.model.terms):
-            window.model.system()  # refuses a kernel window that is empty
-        stretch, last = [*stretch, step], window
-    if stretch:
-        yield _summed(last, stretch)
+    with _blaming(problem, steps[0]):
+        formula = _tuned(formula, problem, selector, steps[0])
+
+    @lru_cache(maxsize=8)
+    def window(place: int) -> Problem:
+        with _blaming(problem, steps[place]):
+            found = formula.on(problem, steps[place].later)
+            if found.model.is_tuned and any(term.empty_window for term in found.model.terms):
+                found.model.system()  # refuses a kernel window that is empty
+        return found
+
+    def afresh(place: int) -> _Stretch:
+        step, own = steps[place], window(place)
+        with _blaming(problem, step):
+            seen = selector.fill(own, _summary(own, selector, step), progress=False)
+            return _Stretch.of(step, additive.train(own, seen, selector, None, step.rows))
+
+    gaps, first = _gaps(problem, summary), 0
+    while first < len(steps):
+        stop = _end_of_stretch(window, first, len(steps))
+        last = window(stop - 1)
+        alone = _beyond(last, steps[first:stop], gaps) | (not last.model.is_tuned)
+        for is_alone, run in groupby(enumerate(alone, first), itemgetter(1)):
+            places = [place for place, _ in run]
+            yield from (
+                map(afresh, places) if is_alone else [_summed(last, [steps[k] for k in places])]
+            )
+        first = stop
+
+
+def _end_of_stretch(window: Callable[[int], Problem], first: int, count: int) -> int:
+    """Find the first later window whose grids differ.
+
+    Ranges and levels only grow, so the search may take strides. Quantiles can move and come back.
+    """
+    start = window(first)
+    if not start.model.is_tuned:
+        return first + 1
+    grids = [grid for basis in _bases(start.model) for grid in basis.grids]
+    longest = 1 if any(getattr(grid, "transform", None) for grid in grids) else _LONGEST_STRIDE
+    last, stride = first, 1
+    while last + 1 < count:
+        if _continues(start, window(trial := min(last + stride, count - 1))):
+            last, stride = trial, min(2 * stride, longest)
+        else:
+            count, stride = trial, max((trial - last) // 2, 1)
+    return count
 
 
 def with_unobserved(problem: Problem) -> Problem:
@@ -225,21 +260,22 @@ def _gaps(problem: Problem, summary: Summary) -> np.ndarray:
     return np.unique(np.hstack([bits, found]), axis=1)
 
 
-def _leaves_range(window: Problem, held_out: IntArray, gaps: np.ndarray) -> bool:
-    """Tell whether some sample lies beyond the data of a smooth term, in any level or cell."""
-    model = window.model
+def _beyond(last: Problem, steps: Sequence[Step], gaps: np.ndarray) -> BoolArray:
+    """Flag the steps that go beyond their window's data of a smooth term, in any level or cell."""
+    model, labels = last.model, steps[0].labels
+    rows = np.flatnonzero((labels >= steps[0].number) & (labels <= steps[-1].number))
+    outside = np.zeros(len(rows), bool)
     for term in (term for term in model.terms if term.spec.continues):
-        values, grid = additive.encoded(term, window, held_out), cast(Line, term.margins[0].outline)
-        if ((values[:, 0] < grid.lower) | (values[:, 0] > grid.upper)).any():
-            return True
+        values, grid = additive.encoded(term, last, rows), cast(Line, term.margins[0].outline)
+        outside |= (values[:, 0] < grid.lower) | (values[:, 0] > grid.upper)
         is_whole = gaps.shape[1] == 1 and len(term.margins) == 1
         curves = [] if is_whole else rankings(replace(model, terms=[term]))
-        for level, curve in enumerate(curves):
-            x = values[(values[:, -1] == level) | (len(curves) == 1), :1]
-            lower, upper = curve.ends(gaps)
-            if ((x < lower) | (x > upper)).any():
-                return True
-    return False
+        for (level, curve), step in product(enumerate(curves), steps):
+            own = (labels[rows] == step.number) & ((values[:, -1] == level) | (len(curves) == 1))
+            if own.any():
+                lower, upper = curve.ends(gaps | np.packbits(step.later)[:, None])
+                outside[own] |= ((values[own, :1] < lower) | (values[own, :1] > upper)).any(axis=1)
+    return np.isin([step.number for step in steps], labels[rows[outside]])
 
 
 def _summed(last: Problem, steps: Sequence[Step]) -> _Stretch:

@@ -10,6 +10,7 @@ import xarray as xr
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare import additive, by_cell
 from hsfd.compare.backtest import backtest, with_unobserved
+from hsfd.compare.lead import loaded
 from hsfd.compare.method import FoldFit, Trainer, check_fold_count
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
 from hsfd.compare.prediction import out_of_fold
@@ -17,6 +18,7 @@ from hsfd.compare.rolling import Rolling
 from hsfd.fitting import fit, require_direct
 from hsfd.fitting_by_cell import fit_by_cell
 from hsfd.inputs.alignment import Alignment
+from hsfd.messages import check_count
 from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples
 from hsfd.sbf.backfitting import Backfitting, read_solver
@@ -39,6 +41,7 @@ def cross_validate(
     folds: Any,
     *,
     method: Method = "sbf",
+    lead: int | None = None,
     **fit_options: Any,
 ) -> xr.Dataset:
     """Predict every sample from a model that was tuned and trained without its fold.
@@ -54,6 +57,9 @@ def cross_validate(
         ``"sbf"`` is the model of ``fit``. The yardsticks are ``"nw"`` (Nadaraya-Watson) and
         ``"knn"`` (kernel k-nearest neighbours), which do not assume additivity, ``"linear"``
         and ``"mean"``.
+    lead
+        In a backtest, forecast each sample from the responses at least so many time steps before
+        it, as `Inference.forecast` does.
     **fit_options
         Any options of ``fit``. ``cv`` is the rule for tuning within each training set. A
         yardstick ignores those that it has no use for, so one set serves all methods.
@@ -87,6 +93,11 @@ def cross_validate(
     iteration = read_solver(options["solver"])
     is_rolling, progress = isinstance(folds, Rolling), options["progress"]
     outer = None if folds is None or is_rolling else read_rule(folds, da, problem.samples, "folds")
+    if lead is not None:
+        check_count("lead", lead)
+        if not is_rolling:
+            raise ValueError("lead= is for a backtest. Give folds=hsfd.Rolling(start, step).")
+        problem = loaded(problem)
     with single_threaded_blas():
         summary = first_pass(
             problem.responses,
@@ -102,8 +113,8 @@ def cross_validate(
             prediction, errors, rule = _by_cell(method, problem, selector, outer or folds)
         elif is_rolling:
             model = _WINDOWS.get(method) or _FORMULAS[method](with_unobserved(problem))
-            fits, rule = backtest(model, problem, summary, selector, folds, progress), repr(folds)
-            prediction, errors = out_of_fold(problem, fits)
+            fits = backtest(model, problem, summary, selector, folds, lead, progress)
+            rule = repr(folds) + (f" at lead {lead}" if lead else "")
         else:
             if method == "sbf" or outer is None:
                 summary = selector.fill(problem, summary, progress)
@@ -127,8 +138,8 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
     if unknown := [name for name in given if name not in defaults]:
         raise TypeError(
-            f"cross_validate() has no option {' or '.join(map(repr, unknown))}. It takes method "
-            f"and the options of fit: {', '.join(defaults)}."
+            f"cross_validate() has no option {' or '.join(map(repr, unknown))}. It takes method, "
+            f"lead and the options of fit: {', '.join(defaults)}."
         )
     return defaults | given
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hsfd
 from hsfd import Linear, Periodic, Rolling, Smooth
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(outside|Left out)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(outside|Left out|too few)")
 
 N, START = 90, 66
 
@@ -96,6 +96,41 @@ def test_curves_are_reduced_on_each_window(term):
     X = X[["x"]].assign(curve=other.rename(cell="lag"))
     result = da.hsbf.cross_validate(X, Rolling(START, 8), terms={"curve": term})
     assert_allclose(result.prediction, by_hand(da, X, 8, terms={"curve": term}))
+
+
+@pytest.mark.parametrize(
+    ("lead", "step", "space"),
+    [(1, 3, "l2"), (2, 8, "simplex"), (1, 8, hsfd.L2(bounds=(9.5, None)))],
+)
+def test_with_a_lead_it_forecasts(lead, step, space):
+    da, X = record(4)
+    da, X = with_gaps(da) if space == "l2" else da, X[["x", "kind"]]
+    result = da.chunk(day=30).hsbf.cross_validate(X, Rolling(START, step), lead=lead, space=space)
+    assert_allclose(result.prediction, by_hand(da, X, step, lead, space=space), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["sbf", "mean", "knn"])
+@pytest.mark.parametrize("budget", [0, 2**30])
+def test_no_forecast_sees_its_own_response(method, budget, monkeypatch):
+    monkeypatch.setattr("hsfd.budgets.RELEARNED_VALUES", budget)
+    da, X = record()
+    da = da + np.sin(np.arange(N) / 3)[:, None]
+    changed = da.where(da.day < da.day[77], -da)
+    one, other = (
+        own.hsbf.cross_validate(X[["x"]], Rolling(40, 2), lead=1, method=method).prediction
+        for own in (da, changed)
+    )
+    assert_allclose(one[:78], other[:78], rtol=1e-13)
+    assert (one[78] != other[78]).all()
+
+
+def test_a_lead_needs_a_backtest_with_regular_stamps():
+    da, X = record()
+    with pytest.raises(ValueError, match="Rolling"):
+        da.hsbf.cross_validate(X[["x"]], 5, lead=1)
+    late = da.day + (da.day > da.day[80]) * np.timedelta64(12, "h")
+    with pytest.raises(ValueError, match="regular time stamps"):
+        da.assign_coords(day=late).hsbf.cross_validate({"x": X.x.values}, Rolling(START), lead=1)
 
 
 def test_members_share_their_dates():
