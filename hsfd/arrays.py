@@ -36,3 +36,9 @@ def split_evenly(size: int, limit: int) -> list[slice]:
     """Cut ``range(size)`` into the fewest near-equal runs of at most `limit`."""
     count = -(-size // limit)
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+
+
+def as_run(rows: IntArray) -> IntArray | slice:
+    """Give consecutive positions as a slice, which indexes without a copy."""
+    is_run = len(rows) and (np.diff(rows) == 1).all()
+    return slice(int(rows[0]), int(rows[-1]) + 1) if is_run else rows

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import IntArray
+from hsfd.arrays import IntArray, as_run
 from hsfd.inference.timeline import Clock, Timeline
 from hsfd.inputs.alignment import Samples, match_samples
 from hsfd.inputs.attributes import require_same_units
@@ -30,9 +30,7 @@ class Observed:
 
     def errors(self, predictions: Any) -> Any:
         """Subtract the predictions for all rows of X."""
-        is_run = len(self.rows) and (np.diff(self.rows) == 1).all()
-        rows = slice(self.rows[0], self.rows[-1] + 1) if is_run else self.rows
-        return self.responses - predictions[rows]
+        return self.responses - predictions[as_run(self.rows)]
 
 
 def read_history(fit: Fit, clock: Clock, X: Any, history: Any) -> tuple[Samples, Observed]:

@@ -20,6 +20,7 @@ from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.inference.errors import TINY
 from hsfd.inference.ridge import ROUNDS, Ridge, autocorrelation, redundancy
 from hsfd.inference.timeline import Timeline
+from hsfd.sbf.system import spans
 
 _PICKED_CELLS, _MODES = 256, 32
 # Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
@@ -30,8 +31,6 @@ _LEADS = np.array([*range(17), 24, 32, 48, 64, 96, 128, 192, 256, 384, 0])
 _LEAST_PAIRS = 8
 # Of the mean spread. A cell that has hardly varied must not sway the others when it does.
 _LEAST_SCALE = 0.03
-
-Cells = IntArray | slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,30 +156,50 @@ class Memory:
         return scores
 
 
-class Past(NamedTuple):
-    """Some cells' standardised errors without gaps, their level, and that by each cycle's phase."""
-
-    errors: FloatArray
-    level: FloatArray
-    cycles: list[FloatArray]
-
-
 class Origins(NamedTuple):
     """The rows of a history that some forecasts start from.
 
     They are the latest, the one just before it or else itself, and for each cycle the latest in
-    the forecast's phase with its weight.
+    the forecast's phase, with its weight.
     """
 
     latest: IntArray
     previous: IntArray
     cycles: list[tuple[IntArray, FloatArray]]
 
-    def features(self, past: Past) -> list[FloatArray]:
-        """Return the latest error, its latest change, and each cycle's level."""
-        latest = past.errors[self.latest]
-        levels = zip(past.cycles, self.cycles, strict=True)
-        return [latest, latest - past.errors[self.previous], *(x[i] * w for x, (i, w) in levels)]
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """The standardised errors ``(n, t)`` of some `cells` in a history, with their gaps filled."""
+
+    timeline: Timeline
+    cells: IntArray
+    errors: FloatArray
+    _cycles: dict[int, FloatArray] = field(default_factory=dict)
+
+    @cached_property
+    def level(self) -> FloatArray:
+        """``(n, t)``: their recent mean."""
+        return self.timeline.mean(self.errors, LEVEL)
+
+    def feature(self, number: int, origins: Origins) -> FloatArray:
+        """Return the latest error, its latest change, or after those each cycle's level."""
+        if number < 2:
+            latest = self.errors[origins.latest]
+            return latest - self.errors[origins.previous] if number else latest
+        if number not in self._cycles:
+            self._cycles[number] = self.timeline.phases[number - 2].mean(self.errors, LEVEL)
+        rows, weights = origins.cycles[number - 2]
+        return self._cycles[number][rows] * weights
+
+    def combined(
+        self, first: FloatArray | float, others: FloatArray, origins: Origins
+    ) -> FloatArray:
+        """Add up the features, times their coefficients."""
+        result = first * self.feature(0, origins)
+        for number in np.flatnonzero(others):
+            result += others[number] * self.feature(number + 1, origins)
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,22 +210,24 @@ class History:
     sample: FloatArray
     timeline: Timeline
 
-    def past(self, errors: FloatArray, cells: Cells) -> Past:
+    def past(self, errors: FloatArray, cells: IntArray) -> Past:
         """Prepare the errors ``(n, t)`` of any cells."""
-        scales = self.memory.scales[cells]
-        values = errors / scales
-        values[:, np.isnan(scales)] = 0
-        if (missing := np.isnan(values)).any():
-            # A gap gets the cell's own last error, and the news that the other cells bring.
-            guess = self._carried(values, cells) + self._news @ self.memory.loadings[:, cells]
-            values[missing] = guess[missing]
-        cycles = [phases.mean(values, LEVEL) for phases in self._phases]
-        return Past(values, self.timeline.mean(values, LEVEL), cycles)
+        if np.array_equal(cells, self.memory.picked):
+            return self.picked
+        return self._filled(errors * (1 / self.memory.scales[cells]), cells)
 
     @cached_property
     def picked(self) -> Past:
         """The past of the picked cells."""
-        return self.past(self.sample * self.memory.scales[self.memory.picked], self.memory.picked)
+        return self._filled(self.sample.copy(), self.memory.picked)
+
+    def _filled(self, values: FloatArray, cells: IntArray) -> Past:
+        values[:, np.isnan(self.memory.scales[cells])] = 0
+        if (missing := np.isnan(values)).any():
+            # A gap gets the cell's own last error, and the news that the other cells bring.
+            guess = self._carried(values, cells) + self._news @ self.memory.loadings[:, cells]
+            values[missing] = guess[missing]
+        return Past(self.timeline, cells, values)
 
     @cached_property
     def scores(self) -> tuple[FloatArray, FloatArray]:
@@ -218,9 +239,11 @@ class History:
         latest = self.timeline.latest(wanted, lead)[0]
         previous, age = self.timeline.latest(self.timeline[latest], 1)
         cycles = []
-        for period, phases in zip(self.timeline.periods, self._phases, strict=True):
+        for period, phases, own in zip(
+            wanted.periods, self.timeline.phases, wanted.phases, strict=True
+        ):
             turns = math.ceil(lead / period)
-            rows, ages = phases.latest(wanted.by_phase(period), turns)
+            rows, ages = phases.latest(own, turns)
             cycles.append((rows, np.where(ages, 0.5 ** ((ages - turns) / LEVEL), 0)[:, None]))
         return Origins(latest, np.where(age == 1, previous, latest), cycles)
 
@@ -250,14 +273,10 @@ class History:
         return rows, np.subtract(errors[rows], expected, out=expected)
 
     @cached_property
-    def _phases(self) -> list[Timeline]:
-        return [self.timeline.by_phase(period) for period in self.timeline.periods]
-
-    @cached_property
     def _news(self) -> FloatArray:
         return self.memory.scores(self.sample - self._carried(self.sample, self.memory.picked))
 
-    def _carried(self, values: FloatArray, cells: Cells) -> FloatArray:
+    def _carried(self, values: FloatArray, cells: IntArray) -> FloatArray:
         """Predict each value from the last observed one in its cell, as an AR(1)."""
         order = self.timeline.order
         keys, values = self.timeline.keys[order], values[order]
@@ -275,7 +294,7 @@ class Operator:
     Attributes
     ----------
     shared, own
-        The coefficients of `Origins.features`, and ``(cells,)`` each cell's for the first.
+        The coefficients of `Past.feature`, and ``(cells,)`` each cell's for the first.
     ridge, coupling
         The regression on the latest scores, and its coefficients ``(k, cells)``.
     """
@@ -294,7 +313,9 @@ class Operator:
         if len(rows) < max(_LEAST_PAIRS, lead):
             return None
         scores, targets = training.scores[0][origins.latest], training.picked.errors[rows]
-        features = left = np.stack(origins.features(training.picked))
+        features = left = np.stack(
+            [training.picked.feature(k, origins) for k in range(2 + len(origins.cycles))]
+        )
         groups = np.zeros(scores.shape[1], int)
         for _ in range(2):  # the second time, on what the modes cannot tell
             shared = _shared_coefficients(features, left, targets)
@@ -306,27 +327,26 @@ class Operator:
         found = np.empty((2, len(memory.scales)))
         moments = np.empty((2, scores.shape[1], len(memory.scales)))
         for cells in strips(memory.errors):
-            if len(memory.picked) < len(memory.scales) or cells.stop - cells.start < len(own):
-                past = training.past(memory.errors[:, cells], cells)
-                features = np.stack(origins.features(past))
-                rest = past.errors[rows] - np.tensordot(shared, features, 1)
-            moments[..., cells] = ridge.coefficients(np.stack([rest, features[0]]))
+            past = training.past(memory.errors[:, cells], np.arange(cells.start, cells.stop))
+            latest = past.feature(0, origins)
+            rest = past.errors[rows] - past.combined(shared[0], shared[1:], origins)
+            moments[..., cells] = ridge.coefficients(np.stack([rest, latest]))
             fitted = scores @ moments[..., cells]
-            found[:, cells] = _slopes(features[0], features[0] - fitted[1], rest - fitted[0])
+            found[:, cells] = _slopes(latest, latest - fitted[1], rest - fitted[0])
         slopes = _shrunk(*found)
         coupling = moments[0] - moments[1] * slopes
         return cls(lead, memory, shared, shared[0] + slopes, ridge, coupling)
 
-    def __call__(
-        self, history: History, past: Past, cells: Cells, origins: Origins, gains: FloatArray
-    ) -> FloatArray:
-        """Forecast the errors of some cells, around the share `gains` ``(r, 1)`` of their level."""
-        scores, level = (each[origins.latest] for each in history.scores)
-        result = (scores - gains * level) @ self.coupling[:, cells]
-        own = self.own[cells]
-        for weight, feature in zip([own, *self.shared[1:]], origins.features(past), strict=True):
-            result += weight * feature
-        return result + past.level[origins.latest] * (gains * (1 - own - self.shared[2:].sum()))
+    def plain(self, history: History, past: Past, origins: Origins) -> FloatArray:
+        """Forecast the errors of some cells, as if their level were 0."""
+        result = past.combined(self.own[past.cells], self.shared[1:], origins)
+        result += history.scores[0][origins.latest] @ self.coupling[:, past.cells]
+        return result
+
+    def correction(self, history: History, past: Past, latest: IntArray) -> FloatArray:
+        """Return what `plain` would miss of errors that kept their level in the `latest` rows."""
+        missed = past.level[latest] * (1 - self.own[past.cells] - self.shared[2:].sum())
+        return missed - history.scores[1][latest] @ self.coupling[:, past.cells]
 
     def gains(self, history: History) -> FloatArray:
         """``(n, 1)``: the share of the level that would have served best, up to each row."""
@@ -341,11 +361,10 @@ class Operator:
     def _evidence(self, history: History) -> FloatArray:
         """``(n, 2)``: the recent moments for regressing what is left on what the level adds."""
         rows, origins = history.pairs(self.lead)
-        past, cells = history.picked, self.memory.picked
-        plain = self(history, past, cells, origins, np.zeros((1, 1)))
-        added = self(history, past, cells, origins, np.ones((1, 1))) - plain
+        left = history.picked.errors[rows] - self.plain(history, history.picked, origins)
+        added = self.correction(history, history.picked, origins.latest)
         moments = np.zeros((len(history.timeline), 2))
-        moments[rows] = np.vecdot([past.errors[rows] - plain, added], added).T
+        moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
         return history.timeline.mean(moments, EVIDENCE)
 
 
@@ -374,12 +393,17 @@ class Outlook:
         """Return the expected errors in `rows`, from the history's errors ``(n, t)`` at `cells`."""
         history, memory = self.history, self.history.memory
         result = np.empty((len(self.rows), len(cells)))
+        places = spans([len(part.rows) for part in self.parts])
         for strip in strips(errors) if self.parts else ():
-            own = cells[strip]
-            whole = np.array_equal(own, memory.picked)
-            past = history.picked if whole else history.past(errors[:, strip], own)
-            found = [operator(history, past, own, *rest) for _, operator, *rest in self.parts]
-            result[:, strip] = np.vstack(found) * np.nan_to_num(memory.scales[own])
+            past = history.past(errors[:, strip], cells[strip])
+            scales = np.nan_to_num(memory.scales[past.cells])
+            for place, (_, operator, origins, gains) in zip(places, self.parts, strict=True):
+                found = operator.plain(history, past, origins)
+                if len(rows := np.flatnonzero(gains)):
+                    found[rows] += gains[rows] * operator.correction(
+                        history, past, origins.latest[rows]
+                    )
+                np.multiply(found, scales, out=result[place, strip])
         return result
 
 
@@ -423,4 +447,4 @@ def _shared_coefficients(features: FloatArray, left: FloatArray, targets: FloatA
     for _ in range(ROUNDS):
         penalties = noise / (coefficients**2 + 1e-20) + diagonal * 1e-9
         coefficients = np.linalg.solve(gram + np.diag(penalties), moments)
-    return coefficients
+    return np.where(np.abs(coefficients) > 1e-6, coefficients, 0)

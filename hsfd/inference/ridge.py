@@ -35,16 +35,21 @@ class Ridge:
         raised for serial correlation. It all but removes a group that tells nothing.
         """
         gram, moments = features.T @ features, features.T @ targets
-        squares = np.bincount(groups, np.diag(gram)) + TINY
-        persistence = np.bincount(groups, np.vecdot(features[1:].T, features[:-1].T)) / squares
+        lagged = features[1:].T @ features[:-1]
+        crossed = features[1:].T @ targets[:-1] + features[:-1].T @ targets[1:]
+        total, neighbours = np.vdot(targets, targets), np.vdot(targets[1:], targets[:-1])
+        squares = np.bincount(groups, gram.diagonal()) + TINY
+        persistence = np.bincount(groups, lagged.diagonal()) / squares
         penalties = typical = squares / np.bincount(groups)
         for _ in range(ROUNDS):
             inverse = np.linalg.inv(gram + np.diag(penalties[groups]))
             coefficients = inverse @ moments
-            residuals = targets - features @ coefficients
-            df = np.bincount(groups, 1 - penalties[groups] * np.diag(inverse)).clip(TINY)
-            factors = redundancy(persistence * autocorrelation(residuals))
-            noise = factors * np.vdot(residuals, residuals) / max(len(features) - df.sum(), 1)
+            # The residuals' sum of squares and their lag-1 autocorrelation, from the sums alone.
+            left = max(total + np.vdot(coefficients, gram @ coefficients - 2 * moments), TINY)
+            rho = (neighbours + np.vdot(coefficients, lagged @ coefficients - crossed)) / left
+            df = np.bincount(groups, 1 - penalties[groups] * inverse.diagonal()).clip(1e-12)
+            factors = redundancy(persistence * rho)
+            noise = factors * left / max(len(features) - df.sum(), 1)
             signal = np.bincount(groups, np.vecdot(coefficients, coefficients)) / df
             penalties = (noise / (signal + TINY)).clip(typical * 1e-8, typical * 1e8)
         inverse = np.linalg.inv(gram + np.diag(penalties[groups]))

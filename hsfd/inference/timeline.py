@@ -1,6 +1,6 @@
 """Samples as runs through time, in the steps of the training data."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -48,9 +48,10 @@ class Timeline:
         """``(n,)``: the rows, run by run in time order."""
         return np.argsort(self.keys, kind="stable")
 
-    def by_phase(self, period: int) -> "Timeline":
-        """Make a run of each phase of a cycle, such as the Mondays."""
-        return Timeline(self.runs * period + self.steps % period, self.steps // period)
+    @cached_property
+    def phases(self) -> list["Timeline"]:
+        """For each cycle, the rows with a run for each of its phases, such as the Mondays."""
+        return [Timeline(self.runs * p + self.steps % p, self.steps // p) for p in self.periods]
 
     def latest(self, wanted: "Timeline", lead: int) -> tuple[IntArray, IntArray]:
         """Find the last row `lead` or more steps before each wanted one, and its age or 0."""
@@ -62,17 +63,26 @@ class Timeline:
 
     def mean(self, values: FloatArray, half_life: float) -> FloatArray:
         """Return the exponential mean of ``(n, k)`` up to each row. A missing step counts as 0."""
-        time = np.append(0, np.diff(self.keys[self.order])) / half_life
+        if half_life not in self._stretches:
+            self._stretches[half_life] = list(self._growth(half_life))
+        means = np.empty_like(values)
+        for rows, growth, last, link in self._stretches[half_life]:
+            part = values[rows] * (growth * (1 - 0.5 ** (1 / half_life)))
+            part[0] += means[last] * link if link else 0
+            means[rows] = np.multiply(part.cumsum(axis=0, out=part), 1 / growth, out=part)
+        return means
+
+    def _growth(self, half_life: float) -> Iterator[tuple[IntArray, FloatArray, int, float]]:
+        """Yield stretches of rows with their growing weights, the row before, and its weight."""
+        time = np.append(np.inf, np.diff(self.keys[self.order])) / half_life
         stretches = time.clip(max=_HALF_LIVES).cumsum() // _HALF_LIVES
-        means = values[self.order]
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(stretches)) + 1, len(self)]):
-            part, growth = means[start:stop], 2 ** np.append(0, time[start + 1 : stop]).cumsum()
-            part *= growth[:, None] * (1 - 0.5 ** (1 / half_life))
-            if start:
-                part[0] += means[start - 1] * 0.5 ** time[start]
-            np.cumsum(part, axis=0, out=part)
-            part *= 1 / growth[:, None]
-        return means if (np.diff(self.order) > 0).all() else means[np.argsort(self.order)]
+            growth = 2 ** np.append(0, time[start + 1 : stop]).cumsum()[:, None]
+            yield self.order[start:stop], growth, self.order[start - 1], 0.5 ** time[start]
+
+    @cached_property
+    def _stretches(self) -> dict[float, list[tuple[IntArray, FloatArray, int, float]]]:
+        return {}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
 from hsfd.streaming.expansion import Finish, expand, resolve_chunks
 from hsfd.streaming.scheduling import compute_if_local
 
@@ -46,7 +46,7 @@ def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any) -> An
         chunks = ((len(rows),), *tiles.chunks[1:])
         added = dask.array.map_blocks(apply, tiles, cells, chunks=chunks, meta=tiles._meta)
     if isinstance(total, np.ndarray) and isinstance(added, np.ndarray):
-        total[rows] += added
+        total[as_run(rows)] += added
         return total
     from scipy.sparse import csr_array
 
