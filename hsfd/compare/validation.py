@@ -115,6 +115,7 @@ def cross_validate(
             model = _WINDOWS.get(method) or _FORMULAS[method](with_unobserved(problem))
             fits = backtest(model, problem, summary, selector, folds, lead, progress)
             rule = repr(folds) + (f" at lead {lead}" if lead else "")
+            prediction, errors = out_of_fold(problem, fits)
         else:
             if method == "sbf" or outer is None:
                 summary = selector.fill(problem, summary, progress)
