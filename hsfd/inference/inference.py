@@ -1,8 +1,8 @@
 """Bands, contrasts and tests, labelled like the fit."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from html import escape
 from numbers import Real
 from typing import Any
@@ -13,16 +13,20 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.inference import significance
+from hsfd.inference.area import Area, AreaErrors
 from hsfd.inference.prediction import Forecaster
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.simultaneous import maxima, pointwise_rate
 from hsfd.inference.undersmoothing import UndersmoothedFit
+from hsfd.inputs.layout import Layout
 from hsfd.messages import warn
+from hsfd.results.difference import Difference
 from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.fit import Fit
+from hsfd.results.labelling import along, label_flat
 from hsfd.results.views import View
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces import units
+from hsfd.spaces import Domain
 from hsfd.streaming.scheduling import single_threaded_blas
 from hsfd.terms.scales import Scale
 
@@ -63,6 +67,7 @@ class Inference:
     fit: Fit
     _pilot: UndersmoothedFit
     _forecaster: Forecaster
+    _in_areas: AreaErrors
     draws: int
     seed: int
     _maxima: dict[tuple[int, int], FloatArray] = field(default_factory=dict)
@@ -116,10 +121,8 @@ class Inference:
         values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, False)
         if simultaneous:
             self._widen(values["lower"], values["upper"], effect, matrix, level)
-        attrs = {"level": level, "coverage": "simultaneous" if simultaneous else "pointwise"}
-        return view.label(
-            self._label(values, view.per, view.axes, f"effect of {effect.name}", attrs)
-        )
+        band = self._label(values, level, f"effect of {effect.name}", _grid(view.axes), [view.per])
+        return view.label(band.assign_attrs(coverage="simultaneous") if simultaneous else band)
 
     def contrast(self, name: str, a: Any, b: Any, level: float = 0.95) -> xr.Dataset:
         """Return the component at `a` minus the component at `b`, with pointwise limits.
@@ -131,11 +134,42 @@ class Inference:
         effect = self.fit._effect(name)
         matrices, axes = self.fit._contrast(effect, a, b)
         values = self._limits(effect, matrices, (1 - level) / 2, True)
-        values["significant"] = significance.discoveries(values["pvalue"], 1 - level)
         long_name = f"change from {effect.name} = {in_words(b)} to {in_words(a)}"
-        return self._label(
-            values, effect.multiplier, axes, long_name, {"level": level, "coverage": "pointwise"}
-        )
+        return self._label(values, level, long_name, _grid(axes), [effect.multiplier])
+
+    def difference(
+        self,
+        a: Mapping[str, Any],
+        b: Mapping[str, Any],
+        level: float = 0.95,
+        *,
+        mean_over: Any = None,
+    ) -> xr.Dataset:
+        """Return `Fit.difference` between two settings, with the variables of `contrast`.
+
+        Parameters
+        ----------
+        mean_over
+            A mask over the domain, whose cells count by their measure; or weights. The result is
+            then for the mean over that area, however the errors of its cells are correlated.
+        """
+        _check_level(level)
+        change, area = Difference.of(self.fit, a, b, "auto"), None
+        if mean_over is not None:
+            area = Area.of(self.fit.domain, mean_over, self._pilot.gaps.pattern_of >= 0)
+        flat = np.asarray(change.flat()).reshape(change.rows.size, -1)
+        values = self._limits(change.lead, change.matrices(), (1 - level) / 2, True, flat, area)
+        long_name = f"{'area mean of the ' if area else ''}change {change.words}"
+        return self._label(values, level, long_name, change.rows, (), area and area.domain)
+
+    def derivative(self, name: str, level: float = 0.95) -> xr.Dataset:
+        """Return the slope that `Fit.derivative` gives, with the variables of `contrast`."""
+        _check_level(level)
+        effect = self.fit._effect(name)
+        matrix, axis = effect.derivative()
+        values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, True)
+        long_name, per = f"change per unit of {axis.name}", [effect.multiplier, axis.scale]
+        return self._label(values, level, long_name, _grid(effect.axes), per)
 
     def test(self) -> pd.DataFrame:
         """Test each term over the whole domain.
@@ -231,10 +265,7 @@ class Inference:
 
     @cached_property
     def _tests(self) -> pd.DataFrame:
-        domain, rows = self.fit.domain, []
-        # The squared norm of a cell's indicator is the measure of that cell.
-        within = getattr(domain.geometry, "weights", np.ones(1))
-        measure = np.outer(domain.measure, within).ravel()
+        measure, rows = self.fit.domain.cell_measure, []
         with single_threaded_blas():
             for term in range(len(self.fit.effects)):
                 bends = self._pilot.series.terms[term].can_bend
@@ -265,23 +296,36 @@ class Inference:
                 lower[:, cells], upper[:, cells] = limits
 
     def _limits(
-        self, effect: Effect, matrices: Mapping[str, FloatArray], tail: float, pvalues: bool
+        self,
+        effect: Effect,
+        matrices: Mapping[str, FloatArray],
+        tail: float,
+        pvalues: bool,
+        estimate: FloatArray | None = None,
+        area: Area | None = None,
     ) -> dict[str, Any]:
-        """Work out ``(k, cells)`` arrays for the sum of some components, each times its matrix."""
-        with single_threaded_blas():
-            reference = self._pilot.undersmoothed["pointwise"]
-        term = self.fit.effects.index(effect)
-        series, fit = reference.series, self.fit
+        """Work out ``(k, cells)`` arrays for the sum of some components, each times its matrix.
+
+        `estimate` is the fit's own value of that sum, if it is known. An `area` averages all.
+        """
+        fit, pilot = self.fit, self._pilot
+        term, series = fit.effects.index(effect), pilot.series
         functionals = np.zeros((len(matrices[effect.name]), len(series.roughness)))
-        estimate = np.zeros((len(functionals), fit.coefficients[0].size))
         for own, modes, part in zip(fit.effects, series.terms, series.parts, strict=True):
-            if (matrix := matrices.get(own.name)) is not None:
-                functionals[:, part] = matrix @ modes.readout
-                estimate += matrix @ fit.coefficients[fit._rows_of(own)].reshape(own.points, -1)
+            if own.name in matrices:
+                functionals[:, part] = matrices[own.name] @ modes.readout
+        if estimate is None:
+            parts = (fit._combined(fit._effect(name), matrix) for name, matrix in matrices.items())
+            estimate = reduce(np.add, parts).reshape(len(functionals), -1)
+        estimate = area.mean(estimate) if area else estimate
         names = ["lower", "upper", "stderr", "corrected"] + ["pvalue"] * pvalues
         values = {name: np.full(estimate.shape, np.nan) for name in names}
         with single_threaded_blas():
-            for cells, found in reference.estimates(term, functionals):
+            for cells, found in (
+                self._in_areas.estimates(pilot, area, term, functionals)
+                if area
+                else pilot.undersmoothed["pointwise"].estimates(term, functionals)
+            ):
                 fitted = estimate[:, cells]
                 values["lower"][:, cells], values["upper"][:, cells] = found.limits(
                     tail, fitted, fitted
@@ -292,38 +336,31 @@ class Inference:
                 )
                 if pvalues:
                     values["pvalue"][:, cells] = found.pvalues()
-        if np.isnan(values["stderr"][:, reference.gaps.pattern_of >= 0]).any():
+        if np.isnan(values["stderr"][:, slice(None) if area else pilot.gaps.pattern_of >= 0]).any():
             self._warn_of(repr(effect.name))
         return {"estimate": estimate, **values}
 
     def _label(
         self,
-        values: Mapping[str, np.ndarray],
-        per: Scale | None,
-        axes: tuple[Axis, ...],
+        values: dict[str, np.ndarray],
+        level: float,
         long_name: str,
-        attrs: Mapping[str, Any],
+        rows: Layout,
+        per: Sequence[Scale | None],
+        domain: Domain | None = None,
     ) -> xr.Dataset:
-        domain, unit = self.fit.domain, self.fit.domain.units
-        scale = {}
+        domain = domain or self.fit.domain
+        if "pvalue" in values:
+            values["significant"] = significance.discoveries(values["pvalue"], 1 - level)
         if transform := domain.geometry.transform:
-            scale = {"scale": transform.scale}
-            unit, long_name = "1", f"{long_name} ({transform.scale})"
-        if per is not None:
-            unit = units.product(unit, units.power(per.unit, -1))
-        leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}
-        shape = (*(axis.grid.size for axis in axes), *domain.shape)
-        template = domain.label(np.broadcast_to(0.0, shape), leading, name=None, attrs={})
-        if taken := [name for name in values if name in template.coords or name in template.dims]:
-            raise ValueError(f"{taken[0]!r} names a coordinate and a result. Rename it and refit.")
-        variables = {}
-        for name, flat in values.items():
-            own = {"long_name": _LONG_NAMES.get(name, long_name), **domain.mapping}
-            if name not in ("pvalue", "significant"):
-                own |= scale | ({} if unit is None else {"units": unit})
-            variable = xr.Variable((*leading, *domain.dims), flat.reshape(shape), own)
-            variables[name] = variable.transpose(*template.dims)
-        return xr.Dataset(variables, template.coords, {**attrs, **scale})
+            long_name = f"{long_name} ({transform.scale})"
+        long_names, bare = _LONG_NAMES | {"estimate": long_name}, ["pvalue", "significant"]
+        result = label_flat(domain, values, rows, long_names, dict.fromkeys(bare), per)
+        return result.assign_attrs(level=level, coverage="pointwise")
+
+
+def _grid(axes: Sequence[Axis]) -> Layout:
+    return along({axis.name: axis.coordinate for axis in axes})
 
 
 def _check_level(level: Any) -> None:

@@ -1,6 +1,7 @@
 """From a fit and its training data to an `Inference`, in two passes."""
 
 import math
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,7 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.dependence import DEFAULT_FOLDS, Units
+from hsfd.inference.area import AreaErrors
 from hsfd.inference.errors import Bins, Errors, Residuals
 from hsfd.inference.heldout import TrainingErrors, rows_to_keep
 from hsfd.inference.inference import Inference
@@ -71,10 +73,14 @@ def infer(
         clock = Clock.of(record.samples, record.rows)
         timeline = clock.place(record.samples)[record.rows]
         rows = rows_to_keep(timeline, record.responses)
+        slots = _slots(record.units, coefficients.shape[1])
         residuals, cells, responses, fields = _read_residuals(
-            record, series, coefficients, bins, picks, rows, progress
+            record, series, coefficients, bins, picks, rows, slots, progress
         )
+        sums, residuals = residuals.sums, _by_unit(residuals, record.units)
         errors = Errors.of(series, gaps, record.units, bins, residuals, coefficients, length)
+        scaled = np.divide(sums, np.sqrt(errors.overall), out=np.empty(sums.shape, np.float32))
+    in_areas = AreaErrors(scaled, slots, length)
     if record.units.count < LEAST_UNITS:
         warn(f"Limits and p-values are NaN: {too_few(record.units)}")
     units, serial = record.units, errors.serial
@@ -95,7 +101,7 @@ def infer(
         weights=record.weights,
     )
     pilot = UndersmoothedFit(series, gaps, errors, coefficients)
-    return Inference(fit, pilot, Forecaster(fit, kept), draws, seed)
+    return Inference(fit, pilot, Forecaster(fit, kept), in_areas, draws, seed)
 
 
 def _fit_series(
@@ -125,6 +131,26 @@ def _fit_series(
     return record, series, gaps, series.solve(sums.products, gaps), picks
 
 
+def _slots(units: Units, cells: int) -> IntArray:
+    """Number the samples of the units to keep or, if they are too many, those units; else -1."""
+    stretches = max(budgets.KEPT_VALUES // (_STRETCH * cells), _LEAST_STRETCHES)
+    starts = np.linspace(0, units.count - _STRETCH, min(stretches, units.count)).astype(int)
+    kept = np.isin(units.of_sample, np.add.outer(starts, np.arange(_STRETCH)))
+    labels, slots = units.of_sample[kept], np.full(len(kept), -1)
+    if len(labels) * cells <= budgets.TABLE_VALUES:
+        labels = labels * len(labels) + np.arange(len(labels))
+    slots[kept] = np.unique(labels, return_inverse=True)[1]
+    return slots
+
+
+def _by_unit(residuals: Residuals, units: Units) -> Residuals:
+    """Add up the sums of each unit's slots, which follow each other."""
+    if len(residuals.sums) == len(residuals.kept):
+        return residuals
+    starts = np.cumsum(np.append(0, units.sizes[residuals.kept[:-1]]))
+    return replace(residuals, sums=np.add.reduceat(residuals.sums, starts))
+
+
 def _read_residuals(
     record: Record,
     series: SeriesEstimator,
@@ -132,16 +158,11 @@ def _read_residuals(
     bins: list[FloatArray],
     picks: IntArray,
     rows: IntArray,
+    slots: IntArray,
     progress: bool | None,
 ) -> tuple[Residuals, IntArray, FloatArray, FloatArray]:
     """Make the second pass. Also give the cells of `picks`, their responses, and the `rows`'."""
-    size, count = record.responses.geometry.size, record.units.count
-    stretches = max(budgets.KEPT_VALUES // (_STRETCH * coefficients.shape[1]), _LEAST_STRETCHES)
-    starts = np.linspace(0, count - _STRETCH, min(stretches, count)).astype(int)
-    kept = np.unique(np.add.outer(starts, np.arange(_STRETCH)).clip(0, count - 1))
-    slots = np.full(count, -1)
-    slots[kept] = np.arange(len(kept))
-    slots = slots[record.units.of_sample]
+    size, kept = record.responses.geometry.size, np.unique(record.units.of_sample[slots >= 0])
     roots = series.columns[:, :1]
     sums = read_residuals(
         record.responses,

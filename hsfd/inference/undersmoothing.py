@@ -110,6 +110,17 @@ class UndersmoothedFit:
         whole = self.series.whole
         return self.series.columns @ (whole.completion @ self._rows(whole, term, functionals)[1].T)
 
+    def error_weights(
+        self, solver: Solver, term: int, functionals: FloatArray, samples: IntArray
+    ) -> FloatArray:
+        """Return some samples' weights ``(..., samples, k)``, enlarged to stand for bias too."""
+        centred, rows = self._rows(solver, term, functionals)
+        variance = np.vecdot(rows, centred - rows * self.penalty).clip(TINY)
+        rows *= np.sqrt(1 + np.sum(rows**2 * self.penalty**2 * self.prior, -1) / variance)[
+            ..., None
+        ]
+        return self.series.columns[samples] @ (solver.completion @ rows.mT)
+
     def error_factor(self, term: int, functionals: FloatArray) -> FloatArray:
         """Return a factor ``(k, r)`` of the errors' covariance under white noise, bias included."""
         whole = self.series.whole

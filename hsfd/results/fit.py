@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -12,64 +12,49 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.fields import Field
-from hsfd.inputs.alignment import Alignment, Samples, match_samples, match_values, read_samples
-from hsfd.inputs.attributes import require_same_units
-from hsfd.inputs.layout import as_dims
+from hsfd.inputs.alignment import Samples, match_values
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem import Problem, read_cell_weights
 from hsfd.results import by_cell, residuals
-from hsfd.results.effects import Axis, Effect, design_matrix, in_words
+from hsfd.results.difference import Difference
+from hsfd.results.effects import Axis, Effect, in_words
+from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import (
     Named,
     chunks_by_axis,
     chunks_by_name,
     label_along_axes,
     label_along_samples,
+    label_terms,
 )
-from hsfd.results.summary import Training, as_html, as_text, term_table
+from hsfd.results.score import score
+from hsfd.results.summary import as_html, as_text, term_table
 from hsfd.results.views import View
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.sbf.system import spans
-from hsfd.spaces import Domain, Space
+from hsfd.spaces import Space
+from hsfd.spaces.elements import map_elements
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.scheduling import compute_if_local
 from hsfd.terms.categorical import Categorical
-from hsfd.terms.functional import Functional, PrincipalScores
+from hsfd.terms.functional import Functional
 from hsfd.terms.term import Key, Term
-from hsfd.terms.vectors import CurveScale
 
 if TYPE_CHECKING:
     from hsfd.inference.inference import Inference
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit:
+class Fit(AdditiveFunction):
     """An additive model, as ``da.hsbf.fit`` returns it. It holds no training responses.
 
     Attributes
     ----------
-    domain
-        The grid and space of the response.
-    effects
-        Each term's axes, tuning and diagnostics.
-    coefficients
-        The intercept and then every component's values, in flat coordinates: ``(rows, *shape)``.
-        With gaps, each cell's range of every smooth predictor follows.
-    projections
-        The principal components of any functional predictors.
-    training
-        What the samples were, and how the bandwidths were chosen.
     weights, groups
         The sample weights and the number of each sample's group, if any were given.
     trials, changes
         The tables behind `selection` and `convergence`.
     """
 
-    domain: Domain
-    effects: tuple[Effect, ...]
-    coefficients: Any
-    projections: tuple[PrincipalScores, ...]
-    training: Training
     weights: xr.DataArray | None
     groups: xr.DataArray | None = None
     trials: pd.DataFrame
@@ -119,13 +104,6 @@ class Fit:
         return terms
 
     @property
-    def predictors(self) -> list[str]:
-        """The names that `predict` needs in ``X``."""
-        source = {score: p.name for p in self.projections for score in p.score_names}
-        names = [source.get(name, name) for effect in self.effects for name in effect.predictors]
-        return list(dict.fromkeys(names))
-
-    @property
     def selection(self) -> pd.DataFrame:
         """A row for each combination of bandwidths and degrees tried, with its ``cv_error``."""
         return self.trials.copy()
@@ -161,14 +139,22 @@ class Fit:
             Dask chunks, as for ``DataArray.chunk``. The result is lazy if they are given or the
             fit came from chunked data.
         """
-        domain, samples = self.domain, self._read(X)
-        by_axis, lazy = chunks_by_axis(chunks, domain, samples), self.training.chunked
-        values = self._flat(samples, extrapolate, by_axis, lazy=lazy, project=True)
-        long_name = f"predicted {domain.subject}"
-        result = label_along_samples(domain, values, samples, name=domain.name, long_name=long_name)
-        if chunks in (None, "auto") or len(samples.dims) == 1:
-            return result
-        return result.chunk(chunks_by_name(chunks, result.dims))
+        return self._evaluate(self._read(X), extrapolate, chunks)
+
+    def decompose(
+        self, X: Any, terms: Any = None, *, extrapolate: Extrapolation = "auto", chunks: Any = None
+    ) -> xr.Dataset:
+        """Return each term's effect for each row of `X`.
+
+        With the fit's `intercept` they add up, in the space, to `predict`. `terms` names one term
+        or several, and only their predictors are needed. A curve predictor's scores are summed.
+        The options are as for `predict`.
+        """
+        groups = self._groups(terms)
+        samples = (self if terms is None else self._only(*groups.values()))._read(X)
+        return label_terms(
+            {n: self._only(g)._evaluate(samples, extrapolate, chunks, n) for n, g in groups.items()}
+        )
 
     def residuals(
         self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto"
@@ -180,6 +166,35 @@ class Fit:
         return label_along_samples(
             self.domain, values, problem.samples, name="residual", long_name=long_name, change=True
         ).transpose(*da.dims)
+
+    def remove(
+        self, da: xr.DataArray, X: Any, terms: Any, *, extrapolate: Extrapolation = "auto"
+    ) -> xr.DataArray:
+        """Return the response less the effects of `terms`, in the space; lazy for chunked data.
+
+        It keeps its labels and its mean level. Only the predictors of those terms are needed.
+        """
+        groups = self._groups(terms)
+        part = self._only(*groups.values())
+        problem = part._match(da, X).screened()
+        values = residuals.remainder(problem, partial(part._flat, problem.samples, extrapolate))
+        long_name = f"{self.domain.subject} less the effect of {' and '.join(groups)}"
+        result = label_along_samples(
+            self.domain, values, problem.samples, name=da.name, long_name=long_name
+        )
+        return result.transpose(*da.dims).reset_coords(drop=True).assign_coords(da.coords)
+
+    def score(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> xr.Dataset:
+        """Measure the fit against responses in each cell, in one read; lazy for chunked data.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``count``, ``bias`` (predicted minus observed), ``rmse`` and ``r2``; and along ``term``,
+            ``explained``: each term's share of the variance that the others leave. For log-ratio
+            spaces they are on the centred log-ratio scale.
+        """
+        return score(self, self._match(da, X).screened(), extrapolate)
 
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> float:
         """Return the squared error, averaged over the samples and the observed domain."""
@@ -213,6 +228,23 @@ class Fit:
         per = [effect.multiplier]
         return label_along_axes(
             self.domain, flat, axes, name="contrast", long_name=long_name, per=per
+        )
+
+    def difference(
+        self, a: Mapping[str, Any], b: Mapping[str, Any], *, extrapolate: Extrapolation = "auto"
+    ) -> xr.DataArray:
+        """Return the prediction at the setting `a` minus that at `b`, in the space.
+
+        A setting maps predictors to values, as ``{"nino": 2, "season": "2000-01-15"}`` does. Both
+        name the predictors that change, and those that share a term with one. Several values
+        give a row each. `extrapolate` is as for `predict`.
+        """
+        domain, change = self.domain, Difference.of(self, a, b, extrapolate)
+        flat = change.flat(lazy=self.training.chunked)
+        values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)
+        long_name = f"change in {domain.subject} {change.words}"
+        return label_along_samples(
+            domain, values, change.rows, name="difference", long_name=long_name, change=True
         )
 
     def derivative(self, name: str) -> xr.DataArray:
@@ -271,78 +303,26 @@ class Fit:
         """Return the fit with its components in memory, no longer tied to any file."""
         return replace(self, coefficients=np.asarray(compute_if_local(self.coefficients)))
 
-    def _flat(
-        self,
-        samples: Samples,
-        extrapolate: Extrapolation,
-        chunks: Any = None,
-        *,
-        lazy: bool = False,
-        project: bool = False,
-    ) -> Any:
-        """Predict flat coordinates ``(m, *shape)`` or, with `project`, responses."""
-        domain, shared = self.domain, self._shared_effects
-        own, coefficients = [effect for effect in self.effects if effect.by_cell], self.coefficients
-        finish, fields = domain.geometry.project if project else None, {}
-        for name in samples.fields.keys() & {name for e in shared for name in e.predictors}:
-            if not any(name in effect.by_cell for effect in own):
-                raise ValueError(
-                    f"{name!r} has dimensions of the response's domain, but the fit had one value "
-                    "of it for each sample. Reduce it, or fit with it by cell."
-                )
-        if own:
-            fields = by_cell.open_fields(own, samples, domain)
-            parts = [*map(self._rows_of, shared), *map(self._ends_of, shared)]
-            coefficients = self._take(slice(1), *parts)
-            chunked = [field.data.chunks for field in fields.values() if field.values.chunked]
-            chunks = chunks or next(iter(chunked), None)
-        design = design_matrix(shared, samples.predictors, extrapolate, coefficients, samples.size)
-        options = {"element_ndim": domain.element_ndim, "chunks": chunks, "lazy": lazy}
-        total = expand(design, coefficients, finish=None if own else finish, **options)  # type: ignore[arg-type]
-        if not own:
-            return total
-        parts = [part for e in own for part in (self._rows_of(e), self._ends_of(e))]
-        return by_cell.add_effects(total, own, fields, self._take(*parts), extrapolate, finish)
-
-    @property
-    def _shared_effects(self) -> list[Effect]:
-        """The terms without a predictor by cell."""
-        return [effect for effect in self.effects if not effect.by_cell]
-
-    def _take(self, *parts: slice) -> Any:
-        """Return some runs of rows of `coefficients`."""
-        runs = [self.coefficients[part] for part in parts if part.stop != part.start]
-        return np.concatenate(runs) if runs[1:] else runs[0]
+    def _evaluate(
+        self, samples: Samples, extrapolate: Extrapolation, chunks: Any, term: str | None = None
+    ) -> xr.DataArray:
+        """Label the prediction, or the effect of the one `term` that is left."""
+        domain, lazy = self.domain, self.training.chunked
+        finish = domain.geometry.decode if term else domain.geometry.project
+        by_axis = chunks_by_axis(chunks, domain, samples)
+        values = self._flat(samples, extrapolate, by_axis, lazy=lazy, finish=finish)
+        long_name = f"{f'effect of {term} on' if term else 'predicted'} {domain.subject}"
+        result = label_along_samples(
+            domain, values, samples, name=domain.name, long_name=long_name, change=bool(term)
+        )
+        if chunks in (None, "auto") or len(samples.dims) == 1:
+            return result
+        return result.chunk(chunks_by_name(chunks, result.dims))
 
     def _on_own_grid(self, result: Any, effect: Effect) -> Any:
         """Give a result along a predictor by cell each cell's own grid."""
         ends = self.coefficients[self._ends_of(effect)] if effect.own_range else None
         return by_cell.with_own_grid(result, effect, ends, self.domain)
-
-    def _effect(self, name: Key) -> Effect:
-        """Look up a fitted term by name."""
-        by_name = {effect.name: effect for effect in self.effects}
-        return Named(list(by_name), by_name.__getitem__)[name]
-
-    def _rows_of(self, effect: Effect) -> slice:
-        """Return where a term's values stand in `coefficients`."""
-        return spans([1, *(e.points for e in self.effects)])[1 + self.effects.index(effect)]
-
-    def _ends_of(self, effect: Effect) -> slice:
-        """Return where the cells' own ranges of a term stand in `coefficients`."""
-        sizes = [1 + sum(e.points for e in self.effects), *(e.own_ends for e in self.effects)]
-        return spans(sizes)[1 + self.effects.index(effect)]
-
-    def _match(self, da: xr.DataArray, X: Any) -> Problem:
-        """Match responses on the fit's domain to the predictors that the fit needs."""
-        others = tuple(dim for dim in getattr(da, "dims", ()) if dim not in self.domain.dims)
-        dim = others[0] if len(others) == 1 else self.training.dim
-        if len(others) > 1 and set(as_dims(dim)) != set(others) and set(as_dims(dim)) & set(others):
-            dim = others
-        self.domain.arrange(da, dim)
-        require_same_units("The response", self.domain.units, self.space.response_units(da))
-        samples = self._with_scores(match_samples(da, X, dim=dim, **self._read_options))
-        return Problem.on(self.domain, da, samples, None)
 
     def _match_training(self, da: xr.DataArray, X: Any) -> Problem:
         """Match the training data, and find the fit's weights and groups again among them."""
@@ -370,34 +350,6 @@ class Fit:
         groups = None if self.groups is None else found(self.groups, "groups")
         return replace(problem, given_weights=weights, samples=replace(samples, groups=groups))
 
-    def _read(self, X: Any) -> Samples:
-        """Read the predictors that the fit needs, a row for each row of `X`."""
-        domain = self.domain.dims if any(effect.by_cell for effect in self.effects) else ()
-        samples = read_samples(X, dim=self.training.dim, domain=domain, **self._read_options)
-        samples = self._with_scores(samples)
-        if shared := [dim for dim in samples.dims if dim in self.domain.dims]:
-            raise ValueError(
-                f"X lies along {shared[0]!r}, a dimension of the response's domain. Rename it."
-            )
-        return samples
-
-    @cached_property
-    def _read_options(self) -> dict[str, Any]:
-        """Say which columns of X to read, and how."""
-        functional = [p.name for p in self.projections] + [s.name for s in self._curve_scales]
-        align = Alignment(self.training.align, self.training.stamps)
-        return {"align": align, "names": self.predictors, "functional": functional}
-
-    @property
-    def _curve_scales(self) -> list[CurveScale]:
-        return [s for effect in self.effects for s in effect.scales if isinstance(s, CurveScale)]
-
-    def _with_scores(self, samples: Samples) -> Samples:
-        reduced: dict[str, Predictor] = {s.name: s.read(samples) for s in self._curve_scales}
-        for projection in self.projections:
-            reduced |= projection.scores(samples)
-        return replace(samples, predictors=samples.predictors | reduced)
-
     def _component(self, name: str) -> xr.DataArray:
         return self._on_own_grid(self._on_common_grid(name), self._effect(name))
 
@@ -421,9 +373,3 @@ class Fit:
         matrix, axes = effect.contrast(a, b)
         between_levels = effect.level_contrast(a, b)
         return {effect.name: matrix} | dict([between_levels] if between_levels else []), axes
-
-    def _combined(self, effect: Effect, matrix: FloatArray) -> Any:
-        from scipy.sparse import csr_array
-
-        values = self.coefficients[self._rows_of(effect)]
-        return expand(csr_array(matrix), values, element_ndim=self.domain.element_ndim)

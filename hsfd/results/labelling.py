@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.inputs.alignment import Samples
+from hsfd.inputs.layout import Layout
 from hsfd.results.effects import Axis
 from hsfd.spaces import Domain, units
 from hsfd.spaces.elements import map_elements
@@ -39,7 +40,7 @@ def label_along_axes(
 def label_along_samples(
     domain: Domain,
     values: Any,
-    samples: Samples,
+    samples: Layout,
     *,
     name: Hashable | None,
     long_name: str,
@@ -55,10 +56,53 @@ def label_along_samples(
     else:
         from hsfd.streaming.dask_chunks import split_runs
 
-        values = split_runs(values, samples.shape)
+        values = split_runs(values, samples.shape) if samples.dims else values[0]
     values = np.moveaxis(values, len(samples.shape), 0) if draws else values
     leading |= dict.fromkeys(samples.dims)
     return domain.label(values, leading, name=name, attrs=attrs, coords=samples.coords)
+
+
+def label_terms(effects: Mapping[str, xr.DataArray]) -> xr.Dataset:
+    """Gather like arrays. A name replaces a plain coordinate, and gives way to an indexed one."""
+    like = next(iter(effects.values()))
+    taken = {*like.dims, *like.xindexes}
+    named = {name + "_effect" * (name in taken): own.variable for name, own in effects.items()}
+    return xr.Dataset(named, like.drop_vars(named, errors="ignore").coords)
+
+
+def label_flat(
+    domain: Domain,
+    values: Mapping[str, Any],
+    leading: Layout,
+    long_names: Mapping[str, str],
+    own_units: Mapping[str, str | None],
+    per: Sequence[Scale | None] = (),
+) -> xr.Dataset:
+    """Label statistics of flat coordinates, which have their units unless they have `own_units`."""
+    unit, scale = domain.units, {}
+    if transform := domain.geometry.transform:
+        unit, scale = "1", {"scale": transform.scale}
+    for divisor in filter(None, per):
+        unit = units.product(unit, units.power(divisor.unit, -1))
+    shape, dims = (*leading.shape, *domain.shape), dict.fromkeys(leading.dims)
+    like = domain.label(
+        np.broadcast_to(0.0, shape), dims, name=None, attrs={}, coords=leading.coords
+    )
+    if taken := [name for name in values if name in like.coords or name in like.dims]:
+        raise ValueError(f"{taken[0]!r} names a coordinate and a result. Rename it and refit.")
+    variables = {}
+    for name, flat in values.items():
+        attrs = _attrs(long_names[name], own_units.get(name, unit)) | domain.mapping
+        attrs |= {} if name in own_units else scale
+        variable = xr.Variable((*dims, *domain.dims), flat.reshape(shape), attrs)
+        variables[name] = variable.transpose(*like.dims)
+    return xr.Dataset(variables, like.coords, scale)
+
+
+def along(coords: Mapping[Any, xr.Variable]) -> Layout:
+    """Lay rows out along a dimension for each coordinate; without any there is a single row."""
+    dims, shape = tuple(coords), tuple(map(len, coords.values()))
+    return Layout(dims, dims, shape, xr.Coordinates(coords))
 
 
 def chunks_by_name(chunks: Any, dims: Sequence[Hashable]) -> Any:

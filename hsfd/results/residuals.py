@@ -22,6 +22,13 @@ def residuals(problem: Problem, predict: Predict) -> Any:
     return compute_if_local(vectors.data)
 
 
+def remainder(problem: Problem, predict: Predict) -> Any:
+    """Return the responses less some effects, which unlike predictions may be any vectors."""
+    decode, chunks = problem.domain.geometry.decode, getattr(problem.responses.data, "chunks", None)
+    vectors = _map_responses(lambda flat, effect: decode(flat - effect), problem, predict(chunks))
+    return compute_if_local(vectors.data)
+
+
 def flat_responses(problem: Problem) -> Any:
     """Return the responses in flat coordinates, ``(n, *shape)``, refusing invalid ones."""
     return _map_responses(lambda flat: flat, problem).data

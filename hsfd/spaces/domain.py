@@ -140,6 +140,11 @@ class Domain:
         count = len(self.dims) - self.element_ndim
         return dict(zip(self.dims[:count], self.shape[:count], strict=True))
 
+    @property
+    def cell_measure(self) -> FloatArray:
+        """``(cells,)``: the squared norm of each cell's indicator."""
+        return np.outer(self.measure, getattr(self.geometry, "weights", 1)).ravel()
+
     def extent(self, observed: BoolArray) -> float:
         """Measure the `observed` elements: the divisor that makes a squared norm a mean square."""
         return float(self.measure[observed].sum()) * self.space.extent(self.geometry)

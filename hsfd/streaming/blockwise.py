@@ -1,12 +1,13 @@
-"""What the Hilbert operations need from Dask beyond `xr.apply_ufunc`."""
+"""What the Hilbert operations and scores need from Dask beyond `xr.apply_ufunc`."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray
+from hsfd.arrays import FloatArray, split_evenly
 
 
 def with_whole_elements(array: xr.Variable, element_dims: Sequence[Hashable]) -> xr.Variable:
@@ -40,6 +41,32 @@ def sum_by_block(
         meta=np.empty((0,) * (1 + terms.ndim)),
     )
     return partial_sums.sum(axis=tuple(1 + axis for axis in terms.get_axis_num(over)))
+
+
+def sum_over_samples(function: Callable[..., FloatArray], *arrays: Any, rows: int) -> Any:
+    """Add up ``function(*arrays)``, ``(rows, *shape)``, over runs of samples; lazily if they are.
+
+    The first array is ``(n, *shape)``, and the others may also be ``(1, *shape)``.
+    """
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        length = max(budgets.STRIP_VALUES // arrays[0][0].size, 8 * rows)
+        runs = split_evenly(len(arrays[0]), length)
+        return sum(function(*(a[run] if len(a) > 1 else a for a in arrays)) for run in runs)
+    import dask.array
+
+    first = dask.array.asarray(arrays[0]).rechunk({0: "auto"}, block_size_limit=budgets.CHUNK_BYTES)
+    alike = [
+        dask.array.asarray(a).rechunk((first.chunks[0] if len(a) > 1 else 1, *first.chunks[1:]))
+        for a in arrays
+    ]
+    sums = dask.array.map_blocks(
+        lambda *blocks: function(*blocks)[None],
+        *alike,
+        new_axis=1,
+        chunks=((1,) * first.numblocks[0], (rows,), *first.chunks[1:]),
+        meta=np.empty((0,) * (1 + first.ndim)),
+    )
+    return sums.sum(axis=0)
 
 
 def _rechunk(array: xr.Variable, chunks: dict[Hashable, int | str]) -> xr.Variable:
