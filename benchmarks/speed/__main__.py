@@ -12,13 +12,15 @@ import matplotlib as mpl
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.markdown import print_table
-from benchmarks.speed import goals, operations, scaling
+from benchmarks.speed import goals, large, operations, scaling
 from benchmarks.speed.timing import Run
 
 _PARTS = {
     "paper": ("The paper's examples, against quoted times", goals.against_authors),
     "peers": ("Curves and fields, against mgcv and pyGAM", goals.against_peers),
     "million": ("A long record", goals.long_record),
+    "large": ("Large models, against bam(discrete=TRUE)", large.against_bam),
+    "infer": ("Inference on large models, against their fit", large.inference),
     "limits": ("Gaps, many terms and import", goals.against_itself),
     "operations": ("Hilbert operations: time over that of the NumPy formula", operations.rows),
     "calls": ("Every call: time, and in brackets its ratio to the yardstick", scaling.rows),
@@ -30,18 +32,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=_PARTS, default=list(_PARTS), help="the parts to run")
-    add("--rows", default="*", help="a pattern of rows in peers, operations and calls: 'fit*'")
+    add("--rows", default="*", help="a pattern of the rows to run, such as 'fit*'")
     add("--quick", action="store_true", help="a tenth of the data, so not a test of the goals")
     add("--seed", type=int, default=8, help="draws other generated data")
+    add("--scale", type=float, default=1, help="multiplies the samples of the large models")
     options = parser.parse_args()
     if options.seed < 0:
         parser.error("--seed must be 0 or more")
-    if {"peers", "million"} & set(options.only) and not shutil.which("Rscript"):
-        parser.error("peers and million need Rscript: install r-base and r-mgcv from conda-forge")
+    if {"peers", "million", "large"} & set(options.only) and not shutil.which("Rscript"):
+        parser.error("These parts need Rscript: install r-base and r-mgcv from conda-forge")
 
     mpl.use("agg")
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
-        run = Run(folder=Path(folder), seed=options.seed, quick=options.quick, pattern=options.rows)
+        sizes = {"quick": options.quick, "scale": options.scale}
+        run = Run(folder=Path(folder), seed=options.seed, pattern=options.rows, **sizes)
         print(_conditions(run), flush=True)
         for title, part in (_PARTS[name] for name in options.only):
             print_table(title, part(run))

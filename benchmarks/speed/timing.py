@@ -26,6 +26,7 @@ class Run:
     folder: Path
     seed: int = 0
     quick: bool = False
+    scale: float = 1
     pattern: str = "*"
 
     def wants(self, name: str) -> bool:
