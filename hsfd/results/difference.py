@@ -134,7 +134,7 @@ def _common_rows(first: Samples, second: Samples) -> Samples:
 
 def _in_words(changed: list[str], a: Mapping[str, Any], b: Mapping[str, Any]) -> str:
     def word(value: Any) -> str:
-        return "given values" if np.ndim(value) else str(np.asarray(value))
+        return "given values" if np.ndim(value) else str(np.asarray(value))[:19]
 
     moves = ", ".join(f"{name} = {word(b[name])} to {word(a[name])}" for name in changed)
     return f"from {moves}" if moves else "between equal settings"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.problem import Problem
 from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import along, label_flat
@@ -43,9 +43,10 @@ def score(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -
         fit._flat(samples, extrapolate, chunks),
         element_ndim=domain.element_ndim,
     )
+    missing = np.isnan(errors)
 
     def sums(first: Any, second: Any) -> Any:
-        return sum_over_samples(_sums, errors, first, second, rows=3)
+        return sum_over_samples(_sums, missing, first, second, rows=3)
 
     # The responses less the intercept, lest a large mean cost their variance its digits.
     found = [sums(errors, 0 * fit.coefficients[:1]), sums(responses, -fit.coefficients[:1])]
@@ -72,10 +73,12 @@ def score(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -
     return scores.assign(label_flat(domain, explained, by_term, _LONG_NAMES, _UNITS))
 
 
-def _sums(errors: FloatArray, first: FloatArray, second: FloatArray) -> FloatArray:
-    """Count, sum and square ``first + second`` over the samples that have an error."""
-    values, counts = first + second, np.full(errors.shape[1:], len(errors))
-    if (missing := np.isnan(errors)).any():
+def _sums(missing: BoolArray, first: FloatArray, second: FloatArray) -> FloatArray:
+    """Count, sum and square ``first + second`` over the samples that are not `missing`."""
+    values, sums = first + second, np.empty((3, *missing.shape[1:]))
+    sums[0] = len(missing)
+    if missing.any():
         np.copyto(values, 0, where=missing)
-        counts -= missing.sum(axis=0)
-    return np.stack([counts, values.sum(axis=0), np.einsum("i...,i...->...", values, values)])
+        sums[0] -= missing.sum(axis=0, dtype=np.int32)
+    sums[1], sums[2] = np.einsum("i...->...", values), np.einsum("i...,i...->...", values, values)
+    return sums

@@ -54,7 +54,9 @@ def sum_over_samples(function: Callable[..., FloatArray], *arrays: Any, rows: in
         return sum(function(*(a[run] if len(a) > 1 else a for a in arrays)) for run in runs)
     import dask.array
 
-    first = dask.array.asarray(arrays[0]).rechunk({0: "auto"}, block_size_limit=budgets.CHUNK_BYTES)
+    # Each small chunk would leave sums as large as itself.
+    limit = budgets.CHUNK_BYTES * arrays[0].dtype.itemsize // 8
+    first = dask.array.asarray(arrays[0]).rechunk({0: "auto"}, block_size_limit=limit)
     alike = [
         dask.array.asarray(a).rechunk((first.chunks[0] if len(a) > 1 else 1, *first.chunks[1:]))
         for a in arrays
