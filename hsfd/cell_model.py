@@ -250,18 +250,16 @@ class CellEstimator:
         return found
 
 
-def out_of_fold_residuals(problem: Problem, elements: IntArray, folds: IntArray) -> FloatArray:
-    """Return ``(n, elements, size)``: each sample's error under a fit without its fold.
+def out_of_fold_residuals(cells: CellModel, records: Records, folds: IntArray) -> FloatArray:
+    """Return ``(n, cells)``: each sample's error under a fit without its fold.
 
-    The problem's terms must leave nothing to choose. The result is NaN in a gap.
+    The model's terms must leave nothing to choose. The result is NaN in a gap.
     """
-    cells = CellModel.of(problem)
     estimator = CellEstimator.of(cells, [t.candidates.tunings[0] for t in cells.model.terms])
-    records = cells.read(problem, elements)
     residuals = np.full(records.responses.shape, np.nan)
     for held_out in folds == np.unique(folds)[:, None]:
         for some, fit in estimator.fits(replace(records, weights=records.weights * ~held_out)):
             errors = records.responses[some] - sum(fit.effects)
             residuals[np.ix_(some, held_out)] = errors[:, held_out]
     residuals[records.weights == 0] = np.nan
-    return residuals.swapaxes(0, 1)
+    return np.hstack(list(residuals))

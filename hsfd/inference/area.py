@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.inference.by_cell import UndersmoothedByCell, typical
 from hsfd.inference.errors import TINY, Errors, Residuals, squared_norms
 from hsfd.inference.series import Gaps
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
@@ -132,10 +133,8 @@ class AreaErrors:
         alone = alone.undersmoothed["pointwise"]
         gaps = replace(pilot.gaps, pattern_of=np.where(inside, pilot.gaps.pattern_of, -1))
         in_cells = replace(alone, gaps=gaps, errors=errors, coefficients=pilot.coefficients)
-        value, bound = np.zeros((2, len(functionals), area.size))
-        for cells, own in in_cells.estimates(term, functionals):
-            some = replace(area, weights=area.weights[cells], target=area.target[cells])
-            value, bound = value + some.mean(own.value), bound + some.mean(own.stderr)
+        own = replace(pilot, gaps=gaps, penalty=alone.penalty, prior=alone.prior)
+        (value, bound), functionals = _means(own, area, term, functionals), typical(functionals)
         variance, df = np.empty((2, *value.shape))
         for means, found in alone.estimates(term, functionals):
             variance[:, means], df[:, means] = found.stderr**2, found.df
@@ -143,6 +142,9 @@ class AreaErrors:
             # Each cell then weights its own samples, which changes the variance as it does these.
             variance *= _squared_scores(in_cells, term, functionals, rows, residuals)
             variance /= _squared_scores(alone, term, functionals, rows, lambda _: record)
+        if isinstance(pilot, UndersmoothedByCell):
+            # The cells count as if they had one design, which can only add to their correlation.
+            variance *= (bound / _means(in_cells, area, term, functionals)[1].clip(TINY)) ** 2
         if sizes.max() > 1:
             # For weights that differ within a unit, nothing is left but to take cells as one.
             weights, units = alone.weights(term, functionals), errors.units
@@ -176,6 +178,15 @@ class AreaErrors:
             rho_variance=errors.rho_variance / share,
         )
         return UndersmoothedFit(series, whole, errors, coefficients)
+
+
+def _means(fit: UndersmoothedFit, area: Area, term: int, functionals: FloatArray) -> FloatArray:
+    """Average the cells' estimates and their standard errors, to ``(2, k, means)``."""
+    means = np.zeros((2, functionals.shape[-2], area.size))
+    for cells, own in fit.estimates(term, functionals):
+        some = replace(area, weights=area.weights[cells], target=area.target[cells])
+        means += some.mean(own.value), some.mean(own.stderr)
+    return means
 
 
 def _squared_scores(

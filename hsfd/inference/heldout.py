@@ -1,7 +1,7 @@
 """The errors that a fit makes in its training samples, with and without having seen them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -40,6 +40,8 @@ class TrainingErrors:
         They may be empty, and then `errors` stand for all.
     predictors, weights
         If given, `held_out` and `errors` still hold the responses, until `resolved` is called.
+    refits
+        If given, it is what gives `held_out` from the folds, when `resolved` is called.
     """
 
     clock: Clock
@@ -55,9 +57,12 @@ class TrainingErrors:
     counts: Sequence[FloatArray] = ()
     predictors: dict[str, Predictor] | None = None
     weights: FloatArray | None = None
+    refits: Callable[[IntArray], FloatArray] | None = None
 
     def resolved(self, fit: Fit) -> Self:
         """Turn responses into errors: the fit's, and those of refits at its bandwidths."""
+        if self.refits:
+            return replace(self, held_out=self.refits(self.folds), refits=None)
         if self.predictors is None or self.weights is None:
             return self
         model = Model.bind(fit.terms, self.predictors, self.weights, fit.domain)

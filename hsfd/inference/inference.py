@@ -20,6 +20,7 @@ from hsfd.inference.simultaneous import maxima, pointwise_rate
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs.layout import Layout
 from hsfd.messages import warn
+from hsfd.results import by_cell
 from hsfd.results.difference import Difference
 from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.fit import Fit
@@ -122,7 +123,8 @@ class Inference:
         if simultaneous:
             self._widen(values["lower"], values["upper"], effect, matrix, level)
         band = self._label(values, level, f"effect of {effect.name}", _grid(view.axes), [view.per])
-        return view.label(band.assign_attrs(coverage="simultaneous") if simultaneous else band)
+        band = band.assign_attrs(coverage="simultaneous") if simultaneous else band
+        return self.fit._on_own_grid(view.label(band), effect)
 
     def contrast(self, name: str, a: Any, b: Any, level: float = 0.95) -> xr.Dataset:
         """Return the component at `a` minus the component at `b`, with pointwise limits.
@@ -133,7 +135,9 @@ class Inference:
         _check_level(level)
         effect = self.fit._effect(name)
         matrices, axes = self.fit._contrast(effect, a, b)
-        values = self._limits(effect, matrices, (1 - level) / 2, True)
+        is_own = matrices[effect.name].ndim > 2
+        flat = self.fit._contrasted(effect, a, b, "auto")[0] if is_own else None
+        values = self._limits(effect, matrices, (1 - level) / 2, True, flat)
         long_name = f"change from {effect.name} = {in_words(b)} to {in_words(a)}"
         return self._label(values, level, long_name, _grid(axes), [effect.multiplier])
 
@@ -169,7 +173,11 @@ class Inference:
         matrix, axis = effect.derivative()
         values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, True)
         long_name, per = f"change per unit of {axis.name}", [effect.multiplier, axis.scale]
-        return self._label(values, level, long_name, _grid(effect.axes), per)
+        if effect.own_range:
+            stretch = by_cell.stretch(effect, self.fit.coefficients[self.fit._ends_of(effect)])
+            values |= {k: v * stretch.ravel() for k, v in values.items() if k != "pvalue"}
+        slopes = self._label(values, level, long_name, _grid(effect.axes), per)
+        return self.fit._on_own_grid(slopes, effect)
 
     def test(self) -> pd.DataFrame:
         """Test each term over the whole domain.
@@ -307,16 +315,24 @@ class Inference:
         """Work out ``(k, cells)`` arrays for the sum of some components, each times its matrix.
 
         `estimate` is the fit's own value of that sum, if it is known. An `area` averages all.
+        A matrix ``(k, points)`` may be ``(elements, k, points)`` for a term by cell.
         """
         fit, pilot = self.fit, self._pilot
         term, series = fit.effects.index(effect), pilot.series
-        functionals = np.zeros((len(matrices[effect.name]), len(series.roughness)))
+        rows = np.broadcast_shapes(*(matrix.shape[:-1] for matrix in matrices.values()))
+        functionals = np.zeros((*rows, len(series.roughness)))
         for own, modes, part in zip(fit.effects, series.terms, series.parts, strict=True):
             if own.name in matrices:
-                functionals[:, part] = matrices[own.name] @ modes.readout
+                functionals[..., part] = matrices[own.name] @ modes.readout
+        if functionals.ndim > 2 and not fit.training.by_cell:
+            raise ValueError(
+                "Limits for values that differ from cell to cell need a fit with a predictor by "
+                "cell. Give single values, or broadcast the predictor over the response and refit."
+            )
         if estimate is None:
             parts = (fit._combined(fit._effect(name), matrix) for name, matrix in matrices.items())
-            estimate = reduce(np.add, parts).reshape(len(functionals), -1)
+            estimate = reduce(np.add, parts)
+        estimate = np.asarray(estimate).reshape(rows[-1], -1)
         estimate = area.mean(estimate) if area else estimate
         names = ["lower", "upper", "stderr", "corrected"] + ["pvalue"] * pvalues
         values = {name: np.full(estimate.shape, np.nan) for name in names}

@@ -15,15 +15,14 @@ from hsfd.geometry import Geometry
 from hsfd.inference.heldout import TrainingErrors
 from hsfd.inference.history import Observed, read_history
 from hsfd.inference.memory import Memory, Outlook
-from hsfd.inference.record import encode
+from hsfd.inference.record import within_grid
 from hsfd.inference.spread import Spread, recent_factor
 from hsfd.inference.timeline import Timeline
 from hsfd.inputs.alignment import Samples
 from hsfd.messages import check_count
-from hsfd.results.effects import design_matrix
 from hsfd.results.fit import Fit
 from hsfd.results.labelling import chunks_by_axis, chunks_by_name, label_along_samples
-from hsfd.sbf.evaluation import Evaluation, Extrapolation
+from hsfd.sbf.evaluation import Evaluation, Extrapolation, Query
 from hsfd.spaces.elements import apply, map_elements
 from hsfd.streaming.draws import add_by_cell, draw, rows_in_a_chunk, take_cells
 from hsfd.streaming.expansion import expand
@@ -146,7 +145,6 @@ class Rows:
 
     forecaster: Forecaster
     samples: Samples
-    design: Evaluation
     centres: Any
     outlook: Outlook | None = None
     known: IntArray | None = None
@@ -163,11 +161,9 @@ class Rows:
     ) -> Self:
         """Predict, and add the errors to expect after those of a history."""
         fit = forecaster.fit
-        design = design_matrix(fit.effects, samples.predictors, rule, fit.coefficients)
         lazy = fit.training.chunked or (observed is not None and observed.is_chunked)
-        ndim = fit.domain.element_ndim
-        centres = expand(design, fit.coefficients, element_ndim=ndim, chunks=chunks, lazy=lazy)
-        rows = cls(forecaster, samples, design, centres)
+        centres = fit._flat(samples, rule, chunks, lazy=lazy)
+        rows = cls(forecaster, samples, centres)
         if observed is None:
             return rows
         memory, errors = forecaster.memory, observed.errors(centres)
@@ -217,12 +213,17 @@ class Rows:
         from scipy.sparse import csr_array
 
         fit, spread, count = self.forecaster.fit, self.forecaster.spread, self.samples.size
-        values = (encode(effect, self.samples.predictors) for effect in fit.effects)
+        size = fit.domain.geometry.size
+        elements = self.forecaster.kept.cells[::size] // size
+        values = [fit._row_values(effect, self.samples, elements) for effect in fit.effects]
+        queries = (effect.query(x.copy()) for effect, x in zip(fit.effects, values, strict=True))
+        design = Evaluation.of([Query.intercept(count), *queries], "hold")
+        values = list(map(within_grid, fit.effects, values))
         bins = [own.at(x) for own, x in zip(self.forecaster.kept.binnings, values, strict=True)]
         calibrations = [spread.at(lead) for lead in self.leads]
         sizes = np.array([own.sizes(bins) for own in calibrations])[self.lead_of, np.arange(count)]
         if self.outlook and self.outlook.parts:
-            earlier, inflation = [own[self.known] for own in bins], self.design.inflation
+            earlier, inflation = [own[self.known] for own in bins], design.inflation
             excess = spread.recent(self.outlook.history, earlier, inflation[self.known])
             for part in self.outlook.parts:
                 sizes[part.rows] *= recent_factor(excess[part.origins.latest], part.operator.lead)
@@ -238,7 +239,9 @@ class Rows:
             "chunks": getattr(self.centres, "chunks", None),
         }
         inside = expand(weights, np.reshape(variances, (-1, *fit.domain.shape)), **layout)
-        inside *= expand(self.design.inflation_by_cell(), fit.coefficients, **layout)
+        components = slice(1 + sum(effect.points for effect in fit.effects))
+        coefficients = fit._take(components, *map(fit._ends_of, fit._shared_effects))
+        inside *= expand(design.inflation_by_cell(), coefficients, **layout)
         inside **= 0.5
         return inside
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,21 +11,25 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.cell_model import CellModel, out_of_fold_residuals
 from hsfd.dependence import DEFAULT_FOLDS, Units
 from hsfd.inference.area import AreaErrors
+from hsfd.inference.by_cell import CellSeries, UndersmoothedByCell
 from hsfd.inference.errors import Bins, Errors, Residuals
 from hsfd.inference.heldout import TrainingErrors, rows_to_keep
 from hsfd.inference.inference import Inference
 from hsfd.inference.prediction import Forecaster
-from hsfd.inference.record import Record, not_training_data
+from hsfd.inference.record import Record, not_training_data, within_grid
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.inference.timeline import Clock
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import check_count, counted, warn
+from hsfd.problem import Problem
 from hsfd.results.fit import Fit
-from hsfd.streaming.regression import RegressionSums, read_residuals, read_sums
+from hsfd.streaming.first_pass import first_pass
+from hsfd.streaming.regression import read_residuals, read_sums
 from hsfd.streaming.scheduling import single_threaded_blas
 
 MOST_DRAWS = 1_000_000
@@ -62,6 +67,9 @@ def infer(
     """
     check_count("draws", draws, 1, MOST_DRAWS)
     check_count("seed", seed, least=0)
+    if fit.training.by_cell:
+        with single_threaded_blas():
+            return _infer_by_cell(fit.compute(), da, X, block, draws, seed, progress)
     record = Record.of(fit, da, X)
     length = _block_length(block, record.units)
     if not isinstance(fit.coefficients, np.ndarray):
@@ -83,8 +91,6 @@ def infer(
     in_areas = AreaErrors(scaled, slots, length)
     if record.units.count < LEAST_UNITS:
         warn(f"Limits and p-values are NaN: {too_few(record.units)}")
-    units, serial = record.units, errors.serial
-    length = length or (units.block_length(serial.persistence) if serial else 1)
     kept = TrainingErrors(
         clock=clock,
         timeline=timeline,
@@ -92,7 +98,7 @@ def infer(
         binnings=binnings,
         cells=cells,
         held_out=responses,
-        folds=units.folds(max(min(length, units.count // DEFAULT_FOLDS), 1), seed),
+        folds=_folds(errors, length, seed),
         rows=rows,
         errors=fields,
         variances=errors.variances,
@@ -102,6 +108,105 @@ def infer(
     )
     pilot = UndersmoothedFit(series, gaps, errors, coefficients)
     return Inference(fit, pilot, Forecaster(fit, kept), in_areas, draws, seed)
+
+
+def _folds(errors: Errors, length: int | None, seed: int) -> IntArray:
+    """Deal blocks of the given `length`, or else of the errors' memory, to the folds."""
+    units, serial = errors.units, errors.serial
+    length = length or (units.block_length(serial.persistence) if serial else 1)
+    return units.folds(max(min(length, units.count // DEFAULT_FOLDS), 1), seed)
+
+
+def _infer_by_cell(
+    fit: Fit, da: xr.DataArray, X: Any, block: Any, draws: int, seed: int, progress: bool | None
+) -> Inference:
+    """Do the same for a fit in which each cell has its own system, from whole records."""
+    problem, record, eligible = _training_by_cell(fit, da, X, progress)
+    cells, units, size = CellModel.of(problem), record.units, fit.domain.geometry.size
+    length = _block_length(block, units)
+    series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
+    _require_freedom(series)
+    binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
+    clock = Clock.of(record.samples, record.rows)
+    timeline = clock.place(record.samples)[record.rows]
+    rows, slots = rows_to_keep(timeline, record.responses), _slots(units, fit.coefficients[0].size)
+
+    picks = _some_of(eligible, len(record.rows), size)
+    source = CellSeries(cells, fit.effects, series, binnings, slots, rows)
+    records = cells.read(problem, picks)
+    found, sample = source.read(problem, fit.coefficients, picks, records, progress)
+    patterns = np.unique(found["gaps"].astype(np.uint8), axis=0, return_inverse=True)
+    gaps = _find_gaps(fit, np.arange(len(record.rows)), *patterns, series.rank)
+
+    def by_cell(name: str) -> FloatArray:
+        return found[name].swapaxes(0, 1).reshape(found[name].shape[1], -1)
+
+    picked, coefficients = (
+        (picks[:, None] * size + np.arange(size)).ravel(),
+        by_cell("coefficients"),
+    )
+    some = np.random.default_rng(0).permutation(len(picked))[:_SAMPLED_CELLS]
+    some = some[gaps.pattern_of[picked[some]] >= 0]
+    kept = np.unique(units.of_sample[slots >= 0])
+    residuals = Residuals(by_cell("squares"), by_cell("sums"), kept, sample[:, some], picked[some])
+    errors = Errors.of(
+        series, gaps, units, source.bins, _by_unit(residuals, units), coefficients, length
+    )
+    if units.count < LEAST_UNITS:
+        warn(f"Limits and p-values are NaN: {too_few(units)}")
+    folds = _folds(errors, length, seed)
+    values = [
+        within_grid(effect, fit._row_values(effect, record.samples, picks)[record.rows])
+        for effect in fit.effects
+    ]
+    training = TrainingErrors(
+        clock=clock,
+        timeline=timeline,
+        values=[
+            np.where(np.isnan(x), own, x) for x, own in zip(values, record.values, strict=True)
+        ],
+        binnings=binnings,
+        cells=picked,
+        held_out=np.empty(0),
+        folds=folds,
+        rows=rows,
+        errors=np.where(gaps.pattern_of >= 0, by_cell("errors"), np.nan),
+        refits=partial(out_of_fold_residuals, cells, records),
+    )
+    own = {"grams": found["grams"].copy(), "present": found["present"].copy()}
+    pilot = UndersmoothedByCell(series, gaps, errors, coefficients, **own)
+    scaled = (residuals.sums / np.sqrt(errors.overall)).astype(np.float32)
+    in_areas = AreaErrors(scaled, slots, length)
+    return Inference(fit, pilot, Forecaster(fit, training), in_areas, draws, seed)
+
+
+def _training_by_cell(
+    fit: Fit, da: xr.DataArray, X: Any, progress: bool | None
+) -> tuple[Problem, Record, IntArray]:
+    """Bind the fit's terms again. Also give the typical cell, and the well-observed elements."""
+    problem = replace(fit._match_training(da, X), terms=fit.terms)
+    summary = first_pass(
+        problem.responses, problem.weights, probed=problem.maybe_padding, progress=progress
+    )
+    observed = summary.observed_by_element
+    problem = replace(problem.checked(summary), observed=observed > 0)
+    _require_same_range(fit, summary.value_range)
+    model, values = problem.model, [term.values for term in problem.model.terms]
+    record = Record(
+        problem.samples, problem.responses, model.rows, model.weights, values, {}, problem.units
+    )
+    record.require_same_predictors(fit)
+    fitted = ~np.isnan(fit.coefficients[0].reshape(len(observed), -1)[:, 0])
+    return problem, record, np.flatnonzero(fitted & (observed >= observed[fitted].max() / 2))
+
+
+def _require_freedom(series: SeriesEstimator) -> None:
+    count, rank = len(series.columns), series.rank
+    if count < rank + _LEAST_FREEDOM:
+        raise ValueError(
+            f"There are too few samples to estimate the noise: {count} in use, and these terms "
+            f"need at least {rank + _LEAST_FREEDOM}. Give more samples, or fewer terms or levels."
+        )
 
 
 def _fit_series(
@@ -114,13 +219,8 @@ def _fit_series(
     answered = np.unpackbits(np.bitwise_and.reduce(sums.patterns))[record.rows] == 0
     record, series = record.keep(answered), SeriesEstimator(series.terms, series.columns[answered])
     record.require_same_predictors(fit)
-    count, rank = len(series.columns), series.rank
-    if count < rank + _LEAST_FREEDOM:
-        raise ValueError(
-            f"There are too few samples to estimate the noise: {count} in use, and these terms "
-            f"need at least {rank + _LEAST_FREEDOM}. Give more samples, or fewer terms or levels."
-        )
-    gaps = _find_gaps(fit, record, sums, rank)
+    _require_freedom(series)
+    gaps = _find_gaps(fit, record.rows, sums.patterns, sums.pattern_of, series.rank)
     weight = gaps.totals(record.weights[:, None])[0]
     with np.errstate(invalid="ignore", over="ignore"):
         means = sums.products[0] / weight
@@ -183,12 +283,12 @@ def _read_residuals(
     return residuals, cells, responses, sums.fields
 
 
-def _find_gaps(fit: Fit, record: Record, sums: RegressionSums, rank: int) -> Gaps:
+def _find_gaps(fit: Fit, rows: IntArray, bits: np.ndarray, pattern_of: IntArray, rank: int) -> Gaps:
     """Group the cells by their gaps, without those that have no fit or too few samples."""
-    pattern_of = sums.pattern_of.repeat(fit.domain.geometry.size)
+    pattern_of = pattern_of.repeat(fit.domain.geometry.size)
     unfitted: BoolArray = np.isnan(fit.coefficients[0]).ravel()
     pattern_of[unfitted] = -1
-    observed = Gaps(sums.patterns, pattern_of, record.rows).observed
+    observed = Gaps(bits, pattern_of, rows).observed
     if len(empty := np.flatnonzero((observed == 0) & ~unfitted)):
         raise not_training_data(f"nothing is observed at {fit.domain.locate(empty[0])}")
     pattern_of[observed < rank + _LEAST_FREEDOM] = -1
@@ -202,7 +302,7 @@ def _find_gaps(fit: Fit, record: Record, sums: RegressionSums, rank: int) -> Gap
             f"Limits and p-values are NaN in {counted(sparse, 'cell')} observed in fewer than "
             f"{rank + _LEAST_FREEDOM} samples, too few to estimate the noise."
         )
-    return Gaps(sums.patterns, pattern_of, record.rows)
+    return Gaps(bits, pattern_of, rows)
 
 
 def _require_same_mean(fit: Fit, gaps: Gaps, means: FloatArray, spread: FloatArray) -> None:
@@ -232,8 +332,11 @@ def _pick_elements(fit: Fit, gaps: Gaps, varies: BoolArray) -> IntArray:
     """Choose well-observed elements that vary, to show what all cells have in common."""
     size = fit.domain.geometry.size
     observed = gaps.observed[::size] * (varies.reshape(-1, size).any(axis=1) | ~varies.any())
-    eligible = np.flatnonzero(observed >= observed.max() / 2)
-    wanted = max(min(_SAMPLED_CELLS, budgets.RESIDUAL_VALUES // len(gaps.rows)) // size, 1)
+    return _some_of(np.flatnonzero(observed >= observed.max() / 2), len(gaps.rows), size)
+
+
+def _some_of(eligible: IntArray, samples: int, size: int) -> IntArray:
+    wanted = max(min(_SAMPLED_CELLS, budgets.RESIDUAL_VALUES // samples) // size, 1)
     return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])
 
 

@@ -118,7 +118,11 @@ class Record:
 
 def encode(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:
     """Return a term's predictors as numbers ``(n, k)``, each within its grid."""
-    values = effect.encode(predictors)
+    return within_grid(effect, effect.encode(predictors))
+
+
+def within_grid(effect: Effect, values: FloatArray) -> FloatArray:
+    """Wrap or clip a term's `values` ``(n, k)`` onto its grids, in place."""
     for x, axis in zip(values.T, effect.axes, strict=False):
         if isinstance(cycle := axis.grid, Circle):
             x[:] = cycle.lower + (x - cycle.lower) % cycle.span

@@ -138,7 +138,7 @@ class SeriesEstimator:
     @cached_property
     def whole(self) -> Solver:
         """The equations of a cell without gaps."""
-        return self._solver(self.gram)
+        return self.solver(self.gram)
 
     @cached_property
     def covariance_root(self) -> FloatArray:
@@ -168,7 +168,7 @@ class SeriesEstimator:
             # Shorter lists of missing samples are padded with rows of zeros.
             rows = np.argsort(~missing, axis=1, kind="stable")[:, : missing.sum(axis=1).max()]
             removed = self.columns[rows] * np.take_along_axis(missing, rows, axis=1)[..., None]
-            yield self._solver(self.gram - removed.mT @ removed), cells
+            yield self.solver(self.gram - removed.mT @ removed), cells
 
     def solve(self, moments: FloatArray, gaps: Gaps) -> FloatArray:
         """Turn ``columns.T @ Y``, ``(modes, cells)``, into unpenalised coefficients."""
@@ -178,7 +178,8 @@ class SeriesEstimator:
             coefficients[:, cells] = (solver.completion @ free).swapaxes(0, 1)
         return coefficients
 
-    def _solver(self, gram: FloatArray) -> Solver:
+    def solver(self, gram: FloatArray) -> Solver:
+        """Return the equations of modes with these inner products, ``(..., modes, modes)``."""
         ridge = _RIDGE * len(self.columns)
         completion = np.broadcast_to(np.eye(gram.shape[-1]), gram.shape).copy()
         for term, part in zip(self.terms, self.parts, strict=True):

@@ -80,7 +80,13 @@ class Difference:
     def matrices(self) -> dict[str, FloatArray]:
         """Return the matrix ``(k, points)`` that it applies to each component."""
         matrices = dict(self.hosts)
-        for effect in self.part.effects:
+        part, elements = self.part, np.arange(len(self.fit.domain.measure))
+        for effect in part.effects:
+            if effect.by_cell:
+                values = (part._own_values(effect, end, elements) for end in self.ends)
+                at_a, at_b = (part._by_element(effect, x, self.extrapolate) for x in values)
+                matrices[effect.name] = at_a - at_b
+                continue
             queries = (effect.query(effect.encode(end.predictors)) for end in self.ends)
             at_a, at_b = (Evaluation.of([q], self.extrapolate).matrix.toarray() for q in queries)
             matrices[effect.name] = (at_a - at_b)[:, : effect.points]

@@ -212,16 +212,7 @@ class Fit(AdditiveFunction):
         A value may be a DataArray over the domain. `extrapolate` is as for `predict`.
         """
         effect = self._effect(name)
-        own = self._take(self._rows_of(effect), self._ends_of(effect))
-        takes_curves = effect.predictors[0] in self._read_options["functional"]
-        if effect.own_range or (by_cell.varies(effect, a, b) and not takes_curves):
-            flat, axes = by_cell.contrast(effect, a, b, own, self.domain, extrapolate)
-        else:
-            both, axes = effect.compared(a, b, extrapolate, own)
-            values = expand(both, own, element_ndim=self.domain.element_ndim)
-            flat = values[: len(values) // 2] - values[len(values) // 2 :]
-        if between_levels := effect.level_contrast(a, b):
-            flat = flat + self._combined(self._effect(between_levels[0]), between_levels[1])
+        flat, axes = self._contrasted(effect, a, b, extrapolate)
         long_name = (
             f"change in {self.domain.subject} from {effect.name} = {in_words(b)} to {in_words(a)}"
         )
@@ -366,10 +357,34 @@ class Fit(AdditiveFunction):
             )
         )
 
+    def _differs_by_cell(self, effect: Effect, a: Any, b: Any) -> bool:
+        """Tell whether a contrast takes other points of the component in each cell."""
+        takes_curves = effect.predictors[0] in self._read_options["functional"]
+        return effect.own_range or (by_cell.varies(effect, a, b) and not takes_curves)
+
+    def _contrasted(
+        self, effect: Effect, a: Any, b: Any, extrapolate: Extrapolation
+    ) -> tuple[Any, tuple[Axis, ...]]:
+        """Return a contrast in flat coordinates ``(k, *shape)``, and its own axes."""
+        own = self._take(self._rows_of(effect), self._ends_of(effect))
+        if self._differs_by_cell(effect, a, b):
+            flat, axes = by_cell.contrast(effect, a, b, own, self.domain, extrapolate)
+        else:
+            both, axes = effect.compared(a, b, extrapolate, own)
+            values = expand(both, own, element_ndim=self.domain.element_ndim)
+            flat = values[: len(values) // 2] - values[len(values) // 2 :]
+        if between_levels := effect.level_contrast(a, b):
+            flat = flat + self._combined(self._effect(between_levels[0]), between_levels[1])
+        return flat, axes
+
     def _contrast(
         self, effect: Effect, a: Any, b: Any
     ) -> tuple[dict[str, FloatArray], tuple[Axis, ...]]:
         """Return the matrix that a contrast applies to each component, and its own axes."""
-        matrix, axes = effect.contrast(a, b)
+        if self._differs_by_cell(effect, a, b):
+            places, axes = by_cell.compared(effect, a, b, self.domain)
+            matrix = np.subtract(*np.split(self._by_element(effect, places, "auto"), 2, axis=1))
+        else:
+            matrix, axes = effect.contrast(a, b)
         between_levels = effect.level_contrast(a, b)
         return {effect.name: matrix} | dict([between_levels] if between_levels else []), axes

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.alignment import Alignment, Samples, match_samples, read_samples
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.layout import as_dims
@@ -21,6 +21,7 @@ from hsfd.results.labelling import (
 )
 from hsfd.results.summary import Training
 from hsfd.sbf.evaluation import Extrapolation
+from hsfd.sbf.grids import Line
 from hsfd.sbf.system import spans
 from hsfd.spaces import Domain
 from hsfd.streaming.expansion import Finish, expand
@@ -185,6 +186,36 @@ class AdditiveFunction:
         for projection in self.projections:
             reduced |= projection.scores(samples)
         return replace(samples, predictors=samples.predictors | reduced)
+
+    def _by_element(self, effect: Effect, values: FloatArray, rule: Extrapolation) -> FloatArray:
+        """Return ``(elements, m, points)``, to evaluate a term at ``values (m, elements, k)``."""
+        found = by_cell.own_stencil(effect, values, self._ranges(effect), rule)[0].tocoo()
+        count, matrices = values.shape[1], np.zeros((*values.shape[1::-1], effect.points))
+        np.add.at(matrices, (found.row % count, found.row // count, found.col // count), found.data)
+        return matrices
+
+    def _ranges(self, effect: Effect) -> FloatArray:
+        """Return the rows ``(2 or none, elements)`` of each element's range of a term by cell."""
+        ends = np.asarray(self.coefficients[self._ends_of(effect)])
+        return ends.reshape(len(ends), len(self.domain.measure), self.domain.geometry.size)[..., 0]
+
+    def _own_values(self, effect: Effect, samples: Samples, elements: IntArray) -> FloatArray:
+        """Read and encode a term's predictors in some elements, ``(m, elements, k)``."""
+        fields = by_cell.open_fields([effect], samples, self.domain)
+        predictors = {name: field.reader(field.read(elements)) for name, field in fields.items()}
+        return effect.encode(predictors).reshape(samples.size, len(elements), -1)
+
+    def _row_values(self, effect: Effect, samples: Samples, elements: IntArray) -> FloatArray:
+        """Return a term's predictors ``(m, k)`` on its grid; by cell, the middle of `elements`."""
+        if not effect.by_cell:
+            return effect.encode(samples.predictors)
+        values = self._own_values(effect, samples, elements)
+        if effect.own_range:
+            line, ends = cast(Line, effect.axes[0].grid), self._ranges(effect)[:, elements]
+            values[..., 0] = line.mapped(values[..., 0], *ends)
+        # The middle one is a level of a factor too. Sorting puts the missing ones last.
+        middle = (np.count_nonzero(~np.isnan(values), axis=1, keepdims=True) - 1).clip(0) // 2
+        return np.take_along_axis(np.sort(values, axis=1), middle, axis=1)[:, 0]
 
     def _combined(self, effect: Effect, matrix: FloatArray) -> Any:
         from scipy.sparse import csr_array

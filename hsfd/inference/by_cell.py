@@ -1,0 +1,311 @@
+"""The series estimator where each cell has a design of its own.
+
+Each cell's estimates, and their variance under independent errors, come from its own design. What
+dependence and leverage add to that is judged on a typical cell's design, with the residuals of all.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hsfd import budgets
+from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.cell_model import CellModel, Records
+from hsfd.inference.errors import PRIOR_DF, TINY, Bins
+from hsfd.inference.series import SeriesEstimator
+from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
+from hsfd.problem import Problem
+from hsfd.results.by_cell import own_stencil
+from hsfd.results.effects import Effect
+from hsfd.sbf.evaluation import Evaluation, Query
+from hsfd.sbf.robust import huber_weights
+from hsfd.sbf.system import spans
+from hsfd.sbf.tabulation import summation
+from hsfd.streaming.whole_records import map_records
+
+
+@dataclass(frozen=True, eq=False)
+class CellSeries:
+    """Fits the series to whole records, and keeps their moments.
+
+    Attributes
+    ----------
+    series, binnings
+        The modes in a typical cell, and each term's bins.
+    slots, rows
+        ``(n,)``: which sum of residuals each sample joins, or -1; and the samples whose errors
+        are wanted.
+    shapes
+        For each term by cell, the relative variance in its bins that cells have in common.
+    """
+
+    cells: CellModel
+    effects: Sequence[Effect]
+    series: SeriesEstimator
+    binnings: Sequence[Bins]
+    slots: IntArray
+    rows: IntArray
+    shapes: Mapping[str, FloatArray] = field(default_factory=dict)
+
+    @cached_property
+    def bins(self) -> list[FloatArray]:
+        """Each term's bins ``(n, bins)``. A term by cell has one, as its residuals are scaled."""
+        pairs = zip(self.cells.model.terms, self.binnings, strict=True)
+        count = len(self.series.columns)
+        return [np.ones((count, 1)) if t in self.cells.own else b.at(t.values) for t, b in pairs]
+
+    @cached_property
+    def _design(self) -> Any:
+        """Evaluates the intercept and the shared components, from all components."""
+        queries = [Query.intercept(len(self.series.columns))]
+        for effect, term in zip(self.effects, self.cells.model.terms, strict=True):
+            query = Query.of([axis.grid for axis in effect.axes], term.values)
+            queries.append(replace(query, scale=query.scale * (not effect.by_cell)))
+        return Evaluation.of(queries).matrix
+
+    def _fitted(self, records: Records, coefficients: FloatArray) -> FloatArray:
+        """Evaluate the fit ``(e, n, size)``, given its coefficients ``(rows, e, size)``."""
+        parts = spans([1, *(effect.points for effect in self.effects)])
+        components, shape = coefficients[: parts[-1].stop], (-1, *coefficients.shape[1:])
+        fitted = (self._design @ components.reshape(len(components), -1)).reshape(shape)
+        for effect, part in zip(self.effects, parts[1:], strict=True):
+            if effect.by_cell:
+                values, mapped = records.values[effect.name], replace(effect, own_range=False)
+                matrix, _ = own_stencil(mapped, values.swapaxes(0, 1), components[:0], "hold")
+                fitted += (matrix @ components[part].reshape(-1, shape[2])).reshape(shape)
+        return np.asarray(fitted.swapaxes(0, 1))
+
+    def _columns(self, records: Records) -> FloatArray:
+        typical = self.series.columns / self.series.columns[:, :1]
+        columns = np.repeat(typical[None], len(records), axis=0)
+        for effect, modes, part in zip(
+            self.effects, self.series.terms, self.series.parts, strict=True
+        ):
+            if effect.by_cell:
+                values = records.values[effect.name]
+                own = modes.columns(values.reshape(-1, values.shape[2]))
+                columns[..., part] = own.reshape(*values.shape[:2], -1)
+        return columns
+
+    def _variances(
+        self, records: Records, squares: FloatArray, left: FloatArray
+    ) -> tuple[FloatArray, dict[str, FloatArray]]:
+        """Model the squared residuals ``(e, n)`` as a product of factors along the terms by cell.
+
+        `left` is each sample's degrees of freedom. A cell's factors differ from the common `shapes`
+        by as much as chance cannot explain (James and Stein 1961). Its own are returned too.
+        """
+        variances, found = np.ones(squares.shape), {}
+        total = left.sum(axis=1, keepdims=True).clip(TINY)
+        for effect, binning in zip(self.effects, self.binnings, strict=True):
+            if effect.by_cell:
+                values, common = records.values[effect.name], self.shapes.get(effect.name, 1.0)
+                bins = binning.at(values.reshape(-1, values.shape[2])).reshape(*squares.shape, -1)
+                relative = squares / variances
+                relative *= total / relative.sum(axis=1, keepdims=True).clip(TINY)
+                sums, counts = np.moveaxis(np.stack([relative, left], axis=1) @ bins, 1, 0)
+                own = found[effect.name] = (sums + PRIOR_DF * common) / (counts + PRIOR_DF)
+                # Chance gives each bin's term below a mean of 4/3, since neighbouring bins overlap.
+                evidence = np.sum(counts * (own / common - 1) ** 2, axis=1, keepdims=True)
+                trust = (1 - 4 / 3 * (bins.shape[2] - 1) / evidence.clip(TINY)).clip(0)
+                variances *= (bins @ (common + trust * (own - common))[..., None])[..., 0]
+        return variances, found
+
+    def moments(self, records: Records, coefficients: FloatArray) -> dict[str, FloatArray]:
+        """Return what is kept of e elements, each ``(e, ...)``, given the fit's coefficients."""
+        geometry, observed = self.cells.geometry, records.weights > 0
+        weights = records.weights * self.cells.model.weights
+        weights *= (observed.sum(axis=1) / weights.sum(axis=1).clip(TINY))[:, None]
+        roots, fitted = (
+            np.sqrt(weights)[..., None],
+            self._fitted(records, np.nan_to_num(coefficients)),
+        )
+        responses, errors = records.responses, records.responses - fitted
+        if self.cells.is_robust:
+            # Least squares on these has the variance of Huber's estimate.
+            shares = huber_weights(np.sqrt(geometry.square(errors * roots)[..., 0]), observed)
+            slope = np.sum(observed & (shares == 1), axis=1) / observed.sum(axis=1).clip(1)
+            responses = fitted + errors * (shares / slope.clip(0.5)[:, None])[..., None]
+
+        columns, responses = self._columns(records) * roots, responses * roots
+        gram = columns.mT @ columns
+        gram[:, 0, 0] += ~observed.any(axis=1)
+        solver = self.series.solver(gram)
+        inverse = solver.completion @ np.linalg.solve(solver.matrix(), solver.completion.mT)
+        shift = np.nan_to_num(coefficients[0])[:, None]  # spares the digits of a large mean
+        responses = responses - shift * roots
+        reach = columns @ inverse
+        found = reach.mT @ responses
+        residuals = responses - columns @ found
+        found[:, :1] += shift
+        left = (1 - np.vecdot(reach, columns)).clip(0) * observed
+        variances, shapes = self._variances(records, geometry.square(residuals)[..., 0], left)
+        residuals /= np.sqrt(variances)[..., None]
+
+        present = np.ones(gram.shape[:2])
+        for effect, part in zip(self.effects, self.series.parts, strict=True):
+            if effect.own_range and effect.multiplier is None:
+                present[:, part] = np.diff(records.ranges[effect.name]) > 0
+        is_kept, flat = self.slots >= 0, residuals.swapaxes(0, 1).reshape(len(self.slots), -1)
+        sums = summation(self.slots.clip(0), is_kept * 1.0, self.slots.max() + 1) @ flat
+        meat = (columns * variances[..., None]).mT @ columns
+        return {
+            "coefficients": found,
+            # Two symmetric matrices, in one with a further row.
+            "grams": np.pad(np.triu(gram), _BELOW) + np.pad(np.tril(meat), _ABOVE),
+            "present": present,
+            "gaps": np.packbits(~observed, axis=1),
+            "squares": np.column_stack([*self.bins, is_kept]).T @ residuals**2,
+            "sums": sums.reshape(len(sums), len(records), -1).swapaxes(0, 1),
+            "errors": np.where(observed[..., None], errors, np.nan)[:, self.rows],
+            "residuals": np.where(observed[..., None], residuals, np.nan),
+        } | {f"shape of {name}": own for name, own in shapes.items()}
+
+    def strips(self, records: Records) -> list[slice]:
+        """Cut some records into as many elements as suit the cache."""
+        return split_evenly(len(records), max(budgets.CACHE_VALUES // self.series.columns.size, 1))
+
+    def read(
+        self,
+        problem: Problem,
+        coefficients: FloatArray,
+        picks: IntArray,
+        records: Records,
+        progress: bool | None,
+    ) -> tuple[dict[str, FloatArray], FloatArray]:
+        """Return all elements' `moments`, and the residuals ``(n, cells)`` of the picked `records`.
+
+        Those are given the typical cell's leverages, by taking from them what its series could fit.
+        """
+        own = coefficients.reshape(len(coefficients), len(problem.domain.measure), -1)[:, picks]
+
+        def of_picks(source: CellSeries) -> dict[str, FloatArray]:
+            parts = [source.moments(records[run], own[:, run]) for run in self.strips(records)]
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+        found, source = of_picks(self), self
+        if names := [effect.name for effect in self.effects if effect.by_cell]:
+            source = replace(self, shapes={n: found[f"shape of {n}"].mean(axis=0) for n in names})
+            found = of_picks(source)
+        residuals = np.hstack(list(found.pop("residuals")))
+        filled, span = np.nan_to_num(residuals), self.series.span
+        moved = filled - span @ (span.T @ filled)
+        moved *= np.linalg.norm(filled, axis=0) / np.linalg.norm(moved, axis=0).clip(TINY)
+        if len(picks) < len(problem.domain.measure):
+            pack = _Packed(source, {name: values.shape[1:] for name, values in found.items()})
+            arrays = problem.responses.data, coefficients, *(a.data for a in problem.arrays_by_cell)
+            ndim = problem.domain.element_ndim
+            found = pack.unpack(
+                map_records(pack, arrays, element_ndim=ndim, rows=pack.rows, progress=progress)
+            )
+        return found, moved + 0 * residuals
+
+
+_ABOVE, _BELOW = [(0, 0), (1, 0), (0, 0)], [(0, 0), (0, 1), (0, 0)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Packed:
+    """Gives the moments with these `shapes`, one element's each, as ``(rows, e, size)``."""
+
+    source: CellSeries
+    shapes: Mapping[str, tuple[int, ...]]
+
+    @property
+    def rows(self) -> int:
+        """How many rows they take."""
+        return math.ceil(
+            sum(map(math.prod, self.shapes.values())) / self.source.cells.geometry.size
+        )
+
+    def __call__(
+        self, responses: np.ndarray, coefficients: FloatArray, *columns: Any
+    ) -> FloatArray:
+        """Take a tile of the responses, the fit's coefficients and the arrays by cell."""
+        cells, (_, count, size) = self.source.cells, responses.shape
+        with np.errstate(all="ignore"):  # a sample that is left out may be invalid
+            records = cells.records(cells.geometry.encode(responses.astype(np.float64)), *columns)
+        packed = np.zeros((count, self.rows * size))
+        for run in self.source.strips(records):
+            found = self.source.moments(records[run], coefficients[:, run])
+            flat = np.hstack([found[name].reshape(len(found[name]), -1) for name in self.shapes])
+            packed[run, : flat.shape[1]] = flat
+        return packed.reshape(count, -1, size).swapaxes(0, 1)
+
+    def unpack(self, packed: FloatArray) -> dict[str, FloatArray]:
+        """Turn ``(rows, *shape)`` back into arrays ``(elements, ...)``."""
+        size = self.source.cells.geometry.size
+        flat = packed.reshape(len(packed), -1, size).swapaxes(0, 1).reshape(-1, len(packed) * size)
+        parts = spans(list(map(math.prod, self.shapes.values())))
+        pairs = zip(self.shapes.items(), parts, strict=True)
+        return {name: flat[:, part].reshape(len(flat), *shape) for (name, shape), part in pairs}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UndersmoothedByCell(UndersmoothedFit):
+    """The same, for elements that each have their own design. Functionals may differ between them.
+
+    Attributes
+    ----------
+    grams
+        ``(elements, modes + 1, modes)``: the modes' inner products in its upper triangle, and below
+        that the same with each sample weighted by its relative variance.
+    present
+        ``(elements, modes)``: 0 for a term whose predictor is constant there.
+    each
+        ``(elements, k, modes)``: functionals that take the place of the given ones.
+    """
+
+    grams: FloatArray
+    present: FloatArray
+    each: FloatArray | None = None
+
+    def estimates(self, term: int, functionals: FloatArray) -> Iterator[tuple[IntArray, Estimates]]:
+        """Also take functionals ``(elements, k, modes)``."""
+        if functionals.ndim == 2:
+            return super().estimates(term, functionals)
+        return replace(self, each=functionals).estimates(term, typical(functionals))
+
+    def solutions(
+        self, term: int, functionals: FloatArray
+    ) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+        """Yield cells, the functionals there, and their mean square errors without dependence."""
+        series, (count, modes) = self.series, self.present.shape
+        size = self.coefficients.shape[1] // count
+        fitted = np.flatnonzero(self.gaps.pattern_of[::size] >= 0)
+        part = slice(None) if functionals.shape[1] == modes else series.parts[term]
+        step = max(budgets.CACHE_VALUES // (modes * max(modes, len(functionals))), 1)
+        for some in np.split(fitted, range(step, len(fitted), step)):
+            grams = self.grams[some]
+            solver = series.solver(np.triu(grams[:, :-1]) + np.triu(grams[:, :-1], 1).mT)
+            meat = np.tril(grams[:, 1:]) + np.tril(grams[:, 1:], -1).mT
+            meat = replace(solver, gram=solver.completion.mT @ meat @ solver.completion)
+            own = functionals if self.each is None else self.each[some]
+            centred = (own * self.present[some, None, part]) @ solver.completion[:, part]
+            rows = solver.solve(centred.mT, self.penalty).mT
+            cells = some[:, None] * size + np.arange(size)
+            value = (centred - rows * self.penalty) @ self.coefficients[:, cells][
+                series.free
+            ].swapaxes(0, 1)
+            spread = rows @ meat.matrix(self.penalty**2 * self.prior)
+            error = np.vecdot(spread, rows).clip(0)
+            if np.isscalar(self.penalty):
+                # Only `components` are taken without a penalty. They are uncorrelated in the
+                # typical cell, and are made so in the others.
+                covariance = spread @ rows.mT
+                covariance += np.eye(len(functionals)) * (1e-6 * error + (error == 0))[:, None]
+                value, error = np.linalg.solve(np.linalg.cholesky(covariance), value), 0 * error + 1
+            yield cells.ravel(), np.hstack(list(value)), error.T.repeat(size, axis=1)
+
+
+def typical(functionals: FloatArray) -> FloatArray:
+    """Return ``(k, modes)``: of functionals that differ between elements, those of median size."""
+    if functionals.ndim == 2:
+        return functionals
+    sizes = np.nan_to_num(np.abs(functionals).sum(axis=(1, 2)))
+    order = np.argsort(sizes)[min(np.count_nonzero(sizes == 0), len(sizes) - 1) :]
+    return np.nan_to_num(functionals[order[len(order) // 2]])

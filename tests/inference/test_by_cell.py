@@ -1,0 +1,98 @@
+"""Bands, tests and forecasts where each cell has a system of its own."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.signal import lfilter
+
+import hsfd
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*outside")
+
+
+def example(n=200, cells=40, seed=0, rho=0.0):
+    """A response with a sine of x, which each cell has on a scale of its own."""
+    rng = np.random.default_rng(seed)
+    coords = {"time": xr.date_range("2000", periods=n), "cell": np.arange(cells)}
+    x, idle, noise = (
+        xr.DataArray(lfilter([1], [1, -rho], draws, axis=0), coords)
+        for draws in rng.normal(size=(3, n, cells))
+    )
+    X = {"x": x * (1 + x.cell), "idle": idle, "u": xr.DataArray(rng.random(n), {"time": x.time})}
+    return np.sin(x) + X["u"] + 0.3 * noise, X
+
+
+def covered(band, truth):
+    return float(((band.lower <= truth) & (truth <= band.upper)).mean())
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}])
+def test_bands_cover_each_cell_s_own_curve(options):
+    y, X = example(rho=0.5)
+    y = y.where(np.random.default_rng(1).random(y.shape) > 0.03)
+    inference, scale = y.hsbf.fit(X, **options).infer(y, X), 1 + y.cell
+    band = inference.band("x")
+    assert band.estimate.dims == band.x.dims == ("x_point", "cell")
+    truth = np.sin(band.x / scale) - np.sin(X["x"] / scale).where(y.notnull()).mean("time")
+    assert 0.92 < covered(band, truth) < 0.995
+    assert float(band.stderr.median()) < 0.12
+    assert covered(inference.band("x", simultaneous=True), truth) > 0.995
+    slopes = inference.derivative("x")
+    assert covered(slopes, np.cos(slopes.x / scale) / scale) > 0.9
+    change = inference.contrast("x", scale, -scale)
+    assert covered(change, 2 * np.sin(1)) > 0.85
+    both = inference.difference({"x": 1.0, "u": 0.8}, {"x": 0.0, "u": 0.3})
+    assert covered(both, np.sin(1 / scale) + 0.5) > 0.85
+    area = inference.difference({"x": scale}, {"x": -scale}, 0.999, mean_over=y.cell < 30)
+    assert covered(area, 2 * np.sin(1)) == 1
+    assert area.stderr < change.stderr.mean() / 2
+    tests = inference.test()
+    assert tests.pvalue_linear["x"] < 1e-6
+    assert tests.pvalue["idle"] > 0.01
+
+
+def test_a_slope_has_the_standard_error_of_least_squares():
+    y, X = example(600, cells=3)
+    X = {"idle": X["idle"] * (1 + y.cell)}
+    weights = 1 + (y.time.dt.day + y.cell) % 4
+    y = y / np.sqrt(weights) - (y / np.sqrt(weights)).mean()
+    fit = y.hsbf.fit(X, dim="time", terms=hsfd.Linear(), weights=weights)
+    found = fit.infer(y, X, block=1).contrast("idle", 1, 0)
+    for cell in range(3):
+        line, covariance = np.polyfit(
+            X["idle"][:, cell], y[:, cell], 1, w=weights[:, cell] ** 0.5, cov=True
+        )
+        assert float(found.corrected[cell]) == pytest.approx(line[0])
+        assert float(found.stderr[cell]) == pytest.approx(covariance[0, 0] ** 0.5, rel=0.15)
+
+
+def test_chunked_equals_in_memory_and_other_data_are_refused(monkeypatch):
+    y, X = example(80, cells=6)
+    y[:, 2] = np.nan
+    fit = y.hsbf.fit(X)
+    whole = fit.infer(y, X).band("x")
+    monkeypatch.setattr(hsfd.budgets, "RESIDUAL_VALUES", 4 * 80)  # four cells stand for all
+    chunked = fit.infer(y.chunk(time=30), X | {"x": X["x"].chunk(cell=4)})
+    xr.testing.assert_allclose(chunked.band("x"), fit.infer(y, X).band("x"))
+    assert float((chunked.band("x").stderr / whole.stderr).median()) == pytest.approx(1, abs=0.1)
+    with pytest.raises(ValueError, match="not the data that the fit was trained on"):
+        fit.infer(y, X | {"x": X["x"] * 2})
+
+
+def test_each_composition_has_its_bands():
+    y, X = example(cells=5)
+    shares = np.exp(y * xr.DataArray([1, 0, -1], dims="part"))
+    shares[:, 0] = np.nan
+    band = shares.hsbf.fit(X, space=hsfd.Simplex("part")).infer(shares, X).band("u")
+    assert covered(band.isel(part=0, cell=slice(1, None)), band.u - X["u"].mean()) > 0.85
+
+
+def test_a_forecast_by_cell_uses_past_errors():
+    y, X = example(500, cells=8, rho=0.7)
+    past = y[:300]
+    inference = past.hsbf.fit(X).infer(past, X)
+    plain, forecast = inference.fit.predict(X), inference.forecast(X, history=y)
+    assert ((forecast - y)[300:] ** 2).mean() < 0.7 * ((plain - y)[300:] ** 2).mean()
+    band = inference.prediction_band(X, 0.9, history=y).isel(time=slice(300, None))
+    assert 0.85 < covered(band, y[300:]) < 0.95
+    assert inference.simulate(X, 3).shape == (3, 500, 8)
