@@ -4,6 +4,7 @@ The terms are bound to a typical cell. Every other cell's range of a predictor i
 cell's, so one grid and one basis serve them all.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -81,7 +82,8 @@ class CellModel:
     def of(cls, problem: Problem) -> Self:
         """Describe a problem's model."""
         readers = {name: field.reader for name, field in problem.fields.items()}
-        geometry, is_large = problem.domain.geometry, problem.responses.data.size > _BINNED_ABOVE
+        values = len(problem.model.rows) * math.prod(problem.domain.shape)
+        geometry, is_large = problem.domain.geometry, values > _BINNED_ABOVE
         return cls(problem.model, readers, geometry, problem.loss == "huber", is_large)
 
     def fields_of(self, term: BoundTerm) -> tuple[str, ...]:

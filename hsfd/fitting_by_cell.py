@@ -75,6 +75,17 @@ def fit_by_cell(problem: Problem, selector: Selector, progress: bool | None) -> 
     return finished(problem, summary, selection, effects, coefficients, gappy + lost, lost)
 
 
+def edges_by_cell(problem: Problem) -> list[Edges | None]:
+    """Return the edges that a fit with nothing to choose would give its terms by cell."""
+    cells = CellModel.of(problem)
+    summary = first_pass(problem.responses, problem.weights, progress=False)
+    estimator = CellEstimator.of(cells, Selection.given(cells.model).tunings)
+    found = _choose_edges(
+        problem, estimator, *_read_stand_ins(problem, summary, cells), gappy=False
+    )
+    return [own for term, own in zip(cells.model.terms, found, strict=True) if term in cells.own]
+
+
 def _read_stand_ins(
     problem: Problem, summary: Summary, cells: CellModel
 ) -> tuple[Records, FloatArray]:

@@ -29,7 +29,7 @@ from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.linear import Linear
-from hsfd.terms.model import complete_model
+from hsfd.terms.model import Model, complete_model
 from hsfd.terms.term import BoundTerm, Key, Term, Tuning
 from hsfd.terms.vectors import reduce_curves
 
@@ -138,7 +138,10 @@ def train(
     solution, _ = solve(system, iteration, summary, model)
     gappy, dates = bool(summary.gappy.any()), Units.in_time(problem.samples, model.rows)
     edges = choose_edges(model, system, solution, gram_factor(summary, model), dates, gappy=gappy)
-    design, shape = evaluation(problem, system.bases, edges, held_out), problem.responses.data.shape
+    design, shape = (
+        evaluation(problem, model, system.bases, edges, held_out),
+        problem.responses.data.shape,
+    )
     estimator_of = partial(Estimator.of, system, used=model.rows, shape=shape)
     if gappy:
         sums = estimator_of(np.eye(len(solution)))
@@ -154,11 +157,15 @@ def train(
 
 
 def evaluation(
-    training: Problem, bases: Sequence[Basis], edges: Sequence[Edges | None], held_out: IntArray
+    training: Problem,
+    model: Model,
+    bases: Sequence[Basis],
+    edges: Sequence[Edges | None],
+    held_out: IntArray,
 ) -> Evaluation:
-    """Return what evaluates all components at some samples; an unseen level has no effect."""
+    """Return what evaluates a model's components at some samples; an unseen level has no effect."""
     queries = [Query.intercept(len(held_out))]
-    for term, basis, own in zip(training.model.terms, bases[1:], edges, strict=True):
+    for term, basis, own in zip(model.terms, bases[1:], edges, strict=True):
         values = encoded(term, training, held_out)
         queries.append(Query.of(basis.grids, values, term.spec.holds_at_edge, own, fill=0))
     return Evaluation.of(queries)

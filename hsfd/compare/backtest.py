@@ -5,7 +5,8 @@ reaches beyond its window's range is fitted afresh, since the slopes at the edge
 The grids then grow, and new sums begin.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -15,13 +16,16 @@ from typing import Self, cast
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.compare import additive, neighbours
+from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
+from hsfd.cell_model import CellModel
+from hsfd.compare import additive, by_cell, cell_backtest, neighbours
 from hsfd.compare.additive import Formula
-from hsfd.compare.lead import Forecasts
 from hsfd.compare.method import Cells, FoldFit, check_fold_count
 from hsfd.compare.rolling import Rolling
+from hsfd.compare.step import Forecasts, Step
+from hsfd.fitting_by_cell import fit_by_cell
 from hsfd.problem import Problem
+from hsfd.results.fit import Fit
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import GapSolver
 from hsfd.sbf.grids import Line
@@ -38,38 +42,6 @@ from hsfd.streaming.scheduling import progress_bar
 from hsfd.terms.model import Model
 
 _LONGEST_STRIDE = 32
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One refit.
-
-    Attributes
-    ----------
-    labels
-        ``(n,)``: each sample's step. It is -1 before the start, and NaN if the sample is left out.
-    correct
-        Makes forecasts, for which the samples before the step are fitted as well.
-    """
-
-    number: int
-    labels: FloatArray
-    correct: Forecasts | None
-
-    @property
-    def later(self) -> BoolArray:
-        """``(n,)``: the samples that its fit may not see."""
-        return self.labels >= self.number
-
-    @property
-    def held_out(self) -> IntArray:
-        """The samples that it predicts."""
-        return np.flatnonzero(self.labels == self.number)
-
-    @property
-    def rows(self) -> IntArray:
-        """The samples at which its fit is evaluated."""
-        return np.flatnonzero(self.labels <= self.number) if self.correct else self.held_out
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,45 +129,72 @@ def _additive(
         formula = _tuned(formula, problem, selector, steps[0])
 
     @lru_cache(maxsize=8)
-    def window(place: int) -> Problem:
-        with _blaming(problem, steps[place]):
-            found = formula.on(problem, steps[place].later)
-            if found.model.is_tuned and any(term.empty_window for term in found.model.terms):
+    def window(step: Step) -> Problem:
+        with _blaming(problem, step):
+            found = _window(formula, problem, step)
+            terms = () if found.is_by_cell else found.model.terms
+            if found.model.is_tuned and any(term.empty_window for term in terms):
                 found.model.system()  # refuses a kernel window that is empty
         return found
 
-    def afresh(place: int) -> _Stretch:
-        step, own = steps[place], window(place)
+    def afresh(step: Step) -> _Stretch:
+        own = window(step)
         with _blaming(problem, step):
+            if own.is_by_cell:
+                return _Stretch([step], partial(_by_cell, own, selector, step))
             seen = selector.fill(own, _summary(own, selector, step), progress=False)
             return _Stretch.of(step, additive.train(own, seen, selector, None, step.rows))
 
-    gaps, first = _gaps(problem, summary), 0
-    while first < len(steps):
-        stop = _end_of_stretch(window, first, len(steps))
-        last = window(stop - 1)
-        alone = _beyond(last, steps[first:stop], gaps) | (not last.model.is_tuned)
-        for is_alone, run in groupby(enumerate(alone, first), itemgetter(1)):
-            places = [place for place, _ in run]
-            yield from (
-                map(afresh, places) if is_alone else [_summed(last, [steps[k] for k in places])]
-            )
-        first = stop
+    def summed(last: Problem, run: Sequence[Step]) -> list[_Stretch]:
+        if not last.is_by_cell:
+            return [_summed(last, run)]
+        if not (most := cell_backtest.most_steps(last, len(run))):
+            return list(map(afresh, run))
+        runs = [run[part] for part in split_evenly(len(run), most)]
+        return [
+            _Stretch(own, partial(cell_backtest.from_sums, problem, window, own)) for own in runs
+        ]
+
+    gaps, left = _gaps(problem, summary), steps
+    while left:
+        count = _length_of_stretch(window, left)
+        stretch, left, last = left[:count], left[count:], window(left[count - 1])
+        alone = _beyond(last, stretch, gaps) | (not last.model.is_tuned)
+        for is_alone, pairs in groupby(zip(stretch, alone, strict=True), itemgetter(1)):
+            run = [step for step, _ in pairs]
+            yield from map(afresh, run) if is_alone else summed(last, run)
 
 
-def _end_of_stretch(window: Callable[[int], Problem], first: int, count: int) -> int:
-    """Find the first later window whose grids differ.
+def _window(formula: Formula, problem: Problem, step: Step) -> Problem:
+    if problem.is_by_cell:
+        problem = cell_backtest.as_of(problem, formula.terms, step.later)
+    return formula.on(problem, step.later)
+
+
+def _fit(window: Problem, selector: Selector) -> Fit:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return fit_by_cell(window, selector, progress=False)
+
+
+def _by_cell(window: Problem, selector: Selector, step: Step, _: Cells) -> Iterator[FloatArray]:
+    with _blaming(window, step), warnings.catch_warnings(action="ignore", category=UserWarning):
+        flat = by_cell.predict(_fit(window, selector), window.samples, window.model.rows)
+    yield np.asarray(flat[step.rows]).reshape(len(step.rows), -1)
+
+
+def _length_of_stretch(window: Callable[[Step], Problem], steps: Sequence[Step]) -> int:
+    """Count the steps whose windows have the grids of the first.
 
     Ranges and levels only grow, so the search may take strides. Quantiles can move and come back.
     """
-    start = window(first)
+    start = window(steps[0])
     if not start.model.is_tuned:
-        return first + 1
+        return 1
     grids = [grid for basis in _bases(start.model) for grid in basis.grids]
     longest = 1 if any(getattr(grid, "transform", None) for grid in grids) else _LONGEST_STRIDE
-    last, stride = first, 1
+    last, stride, count = 0, 1, len(steps)
     while last + 1 < count:
-        if _continues(start, window(trial := min(last + stride, count - 1))):
+        if _continues(start, window(steps[trial := min(last + stride, count - 1)])):
             last, stride = trial, min(2 * stride, longest)
         else:
             count, stride = trial, max((trial - last) // 2, 1)
@@ -221,7 +220,10 @@ def _summary(window: Problem, selector: Selector, step: Step) -> Summary:
 
 def _tuned(formula: Formula, problem: Problem, selector: Selector, step: Step) -> Formula:
     """Fix what the first window can tune. A term that it lacks is tuned in each that has it."""
-    window = formula.on(problem, step.later)
+    window = _window(formula, problem, step)
+    if window.is_by_cell:
+        named = formula.terms if isinstance(formula.terms, Mapping) else {}
+        return replace(formula, terms={**named, **_fit(window, selector).terms})
     selection = Selection.given(model := window.model)
     if not model.is_tuned:
         selector.check_size(model)
@@ -242,7 +244,16 @@ def _continues(earlier: Problem, later: Problem) -> bool:
         scales = [margin.scale for term in terms for margin in term.margins]
         # The scores of curves are new in each window.
         predictors = list(map(id, window.samples.predictors.values()))
-        return [predictors, scales, _bases(window.model)]
+        bases: list[object] = [*_bases(window.model)]
+        if not window.is_by_cell:
+            return [predictors, scales, bases]
+        cells = CellModel.of(window)
+        for j, term in enumerate(terms, 1):
+            # Every cell's range is mapped onto an even grid, so it does not matter where that lies.
+            if cells.has_own_range(term) and term.spec.scales_with_range:
+                basis = term.candidates.basis_at(0)
+                bases[j] = basis if cast(Line, basis.grids[0]).transform else basis.size
+        return [predictors, scales, bases, cells.is_large]
 
     return alike(traits(earlier), traits(later))
 
@@ -251,9 +262,11 @@ def _gaps(problem: Problem, summary: Summary) -> np.ndarray:
     """Return the distinct patterns of gaps, packed along samples; the first has none."""
     count = problem.samples.size
     bits = np.zeros((-(-count // 8), 1), np.uint8)
-    if not summary.gappy.any():
+    if problem.is_by_cell:
+        found = cell_backtest.gaps_of(problem)
+    elif not summary.gappy.any():
         return bits
-    if summary.missing is None:
+    elif summary.missing is None:
         found = gap_patterns(summary.gaps, count, np.arange(len(summary.gappy)))
     else:
         found = np.packbits(summary.missing, axis=0)
@@ -265,7 +278,8 @@ def _beyond(last: Problem, steps: Sequence[Step], gaps: np.ndarray) -> BoolArray
     model, labels = last.model, steps[0].labels
     rows = np.flatnonzero((labels >= steps[0].number) & (labels <= steps[-1].number))
     outside = np.zeros(len(rows), bool)
-    for term in (term for term in model.terms if term.spec.continues):
+    shared = CellModel.of(last).shared.terms if last.is_by_cell else model.terms
+    for term in (term for term in shared if term.spec.continues):
         values, grid = additive.encoded(term, last, rows), cast(Line, term.margins[0].outline)
         outside |= (values[:, 0] < grid.lower) | (values[:, 0] > grid.upper)
         is_whole = gaps.shape[1] == 1 and len(term.margins) == 1
@@ -283,7 +297,7 @@ def _summed(last: Problem, steps: Sequence[Step]) -> _Stretch:
     model, rows = last.model, np.flatnonzero(steps[0].labels <= steps[-1].number)
     rows = rows if steps[0].correct else rows[steps[0].later[rows]]
     bases = _bases(model)
-    matrix = additive.evaluation(last, bases, [None] * len(model.terms), rows).matrix
+    matrix = additive.evaluation(last, model, bases, [None] * len(model.terms), rows).matrix
     return _Stretch(steps, partial(_from_sums, model, bases, rows, matrix, steps))
 
 

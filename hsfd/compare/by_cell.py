@@ -64,7 +64,7 @@ def out_of_fold(
             if not retune and number == 1:
                 formula = replace(formula, terms={**fit.terms})
             rows.append(np.flatnonzero(wanted))
-            parts.append(_predict(fit, training.samples, training.model.rows)[rows[-1]])
+            parts.append(predict(fit, training.samples, training.model.rows)[rows[-1]])
     places = np.full(problem.samples.size, -1)
     places[np.concatenate(rows)] = np.arange(sum(map(len, rows)))
     flat = np.concatenate([*parts, np.full((1, *domain.shape), np.nan)])[places]
@@ -75,7 +75,7 @@ def out_of_fold(
     return map_elements(geometry.project, flat, element_ndim=ndim), errors_of(problem, residuals)
 
 
-def _predict(fit: Fit, samples: Samples, used: IntArray) -> Any:
+def predict(fit: Fit, samples: Samples, used: IntArray) -> Any:
     """Predict every sample. At a level that training lacked, average over those that it had."""
     factors = {a.name for e in fit.effects for a in e.axes if isinstance(a.grid, Levels)}
     for name in sorted(factors & samples.predictors.keys()):
@@ -86,6 +86,6 @@ def _predict(fit: Fit, samples: Samples, used: IntArray) -> Any:
             for level, share in shares.items():
                 filled = replace(column, values=np.where(unseen, level, column.values))  # type: ignore[call-overload]
                 known = replace(samples, predictors=samples.predictors | {name: filled})
-                total += share * _predict(fit, known, used)
+                total += share * predict(fit, known, used)
             return total
     return fit._flat(samples, "auto", lazy=fit.training.chunked)

@@ -10,11 +10,11 @@ import xarray as xr
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare import additive, by_cell
 from hsfd.compare.backtest import backtest, with_unobserved
-from hsfd.compare.lead import loaded
 from hsfd.compare.method import FoldFit, Trainer, check_fold_count
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
 from hsfd.compare.prediction import out_of_fold
 from hsfd.compare.rolling import Rolling
+from hsfd.compare.step import is_chunked, loaded
 from hsfd.fitting import fit, require_direct
 from hsfd.fitting_by_cell import fit_by_cell
 from hsfd.inputs.alignment import Alignment
@@ -97,7 +97,8 @@ def cross_validate(
         check_count("lead", lead)
         if not is_rolling:
             raise ValueError("lead= is for a backtest. Give folds=hsfd.Rolling(start, step).")
-        problem = loaded(problem)
+    if is_rolling:
+        problem = loaded(problem, lead)
     with single_threaded_blas():
         summary = first_pass(
             problem.responses,
@@ -110,9 +111,10 @@ def cross_validate(
         problem = problem.checked(summary)
         if problem.is_by_cell:
             require_direct(iteration if method == "sbf" else None)
+        if problem.is_by_cell and (not is_rolling or is_chunked(problem)):
             prediction, errors, rule = _by_cell(method, problem, selector, outer or folds)
         elif is_rolling:
-            model = _WINDOWS.get(method) or _FORMULAS[method](with_unobserved(problem))
+            model = _method(method, with_unobserved(problem))
             fits = backtest(model, problem, summary, selector, folds, lead, progress)
             rule = repr(folds) + (f" at lead {lead}" if lead else "")
             prediction, errors = out_of_fold(problem, fits)
@@ -143,6 +145,12 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
             f"lead and the options of fit: {', '.join(defaults)}."
         )
     return defaults | given
+
+
+def _method(method: str, problem: Problem) -> additive.Formula | type[Windows]:
+    if problem.is_by_cell:
+        return by_cell.formula_of(method, problem)
+    return _WINDOWS.get(method) or _FORMULAS[method](problem)
 
 
 def _by_cell(

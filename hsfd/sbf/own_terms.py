@@ -76,6 +76,11 @@ class OwnColumns:
         """Phi, ``(cells, n, size)``."""
         return self._at_samples(self._columns)
 
+    @property
+    def features(self) -> FloatArray:
+        """The features, ``(cells, n, f)``."""
+        return self._at_samples(self._table("features"))
+
     @cached_property
     def evaluation(self) -> FloatArray:
         """E, ``(cells, n, heights)``."""

@@ -133,6 +133,42 @@ def test_a_lead_needs_a_backtest_with_regular_stamps():
         da.assign_coords(day=late).hsbf.cross_validate({"x": X.x.values}, Rolling(START), lead=1)
 
 
+@pytest.mark.parametrize(
+    ("terms", "gaps", "lead"),
+    [
+        (None, False, 1),
+        (None, True, None),
+        ({"own": Smooth(0.6), "other": Linear()}, False, None),
+        ({"own": Smooth(by="kind")}, False, None),
+    ],
+    ids=str,
+)
+def test_predictors_by_cell(terms, gaps, lead):
+    da, X = record(4)
+    own, other = (da.copy(data=x) for x in np.random.default_rng(2).uniform(0, 2, (2, N, 4)))
+    own[70, 0], own[71, 0], own[85, 2], other[78, 3] = 2.2, 2.4, -0.3, 2.5
+    da, X = da + own**2 - other, X[["z", "kind"]].assign(own=own, other=other)
+    if gaps:
+        da, X["own"][[5, 80], 3] = with_gaps(da), np.nan
+    step = 8 if terms and "other" not in terms else 2
+    result = da.hsbf.cross_validate(X.chunk(cell=2), Rolling(START, step), terms=terms, lead=lead)
+    assert_allclose(result.prediction, by_hand(da, X, step, lead, terms=terms), rtol=2e-6)
+
+
+def test_by_cell_sees_no_later_response_and_nothing_that_is_still_constant():
+    da, X = record()
+    own = record(seed=1)[0]
+    X = X[["z"]].assign(own=own, flag=(own > 10.5) * (X.day > X.day[80]) * 1.0)
+    one, other = (
+        y.hsbf.cross_validate(X, Rolling(START)).prediction
+        for y in (da, da.where(da.day < da.day[75], -da))
+    )
+    assert_allclose(one[:76], other[:76], rtol=1e-12)
+    without = da.hsbf.cross_validate(X[["z", "own"]], Rolling(START)).prediction
+    assert_allclose(one[:82], without[:82], rtol=1e-6)
+    assert one[START:].notnull().all()
+
+
 def test_members_share_their_dates():
     da, X = record()
     da = xr.concat([da, record(seed=1)[0]], "member").transpose("day", "cell", "member")
