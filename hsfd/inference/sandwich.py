@@ -54,7 +54,7 @@ class Sandwich:
         """Estimate the variance of ``errors @ weights``, for weights ``(n, k)`` about a term."""
         units, bins = errors.units, errors.bins[term]
         weights = weights / np.linalg.norm(weights, axis=0).clip(TINY)
-        taken = leverage(units, weights, errors.narrow_span)
+        taken = leverage(errors, weights, errors.narrow_span)
         squares = squared_scores(units, weights, errors.standardised)
         sandwich = np.sum(squares * correction(errors, weights, taken, _MOST_EXCESS), axis=0)
 
@@ -75,8 +75,11 @@ class Sandwich:
         # Other cells add degrees of freedom, but only up to those of the cell's own bins.
         own = 1 / ((by_bin * relative) ** 2 @ (1 / errors.typical(errors.counts[term])))
         own /= (working / uncorrelated).clip(1)
-        pooled = own.clip(df, df * errors.independent_cells) + PRIOR_DF
-        df = np.minimum(pooled, df.clip(units.count - errors.unit_leverage.sum()))
+        df = own.clip(df, df * errors.independent_cells) + PRIOR_DF
+        # The variance that a unit's samples have in common rests on the units' means alone.
+        common = (units.sizes - 1) / units.sizes**2 @ units.sum(weights) ** 2
+        df = 1 / (1 / df + common**2 / max(units.count - errors.unit_leverage.sum(), 1))
+        df = df.clip(max=max(len(weights) - errors.span.shape[1], 1))
         by_bin *= (variance * factor / retained(errors))[:, None]
         df[is_unjudged(errors, weights, taken)] = np.nan
         return cls(errors, term, by_bin, by_stratum, df, serial / errors.independent_cells)
@@ -122,9 +125,14 @@ def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> Flo
     return np.column_stack([*map(squared_norms, scores(units.of_sample, weights, values))])
 
 
-def leverage(units: Units, weights: FloatArray, span: FloatArray) -> FloatArray:
+def leverage(errors: Errors, weights: FloatArray, span: FloatArray) -> FloatArray:
     """Return the share ``(units, k)`` of each score's variance that a fit of `span` takes."""
-    taken = squared_scores(units, weights, span) / units.sum(weights**2).clip(TINY)
+    units, squares = errors.units, errors.units.sum(weights**2).clip(TINY)
+    taken = squared_scores(units, weights, span) / squares
+    if units.count < len(weights):
+        # Of what a unit's samples have in common, the fit takes as much as of their mean.
+        own = errors.typical(errors.within) * squares / working_squares(errors, weights)
+        taken = own * taken + (1 - own) * (squared_norms(units.sum(span)) / units.sizes)[:, None]
     return taken.clip(max=_EXACT)
 
 

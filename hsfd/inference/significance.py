@@ -40,7 +40,7 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     errors, units, sampled = pilot.errors, pilot.errors.units, pilot.errors.sampled
     functionals, signal = pilot.components(term, rough=rough)
     weights = pilot.weights(term, functionals)
-    taken = sandwich.leverage(units, weights, errors.narrow_span)
+    taken = sandwich.leverage(errors, weights, errors.narrow_span)
     if sandwich.is_unjudged(errors, weights, taken).mean() > 0.5:
         return np.nan
     # With serial correlation divided out, the components are as if the units were independent.
@@ -63,7 +63,7 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
 
     # The statistics' mean comes from the units' scores. Their shape comes from blocks of units,
     # with the serial correlation left in.
-    taken -= sandwich.leverage(units, weights, weights)
+    taken -= sandwich.leverage(errors, weights, weights)
     scaled = weights * np.sqrt(sandwich.correction(errors, weights, taken))[units.of_sample]
     residuals = (errors.residuals / np.sqrt(retained) + weights @ found[:, sampled]) * roots
     by_unit = sandwich.squared_scores(units, scaled, residuals)
