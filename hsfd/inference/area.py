@@ -171,12 +171,7 @@ class AreaErrors:
         kept, squares = np.unique(units.of_sample[known]), np.c_[*bins, known].T @ full**2
         found = Residuals(squares, units.sum(full)[kept], kept, full, np.arange(means))
         errors = Errors.of(series, seen, units, bins, found, coefficients, self.block)
-        errors = replace(
-            errors,
-            observed=np.full(means, share),
-            independent_cells=errors.independent_cells * share,
-            rho_variance=errors.rho_variance / share,
-        )
+        errors = replace(errors, observed=np.ones(means))  # `independent_cells` counts the loss
         return UndersmoothedFit(series, whole, errors, coefficients)
 
 

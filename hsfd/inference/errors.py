@@ -242,14 +242,16 @@ def _serial_correlation(
     units: Units, means: FloatArray, span: FloatArray, df: float, block: int | None
 ) -> tuple[Autoregression | None, float]:
     """Model the correlation of the units' means, and say how many independent cells they hold."""
-    cells = _independent_cells(means, df)
+    # A cell is worth less than one if only some of its units are known.
+    known = np.count_nonzero(means.any(axis=1)) or units.count
+    cells = _independent_cells(means, df) * known / units.count
     if units.steps is None or block == 1 or not means.any():
         return None, cells
     if block:
-        order = min(block - 1, units.count // 4 + 1)
+        order = min(block - 1, known // 4 + 1)
         orders = range(order, order + 1)
     else:  # up to the usual 10 log10(n) lags; only undated samples may have none
-        most = min(math.ceil(10 * math.log10(units.count)), units.count // 8 + 1)
+        most = min(math.ceil(10 * math.log10(units.count)), known // 8 + 1)
         orders = range(units.kind == "date", most + 1)
     serial = Autoregression.fit(units.steps, means, span, orders, cells)
     if not len(serial.deviations):

@@ -141,3 +141,13 @@ def test_the_band_of_a_slope_holds_the_true_one():
     slope = inferred(da, X, None).derivative("x", 0.9)
     truth = 5 * np.cos(5 * slope.x)
     assert 0.85 < ((slope.lower < truth) & (truth < slope.upper)).mean() < 0.99
+
+
+def test_a_record_that_is_kept_in_stretches(monkeypatch):
+    da, X = field(count=1200)
+    whole = inferred(da, X).difference(UP, DOWN, mean_over=True)
+    monkeypatch.setattr(budgets, "KEPT_VALUES", 1)
+    found = inferred(da, X).difference(UP, DOWN, mean_over=True)
+    assert_allclose(found.corrected, whole.corrected)
+    assert_allclose(found.stderr, whole.stderr, rtol=0.4)
+    assert (found.upper - found.lower) / found.stderr > (whole.upper - whole.lower) / whole.stderr
