@@ -108,7 +108,7 @@ class _Search:
         if not self.fit.terms:
             return
         *outer, last = (range(len(term.drafts.tunings)) for term in self.fit.terms)
-        scores = {}
+        scores: dict[Choice, float] = {}
         for others in product(*outer):
             self.fit.sweep([*others, self.fit.choice[-1]])
             score = self._scorer(len(others), self.fit.without(len(others)))

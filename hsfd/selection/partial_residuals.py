@@ -186,7 +186,7 @@ class RunningFit:
         self.choice = [term.drafts.start for term in self.terms]
         self._companions = find_companions(self.terms, len(model.rows))
         self._factor: FloatArray = np.empty((len(model.rows), 0))
-        self._both = self._factor
+        self._both: FloatArray = self._factor
         self._held: dict[int, tuple[Bins, FloatArray]] = {}
 
     def copy(self, factor: FloatArray | None = None) -> Self:
