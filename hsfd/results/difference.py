@@ -113,6 +113,8 @@ def _settings(fit: AdditiveFunction, a: Any, b: Any) -> tuple[dict[str, Any], di
 
 def _read(part: AdditiveFunction, setting: Mapping[str, Any]) -> Samples:
     samples = part._read(setting)
+    if not samples.size:
+        raise ValueError("A setting is empty. Give each of its predictors a value.")
     if missing := [name for name, column in samples.predictors.items() if column.missing.any()]:
         raise ValueError(f"A setting has a missing value of {missing[0]!r}. Give a known one.")
     return samples

@@ -193,6 +193,7 @@ def test_equal_settings_differ_by_nothing(fit):
         ({"zz": 1}, {"zz": 0}, "no predictor 'zz'"),
         ({"season": np.nan, "z": 0.5}, {"season": 1, "z": 0.5}, "missing value of 'season'"),
         ({"season": [1, 2], "z": 0.5}, {"season": [1, 2, 3], "z": 0.5}, "same rows"),
+        ({"weekday": []}, {"weekday": "Monday"}, "empty"),
         (1, 0, "mapping"),
     ],
 )
