@@ -191,8 +191,13 @@ class CellEstimator:
         is_binned = len(self.own) == 1 and self.own[0].binned
         own, shared = sum(term.basis.size for term in self.own), len(self.solver.system.matrix)
         cost = own * (shared + own + count * (not is_binned)) + count * records.responses.shape[2]
-        for run in split_evenly(len(usable), max(budgets.CACHE_VALUES // cost, 1)):
-            yield usable[run], self.fit(records[usable[run]])
+        # Cells of like bandwidths share their tables.
+        widenings = [w for term in self.cells.own if (w := records.widening(term)) is not None]
+        usable = usable[np.argsort(widenings[0][usable])] if widenings else usable
+        is_whole = records.weights.min(axis=1)[usable] == 1
+        for alike in (usable[is_whole], usable[~is_whole]):
+            for run in split_evenly(len(alike), max(budgets.CACHE_VALUES // cost, 1)):
+                yield alike[run], self.fit(records[alike[run]])
 
     def fit(self, records: Records) -> CellFit:
         """Fit all the records at once."""

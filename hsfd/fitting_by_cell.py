@@ -22,8 +22,9 @@ from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.whole_records import map_records
 
-# Stand-ins: enough for this many values, and one for so many cells of a large domain.
-_STAND_IN_VALUES, _CELLS_A_STAND_IN, _STAND_INS = 2**13, 200, (8, 64)
+# Stand-ins: as many as make this many values for each kernel to try, and one for so many cells of
+# a large domain. Solving a cell costs about as much as that many samples, too.
+_STAND_IN_VALUES, _CELLS_A_STAND_IN, _STAND_INS = 24_000, 200, (5, 64)
 
 # With shared terms alone they are a Gram factor, which can afford more.
 _FACTOR_COLUMNS = 128
@@ -99,7 +100,9 @@ def _read_stand_ins(
     eligible = eligible if eligible.any() else observed > 0
     samples, count = len(cells.model.rows), _FACTOR_COLUMNS // cells.geometry.size
     if cells.own:
-        count = max(_STAND_IN_VALUES // samples, int(eligible.sum()) // _CELLS_A_STAND_IN)
+        kernels = sum(not term.spec.is_parametric for term in cells.model.terms)
+        cost = (samples + _CELLS_A_STAND_IN) * max(kernels, 1)
+        count = max(_STAND_IN_VALUES // cost, int(eligible.sum()) // _CELLS_A_STAND_IN)
     count = min(
         np.clip(count, *_STAND_INS) if cells.own else max(count, _STAND_INS[0]),
         max(budgets.TABLE_VALUES // (samples * (64 if cells.own else 1)), 2),

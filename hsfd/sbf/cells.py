@@ -34,6 +34,10 @@ _PLENTY = 0.1
 # Of the diagonal. It settles a term that one cell's values leave open, and moves nothing else.
 _RIDGE = 1e-12
 
+# What the shared terms fit less of is left out of their elimination: the first is rounding error,
+# and the second matters less than binning does.
+_ROUNDING, _NEGLIGIBLE = 1e-13, 1e-3
+
 
 @dataclass(frozen=True, eq=False)
 class GapSolver:
@@ -80,7 +84,8 @@ class GapSolver:
         """
         (cells, _, width), patterns = responses.shape, _Patterns.of_weights(weights)
         weights = weights * self.system.design.weights
-        moments = (responses * weights[..., None]).mT @ self._columns
+        weighted = (responses * weights[..., None]).mT
+        moments = _times(weighted, self._columns)
         if not own:
             patterns = replace(patterns, of_cell=patterns.of_cell.repeat(width))
             return (
@@ -89,24 +94,37 @@ class GapSolver:
 
         # The shared terms are eliminated, once for all cells that have the same weights.
         blocks, supported = _own_blocks(own, weights)
-        borders = _stacked([term.cross(weights, self._columns) for term in own])
         targets = _stacked([term.cross(weights, responses) for term in own])
-        shared = np.full(moments.shape, np.nan)
-        loadings = np.empty(borders.shape)
+        if not len(patterns.samples):
+            variances, modes = self._smoother
+            is_rough = all(term.bins is not None for term in own)
+            modes = modes[:, variances > (_NEGLIGIBLE if is_rough else _ROUNDING)]
+            borders = _stacked([term.cross(weights, modes) for term in own])
+            blocks -= borders @ borders.mT
+            targets -= borders @ _times(weighted, modes).mT
+            theta = _solved(blocks, targets, supported)
+            parts = spans([term.basis.size for term in own])
+            explained = sum(term.times(theta[:, p]) for term, p in zip(own, parts, strict=True))
+            moments -= _times((explained * weights[..., None]).mT, self._columns)
+            return np.concatenate([_times(moments, self.system.inverse).mT, theta], axis=1)
+        borders = _stacked([term.cross(weights, self._columns) for term in own])
+        both = np.concatenate([moments, borders], axis=1)
+        solved = np.full(both.shape, np.nan)
         for alike, matrix in self._matrices(patterns, self._kept(patterns) > _UNDETERMINED):
-            if len(alike) == cells:
-                inverse = np.linalg.inv(matrix) if patterns.counts.any() else self.system.inverse
-                shared, loadings = moments @ inverse, borders @ inverse
-            else:
-                both = np.concatenate([moments[alike], borders[alike]], axis=1)
-                both = np.linalg.solve(matrix, both.reshape(-1, len(matrix)).T).T
-                both = both.reshape(len(alike), -1, len(matrix))
-                shared[alike], loadings[alike] = both[:, :width], both[:, width:]
-        if len(failed := np.flatnonzero(np.isnan(shared[:, 0, 0]) | ~supported)):
-            shared[failed], loadings[failed], blocks[failed] = np.nan, 0, np.eye(blocks.shape[1])
-        blocks -= loadings @ borders.mT
-        theta = np.linalg.solve(blocks, targets - borders @ shared.mT)
-        return np.concatenate([shared.mT - loadings.mT @ theta, theta], axis=1)
+            found = np.linalg.solve(matrix, both[alike].reshape(-1, len(matrix)).T)
+            solved[alike] = found.T.reshape(len(alike), -1, len(matrix))
+        shared, loadings = solved[:, :width].mT, solved[:, width:].mT
+        supported &= ~np.isnan(shared[:, 0, 0])
+        theta = _solved(blocks - borders @ loadings, targets - borders @ shared, supported)
+        return np.concatenate([shared - loadings @ theta, theta], axis=1)
+
+    @cached_property
+    def _smoother(self) -> tuple[FloatArray, FloatArray]:
+        """The eigenvalues of ``Phi M^-1 Phi' W``, and Q such that ``Q Q'`` is ``Phi M^-1 Phi'``."""
+        roots = np.sqrt(self.system.design.weights)[:, None]
+        q, r = np.linalg.qr(self._columns * roots)
+        variances, vectors = np.linalg.eigh(r @ self.system.inverse @ r.T)
+        return variances, q @ (vectors * np.sqrt(variances.clip(0))) / roots
 
     @cached_property
     def _columns(self) -> FloatArray:
@@ -241,6 +259,16 @@ def _own_blocks(own: Sequence[OwnColumns], weights: FloatArray) -> tuple[FloatAr
     diagonal *= 1 + _RIDGE
     diagonal[diagonal == 0] = 1  # a level that the cell lacks has no effect there
     return matrices, np.all(supported, axis=0)
+
+
+def _solved(matrices: FloatArray, targets: FloatArray, supported: BoolArray) -> FloatArray:
+    matrices[~supported], targets[~supported] = np.eye(matrices.shape[1]), np.nan
+    return np.linalg.solve(matrices, targets)
+
+
+def _times(rows: FloatArray, matrix: FloatArray) -> FloatArray:
+    """Multiply ``(cells, s, k)`` by one matrix in a single product, which `@` would not."""
+    return np.tensordot(rows, matrix, 1)
 
 
 def _stacked(parts: list[FloatArray]) -> FloatArray:

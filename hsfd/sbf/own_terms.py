@@ -13,7 +13,7 @@ from hsfd.sbf.tabulation import summation
 _LEAST_BINS, _BINS_A_POINT = 128, 3
 
 # Binned cells whose bandwidths differ by less than this share one table.
-_ALIKE = 0.02
+_ALIKE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,10 @@ class OwnColumns:
         is_same = self.basis.is_symmetric
         return self.columns if is_same else self._at_samples(self._table("evaluation"))
 
+    def times(self, theta: FloatArray) -> FloatArray:
+        """Return ``Phi theta``, ``(cells, n, s)``."""
+        return self._at_samples(self._columns @ theta)
+
     def effect(self, theta: FloatArray) -> FloatArray:
         """Return ``E theta``, ``(cells, n, s)``."""
         return self._at_samples(self._table("evaluation") @ theta[:, : self.basis.heights])
@@ -120,9 +124,12 @@ class OwnColumns:
         unit[unit == 0] = 1
         if len(self.tables) == 1:
             return self.basis.block(sums, unit), self.basis.supported(sums, unit)
-        alone = [(self.tables[j].basis, sums[[c]], unit[[c]]) for c, j in enumerate(self.which)]
-        blocks = np.concatenate([basis.block(*cell) for basis, *cell in alone])
-        return blocks, np.concatenate([basis.supported(*cell) for basis, *cell in alone])
+        blocks, supported = np.empty((len(unit), *[self.basis.size] * 2)), np.empty(len(unit), bool)
+        for number, tables in enumerate(self.tables):
+            own = self.which == number
+            blocks[own] = tables.basis.block(sums[own], unit[own])
+            supported[own] = tables.basis.supported(sums[own], unit[own])
+        return blocks, supported
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ each candidate is fitted together with all other terms, which are eliminated onc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import Self
 
@@ -16,6 +16,7 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.cell_model import CellModel, Records
 from hsfd.dependence import Units
+from hsfd.messages import counted
 from hsfd.sbf.own_terms import OwnTerm
 from hsfd.sbf.system import spans
 from hsfd.selection.criterion import Noise, noise_cap
@@ -24,10 +25,11 @@ from hsfd.selection.folds import Folds
 from hsfd.selection.search import MOST_TRIED, NARROWEST_SCANNED, TIE, Choice, Selection, trial_table
 from hsfd.terms.term import Tuning
 
-# The trace of the hat matrix is much the same in all cells, so it is taken from this many.
-_TRACED = 3
+# The trace of the hat matrix is much the same in all cells, so it is taken from a few.
+_TRACED, _DIAGNOSED = 2, 3
 
-_MOST_SWEEPS = 4
+# Sweeps go on while any term gains what so many degrees of freedom cost.
+_WORTH_A_SWEEP, _MOST_SWEEPS = 4, 3
 
 # Of the diagonal. It settles what a cell or a fold leaves open.
 _RIDGE = 1e-9
@@ -106,6 +108,7 @@ class CellSearch:
         self._responses, self._shares = (responses - mean) * self._roots, shares
         self._says = shares
         self._built: dict[tuple[int, int], _Terms] = {}
+        self._trials: dict[Choice, float] = {}
         matrix = self._counts[:, None, None] * 1.0
         self._intercept = _Terms(self._roots, self._roots, matrix)
         self.choice = [term.draft.start for term in self._model.terms]
@@ -179,8 +182,10 @@ class CellSearch:
             theta = inverse @ (term.columns.mT @ responses - loadings.mT @ moments)
             left = residuals - term.evaluation @ theta + others.evaluation @ (loadings @ theta)
             # The same elimination, on Phi' R E.
-            own, loadings = self._correlated(term) - spread @ loadings[some], loadings[some]
-            own = term.columns[some].mT @ own - loadings.mT @ (others.columns[some].mT @ own)
+            spread_own, loadings = self._correlated(term), loadings[some]
+            reach = others.columns[some].mT @ spread_own - inner @ loadings
+            own = term.columns[some].mT @ spread_own - term.columns[some].mT @ spread @ loadings
+            own -= loadings.mT @ reach
             total = (trace + np.einsum("cij,cji->c", inverse[some], own)) / self._counts[some]
             squares = (self._mean_square(left) + rounding) * count
             return self._scale * self._noise.criterion(squares, total.mean() * count)
@@ -200,63 +205,65 @@ class CellSearch:
 
         return scorer
 
+    def _visit(self, place: int, search: Callable[[Callable[[int], float]], int]) -> bool:
+        """Move a term to the candidate that `search` finds, and tell whether that gained much."""
+        score, drafts = cache(partial(self._scorer, place)), self._model.terms[place].draft
+        before, (present, *after) = self.choice[:place], self.choice[place:]
+
+        def error(index: int) -> float:
+            if (choice := (*before, index, *after)) not in self._trials:
+                is_small = drafts.fractions is None or drafts.basis_at(index).size <= MOST_TRIED
+                usable = (is_small or index == present) and self._term(place, index).is_supported
+                self._trials[choice] = score()(self._term(place, index)) if usable else math.inf
+            return self._trials[choice]
+
+        best = self.choice[place] = search(error)
+        gained = error(present) > error(best) * (1 + 2 * _WORTH_A_SWEEP / len(self._model.rows))
+        # Only the neighbours of the present choice are likely to be wanted again.
+        self._built = {k: v for k, v in self._built.items() if abs(k[1] - self.choice[k[0]]) < 2}
+        self._spread = {t: self._spread[t] for t in self._built.values() if t in self._spread}
+        return gained
+
+    def _sweep(self, narrowest: float | None) -> bool:
+        """Walk each term downhill, after a scan down to `narrowest`; tell whether any gained."""
+        drafts, gained = [term.draft for term in self._model.terms], False
+        for j in [j for j, own in enumerate(drafts) if own.tunings[1:]] or [0]:
+            walk = partial(downhill, drafts[j], self.choice[j], narrowest=narrowest)
+            gained |= self._visit(j, walk)
+        return gained
+
+    def _try_every_combination(self) -> None:
+        sizes = [len(term.draft.tunings) for term in self._model.terms]
+        longest = int(np.argmax(sizes))
+        for choice in product(*(range(1 if j == longest else n) for j, n in enumerate(sizes))):
+            self.choice = list(choice)
+            self._visit(longest, lambda error: min(range(sizes[longest]), key=error))
+        self.choice = list(min(self._trials, key=self._trials.__getitem__))
+
     def select(self, folds: Folds | None, *, full: bool) -> Selection:
         """Improve one term at a time or, with `full`, try every combination."""
-        terms, trials = self._model.terms, dict[Choice, float]()
-        scorer = self._by_criterion if folds is None else self._by_folds(folds)
-        *outer, last = open_ = [j for j, t in enumerate(terms) if len(t.draft.tunings) > 1] or [0]
-
-        def visit(place: int, search: Callable[[Callable[[int], float]], int]) -> bool:
-            """Move a term to its best candidate, and tell whether that gained what a df costs."""
-            score, drafts, present = scorer(place), terms[place].draft, self.choice[place]
-
-            def error(index: int) -> float:
-                if (
-                    choice := (*self.choice[:place], index, *self.choice[place + 1 :])
-                ) not in trials:
-                    fits = drafts.fractions is None or drafts.basis_at(index).size <= MOST_TRIED
-                    usable = (fits or index == present) and self._term(place, index).is_supported
-                    trials[choice] = score(self._term(place, index)) if usable else math.inf
-                return trials[choice]
-
-            best = search(error)
-            gained = error(present) > error(best) * (
-                1 + 2 * self._noise.cost / len(self._model.rows)
-            )
-            self.choice[place] = best
-            self._built = {
-                k: v for k, v in self._built.items() if abs(k[1] - self.choice[k[0]]) < 2
-            }
-            self._spread = {t: self._spread[t] for t in self._built.values() if t in self._spread}
-            return gained
-
-        for sweep in range(_MOST_SWEEPS):
-            if sweep < 2:
-                self._measure_noise()
-                trials.clear() if folds is None else None
-            narrowest = None if sweep else max(NARROWEST_SCANNED, 3 / len(self._model.rows))
-            gains = [
-                visit(j, lambda f, j=j, h=narrowest: downhill(terms[j].draft, self.choice[j], f, h))  # type: ignore[misc]
-                for j in open_
-            ]
-            if sweep and not any(gains):
+        self._scorer = self._by_criterion if folds is None else self._by_folds(folds)
+        self._measure_noise()
+        self._sweep(max(NARROWEST_SCANNED, 3 / len(self._model.rows)))
+        if folds is None:
+            # What the first fit missed passed for noise.
+            self._measure_noise()
+            self._trials.clear()
+        for _ in range(_MOST_SWEEPS):
+            if not self._sweep(None):
                 break
         if full:
-            for others in product(*(range(len(terms[j].draft.tunings)) for j in outer)):
-                for j, index in zip(outer, others, strict=True):
-                    self.choice[j] = index
-                visit(last, lambda error: min(range(len(terms[last].draft.tunings)), key=error))
-            self.choice = list(min(trials, key=trials.__getitem__))
+            self._try_every_combination()
 
         def tunings(choice: Sequence[int]) -> list[Tuning]:
-            return [term.draft.tunings[index] for term, index in zip(terms, choice, strict=True)]
+            return [t.draft.tunings[i] for t, i in zip(self._model.terms, choice, strict=True)]
 
+        trials, units = self._trials, self._units
         table = trial_table(self._model, list(map(tunings, trials)), list(trials.values()))
-        error, rho = trials[tuple(self.choice)], self._noise.between
-        rule = f"generalised, on {self._units}" if folds is None else folds.rule
-        rule += f", in {len(self._records)} cells"
-        block = self._units.block_length(rho) if folds is None else None
-        return Selection(tunings(self.choice), table, rule, error, block)
+        rule = f"generalised, on {units}" if folds is None else folds.rule
+        rule += f", in {counted(len(self._records), 'cell')}"
+        block = units.block_length(self._noise.between) if folds is None else None
+        return Selection(tunings(self.choice), table, rule, trials[tuple(self.choice)], block)
 
     def diagnose(self) -> list[tuple[float, float]]:
         """Return each term's degrees of freedom and concurvity, averaged over the cells."""
@@ -284,5 +291,5 @@ def diagnose(
     """Return each term's degrees of freedom and concurvity, averaged over the first stand-ins."""
     pairs = zip(cells.model.terms, tunings, strict=True)
     terms = [replace(term, draft=replace(term.draft, tunings=[t], start=0)) for term, t in pairs]
-    cells, shares = replace(cells, model=replace(cells.model, terms=terms)), shares[:_TRACED]
-    return CellSearch(cells, records[:_TRACED], shares / shares.sum(), units).diagnose()
+    cells, shares = replace(cells, model=replace(cells.model, terms=terms)), shares[:_DIAGNOSED]
+    return CellSearch(cells, records[:_DIAGNOSED], shares / shares.sum(), units).diagnose()

@@ -22,6 +22,7 @@ from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import Scale
 from hsfd.terms.series import Modes, kernel_modes, series_length
 from hsfd.terms.support import (
+    BY_CELL,
     CANDIDATE_RATIO,
     DRAFT,
     SHOWN,
@@ -128,7 +129,7 @@ class KernelTerm(ContinuousTerm):
     def _candidates(
         self, margin: Margin, centred: bool, degrees: Sequence[int], scales: Sequence[bool]
     ) -> Candidates:
-        basis = partial(self._basis, margin, centred, SHOWN)
+        basis = partial(self._basis, margin, centred, BY_CELL if self.debias else SHOWN)
         if self.bandwidth is not None:
             given = sorted({_read_given(margin, h) for h in self._given}, reverse=True)
             tunings = [Tuning((h,), degree, scales[0]) for degree in degrees for h in given]

@@ -31,6 +31,9 @@ class Resolution:
 SHOWN = Resolution(3, 40)
 """Of a final fit: fine enough to look smooth."""
 
+BY_CELL = Resolution(3, 20)
+"""Of a debiased fit, whose every cell may have to be solved."""
+
 DRAFT = Resolution(1.5, 4)
 """While the default rule compares candidates."""
 
