@@ -114,14 +114,9 @@ class Inference:
             hold ``estimate`` if need be.
         """
         effect = self.fit._effect(name)
-        return self._band(effect, View.of(effect, self.fit.domain), level, simultaneous)
-
-    def _band(self, effect: Effect, view: View, level: float, simultaneous: bool) -> xr.Dataset:
-        _check_level(level)
+        view = View.of(effect, self.fit.domain)
         matrix = np.eye(effect.points) if view.matrix is None else view.matrix
-        values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, False)
-        if simultaneous:
-            self._widen(values["lower"], values["upper"], effect, matrix, level)
+        values = self._band(effect, matrix, level, simultaneous)
         band = self._label(values, level, f"effect of {effect.name}", _grid(view.axes), [view.per])
         band = band.assign_attrs(coverage="simultaneous") if simultaneous else band
         return self.fit._on_own_grid(view.label(band), effect)
@@ -286,13 +281,28 @@ class Inference:
                 rows.append((zero, line))
         return pd.DataFrame(rows, self.fit.summary().index, ["pvalue", "pvalue_linear"])
 
+    def _band(
+        self,
+        effect: Effect,
+        matrix: FloatArray,
+        level: float,
+        simultaneous: bool,
+        pvalues: bool = False,
+    ) -> dict[str, Any]:
+        """Work out ``(k, cells)`` arrays for a component times a matrix."""
+        _check_level(level)
+        values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, pvalues)
+        if simultaneous:
+            self._widen(values["lower"], values["upper"], effect, matrix, level)
+        return values
+
     def _widen(
         self, lower: FloatArray, upper: FloatArray, effect: Effect, matrix: FloatArray, level: float
     ) -> None:
         """Move pointwise limits ``(points, cells)`` out to the simultaneous ones, in place."""
         term, reference = self.fit.effects.index(effect), self._pilot.undersmoothed["simultaneous"]
         errors, readout = reference.errors, matrix @ reference.series.terms[term].readout
-        key = term, len(matrix)
+        key = term, hash(matrix.tobytes())
         with single_threaded_blas():
             if key not in self._maxima:
                 along, across = reference.error_factor(term, readout), errors.across_cells

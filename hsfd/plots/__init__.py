@@ -3,7 +3,7 @@
 `figures` has the entry points, which take four steps:
 
 1. `subdomain` picks the part of the response's domain to show.
-2. `kinds` chooses a kind of plot for each term.
+2. `pictures` says what to show of each term, and `kinds` chooses a kind of plot for that.
 3. `panels` evaluates the terms at the points to be drawn.
 4. `lines`, `maps` or `compositions` draws them.
 

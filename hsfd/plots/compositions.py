@@ -19,7 +19,7 @@ _GRID_STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 def draw_shares(axes: Sequence[Axes], group: PanelGroup) -> None:
     """Stack the parts, as areas along a continuum or as a bar for each level."""
     parts, x = group.series, group.x.positions
-    colours = style.colours(len(parts.positions), ordered=False)
+    colours = style.colours(len(parts.positions), ordered=False, cmap=group.cmap)
     for ax, panel in zip(axes, group.panels, strict=True):
         tops = panel.values.cumsum(axis=0)
         handles = [
@@ -56,7 +56,7 @@ def draw_ternary(axes: Sequence[Axes], group: PanelGroup) -> None:
         path = LineCollection(
             list(np.stack([points[:-1], points[1:]], axis=1)),
             array=(x.positions[:-1] + x.positions[1:]) / 2,
-            cmap=style.CYCLIC if x.cyclic else style.UNSIGNED,
+            cmap=group.cmap or (style.CYCLIC if x.cyclic else style.UNSIGNED),
             norm=norm,
             linewidths=2.6,
             capstyle="round",
@@ -68,7 +68,7 @@ def draw_ternary(axes: Sequence[Axes], group: PanelGroup) -> None:
     if x.discrete:
         style.legend(axes[-1], dots, x.words, x.label)
     else:
-        x.label_axis(style.colour_bar(axes, path, x.label, as_legend=True).ax.yaxis)
+        x.label_axis(style.colour_bar(axes, path, x.label, "legend").ax.yaxis)
 
 
 def _window(shares: FloatArray) -> tuple[FloatArray, float]:

@@ -1,7 +1,9 @@
 """Predictors and domain dimensions as plot coordinates: positions, labels and ticks."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,12 +20,18 @@ from hsfd.sbf.grids import Circle, Line
 from hsfd.terms.scales import LevelScale, PhaseScale, TimeScale
 
 _MOST_LABELS = 14
-_LETTERS_ACROSS = 36
+_LETTERS_ACROSS = 30
 
 Ticks = tuple[Callable[[float], str], dict[float, str]]
 """How to format any position, and the tick labels by position."""
 
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+# A name or label, its cycle, that cycle's length, and how many of its numbers make one of those.
+_NAMED_CYCLES = (
+    (r"hours?(_predictor)?|hour[ _]of[ _](the )?day.*", "day", 24, 1),
+    (r"hour of week.*", "week", 7, 24),
+    (r"dayofyear(_predictor)?", "year", 366, 1),
+)
 _MOST_TICKS = 5
 _STRIDES = [digit * 10**power for power in range(6) for digit in (1, 2, 5)]
 
@@ -110,7 +118,20 @@ class Coordinate:
             )
         if isinstance(grid, Line) and grid.transform is not None and len(rug):
             return replace(coord, axis_scale=_tail_scale(grid, rug))
-        return coord
+        return coord.by_the_clock()
+
+    def by_the_clock(self) -> Self:
+        """Tick numbers that are named as hours of the day or week, or days of the year, as such."""
+        first, last = self.positions[[0, -1]]
+        for pattern, cycle, length, step in _NAMED_CYCLES:
+            named = any(re.fullmatch(pattern, text.lower()) for text in (self.name, self.label))
+            if named and first >= 0 and last <= length * step:
+                word, ticks = _cycle_ticks(cycle, "noleap", last - first)
+                ticks = {x * step: text for x, text in ticks.items() if first <= x * step <= last}
+                label = self.label.removesuffix(f" [{self.unit}]")
+                worded = partial(_in_steps, word, step)
+                return replace(self, label=label, word=worded, ticks=ticks, unit=None)
+        return self
 
     @property
     def words(self) -> list[str]:
@@ -120,7 +141,7 @@ class Coordinate:
     @property
     def heading(self) -> str:
         """The label over a legend, whose words may need no unit."""
-        return self.name if self.ticks else self.label
+        return self.label.partition(" (time of")[0]
 
     @property
     def edges(self) -> FloatArray:
@@ -137,14 +158,18 @@ class Coordinate:
         x[[0, -1]] = edges[:2].mean(), edges[-2:].mean()
         return x
 
+    def holds(self, position: float) -> bool:
+        """Tell whether a position lies between the first and the last."""
+        return bool(self.positions[0] <= position <= self.positions[-1])
+
     def at(self, indices: Sequence[int]) -> Self:
         """Keep some of the positions."""
         return replace(self, positions=self.positions[list(indices)])
 
     def describe(self, position: float) -> str:
         """Format one position with its name and unit, such as ``depth = 5 m``."""
-        unit = "" if self.unit in (None, "1") else f" {self.unit}"
-        return f"{self.name} = {self.word(position)}{unit}"
+        word = self.word(position)
+        return f"{self.name} = {style.amount(word, self.unit)}" if word else self.name
 
     def typical(self, count: int) -> FloatArray:
         """Pick `count` round positions that span the samples, or the cycle."""
@@ -167,16 +192,26 @@ class Coordinate:
         return np.asarray(rounded.clip(x[0], x[-1]))
 
     def family(self, count: int) -> FloatArray:
-        """Pick about `count` positions for a family of curves: every level, or even round steps."""
+        """Pick about `count` curves: every level, or the data's ends and round steps between."""
         if self.discrete:
             return self.positions
-        if self.cyclic or self.ticks or self.axis_scale:
-            return self.typical(count - count % 4 if self.cyclic else count)
-        lower, upper = np.quantile(self.rug if len(self.rug) else self.positions, [0.003, 0.997])
-        locator = MaxNLocator(count + 2, steps=[1, 2, 2.5, 4, 5, 10])
-        steps = np.asarray(locator.tick_values(lower, upper))
-        inside = steps[(steps >= lower) & (steps <= upper)]
-        return inside if len(inside) > 2 else self.typical(count)
+        if self.cyclic:
+            return self.typical(count - count % 4)
+        x = self.rug if len(self.rug) else self.positions
+        lower, upper = np.clip([x[0], x[-1]], *self.positions[[0, -1]])
+        if self.ticks:
+            picks = np.linspace(lower, upper, count)
+            return np.r_[lower, picks[1:-1].round(0 if upper - lower > 2 * count else 3), upper]
+        if self.axis_scale:
+            return np.unique([lower, *self.typical(count)[1:-1], upper])
+        steps = np.asarray(
+            MaxNLocator(count + 1, steps=[1, 2, 2.5, 4, 5, 10]).tick_values(lower, upper)
+        )
+        margin = 0.4 * (steps[1] - steps[0])
+        inside = steps[(steps > lower + margin) & (steps < upper - margin)]
+        digits = 2 - int(np.floor(np.log10(upper - lower or 1)))
+        ends = np.array([np.ceil(lower * 10.0**digits), np.floor(upper * 10.0**digits)])
+        return np.asarray(np.unique([*ends / 10.0**digits, *inside]).clip(lower, upper))
 
     def lay_along_x(self, ax: Axes, rug_colour: str = style.INK) -> None:
         """Make this the horizontal axis, with its rug."""
@@ -210,7 +245,8 @@ class Coordinate:
             axis.set_ticks(list(ticks), list(ticks.values()))
         elif axis.get_scale() == "linear":
             whole = bool(np.ptp(self.positions) >= 5)
-            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=whole))
+            bins = 6 if np.abs(self.positions).max() < 1000 else 4
+            axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 2.5, 5, 10], integer=whole))
             if np.abs(self.positions).max() > 2e5:  # Such as metres, whose digits would collide.
                 axis.set_major_formatter(EngFormatter(sep=""))
         else:
@@ -254,15 +290,20 @@ def _date_ticks(first: float, last: float, calendar: str) -> Ticks:
     return lambda day: _date(day, calendar).strftime(in_title), ticks
 
 
-def _cycle_ticks(cycle: str, calendar: str) -> Ticks:
+def _cycle_ticks(cycle: str, calendar: str, hours: float = 24) -> Ticks:
     """Tick a day in hours, a week in days from Monday, or a year in days from 1."""
     if cycle == "day":
-        return _clock, {float(hour): f"{hour:02d}:00" for hour in range(0, 25, 6)}
+        stride = next((stride for stride in (1, 2, 3) if hours <= 4 * stride), 6)
+        return _clock, {float(hour): _clock(hour) for hour in range(0, 25, stride)}
     if cycle == "week":
         ticks = dict(zip(np.arange(7.0), _WEEKDAYS, strict=True))
         return lambda day: f"{_WEEKDAYS[int(day) % 7]} {_clock(day % 1 * 24)}", ticks
     ticks = {day: _date(day - 1, calendar).strftime("%b") for day in _month_starts(calendar)[::2]}
     return lambda day: _date(day - 1, calendar).strftime("%d %b").lstrip("0"), ticks
+
+
+def _in_steps(word: Callable[[float], str], step: float, position: float) -> str:
+    return word(position / step)
 
 
 def _mid_months(calendar: str) -> list[float]:

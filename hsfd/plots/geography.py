@@ -17,7 +17,7 @@ from hsfd.spaces.geography import frame, geographic_axis, in_degrees, misplaced
 
 @dataclass(frozen=True, eq=False)
 class Globe:
-    """Where the cells of a map lie: true degrees, each ``(y, x)``."""
+    """Where the cells of a map lie: true degrees, each ``(y, x)``, or a list of stations."""
 
     lon: FloatArray
     lat: FloatArray
@@ -25,7 +25,8 @@ class Globe:
     @property
     def is_torn(self) -> bool:
         """Whether longitudes jump, as round a pole, so that only a projection can show them."""
-        return any(np.abs(np.diff(self.lon, axis=axis)).max() > 180 for axis in (0, 1))
+        steps = (np.abs(np.diff(self.lon, axis=axis)).max() for axis in (0, 1))
+        return self.lon.ndim == 2 and max(steps) > 180
 
     @property
     def aspect(self) -> float:
@@ -79,6 +80,16 @@ def locate(
     return (), None
 
 
+def stations(coords: xr.Coordinates, dim: Hashable, cells: IntArray) -> Globe | None:
+    """Return where the `cells` along one dimension lie, if each has a position."""
+    found = find(coords)
+    pair = [found.get(axis) for axis in ("longitude", "latitude")]
+    known = [
+        degrees.values[cells] for degrees in pair if degrees is not None and degrees.dims == (dim,)
+    ]
+    return Globe(joined(known[0]), known[1]) if len(known) == 2 else None
+
+
 def _filled(degrees: FloatArray) -> FloatArray:
     """Interpolate the positions that an ocean model leaves out over land, in place."""
     for line in (*degrees, *degrees.T):
@@ -117,12 +128,12 @@ def joined(lon: FloatArray) -> FloatArray:
     return np.where(lon <= ordered[gaps.argmax()], lon + 360, lon)
 
 
-def coordinate(name: str, axis: str, degrees: FloatArray) -> Coordinate:
+def coordinate(name: str, axis: str, degrees: FloatArray, bins: int = 4) -> Coordinate:
     """Describe ascending latitudes or longitudes."""
     word = partial(_bearing, axis)
     lower, upper = degrees.min(), degrees.max()
     steps = [1, 1.5, 2, 3, 4.5, 6, 9, 10] if upper - lower > 40 else [1, 2, 5, 10]
-    ticks = np.asarray(MaxNLocator(4, steps=steps).tick_values(lower, upper))
+    ticks = np.asarray(MaxNLocator(bins, steps=steps).tick_values(lower, upper))
     inside = ticks[(ticks >= lower) & (ticks <= upper)]
     return Coordinate(name, axis, degrees, word, ticks={tick: word(tick) for tick in inside})
 

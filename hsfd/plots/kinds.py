@@ -9,6 +9,7 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.plots.coordinates import Coordinate
+from hsfd.plots.pictures import Picture
 from hsfd.plots.subdomain import FEW, Subdomain
 from hsfd.results.effects import Axis, Effect
 
@@ -33,12 +34,17 @@ class Plan:
         Which of `coords` run within a panel. Every other one runs across panels.
     """
 
-    effect: Effect
+    picture: Picture
     kind: str
     with_mean: bool
     coords: tuple[Coordinate, ...]
     y: int | None
     x: int
+
+    @property
+    def effect(self) -> Effect:
+        """The term as it is shown."""
+        return self.picture.effect
 
     @property
     def across(self) -> list[int]:
@@ -67,6 +73,10 @@ class Planner:
         The values wanted, by predictor.
     rugs
         Where the samples were, by predictor.
+    slopes
+        Whether a linear term is drawn as its slope, where that saves panels.
+    brief
+        Whether to save room, with one kind of plot for each term and two values for its panels.
     """
 
     subdomain: Subdomain
@@ -74,9 +84,12 @@ class Planner:
     with_mean: bool | None
     at: Mapping[str, Any]
     rugs: Mapping[str, Sequence[float]]
+    slopes: bool = True
+    brief: bool = False
 
-    def plans(self, effect: Effect, room: int | None = None) -> list[Plan]:
+    def plans(self, picture: Picture, room: int | None = None) -> list[Plan]:
         """Plan a term's plots; with `room`, one plot of that many panels if it can be done."""
+        effect = picture.effect
         suited = self._suited(effect)
         if self.kind is not None and self.kind not in suited:
             dims = list(self.subdomain.plane)
@@ -92,8 +105,14 @@ class Planner:
         choices = [(self.kind, self.kind in RESPONSE_KINDS)] if self.kind else self._usual(effect)
         if self.with_mean is not None:
             choices = list(dict.fromkeys((kind, self.with_mean) for kind, _ in choices))
-        plans = [self._plan(effect, kind, with_mean, room) for kind, with_mean in choices]
-        return plans if room is None and plans[0].panels == 1 else plans[:1]
+        kind, with_mean = choices[0]
+        plain = not (with_mean or picture.per or picture.reference or effect.multiplier)
+        if self.slopes and picture.is_straight and plain and effect.shape[-1] > 1:
+            wanted = effect.axes[0].name in self.at or self.kind == "heatmap" or kind == "line"
+            if self.subdomain.plane and not wanted:
+                return self.plans(picture.sloped(), room)
+        plans = [self._plan(picture, kind, with_mean, room) for kind, with_mean in choices]
+        return plans if room is None and plans[0].panels == 1 and not self.brief else plans[:1]
 
     def _suited(self, effect: Effect) -> list[str]:
         """Return the kinds that can show a term over this subdomain."""
@@ -102,6 +121,7 @@ class Planner:
             return ["map"] if subdomain.plane else ["line", "heatmap"][: len(effect.axes)]
         coord = subdomain.coords[subdomain.plane[0]]
         kinds = ["heatmap", "curves"] + ["line"] * (len(coord.positions) <= 3 * _MOST_PANELS)
+        kinds += ["map"] * (subdomain.globe is not None)
         if subdomain.element == "composition":
             kinds += ["shares"] + ["ternary"] * (
                 len(coord.positions) == 3 == subdomain.domain.shape[-1]
@@ -124,6 +144,10 @@ class Planner:
             return [("heatmap" if surface else "line", False)]
 
         along = subdomain.coords[subdomain.plane[0]]
+        if "map" in suited and len(along.positions) > FEW:
+            return [("map", False)]
+        if effect.shape[-1] == 1 and not many[0]:
+            return [("curves", False)]
         if along.discrete:
             signed = ("line" if len(along.positions) <= FEW else "heatmap", False)
             if whole and "shares" in suited:
@@ -139,9 +163,9 @@ class Planner:
         pair = [("heatmap", False), ("curves", False)]
         return pair[::-1] if coords[0].name in self.at else pair
 
-    def _plan(self, effect: Effect, kind: str, with_mean: bool, room: int | None) -> Plan:
+    def _plan(self, picture: Picture, kind: str, with_mean: bool, room: int | None) -> Plan:
         """Assign the x and y axes, and pick the values at which other predictors are shown."""
-        subdomain, count = self.subdomain, len(effect.axes)
+        subdomain, effect, count = self.subdomain, picture.effect, len(picture.effect.axes)
         coords = [
             *map(self._coord, effect.axes),
             *(subdomain.coords[d] for d in subdomain.domain.dims),
@@ -149,7 +173,7 @@ class Planner:
         plane = [count + subdomain.domain.dims.index(dim) for dim in subdomain.plane]
         y: int | None
         if kind == "map":
-            y, x = plane
+            y, x = plane[0] if plane[1:] else None, plane[-1]
         elif kind in ("curves", "ridges"):
             y, x = 0, plane[0]
         elif plane:
@@ -160,13 +184,18 @@ class Planner:
         else:
             y, x = None, 0
 
-        plan = Plan(effect, kind, with_mean, tuple(coords), y, x)
+        plan = Plan(picture, kind, with_mean, tuple(coords), y, x)
         per_value = prod(len(subdomain.cells[dim]) for dim in subdomain.panelled)
         spare = None if room is None else room // per_value
         # Axes with given values go first, so that the others share what room is left.
         for k in sorted(range(count), key=lambda k: coords[k].name not in self.at):
             coord = coords[k]
+            origin = picture.origin if k == 0 else None
             if coord.name not in plan.picked:
+                if kind == "line" and origin is not None and coord.holds(origin):
+                    coords[k] = replace(coord, positions=np.union1d(coord.positions, origin))
+                if k == 0 and effect.own_range:  # A typical cell's samples would mislead.
+                    coords[k] = replace(coords[k], rug=())
                 continue
             if coord.name in self.at:
                 picks = _located(effect.axes[k], coord, self.at[coord.name])
@@ -175,8 +204,12 @@ class Planner:
             elif spare is not None:
                 picks = coord.typical(max(spare, 1))
             else:
-                brief = _is_straight(effect) or (kind == "map" and k == 1)
+                brief = self.brief or picture.is_straight or (kind == "map" and k == 1)
                 picks = coord.typical(_MOST_PANELS if coord.discrete else 2 if brief else 4)
+                if origin is not None and len(picks) > 1 and not coord.cyclic:
+                    # At the reference there is nothing to see.
+                    picks = coord.typical(len(picks) + 1)
+                    picks = np.delete(picks, np.abs(picks - origin).argmin())
             if spare is not None and k != y:
                 spare //= len(picks)
             coords[k] = replace(coord, positions=picks)
@@ -184,11 +217,6 @@ class Planner:
 
     def _coord(self, axis: Axis) -> Coordinate:
         return Coordinate.of_axis(axis, self.rugs.get(axis.name, ()))
-
-
-def _is_straight(effect: Effect) -> bool:
-    """Tell whether two panels show all of a term, as they do for a line."""
-    return not effect.term.holds_at_edge
 
 
 def _located(axis: Axis, coord: Coordinate, values: Any) -> FloatArray:

@@ -19,14 +19,15 @@ def draw_lines(axes: Sequence[Axes], group: PanelGroup) -> None:
     A profile over depth or pressure stands upright, with x running down the page.
     """
     series = group.series
-    colours = style.colours(len(series.positions), ordered=not (series.discrete or series.cyclic))
+    ordered = not (series.discrete or series.cyclic)
+    colours = style.colours(len(series.positions), ordered=ordered, cmap=group.cmap)
     lower, upper = group.limits
     if group.signed:
         lower, upper = min(lower, 0), max(upper, 0)
     margin = 0.07 * (upper - lower) or 1.0
     for ax, panel in zip(axes, group.panels, strict=True):
         handles = [_draw_line(ax, group, panel, row, colour) for row, colour in enumerate(colours)]
-        limits, label = (lower - margin, upper + margin), style.plain(group.quantity, 28)
+        limits, label = (lower - margin, upper + margin), style.plain(group.quantity)
         if group.signed:
             zero_line = ax.axvline if group.x.downward else ax.axhline
             zero_line(0, color=style.FAINT, lw=0.7, zorder=0)
@@ -37,7 +38,7 @@ def draw_lines(axes: Sequence[Axes], group: PanelGroup) -> None:
             group.x.lay_along_x(ax)
             ax.set(ylim=limits, ylabel=label)
         ax.spines[["top", "right"]].set_visible(False)
-    if group.y is not None:
+    if any(series.words):
         style.legend(axes[-1], handles, series.words, series.heading)
 
 
@@ -79,7 +80,7 @@ def draw_ridges(axes: Sequence[Axes], group: PanelGroup) -> None:
     """Draw a density for each position of y, one above another and all on one scale."""
     series, x = group.series, group.x.positions
     count = len(series.positions)
-    colours = style.colours(count, ordered=not series.discrete)
+    colours = style.colours(count, ordered=not series.discrete, cmap=group.cmap)
     peak = group.limits[1] or 1.0
     # Peaks may overlap the ridge above, but a density that is high throughout must not bury it.
     bulk = np.quantile(np.nan_to_num([panel.values for panel in group.panels]), 0.6)

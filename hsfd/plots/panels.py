@@ -1,29 +1,33 @@
 """The numbers behind each panel, read without loading the rest of a lazy fit."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.inference.significance import discoveries
 from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
 from hsfd.plots.kinds import Plan
 from hsfd.plots.subdomain import Subdomain
+from hsfd.results import by_cell
 from hsfd.results.effects import Effect
 from hsfd.sbf.grids import Line, stencil
 from hsfd.spaces import units
 
 if TYPE_CHECKING:
+    from hsfd.inference.inference import Inference
     from hsfd.results.fit import Fit
 
 _VALUE_NAMES: dict[str | None, str] = {"composition": "share", "density": "density"}
-
-Stencil = tuple[IntArray, FloatArray]
-"""Interpolation: for each of m points, s rows of coefficients and their weights, ``(m, s)``."""
+_LAYERS = ("estimate", "lower", "upper", "significant")
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,8 @@ class PanelGroup:
         What the values are, with their unit.
     signed
         Whether zero means no effect.
+    cmap, levels
+        The user's colours and colour steps, if any.
     """
 
     term: str
@@ -60,6 +66,9 @@ class PanelGroup:
     quantity: str
     signed: bool
     globe: Globe | None
+    cmap: Any = None
+    levels: Any = None
+    bar_below: bool = False
 
     @property
     def series(self) -> Coordinate:
@@ -76,34 +85,95 @@ class PanelGroup:
 
 def from_fit(fit: "Fit", subdomain: Subdomain, plans: Sequence[Plan]) -> list[PanelGroup]:
     """Evaluate the plans. All are loaded together, as each load may reread the fit's source."""
-    stencils = [_fit_stencil(fit, plan) for plan in plans]
-    ranges = [np.r_[fit._ends_of(plan.effect)] for plan in plans]
-    rows = np.unique(np.concatenate([*ranges, *(index.ravel() for index, _ in stencils)]))
-    stored = _load(fit.coefficients[None], rows, subdomain)
+    parts = [_parts(fit, plan) for plan in plans]
+    ends = [np.r_[fit._ends_of(plan.picture.source)] for plan in plans]
+    used = [start + _used(weights) for own in parts for start, weights in own]
+    rows = np.unique(np.concatenate([*ends, *used]))
+    stored = _load(fit.coefficients[None], rows, subdomain)[0]
+
+    def combined(start: int, weights: Any) -> FloatArray:
+        columns = _used(weights)
+        held = stored[np.searchsorted(rows, start + columns)]
+        return np.where(np.isnan(held).all(axis=0), np.nan, _times(weights[:, columns], held))
+
     groups = []
-    for plan, points, own in zip(plans, stencils, ranges, strict=True):
-        values = _interpolate(stored, rows, points)
+    for plan, (own, *others), places in zip(plans, parts, ends, strict=True):
+        cell_ends = stored[np.searchsorted(rows, places)]
+        values = _in_cells(plan, combined(*own), cell_ends) + sum(combined(*o) for o in others)
         if plan.with_mean:
             values = subdomain.domain.geometry.project_cells(values)
-        groups.append(_cut(subdomain, plan, values, stored[0, np.searchsorted(rows, own)]))
+        groups.append(_cut(subdomain, plan, values[None], cell_ends))
     return groups
 
 
-def from_band(fit: "Fit", band: xr.Dataset, subdomain: Subdomain, plan: Plan) -> PanelGroup:
-    """Evaluate a band. Without ``significant``, that is wherever it excludes zero."""
-    names = [name for name in ("estimate", "lower", "upper", "significant") if name in band]
-    axes = [axis.name for axis in plan.effect.axes]
-    layers = (
-        band[names].to_dataarray("layer of the band").transpose(..., *axes, *subdomain.domain.dims)
+def from_inference(
+    inference: "Inference", subdomain: Subdomain, plan: Plan, level: float, simultaneous: bool
+) -> PanelGroup:
+    """Evaluate a band. Against a reference, its dots are those of each value's contrast."""
+    fit, picture, source = inference.fit, plan.picture, plan.picture.source
+    cell_ends = _load(fit.coefficients[None], fit._ends_of(source), subdomain)[0]
+    if source.own_range and picture.reference:
+        if simultaneous:
+            raise ValueError(
+                f"{source.name!r} varies by cell, so its contrasts have no simultaneous band. "
+                "Drop simultaneous=True or reference=."
+            )
+        return _cut(subdomain, plan, _contrasts(inference, subdomain, plan, level), cell_ends)
+    # A simultaneous band holds over the whole grid, and so between its points.
+    matrix = (picture.matrix if simultaneous else _weights(plan)).toarray()
+    moves = np.abs(matrix).max(axis=1) > _ROUNDING
+    found = inference._band(
+        source, matrix[moves if moves.any() else [0]], level, simultaneous, True
     )
-    index, weight = _stencil(plan, plan.effect)
-    rows = np.unique(index)
-    stored = _load(layers.data.reshape(len(names), -1, *subdomain.domain.shape), rows, subdomain)
-    values = _interpolate(stored, rows, (index, weight))
-    if "significant" not in band:
-        values = np.concatenate([values, [(values[1] > 0) | (values[2] < 0)]])
-    own = np.r_[fit._ends_of(plan.effect)] if plan.effect.own_ends else np.arange(0)
-    return _cut(subdomain, plan, values, _load(fit.coefficients[None], own, subdomain)[0])
+    layers = np.zeros((4, len(matrix), found["estimate"].shape[1]))
+    layers[:, np.isnan(matrix).any(axis=1)] = layers[..., np.isnan(found["estimate"]).all(0)] = (
+        np.nan
+    )
+    pvalues = np.full(layers.shape[1:], np.nan)
+    if moves.any():
+        layers[:3, moves] = [found[name] for name in _LAYERS[:3]]
+        pvalues[moves] = found["pvalue"]
+    layers = _load(layers.reshape(4, -1, *fit.domain.shape), slice(None), subdomain)
+    if simultaneous and not picture.follows_cells:
+        layers = np.array([_times(_interpolation(plan, plan.effect), layer) for layer in layers])
+    layers = np.array([_in_cells(plan, layer, cell_ends) for layer in layers])
+    layers[1:3] = np.sort(layers[1:3], axis=0)
+    layers[3] = (layers[1] > 0) | (layers[2] < 0)
+    if picture.follows_cells:
+        layers[3] *= ~_without_data(plan, cell_ends)
+    if picture.reference and not simultaneous:
+        contrasts = len(matrix) if picture.origin is None else len(plan.coords[0].positions)
+        marks = np.array([discoveries(p, 1 - level) for p in np.split(pvalues, contrasts)])
+        layers[3] = _load(marks.reshape(1, -1, *fit.domain.shape), slice(None), subdomain)[0]
+    return _cut(subdomain, plan, layers, cell_ends)
+
+
+def from_contrast(change: xr.Dataset, subdomain: Subdomain, plan: Plan) -> PanelGroup:
+    """Lay out what ``Inference.contrast`` returns."""
+    weights = _interpolation(plan, plan.effect)
+    values = np.array([_times(weights, layer) for layer in _layers(change, subdomain)])
+    return _cut(subdomain, plan, values, values[0, :0])
+
+
+def _layers(change: xr.Dataset, subdomain: Subdomain) -> FloatArray:
+    domain = subdomain.domain
+    arrays = [change[name].transpose(..., *domain.dims).values for name in _LAYERS]
+    return _load(np.reshape(arrays, (len(arrays), -1, *domain.shape)), slice(None), subdomain)
+
+
+def _contrasts(
+    inference: "Inference", subdomain: Subdomain, plan: Plan, level: float
+) -> FloatArray:
+    """Contrast each value with the reference in turn, where no one matrix serves every cell."""
+    source, mesh = plan.picture.source, _mesh(plan, plan.effect)
+    *values, origin = source.axes[0].scale.decode(
+        np.r_[plan.coords[0].positions, plan.picture.origin]
+    )
+    levels = mesh[: len(mesh) // len(values), 1:].sum(axis=1).astype(int)
+    with warnings.catch_warnings():  # The figure marks what lies outside a cell's range.
+        warnings.filterwarnings("ignore", ".*outside their cell's range")
+        changes = (inference.contrast(source.name, value, origin, level) for value in values)
+        return np.hstack([_layers(change, subdomain)[:, levels] for change in changes])
 
 
 def _mesh(plan: Plan, effect: Effect) -> FloatArray:
@@ -114,15 +184,70 @@ def _mesh(plan: Plan, effect: Effect) -> FloatArray:
     return np.stack([points[axis.name] for axis in effect.axes], axis=-1)
 
 
-def _stencil(plan: Plan, effect: Effect) -> Stencil:
-    return stencil([axis.grid for axis in effect.axes], _mesh(plan, effect))
+def _interpolation(plan: Plan, effect: Effect) -> Any:
+    """Return the sparse matrix from the grids of `effect` to the points to be drawn."""
+    index, weight = stencil([axis.grid for axis in effect.axes], _mesh(plan, effect))
+    rows, columns = np.nonzero(weight)
+    places = weight[rows, columns], (rows, index[rows, columns])
+    return sparse.csr_array(places, shape=(len(index), effect.points))
+
+
+def _weights(plan: Plan) -> Any:
+    """Return the matrix from a term's values to the points drawn, or to each cell's own grid."""
+    matrix = plan.picture.matrix
+    return matrix if plan.picture.follows_cells else _interpolation(plan, plan.effect) @ matrix
+
+
+def _parts(fit: "Fit", plan: Plan) -> list[tuple[int, Any]]:
+    """Return the first row and the weights of the term, and of the mean with its main effects."""
+    parts = [(fit._rows_of(plan.picture.source).start, _weights(plan))]
+    if plan.with_mean:
+        names = {axis.name for axis in plan.effect.axes}
+        mains = [effect for effect in fit.effects if set(effect.predictors) < names]
+        parts += [(fit._rows_of(effect).start, _interpolation(plan, effect)) for effect in mains]
+        parts += [(0, sparse.csr_array(np.ones((len(_mesh(plan, plan.effect)), 1))))]
+    return parts
+
+
+def _used(weights: Any) -> IntArray:
+    """Return the columns that matter, and at least one, which shows the missing cells."""
+    return np.unique(weights.indices) if weights.nnz else np.zeros(1, np.intp)
+
+
+def _times(weights: Any, values: FloatArray) -> FloatArray:
+    return np.asarray(weights @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+
+
+def _in_cells(plan: Plan, values: FloatArray, cell_ends: FloatArray) -> FloatArray:
+    """Move values from each cell's own grid, if it has one, to the predictor's units."""
+    picture, source = plan.picture, plan.picture.source
+    if source.own_range and picture.per:
+        values = values * by_cell.stretch(source, cell_ends[:2])
+    if not picture.follows_cells:
+        return values
+    ends = cell_ends[:2].reshape(2, -1)
+
+    def at(points: FloatArray) -> FloatArray:
+        everywhere = np.repeat(points[:, None], ends.shape[1], axis=1)
+        matrix, _ = by_cell.own_stencil(source, everywhere, ends, "auto")
+        return np.asarray(matrix @ values.ravel()).reshape(-1, *values.shape[1:])
+
+    mesh = _mesh(plan, plan.effect)
+    if picture.origin is None:
+        return at(mesh)
+    return at(mesh) - at(np.c_[np.full(len(mesh), picture.origin), mesh[:, 1:]])
 
 
 def _without_data(plan: Plan, cell_ends: FloatArray) -> BoolArray:
     """Flag the points ``(points, ...)`` out of the kernel's reach, or a step beyond the samples."""
     effect, shape = plan.effect, (-1, *[1] * (cell_ends.ndim - 1))
-    index, weight = _stencil(plan, effect)
-    empty = (np.vecdot(np.isin(index, effect.empty), weight) > 0.5).reshape(shape)
+    if effect.own_range:
+        x = _mesh(plan, effect)[:, 0].reshape(shape)
+        step = (cell_ends[1] - cell_ends[0]) / effect.shape[0]
+        ends = np.array([x, x if plan.picture.origin is None else 0 * x + plan.picture.origin])
+        return np.asarray(((ends + step < cell_ends[0]) | (ends - step > cell_ends[1])).any(axis=0))
+    reached = _interpolation(plan, effect) @ np.isin(np.arange(effect.points), effect.empty)
+    empty: BoolArray = (reached > 0.5).reshape(shape)
     query, grid = effect.query(_mesh(plan, effect)), effect.axes[0].grid
     if not (effect.edges and isinstance(grid, Line)):
         return empty
@@ -138,32 +263,12 @@ def _without_data(plan: Plan, cell_ends: FloatArray) -> BoolArray:
     )
 
 
-def _fit_stencil(fit: "Fit", plan: Plan) -> Stencil:
-    """Interpolate a fit's coefficients. The mean brings the main effects, such as a ``by``'s."""
-    effects, names = [plan.effect], {axis.name for axis in plan.effect.axes}
-    if plan.with_mean:
-        effects += [e for e in fit.effects if set(e.predictors) < names]
-    parts = [_stencil(plan, effect) for effect in effects]
-    indices = [i + fit._rows_of(e).start for e, (i, _) in zip(effects, parts, strict=True)]
-    weights = [weight for _, weight in parts]
-    if plan.with_mean:
-        indices.append(np.zeros((len(indices[0]), 1), np.intp))
-        weights.append(np.ones((len(indices[0]), 1)))
-    return np.hstack(indices), np.hstack(weights)
-
-
-def _load(layers: Any, rows: IntArray, subdomain: Subdomain) -> FloatArray:
+def _load(layers: Any, rows: IntArray | slice, subdomain: Subdomain) -> FloatArray:
     """Read some rows of ``(layers, rows, *shape)`` over the subdomain, keeping elements whole."""
     dims = subdomain.domain.dims
     outer = {dim: subdomain.cells[dim] for dim in dims[: len(dims) - subdomain.domain.element_ndim]}
     # Integers cannot clash with the names of the domain's dimensions.
     return xr.Variable((-2, -1, *dims), layers).isel({-1: rows, **outer}).to_numpy()
-
-
-def _interpolate(stored: FloatArray, rows: IntArray, points: Stencil) -> FloatArray:
-    """Interpolate between the `rows` that were loaded."""
-    index, weight = np.searchsorted(rows, points[0]), points[1]
-    return np.asarray(np.einsum("lms...,ms->lm...", stored[:, index], weight))
 
 
 def _cut(subdomain: Subdomain, plan: Plan, values: FloatArray, cell_ends: FloatArray) -> PanelGroup:
@@ -181,8 +286,11 @@ def _cut(subdomain: Subdomain, plan: Plan, values: FloatArray, cell_ends: FloatA
     for place in np.ndindex(values.shape[: len(plan.across)]):
         where = dict(zip(plan.across, place, strict=True))
         words = [coords[k].describe(coords[k].positions[where[k]]) for k in named]
-        if not (0 in named and plan.effect.key == plan.effect.name):
-            words.insert(0, plan.effect.name)
+        name = plan.effect.name
+        if not any(coords[k].name == name for k in named):
+            words.insert(0, name)
+        words.sort(key=lambda phrase: phrase.partition(" = ")[0] != name)
+        words += [f"relative to {plan.picture.reference}"] * bool(plan.picture.reference)
         estimate, *band, no_data = (np.atleast_2d(layer) for layer in values[place])
         limits = (band[0], band[1], band[2] > 0.999) if band else ()
         panels.append(
@@ -204,6 +312,11 @@ def _quantity(subdomain: Subdomain, plan: Plan) -> str:
         return style.with_unit(subject, unit) + (f" at {per.name} = 1" if per else "")
     if transform := domain.geometry.transform:
         subject, unit = f"{transform.name} {subject}", "1"
+    if step := plan.picture.per:
+        if unit in (None, "1") or " of " in step:
+            subject = f"{subject} per {step}"
+        else:
+            unit = f"{unit} per {step}"
     if per is None:
         return style.with_unit(f"effect on {subject}", unit)
     unit = units.product(unit, units.power(per.unit, -1)) or unit

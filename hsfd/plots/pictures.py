@@ -1,65 +1,164 @@
-"""Terms whose points are no grid, put on even axes so that they are drawn like any other."""
+"""What is drawn of a term, as a linear map of its values: what ``reference=`` and ``per=`` do."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
+from hsfd.inputs import times
 from hsfd.inputs.predictors import read_predictor
-from hsfd.results.effects import Axis, Effect
+from hsfd.plots import style
+from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.views import View
 from hsfd.sbf.grids import Levels, Line
 from hsfd.spaces.coordinates import is_identifier
 from hsfd.spaces.geography import geographic_axis
-from hsfd.terms.scales import LevelScale, continuous_scale
+from hsfd.terms.scales import LevelScale, Scale, TimeScale, continuous_scale
 from hsfd.terms.term import STORED
 
 if TYPE_CHECKING:
     from hsfd.results.fit import Fit
 
 _MOST_POINTS = 201
+_YEARS = {"month": 1 / 12, "year": 1, "decade": 10, "century": 100}
+_DAYS = {"hour": 1 / 24, "day": 1, "week": 7}
+_DAYS_IN_YEAR = {"360_day": 360, "noleap": 365, "365_day": 365, "all_leap": 366, "366_day": 366}
 
 
-def picture(fit: "Fit", effect: Effect) -> View:
-    """Return the view of a term that can be drawn."""
-    table: Any = effect.term.picture(effect.axes[0].scale, effect.axes[0].grid)
-    if table is None:
-        return View.of(effect, fit.domain)
-    dims = [dim for dim in table.dims if dim != STORED]
-    dims.sort(key=lambda dim: geographic_axis(dim, table[dim].variable) != "longitude")
-    for dim in dims:
-        table = _evenly(table, dim)
-    view = View.of(effect, fit.domain, table.transpose(*dims, STORED))
-    known: Any = view.known
-    return replace(view, axes=tuple(_axis(known[dim]) for dim in known.dims))
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A term on axes that can be drawn.
+
+    Attributes
+    ----------
+    source, effect
+        The term as the fit holds it, and as it is shown.
+    matrix
+        Sparse, ``(points shown, points held)``. A row of NaN is left blank.
+    per
+        In words, the step of the predictor that the values are for, if they are slopes.
+    reference, origin
+        In words, the value that effects are measured from; and its place along the first axis.
+    """
+
+    source: Effect
+    effect: Effect
+    matrix: Any
+    per: str = ""
+    reference: str = ""
+    origin: float | None = None
+
+    @classmethod
+    def of(cls, fit: "Fit", source: Effect) -> Self:
+        """Show a term on its own grids or, if its points are no grid, on even axes."""
+        first = source.axes[0]
+        table: Any = source.term.picture(first.scale, first.grid)
+        if table is None:
+            effect = source
+            if source.own_range:
+                lower, upper = np.asarray(fit.coefficients[fit._ends_of(source)][:2])
+                line = Line(first.grid.size, np.nanmin(lower), np.nanmax(upper))
+                effect = replace(source, axes=(replace(first, grid=line), *source.axes[1:]))
+            return cls(source, effect, sparse.eye_array(source.points, format="csr"))
+        dims = [dim for dim in table.dims if dim != STORED]
+        dims.sort(key=lambda dim: geographic_axis(dim, table[dim].variable) != "longitude")
+        for dim in dims:
+            table = _evenly(table, dim)
+        view: Any = View.of(source, fit.domain, table.transpose(*dims, STORED))
+        axes = tuple(_axis(view.known[dim], source.name) for dim in view.known.dims)
+        rug = source.rug if axes[0].name == source.name else ()
+        effect = replace(source, axes=axes, multiplier=view.per, rug=rug, empty=())
+        blank = np.where(view.known.values.reshape(-1, 1), 1, np.nan)
+        return cls(source, effect, sparse.csr_array(view.matrix * blank))
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether one slope says all that there is to say."""
+        return not self.source.term.holds_at_edge
+
+    @property
+    def follows_cells(self) -> bool:
+        """Whether its first axis is one on which each cell has a grid of its own."""
+        return self.source.own_range and not (self.per and self.is_straight)
+
+    def relative_to(self, value: Any) -> Self:
+        """Subtract the component at one value of its predictor, as a contrast does."""
+        source, first = self.source, self.source.axes[0]
+        is_pair = len(source.read_ends(value, value)[0]) > 1
+        if self.per or self.effect.multiplier != source.multiplier:
+            raise ValueError(f"{source.name!r} is drawn as a slope, which needs no reference=.")
+        if is_pair and source.modifiers:
+            raise ValueError(f"Give one value of {first.name!r} as the reference, not {value!r}.")
+        is_number = not is_pair and first.name == self.effect.axes[0].name
+        origin = first.scale.locate(value) if is_number else None
+        words = in_words(value)
+        if isinstance(value, Real) and not isinstance(value, bool):
+            words = style.amount(style.number(float(value)), first.scale.attrs.get("units"))
+        matrix = self.matrix
+        if not source.own_range:
+            both = source.compared(value, value, "auto")[0].matrix.toarray()
+            there = both[: len(both) // 2, : source.points]
+            matrix = matrix - sparse.kron(np.ones((matrix.shape[0] // len(there), 1)), there, "csr")
+        return replace(self, matrix=matrix, reference=words, origin=origin)
+
+    def sloped(self, per: Any = None) -> Self:
+        """Show the change for a step of the predictor: by default one unit, or a year of dates."""
+        effect, source = self.effect, self.source
+        if effect.multiplier != source.multiplier and effect.multiplier:
+            size, words = _step(effect.multiplier, per)
+            return replace(self, effect=replace(effect, multiplier=None)).scaled(size, words)
+        matrix, axis = source.derivative()
+        if per is None and isinstance(axis.scale, TimeScale):
+            per = "year" if np.ptp(axis.grid.points) > 365 else "day"
+        if self.is_straight:
+            effect = self.collapsed("", source.axes[1:]).effect
+            matrix = matrix[: effect.points]
+        slope = replace(self, effect=effect, matrix=sparse.csr_array(matrix))
+        return slope.scaled(*_step(axis.scale, 1 if per is None else per))
+
+    def scaled(self, size: float, words: str) -> Self:
+        """Turn values for one unit into values for `size` units."""
+        return replace(self, matrix=self.matrix * size, per=words)
+
+    def collapsed(self, words: str, rest: tuple[Axis, ...]) -> Self:
+        """Lay out one slope or contrast for each point of the `rest` of the axes."""
+        axes = (*rest, Axis(LevelScale(self.source.name, (words,)), Levels(1)))
+        effect = replace(self.source, axes=axes, edges=None, empty=(), own_range=False)
+        return replace(self, effect=effect)
 
 
-def pictured(fit: "Fit", effects: Sequence[Effect]) -> tuple["Fit", list[Effect]]:
-    """Return a fit that holds the pictures of `effects` as ordinary components, and those."""
-    drawn, rows = {}, {}
-    for effect in effects:
-        view = picture(fit, effect)
-        if view.matrix is not None and view.known is not None:
-            rug = effect.rug if view.axes[0].name == effect.name else ()
-            drawn[effect.name] = replace(
-                effect, axes=view.axes, multiplier=view.per, rug=rug, empty=()
-            )
-            blank = np.where(view.known.values.reshape(-1, 1), 1, np.nan)
-            rows[effect.name] = fit._combined(effect, view.matrix * blank)
-    if drawn:
-        held = [rows.get(e.name, fit.coefficients[fit._rows_of(e)]) for e in fit.effects]
-        rest = fit.coefficients[fit._rows_of(fit.effects[-1]).stop :]
-        coefficients = np.concatenate([fit.coefficients[:1], *held, rest])
-        shown = tuple(drawn.get(effect.name, effect) for effect in fit.effects)
-        fit = replace(fit, effects=shown, coefficients=coefficients)
-    return fit, [fit._effect(effect.name) for effect in effects]
+def _step(scale: Scale, per: Any) -> tuple[float, str]:
+    """Return the size of ``per=`` in a predictor's encoded units, and its name."""
+    if isinstance(per, Real) and np.isfinite(float(per)) and per:
+        count = "" if per == 1 else f"{style.number(float(per))} "
+        if scale.unit in (None, "1"):
+            return float(per), f"{count}unit{'s' * bool(count)} of {scale.name}"
+        return float(per), f"{count}{scale.unit}"
+    if isinstance(per, str) and per == scale.unit:
+        return 1, per
+    year = _DAYS_IN_YEAR.get(getattr(scale, "calendar", ""), 365.25)
+    days = _DAYS | {name: year * years for name, years in _YEARS.items()}
+    own = "year" if scale.name == "year" and not scale.unit else str(scale.unit).removesuffix("s")
+    if own in days and not isinstance(per, Real):
+        if isinstance(per, str) and per in days:
+            return days[per] / days[own], per
+        if not (isinstance(per, str) and per.isalpha()):
+            return times.duration_in_days(per) / days[own], str(per)
+    raise ValueError(
+        f"per={per!r} is no step of {scale.name!r}. Give a number of its units or, for a time, a "
+        f"duration or one of {list(days)}."
+    )
 
 
-def _axis(labels: xr.DataArray) -> Axis:
+def _axis(labels: xr.DataArray, term: str = "") -> Axis:
     """Describe labels as levels, and ascending numbers or times as a line."""
     name = str(labels.name)
+    if name.endswith("_predictor"):  # Its label would be that of the response's own dimension.
+        label = labels.attrs.get("long_name", name.removesuffix("_predictor"))
+        labels = labels.assign_attrs(long_name=f"{label} ({term})")
     index = labels.to_index()
     column = read_predictor(name, list(map(str, index)) if index.nlevels > 1 else labels)
     if column.kind == "label" or is_identifier(name, labels.variable) or labels.size < 2:

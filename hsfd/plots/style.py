@@ -1,5 +1,6 @@
 """The look that all figures share: colours, wording, legends and the grid of panels."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -10,20 +11,23 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator
 
 SIGNED, UNSIGNED, CYCLIC = "RdBu_r", "viridis", "twilight"
 INK, FAINT = "0.15", "0.75"
-SMALL, MEDIUM = 8, 9
+SMALL, MEDIUM = 7, 8
 NO_DATA = "no data"
 """The gid of whatever marks a part with no data behind it."""
 DASHED: dict[str, Any] = {"ls": (0, (2, 1.5)), "gid": NO_DATA}
 VEIL: dict[str, Any] = {"fc": (1, 1, 1, 0.65), "ec": "0.6", "lw": 0, "hatch": "xxx", "gid": NO_DATA}
-_LETTERS_PER_INCH = 13
+_LETTERS_PER_INCH = 14
 _LONGEST_WORD = 32
 
-PANEL = (4.3, 2.6)
+PAGE = (7.5, 9.5)
+"""The most inches that a figure takes, which leaves room for a caption on A4 or Letter."""
+PANEL = (3.75, 2.3)
 """The inches taken by a panel with its labels and its legend."""
+LEAST_HEIGHT = 1.35
 
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
@@ -32,10 +36,11 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#4
 
 def plain(text: object, width: int = 38) -> str:
     """Wrap a user's text, and keep its dollar signs from starting mathematics."""
-    # Lines grow to keep a name whole, unless it is so long that it would squeeze the axes.
+    text = re.sub(r"\[[^]]*]", lambda unit: unit[0].replace(" ", "\0"), str(text))
+    # Lines grow to keep a name or unit whole, unless it is so long that it would squeeze the axes.
     width = max([width, *(len(word) for word in str(text).split() if len(word) <= _LONGEST_WORD)])
     lines = [textwrap.fill(line, width, break_on_hyphens=False) for line in str(text).split("\n")]
-    return "\n".join(lines).replace("$", r"\$")
+    return "\n".join(lines).replace("\0", " ").replace("$", r"\$")
 
 
 def with_unit(name: object, unit: str | None) -> str:
@@ -43,13 +48,21 @@ def with_unit(name: object, unit: str | None) -> str:
     return str(name) if unit in (None, "", "1") else f"{name} [{unit}]"
 
 
+def amount(word: str, unit: str | None) -> str:
+    """Word a value with its unit."""
+    return word if unit in (None, "", "1") else f"{word} {unit}"
+
+
 def number(value: float) -> str:
     """Word a number without an exponent where that is short, and with a true minus sign."""
     return f"{value + 0.0:.6g}".replace("-", "\N{MINUS SIGN}")
 
 
-def colours(count: int, *, ordered: bool) -> list[Any]:
+def colours(count: int, *, ordered: bool, cmap: Any = None) -> list[Any]:
     """Return a colour for each of `count` series."""
+    if cmap is not None:
+        given = colormaps.get_cmap(cmap)
+        return list(given(np.arange(count) if count <= given.N <= 20 else np.linspace(0, 1, count)))
     if count == 1 or (count <= len(PALETTE) and not ordered):
         return list(PALETTE[:count])
     return list(colormaps[UNSIGNED](np.linspace(0, 0.88, count)))
@@ -60,40 +73,64 @@ def legend(ax: Axes, handles: Sequence[Any], words: Sequence[str], title: str) -
     ax.legend(
         handles,
         [plain(word, 22) for word in words],
-        title=plain(title, 18),
+        title=plain(title, 12),
         loc="center left",
         bbox_to_anchor=(1, 0.5),
         ncols=1 + (len(words) - 1) // 12,
         frameon=False,
         alignment="left",
         handlelength=1.3,
-        labelspacing=0.3,
+        labelspacing=0.25,
+        borderpad=0,
+        handletextpad=0.5,
         fontsize=SMALL,
         title_fontsize=SMALL,
     )
 
 
-def colour_bar(axes: Sequence[Axes], mappable: Any, label: str, *, as_legend: bool) -> Any:
-    """Put one colour bar beside all of `axes`, or `as_legend` beside only the last."""
+def colour_bar(
+    axes: Sequence[Axes], mappable: Any, label: str, place: str, extend: str = "neither"
+) -> Any:
+    """Put one colour bar "beside" or "below" all of `axes`, or as a "legend" of the last."""
     last = axes[-1]
     rows = len({round(ax.get_position(original=True).y0, 3) for ax in axes})
-    # A layout engine would push an ordinary bar out beyond the legends of the rows around it.
-    if as_legend and last.figure.figure.get_layout_engine() is not None:
-        bar = last.figure.colorbar(mappable, cax=last.inset_axes((1.04, 0, 0.04, 1)))
-    else:
-        bar = last.figure.colorbar(mappable, ax=list(axes), pad=0.025, shrink=min(1, 1.6 / rows))
+    letters = _letters(last, 1, min(rows, 1.8))
+    where: dict[str, Any] = {"ax": list(axes), "pad": 0.025, "shrink": min(1, 1.8 / rows)}
+    if place == "below":
+        where, letters = (
+            where | {"location": "bottom", "aspect": 30, "shrink": 0.8},
+            _letters(last, 0),
+        )
+    elif place == "legend" and last.figure.figure.get_layout_engine() is not None:
+        # A layout engine would push an ordinary bar out beyond the legends of the rows around it.
+        where = {"cax": last.inset_axes((1.04, 0, 0.04, 1))}
+    bar = last.figure.colorbar(mappable, extend=extend, **where)
     # Ticks that followed the bar's length would change after the layout had made room for them.
-    bar.locator = MaxNLocator(6, steps=[1, 2, 5, 10])
-    bar.set_label(plain(label, 30 if as_legend or rows > 1 else 18), fontsize=SMALL)
+    if (levels := getattr(mappable.norm, "boundaries", None)) is None:
+        bar.locator = MaxNLocator(6, steps=[1, 2, 5, 10])
+    else:
+        bar.locator = FixedLocator(levels, nbins=7)
+    bar.minorticks_off()
+    bar.set_label(plain(label, letters), fontsize=SMALL)
     bar.ax.tick_params(labelsize=SMALL)
     bar.ax.yaxis.get_offset_text().set_fontsize(SMALL)
     return bar
 
 
+def inches(ax: Axes) -> Any:
+    """Return the width and the height of axes, before any layout."""
+    return np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
+
+
+def _letters(ax: Axes, side: int, panels: float = 1) -> int:
+    """Return how many letters fit along the width (0) or the height (1) of some panels."""
+    return max(int(panels * inches(ax)[side] * _LETTERS_PER_INCH), 18)
+
+
 def set_title(ax: Axes, title: str) -> None:
     """Title a panel, breaking lines at commas where it is narrow, and size its type."""
-    inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
-    letters = max(int(inches * _LETTERS_PER_INCH), 24)
+    letters = max(_letters(ax, 0), 28)
+    ax.set_ylabel(plain(ax.get_ylabel().replace("\n", " ").replace(r"\$", "$"), _letters(ax, 1)))
     lines = title if len(title) <= letters else title.replace(", ", ",\n")
     ax.set_title(plain(lines, letters), fontsize=MEDIUM, x=0, ha="left")
     ax.tick_params(which="both", labelsize=SMALL)
@@ -123,30 +160,41 @@ def share_axes(axes: list[Axes], counts: Sequence[int]) -> list[list[Axes]]:
     return [[next(remaining) for _ in range(count)] for count in counts]
 
 
-def new_axes(counts: Sequence[int], columns: int, size: tuple[float, float] = PANEL) -> list[Axes]:
-    """Open a figure for terms with `counts` panels each.
+def arrange(counts: Sequence[int], columns: int) -> tuple[list[int], int, int]:
+    """Return the places of terms with `counts` panels each in a grid, and its rows and columns.
 
-    A term with several panels has rows to itself, and those with one panel share rows.
+    Each term takes the first row that has room for it, or else rows of its own.
     """
-    columns = min(columns, max(counts) if max(counts) > 1 else len(counts))
+    most = min(max(counts), columns)
+    columns = min(columns - columns % most, sum(counts))
     places: list[int] = []
-    shared: list[int] = []
-    cursor = 0
+    rooms: list[list[int]] = []
+    size = 0
     for count in counts:
-        if count > 1 or not shared:
-            fresh = range(cursor, cursor + count + -count % columns)
-            cursor = fresh.stop
-        if count > 1:
-            places += fresh[:count]
-        else:
-            shared = shared or list(fresh)
-            places.append(shared.pop(0))
-    rows = cursor // columns
-    inches = (columns * size[0] + 0.8, rows * size[1] + 0.3)
-    engine = ConstrainedLayoutEngine(w_pad=0.07, h_pad=0.07, compress=True)
-    figure = plt.figure(figsize=inches, layout=engine)
-    grid = figure.add_gridspec(rows, columns)
-    return [figure.add_subplot(grid[place]) for place in places]
+        if not any(len(room) >= count for room in rooms):
+            fresh = list(range(size, size + count + -count % columns))
+            size = fresh[-1] + 1
+            rooms.append(fresh[:count] if count > columns else fresh)
+        room = next(room for room in rooms if len(room) >= count)
+        places += room[:count]
+        del room[:count]
+    return places, size // columns, columns
+
+
+def new_axes(
+    counts: Sequence[int],
+    columns: int,
+    size: tuple[float, float] = PANEL,
+    projection: Any = None,
+) -> list[Axes]:
+    """Open a figure for terms with `counts` panels each, on one page if they stay legible."""
+    places, rows, columns = arrange(counts, columns)
+    width = min(columns * size[0] + 0.8, PAGE[0])
+    height = min(rows * size[1] + 0.1, max(PAGE[1], rows * min(size[1], LEAST_HEIGHT)))
+    engine = ConstrainedLayoutEngine(w_pad=0.05, h_pad=0.05, compress=True)
+    figure = plt.figure(figsize=(width, height), layout=engine)
+    grid = figure.add_gridspec(rows, columns, left=0.05, right=0.95, bottom=0.05, top=0.95)
+    return [figure.add_subplot(grid[place], projection=projection) for place in places]
 
 
 def drop_inner_labels(axes: Sequence[Axes]) -> None:

@@ -66,6 +66,8 @@ class Subdomain:
         free = [dim for dim in domain.order if len(cells[dim]) > 1]
         mapped, globe = geography.locate(domain.coords, cells)
         plane = mapped or _plane(domain, free, coords)
+        if len(plane) == 1:
+            globe = geography.stations(domain.coords, plane[0], cells[plane[0]])
         rest = [dim for dim in free if dim not in plane]
         listed = [d for d in rest if d in sel or d == _parts(domain) or _is_few(coords[d])]
         panelled = tuple(sorted(listed, key=lambda dim: dim == _parts(domain))[-1:])
@@ -170,7 +172,8 @@ def _along(
         return cells, Coordinate.of_times(name, label, times.to_days(stamps, calendar), calendar)
     unit = located[1]
     label = style.with_unit(label, unit)
-    return cells, Coordinate(name, label, located[0][cells], unit=unit, downward=downward)
+    coord = Coordinate(name, label, located[0][cells], unit=unit, downward=downward)
+    return cells, coord.by_the_clock()
 
 
 def _select(

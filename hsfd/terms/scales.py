@@ -270,9 +270,10 @@ class LevelScale(Scale):
     def of(cls, predictor: Predictor) -> Self:
         """Collect the levels that occur, in a categorical's or the calendar's order, or sorted."""
         found = _distinct(predictor)[1]
-        known = predictor.levels or next((n for n in _CALENDAR_NAMES if set(found) <= set(n)), ())
-        order = {level: place for place, level in enumerate(known)}
-        found.sort(key=lambda level: (order.get(level, 0), isinstance(level, str), level))
+        order = {
+            level: place for place, level in enumerate(predictor.levels or _in_calendar(found))
+        }
+        found.sort(key=lambda level: (order.get(level, len(order)), isinstance(level, str), level))
         zoned = predictor.timezone is not None if predictor.kind == "time" else None
         return cls(predictor.name, tuple(found), zoned, attrs=predictor.attrs)
 
@@ -296,6 +297,16 @@ class LevelScale(Scale):
     def decode(self, points: FloatArray) -> np.ndarray:
         """Return the levels."""
         return np.array(self.levels)[points.astype(int)]
+
+
+def _in_calendar(levels: list[Any]) -> list[Any]:
+    """Return the levels that name weekdays, or else months, in their order, if several do."""
+    found = (
+        [level for name in names for level in levels if name and str(level).lower() == name.lower()]
+        for names in _CALENDAR_NAMES
+    )
+    most = max(found, key=len)
+    return most if len(most) > 1 else []
 
 
 def _distinct(predictor: Predictor) -> tuple[np.ndarray, list[Any]]:

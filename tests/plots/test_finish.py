@@ -54,7 +54,7 @@ def test_no_dot_hides_under_the_frame():
 
 
 def test_stippling_skips_no_label():
-    _, dots = stippled(rising(station=[f"s{k}" for k in range(60)]))
+    _, dots = stippled(rising(station=[f"s{k}" for k in range(60)]), kind="heatmap")
     assert set(dots[:, 1]) == set(range(60))
 
 

@@ -100,7 +100,7 @@ def test_lengths_named_lat_and_lon_are_drawn_as_lengths(north, attrs):
 def test_pressure_and_depth_point_down(name, attrs, down):
     vertical = {name: (name, [1000, 850, 500, 200], attrs)}
     fit = fit_on(vertical)
-    heat, profiles = fit.plot().axes
+    heat, profiles = fit.plot(kind="heatmap").axes[0], fit.plot().axes[0]
     section = fit_on({**vertical, "lat": np.arange(12.0)}).plot(at=1).axes[0]
     assert [ax.yaxis_inverted() for ax in (heat, profiles, section)] == [down] * 3
     line = fit.plot(kind="curves", at=1).axes[0].lines[0]
@@ -116,7 +116,7 @@ def test_labels_of_numpys_string_type_are_drawn_and_selected():
 
 def test_indexes_that_are_not_pandas_are_drawn():
     ranged = xr.Coordinates.from_xindex(xr.indexes.RangeIndex.arange(0.0, 5, 0.5, dim="u"))
-    assert fit_on(ranged).plot(sel={"u": slice(1, 3)}).axes[0].get_ylim() == (1, 3)
+    assert fit_on(ranged).plot(sel={"u": slice(1, 3)}).axes[0].get_xlim() == (1, 3)
     places = xr.Dataset(coords={"lat": ("site", [1.0, 2, 3]), "lon": ("site", [5.0, 4, 6])})
     fit = fit_on(places.set_xindex(["lat", "lon"], xr.indexes.NDPointIndex).coords)
     assert len(fit.plot().axes[0].get_legend().get_texts()) == 3

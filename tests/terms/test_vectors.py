@@ -121,7 +121,7 @@ def test_inference_and_plots(record, fit):
     assert ((band.lower < y) & (y < band.upper)).mean() > 0.85
     for figure in (fit.plot(sel={"hour": 1}), inference.plot(sel={"hour": 1})):
         plt.close(figure)
-        assert {"hour_predictor", "weather_pc1", "lon"} <= {a.get_xlabel() for a in figure.axes}
+        assert {"hour (past)", "weather_pc1", "lon"} <= {a.get_xlabel() for a in figure.axes}
 
 
 def test_files_and_the_command_line(record, fit, tmp_path):
