@@ -16,6 +16,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.cell_model import CellModel, Records
 from hsfd.inference.errors import PRIOR_DF, TINY, Bins
+from hsfd.inference.own_spread import own_predictor
 from hsfd.inference.series import SeriesEstimator
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
 from hsfd.problem import Problem
@@ -163,7 +164,15 @@ class CellSeries:
             "sums": sums.reshape(len(sums), len(records), -1).swapaxes(0, 1),
             "errors": np.where(observed[..., None], errors, np.nan)[:, self.rows],
             "residuals": np.where(observed[..., None], residuals, np.nan),
-        } | {f"shape of {name}": own for name, own in shapes.items()}
+            **{f"shape of {name}": own for name, own in shapes.items()},
+            **{
+                f"values of {e.name}": own_predictor(e, records.values[e.name][:, self.rows])[
+                    ..., None
+                ]
+                for e in self.effects
+                if e.by_cell
+            },
+        }
 
     def strips(self, records: Records) -> list[slice]:
         """Cut some records into as many elements as suit the cache."""

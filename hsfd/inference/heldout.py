@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inference.errors import Bins
+from hsfd.cell_model import CellModel, Records, out_of_fold_residuals
+from hsfd.dependence import DEFAULT_FOLDS
+from hsfd.inference.errors import Bins, Errors
+from hsfd.inference.record import encode
 from hsfd.inference.timeline import Clock, Timeline
 from hsfd.inputs.predictors import Predictor
 from hsfd.results.fit import Fit
@@ -21,6 +23,8 @@ from hsfd.streaming.responses import Responses
 from hsfd.terms.model import Model
 
 _STRETCH, _LEAST_STRETCHES = 32, 4
+# What the joins between blocks may take from a lag-1 autocorrelation.
+_LOST_CORRELATION = 0.02
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,7 +34,7 @@ class TrainingErrors:
     Attributes
     ----------
     values, binnings
-        Each term's predictors ``(n, k)`` as numbers, and its bins.
+        Each shared term's predictors ``(n, k)`` as numbers, and its bins.
     cells, held_out, folds
         The cells of some whole elements, their errors ``(n, m)`` out of fold, and the folds.
     rows, errors
@@ -38,10 +42,11 @@ class TrainingErrors:
     variances, counts
         For each term, ``(bins, cells)``: the variance over all n, and its degrees of freedom.
         They may be empty, and then `errors` stand for all.
-    predictors, weights
-        If given, `held_out` and `errors` still hold the responses, until `resolved` is called.
-    refits
-        If given, it is what gives `held_out` from the folds, when `resolved` is called.
+    edges, ranks
+        For each term by cell, the edges of equal parts of its predictor, and the part that each
+        of `errors` lies in.
+    pending
+        If given, what finishes these on first use. It saves most of the time where none comes.
     """
 
     clock: Clock
@@ -55,24 +60,55 @@ class TrainingErrors:
     errors: FloatArray
     variances: Sequence[FloatArray] = ()
     counts: Sequence[FloatArray] = ()
-    predictors: dict[str, Predictor] | None = None
-    weights: FloatArray | None = None
-    refits: Callable[[IntArray], FloatArray] | None = None
+    edges: Sequence[FloatArray] = ()
+    ranks: Sequence[IntArray] = ()
+    pending: Callable[["TrainingErrors"], "TrainingErrors"] | None = None
 
-    def resolved(self, fit: Fit) -> Self:
-        """Turn responses into errors: the fit's, and those of refits at its bandwidths."""
-        if self.refits:
-            return replace(self, held_out=self.refits(self.folds), refits=None)
-        if self.predictors is None or self.weights is None:
-            return self
-        model = Model.bind(fit.terms, self.predictors, self.weights, fit.domain)
-        solver = GapSolver(model.system(), model.null_space, model.rows)
-        held_out = out_of_fold_residuals(solver, self.held_out, self.folds)
-        queries = [e.query(x[self.rows]) for e, x in zip(fit.effects, self.values, strict=True)]
-        design = Evaluation.of([Query.intercept(len(self.rows)), *queries])
-        fitted = expand(design, fit.coefficients).reshape(self.errors.shape)
-        errors = np.subtract(self.errors, fitted, out=fitted).astype(self.errors.dtype, copy=False)
-        return replace(self, held_out=held_out, errors=errors, predictors=None, weights=None)
+
+def refitted(
+    fit: Fit, predictors: dict[str, Predictor], weights: FloatArray, kept: TrainingErrors
+) -> TrainingErrors:
+    """Turn kept responses into errors: the fit's, and those of refits at its bandwidths."""
+    model = Model.bind(fit.terms, predictors, weights, fit.domain)
+    solver = GapSolver(model.system(), model.null_space, model.rows)
+    cells, responses = kept.cells, kept.held_out
+    if (
+        kept.errors.shape[1] <= budgets.NARROW_CELLS
+        and kept.errors.size <= budgets.RESIDUAL_VALUES
+        and len(kept.rows) == len(weights)
+    ):
+        cells = np.flatnonzero(~np.isnan(fit.coefficients[0]))
+        responses = kept.errors[np.argsort(kept.rows)][:, cells].astype(np.float64)
+    held_out = _out_of_fold(solver, responses, kept.folds)
+    queries = [e.query(x[kept.rows]) for e, x in zip(fit.effects, kept.values, strict=True)]
+    design = Evaluation.of([Query.intercept(len(kept.rows)), *queries])
+    fitted = expand(design, fit.coefficients).reshape(kept.errors.shape)
+    errors = np.subtract(kept.errors, fitted, out=fitted).astype(kept.errors.dtype, copy=False)
+    return replace(kept, cells=cells, held_out=held_out, errors=errors, pending=None)
+
+
+def refitted_by_cell(model: CellModel, records: Records, kept: TrainingErrors) -> TrainingErrors:
+    """Add the errors out of fold of the picked `records`, where each cell has its own system."""
+    return replace(kept, held_out=out_of_fold_residuals(model, records, kept.folds), pending=None)
+
+
+def shared_values(fit: Fit, predictors: dict[str, Predictor], count: int) -> list[FloatArray]:
+    """Return the predictors ``(count, k)`` of each term that all cells share, or else zeros."""
+    return [encode(effect, predictors) for effect in fit._shared_effects] or [np.zeros((count, 1))]
+
+
+def block_folds(errors: Errors, block: int | None, seed: int) -> IntArray:
+    """Deal blocks of the given length into folds, or of one that keeps the errors' memory."""
+    units, length = errors.units, 1
+    if errors.serial:
+        own = unbroken_length(errors.rho[errors.sampled])
+        length = max(units.block_length(errors.serial.persistence), own)
+    return units.folds(max(min(block or length, units.count // DEFAULT_FOLDS), 1), seed)
+
+
+def unbroken_length(rho: FloatArray) -> int:
+    """Return how long blocks must be, for their joins to spare most cells' autocorrelations."""
+    return max(math.ceil(np.quantile(np.abs(rho), 0.9) / _LOST_CORRELATION), 1)
 
 
 def rows_to_keep(timeline: Timeline, responses: Responses) -> IntArray:
@@ -90,7 +126,7 @@ def rows_to_keep(timeline: Timeline, responses: Responses) -> IntArray:
     return timeline.order[np.add.outer(starts, np.arange(_STRETCH)).ravel()]
 
 
-def out_of_fold_residuals(solver: GapSolver, responses: FloatArray, folds: IntArray) -> FloatArray:
+def _out_of_fold(solver: GapSolver, responses: FloatArray, folds: IntArray) -> FloatArray:
     """Predict each fold of ``(n, t)`` from the others; NaN in gaps and where that is impossible."""
     system, missing = solver.system, np.isnan(responses)
     # Shifting spares the solves the digits of a large mean.

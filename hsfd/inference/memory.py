@@ -22,7 +22,7 @@ from hsfd.inference.ridge import ROUNDS, Ridge, autocorrelation, redundancy
 from hsfd.inference.timeline import Timeline
 from hsfd.sbf.system import spans
 
-_PICKED_CELLS, _MODES = 256, 32
+PICKED_CELLS, _MODES = 256, 32
 # Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
 # the evidence for trusting it.
 LEVEL, EVIDENCE = 3, 7
@@ -77,10 +77,10 @@ class Memory:
         scales = np.sqrt(np.where(counts > 0, squares, np.nan))
         least = _LEAST_SCALE * np.nanmean(scales) + TINY
         picked = np.flatnonzero(counts > 0)
-        if len(picked) > _PICKED_CELLS:
+        if len(picked) > PICKED_CELLS:
             weights = counts[picked] * np.minimum(scales[picked], least) + TINY
             rng = np.random.default_rng(0)
-            picked = np.sort(rng.choice(picked, _PICKED_CELLS, False, weights / weights.sum()))
+            picked = np.sort(rng.choice(picked, PICKED_CELLS, False, weights / weights.sum()))
         scales = np.maximum(scales, least)
         sample = np.nan_to_num(errors[:, picked] / scales[picked])
         variances, modes = np.linalg.eigh(sample.T @ sample / len(sample))

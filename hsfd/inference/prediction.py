@@ -1,9 +1,9 @@
 """Forecasts, prediction bands and draws: a centre, a spread, and the shapes of held-out errors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,10 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.geometry import Geometry
-from hsfd.inference.heldout import TrainingErrors
+from hsfd.inference.heldout import TrainingErrors, shared_values, unbroken_length
 from hsfd.inference.history import Observed, read_history
-from hsfd.inference.memory import Memory, Outlook
-from hsfd.inference.record import within_grid
+from hsfd.inference.memory import PICKED_CELLS, Memory, Outlook
+from hsfd.inference.own_spread import own_values, ranks
 from hsfd.inference.spread import Spread, recent_factor
 from hsfd.inference.timeline import Timeline
 from hsfd.inputs.alignment import Samples
@@ -24,13 +24,11 @@ from hsfd.results.fit import Fit
 from hsfd.results.labelling import chunks_by_axis, chunks_by_name, label_along_samples
 from hsfd.sbf.evaluation import Evaluation, Extrapolation, Query
 from hsfd.spaces.elements import apply, map_elements
-from hsfd.streaming.draws import add_by_cell, draw, rows_in_a_chunk, take_cells
+from hsfd.streaming.draws import add_by_cell, draw, read_crosswise, rows_in_a_chunk
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.scheduling import single_threaded_blas
 
-_MOST_ERRORS = 1000
-# What the joins between a path's blocks may take from its lag-1 autocorrelation.
-_LOST_CORRELATION = 0.02
+_MOST_ERRORS, _ROW = 1000, "_row"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +42,7 @@ class Forecaster:
     def training(self) -> TrainingErrors:
         """The training errors."""
         with single_threaded_blas():
-            return self.kept.resolved(self.fit)
+            return self.kept.pending(self.kept) if self.kept.pending else self.kept
 
     @cached_property
     def memory(self) -> Memory:
@@ -70,15 +68,12 @@ class Forecaster:
         with single_threaded_blas():
             rows = Rows.of(self, *self._read(X, history, lead), lead, rule)
             errors = [self._elements(lead) for lead in rows.leads]
-            scales, ndim = rows.scales, domain.element_ndim
-        which = xr.Variable("row", rows.lead_of)
-        dims = ("row", *range(len(domain.dims)))
-        arrays = xr.Variable(dims, rows.centres), xr.Variable(dims, scales), which
+            scales = rows.scales
         words = "prediction" if history is None else "forecast"
         variables = {"estimate": rows.label(rows.estimate, "estimate", words)}
         for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
             limit = Limit(domain.geometry, errors, probability)
-            values = apply(limit, *arrays, element_dims=dims[len(dims) - ndim :]).data
+            values = rows.by_lead(limit, rows.centres, scales)
             variables[name] = rows.label(values, name, f"{name} limit")
         return xr.Dataset(variables, attrs={"level": level})
 
@@ -124,7 +119,8 @@ class Forecaster:
     def _elements(self, lead: int) -> FloatArray:
         """Return the shapes of some whole elements at a lead, ``(count, size)``."""
         size, cells = self.fit.domain.geometry.size, self.training.cells
-        shapes = self.spread.at(lead).shapes[:, cells].reshape(-1, len(cells) // size, size)
+        elements = cells.reshape(-1, size)[:: math.ceil(len(cells) / PICKED_CELLS)]
+        shapes = self.spread.at(lead).shapes[:, elements]
         # Constant cells would only pull the quantiles of the others towards zero.
         varies = (np.abs(shapes) > 0).any(axis=(0, 2))
         shapes = shapes[:, varies | ~varies.any()].reshape(-1, size)
@@ -167,7 +163,7 @@ class Rows:
         if observed is None:
             return rows
         memory, errors = forecaster.memory, observed.errors(centres)
-        sample = take_cells(errors, memory.picked)
+        [sample], _ = read_crosswise([(errors, memory.picked)])
         if not (seen := ~np.isnan(sample).all(axis=1)).any():
             return rows
         known, errors = observed.rows[seen], errors if seen.all() else errors[seen]
@@ -213,37 +209,77 @@ class Rows:
         from scipy.sparse import csr_array
 
         fit, spread, count = self.forecaster.fit, self.forecaster.spread, self.samples.size
-        size = fit.domain.geometry.size
-        elements = self.forecaster.kept.cells[::size] // size
-        values = [fit._row_values(effect, self.samples, elements) for effect in fit.effects]
-        queries = (effect.query(x.copy()) for effect, x in zip(fit.effects, values, strict=True))
-        design = Evaluation.of([Query.intercept(count), *queries], "hold")
-        values = list(map(within_grid, fit.effects, values))
-        bins = [own.at(x) for own, x in zip(self.forecaster.kept.binnings, values, strict=True)]
+        kept, values = self.forecaster.kept, shared_values(fit, self.samples.predictors, count)
+        bins = [own.at(x) for own, x in zip(kept.binnings, values, strict=True)]
+        own = list(own_values(fit, self.samples, self.centres))
         calibrations = [spread.at(lead) for lead in self.leads]
-        sizes = np.array([own.sizes(bins) for own in calibrations])[self.lead_of, np.arange(count)]
-        if self.outlook and self.outlook.parts:
-            earlier, inflation = [own[self.known] for own in bins], design.inflation
-            excess = spread.recent(self.outlook.history, earlier, inflation[self.known])
-            for part in self.outlook.parts:
-                sizes[part.rows] *= recent_factor(excess[part.origins.latest], part.operator.lead)
-        shares = csr_array(spread.shares(bins) * sizes[:, None] ** 2).tocoo()
-        width, variances = (
+        sizes = np.array([each.sizes(bins) for each in calibrations])[
+            self.lead_of, np.arange(count)
+        ]
+        sizes *= self._recent(bins, own)
+
+        shares, width = (
+            csr_array(spread.shares(bins) * sizes[:, None] ** 2).tocoo(),
             len(spread.variances),
-            [spread.variances * own.factors**2 for own in calibrations],
         )
-        columns = shares.col + width * self.lead_of[shares.row]
-        weights = csr_array((shares.data, (shares.row, columns)), (count, width * len(variances)))
-        layout: Any = {
-            "element_ndim": fit.domain.element_ndim,
-            "chunks": getattr(self.centres, "chunks", None),
-        }
-        inside = expand(weights, np.reshape(variances, (-1, *fit.domain.shape)), **layout)
-        components = slice(1 + sum(effect.points for effect in fit.effects))
-        coefficients = fit._take(components, *map(fit._ends_of, fit._shared_effects))
-        inside *= expand(design.inflation_by_cell(), coefficients, **layout)
-        inside **= 0.5
-        return inside
+        places = shares.row, shares.col + width * self.lead_of[shares.row]
+        weights = csr_array((shares.data, places), (count, width * len(calibrations)))
+        variances = np.vstack([spread.variances * each.factors**2 for each in calibrations])
+        scales = self._expand(weights, variances.reshape(-1, *fit.domain.shape))
+        scales *= self._inflation()
+        scales **= 0.5
+        for term, (edges, x) in enumerate(zip(kept.edges, own, strict=True)):
+            curves = np.array([each.curves[term] for each in calibrations])
+            scales *= self.by_lead(partial(_on_curves, curves, edges), x)
+        return scales
+
+    def by_lead(self, function: Callable[..., FloatArray], *arrays: Any) -> Any:
+        """Map the elements of arrays ``(m, *shape)``, and then each row's place in `leads`."""
+        domain = self.forecaster.fit.domain
+        variables = [xr.Variable((_ROW, *domain.dims), array) for array in arrays]
+        leads = xr.Variable([_ROW], self.lead_of)
+        return apply(function, *variables, leads, element_dims=domain.space.element_dims).data
+
+    @cached_property
+    def _design(self) -> Evaluation:
+        """The shared terms at the rows, of which the prediction has warned already."""
+        effects, predictors = self.forecaster.fit._shared_effects, self.samples.predictors
+        queries = [effect.query(effect.encode(predictors)) for effect in effects]
+        return Evaluation.of([Query.intercept(self.samples.size), *queries])
+
+    def _expand(self, design: Any, coefficients: FloatArray) -> Any:
+        ndim, chunks = (
+            self.forecaster.fit.domain.element_ndim,
+            getattr(self.centres, "chunks", None),
+        )
+        return expand(design, coefficients, element_ndim=ndim, chunks=chunks)
+
+    def _inflation(self) -> Any:
+        """Return the factor by which the variance grows with the distance from the data."""
+        fit, shared = self.forecaster.fit, self.forecaster.fit._shared_effects
+        inflation = self._design.inflation.reshape(-1, *[1] * len(fit.domain.dims))
+        if any(effect.own_ends for effect in shared):
+            parts = slice(1), *map(fit._rows_of, shared), *map(fit._ends_of, shared)
+            inflation = self._expand(self._design.inflation_by_cell(), fit._take(*parts))
+        return sum(own_values(fit, self.samples, self.centres, inflation=True), inflation)
+
+    def _recent(self, bins: list[FloatArray], own: list[Any]) -> FloatArray:
+        """``(m,)``: what the size of the history's recent errors multiplies the spread by."""
+        factors, forecaster, known = np.ones(self.samples.size), self.forecaster, self.known
+        if self.outlook and self.outlook.parts:
+            picked = read_crosswise([(x, forecaster.memory.picked) for x in own])[0]
+            excess = forecaster.spread.recent(
+                self.outlook.history,
+                [shares[known] for shares in bins],
+                [
+                    ranks(edges, x[known])
+                    for edges, x in zip(forecaster.kept.edges, picked, strict=True)
+                ],
+                self._design.inflation[known],
+            )
+            for part in self.outlook.parts:
+                factors[part.rows] = recent_factor(excess[part.origins.latest], part.operator.lead)
+        return factors
 
     def label(self, values: Any, name: Any, long_name: str, **options: Any) -> xr.DataArray:
         """Put values ``(m, *shape)`` on the rows' and the domain's labels."""
@@ -251,6 +287,12 @@ class Rows:
         return label_along_samples(
             domain, values, self.samples, name=name, long_name=long_name, **options
         )
+
+
+def _on_curves(
+    curves: FloatArray, edges: FloatArray, x: FloatArray, leads: FloatArray
+) -> FloatArray:
+    return np.asarray(curves[leads.astype(np.intp), ranks(edges, x)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,8 +323,7 @@ class Paths:
     def of(cls, memory: Memory, rows: Timeline, lead_of: IntArray, draws: int, seed: int) -> Self:
         """Draw the blocks."""
         count, (runs, sizes) = len(memory.timeline), np.unique_counts(memory.timeline.runs)
-        rho = np.quantile(np.abs(memory.rho[memory.picked]), 0.9)
-        length = max(min(math.ceil(rho / _LOST_CORRELATION), count // len(runs) // 4), 1)
+        length = min(unbroken_length(memory.rho[memory.picked]), max(count // len(runs) // 4, 1))
         # Runs that were trained on the same dates draw the same dates, and so share their weather.
         aligned = len(np.unique(memory.timeline.steps)) == sizes.min()
         streams, offsets = np.divmod(rows.runs, len(runs) if aligned else 1)

@@ -11,15 +11,22 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.cell_model import CellModel, out_of_fold_residuals
-from hsfd.dependence import DEFAULT_FOLDS, Units
+from hsfd.cell_model import CellModel
+from hsfd.dependence import Units
 from hsfd.inference.area import AreaErrors
 from hsfd.inference.by_cell import CellSeries, UndersmoothedByCell
 from hsfd.inference.errors import Bins, Errors, Residuals
-from hsfd.inference.heldout import TrainingErrors, rows_to_keep
+from hsfd.inference.heldout import (
+    TrainingErrors,
+    block_folds,
+    refitted,
+    refitted_by_cell,
+    rows_to_keep,
+)
 from hsfd.inference.inference import Inference
+from hsfd.inference.own_spread import rank_edges, ranks
 from hsfd.inference.prediction import Forecaster
-from hsfd.inference.record import Record, not_training_data, within_grid
+from hsfd.inference.record import Record, not_training_data
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.inference.timeline import Clock
@@ -98,23 +105,15 @@ def infer(
         binnings=binnings,
         cells=cells,
         held_out=responses,
-        folds=_folds(errors, length, seed),
+        folds=block_folds(errors, length, seed),
         rows=rows,
         errors=fields,
         variances=errors.variances,
         counts=errors.counts,
-        predictors=record.predictors,
-        weights=record.weights,
+        pending=partial(refitted, fit, record.predictors, record.weights),
     )
     pilot = UndersmoothedFit(series, gaps, errors, coefficients)
     return Inference(fit, pilot, Forecaster(fit, kept), in_areas, draws, seed)
-
-
-def _folds(errors: Errors, length: int | None, seed: int) -> IntArray:
-    """Deal blocks of the given `length`, or else of the errors' memory, to the folds."""
-    units, serial = errors.units, errors.serial
-    length = length or (units.block_length(serial.persistence) if serial else 1)
-    return units.folds(max(min(length, units.count // DEFAULT_FOLDS), 1), seed)
 
 
 def _infer_by_cell(
@@ -154,24 +153,23 @@ def _infer_by_cell(
     )
     if units.count < LEAST_UNITS:
         warn(f"Limits and p-values are NaN: {too_few(units)}")
-    folds = _folds(errors, length, seed)
-    values = [
-        within_grid(effect, fit._row_values(effect, record.samples, picks)[record.rows])
-        for effect in fit.effects
-    ]
+    shared = [term for term, effect in enumerate(fit.effects) if not effect.by_cell]
+    fields = np.where(gaps.pattern_of >= 0, by_cell("errors"), np.nan)
+    predictors = [by_cell(f"values of {e.name}").repeat(size, 1) for e in fit.effects if e.by_cell]
+    edges = [rank_edges(x[:, picked][~np.isnan(fields[:, picked])]) for x in predictors]
     training = TrainingErrors(
         clock=clock,
         timeline=timeline,
-        values=[
-            np.where(np.isnan(x), own, x) for x, own in zip(values, record.values, strict=True)
-        ],
-        binnings=binnings,
+        values=[record.values[term] for term in shared] or [np.zeros((len(timeline), 1))],
+        binnings=[binnings[term] for term in shared] or [Bins((np.zeros(1),))],
         cells=picked,
         held_out=np.empty(0),
-        folds=folds,
+        folds=block_folds(errors, length, seed),
         rows=rows,
-        errors=np.where(gaps.pattern_of >= 0, by_cell("errors"), np.nan),
-        refits=partial(out_of_fold_residuals, cells, records),
+        errors=fields,
+        edges=edges,
+        ranks=list(map(ranks, edges, predictors)),
+        pending=partial(refitted_by_cell, cells, records),
     )
     own = {"grams": found["grams"].copy(), "present": found["present"].copy()}
     pilot = UndersmoothedByCell(series, gaps, errors, coefficients, **own)

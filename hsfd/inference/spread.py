@@ -1,10 +1,11 @@
 """How large an error is to be expected, and the shapes that held-out errors take beside that.
 
 An error's spread is a product. Each cell has its own variance along the one term that suits the
-cells best, and its own share of that left at a lead. Each row has a size that follows all terms,
-and after a history that of the recent errors too.
+cells best, and its own share of that left at a lead. A value's size follows its predictors by cell,
+and a row's follows all shared terms and, after a history, the recent errors.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,12 +13,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inference.errors import TINY
+from hsfd.inference.errors import TINY, Bins
 from hsfd.inference.heldout import TrainingErrors
-from hsfd.inference.memory import EVIDENCE, History, Memory, strips
+from hsfd.inference.memory import EVIDENCE, PICKED_CELLS, History, Memory, strips
+from hsfd.inference.own_spread import RANKS
 from hsfd.inference.ridge import Ridge
 from hsfd.inference.timeline import Timeline
+from hsfd.sbf.system import spans
 
 # In log-likelihood per cell: what a variance that follows a term must gain over a constant one.
 _WORTHWHILE = 2.0
@@ -28,7 +32,7 @@ _PRIOR_COUNT = 8.0
 _RECENT_SHARE, _STALE = 0.9, 30
 # A row counts as at most this many times its expected size, so that a wild one sways little.
 _WILD = 8.0
-_SCORING_STEPS, _MOST_BINS = 3, 256
+_SCORING_STEPS, _MOST_BINS, _KNOTS = 3, 256, 10
 
 
 class Calibration(NamedTuple):
@@ -38,6 +42,8 @@ class Calibration(NamedTuple):
     ----------
     factors
         ``(cells,)``: the spread that is left.
+    curves
+        For each term by cell, the factor on the spread at each rank of its predictor.
     intercept, slopes
         Of the logarithm of a row's size, on the terms' bins.
     shapes
@@ -47,6 +53,7 @@ class Calibration(NamedTuple):
     """
 
     factors: FloatArray
+    curves: list[FloatArray]
     intercept: float
     slopes: FloatArray
     shapes: FloatArray
@@ -64,7 +71,9 @@ class Spread:
     Attributes
     ----------
     bins
-        For each term, ``(u, bins)``.
+        For each shared term, ``(u, bins)``.
+    ranks
+        For each term by cell, ``(u, cells)``.
     term, variances
         The term that a cell's variance follows, if any, and that variance ``(bins, cells)``.
     errors, spreads
@@ -74,6 +83,7 @@ class Spread:
 
     memory: Memory
     bins: Sequence[FloatArray]
+    ranks: Sequence[IntArray]
     term: int | None
     variances: FloatArray
     errors: FloatArray
@@ -92,12 +102,15 @@ class Spread:
                 "calibrated. Merge the rarest levels, leave the penalty on, or give more samples."
             )
         bins = [own.at(x) for own, x in zip(training.binnings, training.values, strict=True)]
-        term, spreads = _best_term(bins, held_out, training.folds)
-        bins, held_out, spreads = [own[rows] for own in bins], held_out[rows], spreads[rows]
+        some = slice(None, None, math.ceil(len(cells) / PICKED_CELLS))
+        term = _best_term(bins, held_out[:, some], training.folds)
+        spreads = _spreads(None if term is None else bins[term], held_out, training.folds)[rows]
+        bins, held_out = [own[rows] for own in bins], held_out[rows]
         shares, errors = np.ones((len(rows), 1)) if term is None else bins[term], training.errors
-        if whole := len(cells) == errors.shape[1]:
+        if whole := np.isnan(np.delete(memory.scales, cells)).all():
             # A sample that no other fold can predict keeps its in-sample error.
-            errors = np.where(np.isnan(held_out), errors, held_out)
+            errors = errors.astype(np.float64)
+            errors[:, cells] = np.where(np.isnan(held_out), errors[:, cells], held_out)
         if training.counts and not whole:
             counts = training.counts[term or 0]
             squares = training.variances[term or 0] * counts
@@ -107,13 +120,14 @@ class Spread:
         variances = squares.sum(axis=0, keepdims=True) / counts.sum(axis=0).clip(TINY)
         if term is not None:
             variances = (squares + _PRIOR_COUNT * variances) / (counts + _PRIOR_COUNT)
-        variances = np.where(np.isnan(memory.scales), np.nan, variances)
-        if whole:
-            return cls(memory, bins, term, variances, errors, spreads, 1.0)
+        variances[:, np.isnan(memory.scales + sum(own[0] for own in training.counts))] = np.nan
         own = np.sqrt(variances if term is None else shares @ variances).astype(errors.dtype)
         own = np.broadcast_to(own, errors.shape)
+        if whole:
+            own = own.copy()
+            own[:, cells] = spreads
         optimism = _size_ratio(_over(held_out, spreads), _over(errors[:, cells], own[:, cells]))
-        return cls(memory, bins, term, variances, errors, own, float(optimism))
+        return cls(memory, bins, training.ranks, term, variances, errors, own, float(optimism))
 
     def shares(self, bins: Sequence[FloatArray]) -> FloatArray:
         """Return the rows' shares ``(m, bins)`` in `variances`."""
@@ -132,22 +146,30 @@ class Spread:
         return self._completed[lead]
 
     def recent(
-        self, history: History, bins: Sequence[FloatArray], inflation: FloatArray
+        self,
+        history: History,
+        bins: Sequence[FloatArray],
+        ranks: Sequence[IntArray],
+        inflation: FloatArray,
     ) -> FloatArray:
         """``(n,)``: by what share the errors of a history have lately exceeded their spread."""
         if not self.memory.operator(1):
             return np.zeros(len(inflation))
-        sizes = self._sizes_in(history, bins) / np.sqrt(inflation)
+        sizes = self._sizes_in(history, bins, ranks) / np.sqrt(inflation)
         # Training samples recur in most histories, with errors that are too small.
         known, usual = self._in_sample
         sizes[np.isin(_fingerprints(history), known)] /= usual
         return _excess(history.timeline, sizes)
 
-    def _sizes_in(self, history: History, bins: Sequence[FloatArray]) -> FloatArray:
+    def _sizes_in(
+        self, history: History, bins: Sequence[FloatArray], ranks: Sequence[IntArray]
+    ) -> FloatArray:
         """Return the size of each row's error one step ahead, over that expected."""
         picked, calibration = self.memory.picked, self.at(1)
         rows, errors = history.left(1, history.sample * self.memory.scales[picked], picked)
         spreads = np.sqrt(self.shares(bins)[rows] @ self.variances[:, picked])
+        for curve, own in zip(calibration.curves, ranks, strict=True):
+            spreads *= curve[own[rows]]
         sizes = np.full(len(history.timeline), np.nan)
         sizes[rows] = _sizes(_over(errors, spreads * calibration.factors[picked]))
         return sizes / calibration.sizes(bins)
@@ -155,7 +177,8 @@ class Spread:
     @cached_property
     def _in_sample(self) -> tuple[FloatArray, float]:
         """What the training rows are known by, and their errors' size over held-out ones."""
-        usual = np.nanmean(self._sizes_in(self.memory.training, self.bins).clip(max=_WILD))
+        ranks = [own[:, self.memory.picked] for own in self.ranks]
+        usual = np.nanmean(self._sizes_in(self.memory.training, self.bins, ranks).clip(max=_WILD))
         return _fingerprints(self.memory.training), float(usual) or 1.0
 
     @cached_property
@@ -175,20 +198,23 @@ class Spread:
             if operator:
                 factors[cells] = _size_ratio(own, _over(self.errors[rows, cells], spreads), axis=0)
             shapes[:, cells] = _over(own * self.optimism, factors[cells])
+        curves = _own_curves([own[rows][:, picked] for own in self.ranks], shapes[:, picked])
+        for curve, own in zip(curves, self.ranks, strict=True):
+            shapes /= curve.astype(np.float32)[own[rows]]
         bins = [own[rows] for own in self.bins]
         intercept, slopes, expected = _size_model(bins, _sizes(shapes[:, picked]))
         shapes /= expected[:, None]
         sizes = np.full(len(timeline), np.nan)
         sizes[rows] = _sizes(shapes[:, picked])
         if not operator:
-            return Calibration(factors, intercept, slopes, shapes, sizes)
+            return Calibration(factors, curves, intercept, slopes, shapes, sizes)
         if self.memory.operator(1):
             excess = _excess(timeline, sizes if lead == 1 else self.at(1).observed)
             shapes /= recent_factor(excess[timeline.latest(timeline[rows], lead)[0]], lead)[:, None]
         # A row that lacks a past keeps its shape without one, so that the rows of all leads agree.
         whole = self.at(0).shapes.copy()
         whole[rows] = shapes
-        return Calibration(factors, intercept, slopes, whole, sizes)
+        return Calibration(factors, curves, intercept, slopes, whole, sizes)
 
 
 def recent_factor(excess: FloatArray, lead: int) -> FloatArray:
@@ -221,25 +247,46 @@ def _size_model(
     return float(intercept), slopes, mean * np.exp(held_out.clip(fitted.min() - 1))
 
 
-def _best_term(
-    bins: Sequence[FloatArray], errors: FloatArray, folds: IntArray
-) -> tuple[int | None, FloatArray]:
-    """Pick the term along which errors ``(n, m)`` vary most, and give their spread out of fold."""
+def _own_curves(ranks: Sequence[IntArray], errors: FloatArray) -> list[FloatArray]:
+    """Fit the size of errors ``(n, m)`` to the ranks of their own predictors, in all cells."""
+    if not ranks:
+        return []
+    every = math.ceil(errors.size / budgets.SUBSAMPLE_VALUES)
+    taken = np.add.outer(*map(np.arange, errors.shape)) % every == 0
+    binnings = [Bins((np.unique(np.linspace(0, own.max(), _KNOTS).round()),)) for own in ranks]
+    tables = [own.at(np.arange(RANKS)[:, None]) for own in binnings]
+    bins = [table[own[taken]] for table, own in zip(tables, ranks, strict=True)]
+    slopes = _size_model(bins, np.abs(errors[taken]))[1]
+    parts = spans([table.shape[1] for table in tables])
+    return [np.exp(table @ slopes[part]) for table, part in zip(tables, parts, strict=True)]
+
+
+def _best_term(bins: Sequence[FloatArray], errors: FloatArray, folds: IntArray) -> int | None:
+    """Pick the term along which errors ``(n, m)`` vary most; None if a constant will do."""
+    errors = errors[:, (np.abs(errors) > 0).any(axis=0)]
+    # The Laplace likelihood, which one wild error does not sway.
+    candidates = (_spreads(shares, errors, folds) for shares in [None, *bins])
+    losses = [
+        np.nansum(2**0.5 * np.abs(errors) / own + np.log(own), where=errors == errors)
+        for own in candidates
+    ]
+    best = int(np.argmin(losses[1:]))
+    return best if losses[0] - losses[1 + best] > _WORTHWHILE * errors.shape[1] else None
+
+
+def _spreads(shares: FloatArray | None, errors: FloatArray, folds: IntArray) -> FloatArray:
+    """Predict the spread of errors ``(n, m)`` from the other folds in their bins, if any."""
     seen, squares = ~np.isnan(errors), np.nan_to_num(errors) ** 2
     overall = squares.sum(axis=0) / seen.sum(axis=0).clip(1)
-    squares, seen = _over(squares, overall), seen & (overall > 0)
-    best, gain, shapes = None, _WORTHWHILE * np.count_nonzero(overall), np.ones(errors.shape)
-    for term, shares in enumerate(bins):
-        sums, counts = shares.T @ squares + _PRIOR_COUNT, shares.T @ seen + _PRIOR_COUNT
-        shape = np.empty_like(squares)
+    variances = np.tile(overall, (len(errors), 1))
+    if shares is not None:
+        sums = shares.T @ squares + _PRIOR_COUNT * overall
+        counts = shares.T @ seen + _PRIOR_COUNT
         for held in folds == np.unique(folds)[:, None]:
             own = shares[held]
-            shape[held] = own @ ((sums - own.T @ squares[held]) / (counts - own.T @ seen[held]))
-        # The Laplace likelihood, which one wild error does not sway.
-        gained = np.vdot(np.sqrt(2 * squares), 1 - shape**-0.5) - np.vdot(seen, np.log(shape)) / 2
-        if gained > gain:
-            best, gain, shapes = term, gained, shape
-    return best, np.sqrt(shapes * overall)
+            left = (sums - own.T @ squares[held]) / (counts - own.T @ seen[held])
+            variances[held] = own @ left
+    return np.sqrt(variances)
 
 
 def _squares(shares: FloatArray, errors: FloatArray) -> FloatArray:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -21,7 +21,6 @@ from hsfd.results.labelling import (
 )
 from hsfd.results.summary import Training
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.sbf.grids import Line
 from hsfd.sbf.system import spans
 from hsfd.spaces import Domain
 from hsfd.streaming.expansion import Finish, expand
@@ -204,18 +203,6 @@ class AdditiveFunction:
         fields = by_cell.open_fields([effect], samples, self.domain)
         predictors = {name: field.reader(field.read(elements)) for name, field in fields.items()}
         return effect.encode(predictors).reshape(samples.size, len(elements), -1)
-
-    def _row_values(self, effect: Effect, samples: Samples, elements: IntArray) -> FloatArray:
-        """Return a term's predictors ``(m, k)`` on its grid; by cell, the middle of `elements`."""
-        if not effect.by_cell:
-            return effect.encode(samples.predictors)
-        values = self._own_values(effect, samples, elements)
-        if effect.own_range:
-            line, ends = cast(Line, effect.axes[0].grid), self._ranges(effect)[:, elements]
-            values[..., 0] = line.mapped(values[..., 0], *ends)
-        # The middle one is a level of a factor too. Sorting puts the missing ones last.
-        middle = (np.count_nonzero(~np.isnan(values), axis=1, keepdims=True) - 1).clip(0) // 2
-        return np.take_along_axis(np.sort(values, axis=1), middle, axis=1)[:, 0]
 
     def _combined(self, effect: Effect, matrix: FloatArray) -> Any:
         from scipy.sparse import csr_array

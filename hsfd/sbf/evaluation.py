@@ -92,6 +92,14 @@ class Query:
                 held[:, column] = held[:, column].clip(*ends)
         return held
 
+    @property
+    def inflation(self) -> FloatArray:
+        """``(m,)``: the share that the distance from the data adds to the errors' variance."""
+        if not self.edges:
+            return np.zeros(len(self.values))
+        beyond = self.values[:, 0] - self.held[:, 0]
+        return self.edges.variance(self.curves, beyond) * np.nan_to_num(self.scale) ** 2
+
     def continuation(self) -> Any:
         """Return the CSR matrix ``(m, points)`` that continues the held component."""
         shape = len(self.values), self.points
@@ -166,14 +174,7 @@ class Evaluation:
     @cached_property
     def inflation(self) -> FloatArray:
         """``(m,)``: by what factor the errors' variance grows with the distance from the data."""
-        inflation = np.ones(self.shape[0])
-        for query in self.queries:
-            if query.edges:
-                beyond = query.values[:, 0] - query.held[:, 0]
-                inflation += (
-                    query.edges.variance(query.curves, beyond) * np.nan_to_num(query.scale) ** 2
-                )
-        return inflation
+        return sum((query.inflation for query in self.queries), np.ones(self.shape[0]))
 
     def inflation_by_cell(self) -> "Evaluation":
         """Return what evaluates to `inflation` with each cell's own distance from its data."""

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,7 +11,6 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
 from hsfd.streaming.expansion import Finish, expand, resolve_chunks
-from hsfd.streaming.scheduling import compute_if_local
 
 ByCell: TypeAlias = Callable[[FloatArray, IntArray], FloatArray]
 Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
@@ -20,12 +19,25 @@ Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
 _DRAWS_TOGETHER = 16
 
 
-def take_cells(values: Any, cells: IntArray) -> FloatArray:
-    """Read some flat positions of ``(n, *shape)``, giving ``(n, m)``."""
-    if isinstance(values, np.ndarray) or values.ndim == 1:
-        return np.asarray(values).reshape(len(values), math.prod(values.shape[1:]))[:, cells]
-    points = values.vindex[:, *np.unravel_index(cells, values.shape[1:])]
-    return np.asarray(compute_if_local(points)).T
+def read_crosswise(
+    by_cells: Sequence[tuple[Any, IntArray]], whole: Sequence[Any] = ()
+) -> tuple[list[FloatArray], list[FloatArray]]:
+    """Read some flat positions ``(n, m)`` of arrays ``(n, *shape)``, and others whole, at once."""
+    arrays = [*(_take_cells(*pair) for pair in by_cells), *whole]
+    if lazy := [array for array in arrays if not isinstance(array, np.ndarray)]:
+        import dask
+
+        from hsfd.streaming.dask_internals import scheduler_for
+
+        arrays = list(dask.compute(*arrays, scheduler=scheduler_for(*lazy)))
+    return arrays[: len(by_cells)], arrays[len(by_cells) :]
+
+
+def _take_cells(values: Any, cells: IntArray) -> Any:
+    if values.ndim == 1:
+        return values[:, None]
+    places = np.unravel_index(cells, values.shape[1:])
+    return values[:, *places] if isinstance(values, np.ndarray) else values.vindex[:, *places].T
 
 
 def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any) -> Any:

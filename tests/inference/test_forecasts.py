@@ -287,3 +287,22 @@ def test_a_bad_history_is_refused_with_its_cause(curves):
         inference.forecast(X, da, lead=0)
     with pytest.raises(ValueError, match="infinite"):
         inference.forecast(X, da.where(da < 4, np.inf))
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 150, "cell": 5}])
+def test_the_spread_follows_each_cells_own_predictor(chunks):
+    rng, (da, X) = np.random.default_rng(0), record(np.zeros((500, 12)))
+    X["own"] = da.dims, rng.uniform(size=da.shape)
+    size = np.exp(1.5 * X.own)
+    da = da + np.sin(3 * X.own) + size * red(0, *da.shape, seed=1)
+    X["own"][-1, 0] = 3
+    if chunks:
+        da, X = da.chunk(chunks), X.chunk(chunks)
+    inference = trained(da, X, 400)
+    for history in (None, da):
+        band = inference.prediction_band(X, history=history).compute()
+        ratio = ((band.upper - band.lower) / (2 * 1.645 * size))[400:-1]
+        assert float(ratio.mean()) == pytest.approx(1, abs=0.06)
+        assert float(ratio.std()) < 0.15
+        width = (band.upper - band.lower)[:, 0]
+        assert width[-1] > 1.3 * width[:-1].max()
