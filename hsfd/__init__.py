@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hsfd import datasets
     from hsfd.compare.rolling import Rolling
     from hsfd.inference.inference import Inference
-    from hsfd.io.opening import open_fit
+    from hsfd.io.opening import open_fit, open_inference
     from hsfd.results.fit import Fit
     from hsfd.sbf.backfitting import Backfitting
     from hsfd.selection.folds import Blocks
@@ -51,13 +51,14 @@ __all__ = [
     "Space",
     "datasets",
     "open_fit",
+    "open_inference",
 ]
 
 # Each name is imported on first use, so that `import hsfd` costs no more than xarray does.
 _HOMES = {
     "sbf.backfitting": ["Backfitting"],
     "compare.rolling": ["Rolling"],
-    "io": ["open_fit"],
+    "io": ["open_fit", "open_inference"],
     "inference": ["Inference"],
     "results.fit": ["Fit"],
     "selection.folds": ["Blocks"],

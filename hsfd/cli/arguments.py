@@ -34,6 +34,10 @@ _EXAMPLES = {
   hsfd predict fit.nc future.nc -o predicted.nc
   hsfd predict fit.nc future.nc -x enso=nino34 --extrapolate linear -o predicted.nc
 """,
+    "forecast": """\
+  hsfd fit load.nc -y demand -x temperature -x weekday --infer -o model.nc
+  hsfd forecast model.nc recent.nc weather.nc --last 1 --level 0.9 -o tomorrow.nc
+""",
     "show": """\
   hsfd show fit.nc
 """,
@@ -68,6 +72,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_demo_flags(command("demo", "fit generated load curves and save the fit"))
     _add_fit_flags(command("fit", "fit a variable of netCDF files and save the fit"))
     _add_predict_flags(command("predict", "write a saved fit's predictions as netCDF"))
+    _add_forecast_flags(command("forecast", "write forecasts from a history of responses"))
     command("show", "print a saved fit's summary").add_argument("fit", **_file("FIT"))
     return parser
 
@@ -146,12 +151,13 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
     ]:
         add(flag, choices=choices, default=choices[0], help=f"{purpose} (default: %(default)s)")
     add("--seed", type=int, default=0, help="fixes the folds (default: %(default)s)")
+    add("--infer", action="store_true", help="save the inference too, for 'hsfd forecast'")
     add("--lazy", action="store_true", help="stream a fit that is too large for memory to disk")
     add("--progress", action=argparse.BooleanOptionalAction, help="default: for long passes")
 
 
-def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("fit", **_file("FIT"), help="a saved fit")
+def _add_predict_flags(parser: argparse.ArgumentParser, model: str = "a saved fit") -> None:
+    parser.add_argument("fit", **_file("FIT"), help=model)
     _add_shared_flags(parser, fitting=False)
     parser.add_argument(
         "--extrapolate",
@@ -159,6 +165,17 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="what to do outside the training range (default: %(default)s)",
     )
+
+
+def _add_forecast_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_predict_flags(parser, "a saved inference")
+    add("-y", "--response", metavar="VARIABLE", help="the history (default: the fitted variable)")
+    add("--lead", type=int, default=1, help="time steps ahead (default: %(default)s)")
+    add("--last", type=int, metavar="N", help="write only the last N time steps")
+    add("--level", type=float, help="add the limits of a prediction band, such as 0.9")
+    add("--draws", type=int, metavar="N", help="add so many simulated responses")
+    add("--seed", type=int, default=0, help="fixes the draws (default: %(default)s)")
 
 
 def read_terms(texts: Sequence[str]) -> Any:

@@ -17,9 +17,11 @@ import xarray as xr
 from hsfd import datasets
 from hsfd.cli.arguments import build_parser, read_cv, read_space, read_terms
 from hsfd.cli.sources import Sources
+from hsfd.inference.inference import Inference
 from hsfd.io.netcdf import destination
-from hsfd.io.opening import open_fit, read_attrs
-from hsfd.io.saving import save_fit, save_result
+from hsfd.io.opening import open_fit, open_inference, read_attrs
+from hsfd.io.saving import save_model, save_results
+from hsfd.messages import check_count
 from hsfd.results.fit import Fit
 from hsfd.streaming.scheduling import on_cluster
 from hsfd.terms.periodic import Periodic
@@ -42,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
     options = build_parser().parse_args(words)
     options.history = shlex.join(["hsfd", *words])
-    run = {"demo": demo, "fit": fit, "predict": predict, "show": show}[options.command]
+    run = {c.__name__: c for c in (demo, fit, predict, forecast, show)}[options.command]
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
@@ -94,8 +96,9 @@ def fit(options: Namespace) -> None:
         find = partial(_find, ChainMap(*places))
         stated = (axis.attrs.get("stamps") for axis in response.coords.values())
         groups = options.groups
+        X = {name: find(variable) for name, variable in variables.items()}
         model = response.hsbf.fit(
-            {name: find(variable) for name, variable in variables.items()},
+            X,
             dim=options.dim,
             space=space,
             terms=terms,
@@ -111,6 +114,8 @@ def fit(options: Namespace) -> None:
             seed=options.seed,
         )
         print(model)
+        if options.infer:
+            model = model.infer(response, X, seed=options.seed, progress=options.progress)
         _save(model, options, variables)
 
 
@@ -118,21 +123,40 @@ def predict(options: Namespace) -> None:
     """Stream a saved fit's predictions to a file."""
     _check_output(options.output, [options.fit, *options.inputs])
     model = open_fit(options.fit, chunks="auto")
-    given, needed = _read_variables(options.predictors), model.predictors
-    if unknown := [name for name in given if name not in needed]:
-        raise ValueError(f"The fit has no predictor {unknown[0]!r}. Choose from {needed}.")
-    if options.dim is None and isinstance(model.training.dim, tuple):
-        options.dim = model.training.dim
-    remembered = json.loads(read_attrs(options.fit).get(_VARIABLES_ATTR, "{}"))
-    with on_cluster(options.scheduler), _sources(options.inputs, options) as inputs:
-        X = {}
-        for name in needed:
-            usual = remembered.get(name)
-            variable = given.get(name, usual if usual in inputs else name)
-            X[name] = _find(inputs, variable, f" Name another with --predictor {name}=VARIABLE.")
+    with on_cluster(options.scheduler), _sources_for(model, options) as inputs:
+        X = _predictors(model, options, inputs)
         result = model.predict(X, extrapolate=options.extrapolate, chunks="auto")
-        save_result(result, options.output, name="prediction", attrs={"history": options.history})
-    print(f"Wrote {options.output}")
+        _write({result.name or "prediction": result}, options)
+
+
+def forecast(options: Namespace) -> None:
+    """Write a saved inference's forecasts, and any limits and draws, from the history given."""
+    _check_output(options.output, [options.fit, *options.inputs])
+    if options.last is not None:
+        check_count("--last", options.last)
+    inference = open_inference(options.fit)
+    model, rule = inference.fit, options.extrapolate
+    with on_cluster(options.scheduler), _sources_for(model, options) as inputs:
+        name = options.response or model.domain.name
+        history = _find(inputs, str(name), " Name the observed responses with --response.")
+        # The predictors reach beyond the history, so their own times come first.
+        found = _predictors(model, options, inputs).values()
+        places: list[Any] = [dict(x.coords) for x in found if x.name not in x.coords]
+        X = _predictors(model, options, ChainMap(*places, inputs))  # type: ignore[arg-type]
+        given = {"history": history, "lead": options.lead, "extrapolate": rule}
+        results = {name: inference.forecast(X, **given)}
+        if options.level is not None:
+            band = inference.prediction_band(X, options.level, **given)
+            results |= {f"{name}_{end}": band[end] for end in ("lower", "upper")}
+        if options.draws is not None:
+            draws = inference.simulate(X, options.draws, seed=options.seed, **given)
+            results[f"{name}_draws"] = draws
+        if options.last:
+            clock, result = inference._forecaster.training.clock.name, results[name]
+            dims = result[clock].dims if clock in result.coords else result.dims
+            last = {[d for d in dims if d not in model.domain.dims][-1]: slice(-options.last, None)}
+            results = {key: values.isel(last) for key, values in results.items()}
+        _write(results, options)
 
 
 def show(options: Namespace) -> None:
@@ -152,9 +176,35 @@ def _sources(paths: Sequence[Path], options: Namespace) -> closing[Sources]:
     return closing(Sources(paths, options.dim or (), options.stamps))
 
 
-def _save(model: Fit, options: Namespace, variables: Mapping[str, str]) -> None:
+def _sources_for(model: Fit, options: Namespace) -> closing[Sources]:
+    if options.dim is None and isinstance(model.training.dim, tuple):
+        options.dim = model.training.dim
+    return _sources(options.inputs, options)
+
+
+def _predictors(
+    model: Fit, options: Namespace, inputs: Mapping[str, xr.DataArray]
+) -> dict[str, xr.DataArray]:
+    """Find each predictor under the name given, the one that it was fitted from, or its own."""
+    given, needed = _read_variables(options.predictors), model.predictors
+    if unknown := [name for name in given if name not in needed]:
+        raise ValueError(f"The fit has no predictor {unknown[0]!r}. Choose from {needed}.")
+    X, remembered = {}, json.loads(read_attrs(options.fit).get(_VARIABLES_ATTR, "{}"))
+    for name in needed:
+        usual = remembered.get(name)
+        variable = given.get(name, usual if usual in inputs else name)
+        X[name] = _find(inputs, variable, f" Name another with --predictor {name}=VARIABLE.")
+    return X
+
+
+def _write(results: Mapping[Any, xr.DataArray], options: Namespace) -> None:
+    save_results(results, options.output, attrs={"history": options.history})
+    print(f"Wrote {options.output}")
+
+
+def _save(model: Fit | Inference, options: Namespace, variables: Mapping[str, str]) -> None:
     attrs = {"history": options.history, _VARIABLES_ATTR: json.dumps(variables)}
-    save_fit(model, options.output, attrs=attrs)
+    save_model(model, options.output, attrs=attrs)
     print(f"\nWrote {options.output}")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from html import escape
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -246,6 +247,12 @@ class Inference:
         from hsfd.plots.figures import plot_inference
 
         return plot_inference(self, name, **options)
+
+    def to_netcdf(self, path: str | PathLike[str]) -> None:
+        """Save it, with its fit, for `hsfd.open_inference`. The file holds training residuals."""
+        from hsfd.io.saving import save_model
+
+        save_model(self, path)
 
     @property
     def _description(self) -> str:

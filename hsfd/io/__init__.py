@@ -1,5 +1,5 @@
-"""Fits and results as netCDF files."""
+"""Fits, inferences and results as netCDF files."""
 
-from hsfd.io.opening import open_fit
+from hsfd.io.opening import open_fit, open_inference
 
-__all__ = ["open_fit"]
+__all__ = ["open_fit", "open_inference"]

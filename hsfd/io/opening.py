@@ -1,4 +1,4 @@
-"""From a netCDF file back to a fit."""
+"""From a netCDF file back to a fit or an inference."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,8 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import NDPointIndex, PandasMultiIndex
 
+from hsfd.inference.inference import Inference
+from hsfd.inference.prediction import Forecaster
 from hsfd.inputs.xarray_internals import NetcdfLock
 from hsfd.io.checksums import CELL_CHECKSUMS, checksum, verified
 from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR, from_format_1
@@ -32,7 +34,7 @@ _UNDECODED: dict[str, Any] = dict.fromkeys(
 
 
 def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
-    """Read a fit that `Fit.to_netcdf` wrote. Nothing in the file is run as code.
+    """Read a saved fit, or that of a saved inference. Nothing in the file is run as code.
 
     Parameters
     ----------
@@ -58,12 +60,45 @@ def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
     >>> open_fit(path).predict({"x": [0.25]}).values.round(6)
     array([0.5])
     """
+    return _read(path, chunks, with_inference=False)[0]
+
+
+def open_inference(path: str | PathLike[str]) -> Inference:
+    """Read an inference that `Inference.to_netcdf` wrote. Nothing in the file is run as code.
+
+    It is loaded, and the file closed. The errors are those of `open_fit`.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "inference.nc"
+    >>> X = {"x": np.linspace(0, 1, 50)}
+    >>> da = xr.DataArray(np.sin(99 * X["x"]), dims="sample")
+    >>> da.hsbf.fit(X).infer(da, X).to_netcdf(path)
+    >>> open_inference(path).simulate({"x": [0.25]}, draws=3).shape
+    (3, 1)
+    """
+    fit, parts = _read(path, None, with_inference=True)
+    with _reporting_damage(Path(path)):
+        forecaster = Forecaster(fit, parts["training_errors"])
+        pilot, in_areas = parts["series_fit"], parts["area_errors"]
+        return Inference(fit, pilot, forecaster, in_areas, parts["draws"], parts["seed"])
+
+
+def _read(path: str | PathLike[str], chunks: Any, *, with_inference: bool) -> tuple[Fit, Node]:
+    """Return the fit in a file, and the parts of its inference if they are wanted."""
     file = Path(path).expanduser().absolute()
     with NetcdfLock(), ExitStack() as closing:
         dataset = closing.enter_context(_open(file))
         version = _version(dataset, file)
         with _reporting_damage(file):
             description = _description(dataset, version)
+            if with_inference and "inference" not in description:
+                raise ValueError(
+                    f"{str(file)!r} holds a fit, but no inference. Save one with "
+                    "fit.infer(da, X).to_netcdf(path), or with 'hsfd fit --infer'."
+                )
+            wanted = description["inference"] if with_inference else {}
+            inference = {key: _rebuild(node, dataset) for key, node in wanted.items()}
             parts = _fields(description["fit"], dataset)
             names, domain = parts.pop("coefficients"), parts["domain"]
             grids = [(), *(effect.shape for effect in parts["effects"])]
@@ -85,7 +120,7 @@ def open_fit(path: str | PathLike[str], *, chunks: Any = None) -> Fit:
             repr(fit)  # touches every part, so that one of the wrong type shows now
         if chunks is not None:
             closing.pop_all()
-    return fit
+    return fit, inference
 
 
 def read_attrs(path: str | PathLike[str]) -> dict[str, Any]:
@@ -165,6 +200,9 @@ def _rebuild(node: Node, dataset: xr.Dataset) -> Any:
         case {"kind": "table", "columns": columns, "first": first}:
             table = pd.DataFrame(dict(_rebuild(columns, dataset)))
             return table.set_axis(pd.RangeIndex(first, first + len(table), name=node["index"]))
+        case {"kind": "array", "data": data, "layout": layout}:
+            laid = _variable(data, dataset).to_numpy().transpose(layout)
+            return np.ascontiguousarray(laid).transpose(np.argsort(layout))
         case {"kind": "numbers", "variable": name}:
             return dataset.variables[name].to_numpy()
         case {"kind": kind}:

@@ -1,4 +1,4 @@
-"""From a fit, or a result, to a netCDF file: its arrays as variables, and the rest as JSON."""
+"""From a fit, an inference or a result to a netCDF file: arrays as variables, the rest as JSON."""
 
 import json
 from collections.abc import Hashable, Mapping
@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import NDPointIndex, PandasIndex, PandasMultiIndex
 
+from hsfd.inference.inference import Inference
 from hsfd.inputs.layout import as_dims
 from hsfd.io.checksums import CELL_CHECKSUMS, CHECKED_DIM, cell_checksums, checksum
 from hsfd.io.netcdf import write_netcdf
@@ -24,11 +25,14 @@ from hsfd.spaces import Domain, Space
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.term import Term
 
+_INFERENCE = "inference_"  # how the names of an inference's variables begin
 
-def save_fit(
-    fit: Fit, path: str | PathLike[str], *, attrs: Mapping[str, str] | None = None
+
+def save_model(
+    model: Fit | Inference, path: str | PathLike[str], *, attrs: Mapping[str, str] | None = None
 ) -> None:
-    """Write a fit atomically, with any further global `attrs`. A lazy fit streams to disk."""
+    """Write it atomically, with any further global `attrs`. A lazy fit streams to disk."""
+    fit = model.fit if isinstance(model, Inference) else model
     file = DatasetBuilder(DESCRIPTION, CELL_CHECKSUMS, CHECKED_DIM)
     # The response's dimensions and the grids go first, and so keep their names if they can.
     dims = _domain_dims(fit.domain, file)
@@ -39,25 +43,27 @@ def save_fit(
     domain = _describe_domain(fit.domain, file, "domain", scalars=True)
     shown, exact = _add_components(fit, components, file, dims, grids)
     exact += [_add_ranges(fit, effect, file, dims) for effect in fit.effects if effect.own_ends]
-    record = _describe_record(fit, file, "", domain=domain, coefficients=exact)
+    description = {"fit": _describe_record(fit, file, "", domain=domain, coefficients=exact)}
+    if isinstance(model, Inference):
+        description["inference"] = _describe_inference(model, file)
 
     dataset = file.dataset({**(attrs or {}), **_global_attrs(fit)})
     by_cell = list(dict.fromkeys(shown + exact))
-    checksums = _add_checksums(dataset, by_cell, dims)
-    description = {"fit": record, "checksums": checksums}
+    description["checksums"] = _add_checksums(dataset, by_cell, dims)
     text = xr.Variable((), json.dumps(description, allow_nan=False))
     text.attrs = {"long_name": "the model as JSON, for hsfd.open_fit", "crc32": checksum(text)}
     write_netcdf(dataset.assign({DESCRIPTION: text}), path)
 
 
-def save_result(
-    result: xr.DataArray, path: str | PathLike[str], *, name: str, attrs: Mapping[str, str]
+def save_results(
+    results: Mapping[Hashable, xr.DataArray], path: str | PathLike[str], *, attrs: Mapping[str, str]
 ) -> None:
-    """Write a result such as a prediction, atomically, under `name` if it has none."""
-    file = DatasetBuilder()
-    dims = file.dims(result.sizes, result.coords.variables)
-    file.add_coords(result.coords, dims, scalars=True)
-    file.add_numbers(name if result.name is None else result.name, result.variable, dims)
+    """Write results such as a prediction, atomically. The last has the dimensions of all."""
+    file, whole = DatasetBuilder(), list(results.values())[-1]
+    dims = file.dims(whole.sizes, whole.coords.variables)
+    file.add_coords(whole.coords, dims, scalars=True)
+    for name, result in results.items():
+        file.add_numbers(name, result.variable, dims)
     write_netcdf(file.dataset({**attrs, **_provenance()}), path)
 
 
@@ -72,6 +78,7 @@ class DatasetBuilder:
         self._axes: list[tuple[Hashable, int, xr.Variable | None, str]] = []
         self._coords: dict[str, xr.Variable] = {}
         self._data: dict[str, xr.Variable] = {}
+        self._arrays: dict[int, Node] = {}
 
     def dataset(self, attrs: Mapping[str, Any]) -> xr.Dataset:
         """Return all that was added."""
@@ -96,6 +103,16 @@ class DatasetBuilder:
         claimed = self._claim(name)
         self._data[claimed], node = _stored(claimed, variable, dims)
         return node
+
+    def add_array(self, name: str, array: np.ndarray) -> Node:
+        """Add plain numbers, once however often they are met, and describe them."""
+        if id(array) not in self._arrays:
+            variable = xr.Variable([f"axis{k}_of_{n}" for k, n in enumerate(array.shape)], array)
+            data = self.add(name, variable, self.dims(variable.sizes, {}))
+            # Sums are rounded in the order in which their terms lie in memory.
+            layout = np.argsort(-np.abs(array.strides), kind="stable").tolist()
+            self._arrays[id(array)] = {"kind": "array", "data": data, "layout": layout}
+        return self._arrays[id(array)]
 
     def add_coords(self, coords: xr.Coordinates, dims: Dims, *, scalars: bool = False) -> Node:
         """Add coordinates, and describe them and their indexes.
@@ -139,6 +156,11 @@ class DatasetBuilder:
 def _describe(value: Any, file: DatasetBuilder, name: str) -> Node:
     """Return `value` as JSON. Its arrays go in the file, under names that begin with `name`."""
     match value:
+        case np.ndarray() | np.number() if name.startswith(_INFERENCE):
+            is_large = value.ndim and value.size
+            return file.add_array(name, value) if is_large else encode_value(np.asarray(value))
+        case list() if name.startswith(_INFERENCE):
+            return _describe(tuple(value), file, name)
         case tuple():
             return [_describe(item, file, name) for item in value]
         case Domain():
@@ -169,6 +191,17 @@ def _describe_record(value: Any, file: DatasetBuilder, prefix: str, **done: Node
         key: done[key] if key in done else _describe(getattr(value, field), file, prefix + key)
         for key, field in RECORDS[kind].fields.items()
     }
+
+
+def _describe_inference(inference: Inference, file: DatasetBuilder) -> Node:
+    parts = {
+        "series_fit": inference._pilot,
+        "training_errors": inference._forecaster.training,
+        "area_errors": inference._in_areas,
+        "draws": inference.draws,
+        "seed": inference.seed,
+    }
+    return {key: _describe(part, file, _INFERENCE + key) for key, part in parts.items()}
 
 
 def _domain_dims(domain: Domain, file: DatasetBuilder, hint: str = "") -> Dims:

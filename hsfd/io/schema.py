@@ -1,4 +1,4 @@
-"""What a saved fit calls each of its parts. docs/files.md describes the format.
+"""What a saved fit or inference calls each of its parts. docs/files.md describes the format.
 
 Kinds and keys belong to the format, and stay when a class or a field is renamed. A key added later
 needs a default in its class, which older files then get: it must keep their behaviour.
@@ -10,6 +10,15 @@ from typing import Any
 
 import pandas as pd
 
+from hsfd.dependence import Units
+from hsfd.inference.area import AreaErrors
+from hsfd.inference.autoregression import Autoregression
+from hsfd.inference.by_cell import UndersmoothedByCell
+from hsfd.inference.errors import Bins, Errors
+from hsfd.inference.heldout import TrainingErrors
+from hsfd.inference.series import Gaps, SeriesEstimator
+from hsfd.inference.timeline import Clock, Timeline
+from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs.times import zone_name
 from hsfd.io.values import Node
 from hsfd.results.effects import Axis, Effect
@@ -24,10 +33,11 @@ from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.interaction import Interaction
 from hsfd.terms.linear import Linear
-from hsfd.terms.linear_functional import Directions, IntegralScale, LinearFunctional
-from hsfd.terms.metric import DistanceScale, LatitudeScale, Metric
+from hsfd.terms.linear_functional import DirectionModes, Directions, IntegralScale, LinearFunctional
+from hsfd.terms.metric import DistanceScale, LandmarkModes, LatitudeScale, Metric
 from hsfd.terms.periodic import Periodic
 from hsfd.terms.scales import LevelScale, NumberScale, PhaseScale, TimeScale
+from hsfd.terms.series import CosineModes, FourierModes, LevelModes, TermSeries
 from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import Nesting, Tuning
 from hsfd.terms.vectors import VectorScale
@@ -49,7 +59,51 @@ class Record:
 
     def __init__(self, build: type[Any], /, *keys: str, **renamed: str) -> None:
         self.build, self.fields = build, {key: key for key in keys} | renamed
+        self.unsaved: tuple[str, ...] = ()
 
+    def without(self, *fields: str) -> "Record":
+        """Name the fields that always have their default when it is saved."""
+        self.unsaved = fields
+        return self
+
+
+_SERIES_FIT = ("series", "gaps", "errors", "coefficients")
+
+_MODES = {
+    "level_modes": LevelModes,
+    "fourier_modes": FourierModes,
+    "cosine_modes": CosineModes,
+    "landmark_modes": LandmarkModes,
+    "direction_modes": DirectionModes,
+}
+
+_INFERENCE = {
+    "series_fit": Record(UndersmoothedFit, *_SERIES_FIT).without("penalty", "prior"),
+    "series_fit_by_cell": Record(UndersmoothedByCell, *_SERIES_FIT, "grams", "present").without(
+        "penalty", "prior", "each"
+    ),
+    "series": Record(SeriesEstimator, "terms", "columns"),
+    "term_series": Record(TermSeries, "axes", "is_joint", "scale", "centred"),
+    **{kind: Record(modes, "grid", "count") for kind, modes in _MODES.items()},
+    "gaps": Record(Gaps, "bits", "pattern_of", "rows"),
+    "errors": Record(
+        Errors,
+        *("units", "serial", "block", "span", "residuals", "sampled", "independent_cells", "bins"),
+        *("variances", "counts", "overall", "noisy", "observed", "within", "between", "rho"),
+        "rho_variance",
+    ),
+    "units": Record(Units, "of_sample", "steps", "days", unit="kind"),
+    "autoregression": Record(Autoregression, "places", "spectrum", "deviations", "absorbed"),
+    "area_errors": Record(AreaErrors, "sums", "slots", "block"),
+    "training_errors": Record(
+        TrainingErrors,
+        *("clock", "timeline", "values", "binnings", "cells", "held_out", "folds", "rows"),
+        *("errors", "variances", "counts"),
+    ).without("predictors", "weights", "refits"),
+    "bins": Record(Bins, "knots"),
+    "clock": Record(Clock, "name", "step", "periods"),
+    "timeline": Record(Timeline, "runs", "steps", "periods"),
+}
 
 RECORDS = {
     "fit": Record(
@@ -136,6 +190,7 @@ RECORDS = {
         PrincipalScores, "name", "domain", "noise_ratios", modes="vectors", spare_modes="spare"
     ),
     **{public.kind: Record(public, *signature(public).parameters) for public in (*TERMS, *SPACES)},
+    **_INFERENCE,
 }
 
 KINDS = {record.build: kind for kind, record in RECORDS.items()}

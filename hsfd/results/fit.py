@@ -286,9 +286,9 @@ class Fit(AdditiveFunction):
 
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         """Save the fit for `hsfd.open_fit`. An old file stays whole until the new one is."""
-        from hsfd.io.saving import save_fit
+        from hsfd.io.saving import save_model
 
-        save_fit(self, path)
+        save_model(self, path)
 
     def compute(self) -> "Fit":
         """Return the fit with its components in memory, no longer tied to any file."""

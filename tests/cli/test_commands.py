@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -319,3 +320,23 @@ def test_real_files(data_dir, tmp_path, run, file, variable, term):
     da = xr.load_dataset(source, decode_coords="all")[variable]
     expected = da.hsbf.fit({"when": da.time}, terms={"when": term}).predict({"when": da.time})
     xr.testing.assert_allclose(xr.load_dataset(out)[variable], expected)
+
+
+def test_a_daily_forecast(data, run):
+    record, _ = data
+    run("fit early.nc -y t -x x -x season=time -t 'season=Periodic(year)' --infer -o model.nc")
+    record[["t"]].isel(time=slice(58)).to_netcdf("recent.nc")
+    record[["x"]].to_netcdf("weather.nc")
+    run("forecast model.nc recent.nc weather.nc --last 3 --lead 2 --level 0.8 --draws 5 -o out.nc")
+    X, given = {"x": record.x, "season": record.time}, {"history": record.t[:58], "lead": 2}
+    fit = record.t[:30].hsbf.fit(X, terms={"season": hsfd.Periodic("year")})
+    inference, found = fit.infer(record.t[:30], X), xr.load_dataset("out.nc")
+    with warnings.catch_warnings(action="ignore"):
+        expected = {
+            "t": inference.forecast(X, **given),
+            "t_upper": inference.prediction_band(X, 0.8, **given).upper,
+            "t_draws": inference.simulate(X, 5, **given),
+        }
+    for name, values in expected.items():
+        xr.testing.assert_allclose(found[name], values.isel(time=slice(57, None)))
+    assert found.t.units == "K"

@@ -74,7 +74,9 @@ def test_rare_values_of_format_1(name, old, expected):
 @pytest.mark.parametrize("kind", RECORDS)
 def test_every_field_has_a_key_and_every_key_is_documented(kind):
     record = RECORDS[kind]
-    assert set(record.fields.values()) == {field.name for field in dataclasses.fields(record.build)}
+    assert {*record.fields.values(), *record.unsaved} == {
+        field.name for field in dataclasses.fields(record.build)
+    }
     page = (HERE.parents[1] / "docs" / "files.md").read_text("utf-8")
     page = page.partition("### Records")[2]
     (row,) = [line for line in page.splitlines() if line.startswith(f"| `{kind}` |")]
