@@ -160,7 +160,7 @@ class Inference:
         flat = np.asarray(change.flat()).reshape(change.rows.size, -1)
         values = self._limits(change.lead, change.matrices(), (1 - level) / 2, True, flat, area)
         long_name = f"{'area mean of the ' if area else ''}change {change.words}"
-        return self._label(values, level, long_name, change.rows, (), area and area.domain)
+        return self._label(values, level, long_name, change.rows, (), area.domain if area else None)
 
     def derivative(self, name: str, level: float = 0.95) -> xr.Dataset:
         """Return the slope that `Fit.derivative` gives, with the variables of `contrast`."""

@@ -154,7 +154,7 @@ class AdditiveFunction:
         if len(others) > 1 and set(as_dims(dim)) != set(others) and set(as_dims(dim)) & set(others):
             dim = others
         self.domain.arrange(da, dim)
-        require_same_units("The response", self.domain.units, self.space.response_units(da))
+        require_same_units("The response", self.domain.units, self.domain.space.response_units(da))
         samples = self._with_scores(match_samples(da, X, dim=dim, **self._read_options))
         return Problem.on(self.domain, da, samples, None)
 
