@@ -146,6 +146,8 @@ class _Periodogram:
         taken = self.columns @ np.r_[spectrum[0], 2 * spectrum[1:-1], spectrum[-1]] / len(lags)
         expected = np.fft.rfft(lags * self.pairs).real - 2 * self.leverage * spectrum
         expected += (taken + self.within_units * lags[0]) @ self.columns / self.count
+        # That is approximate, and under a sharp peak would go negative and feed the peak.
+        expected = expected.clip(0)
         # Where power leaks in instead, it is scaled down, and so stays positive.
         return spectrum + (self.power - expected) * spectrum / expected.clip(spectrum)
 

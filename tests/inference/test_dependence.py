@@ -103,6 +103,17 @@ def test_a_flexible_trend_does_not_hide_the_autocorrelation():
     assert inference.autocorrelation == pytest.approx(0.6, abs=0.03)  # the residuals' is 0.4
 
 
+def test_a_large_model_does_not_make_independent_errors_look_persistent():
+    rng = np.random.default_rng(12)
+    X = {f"x{j}": rng.normal(size=120) for j in range(58)}
+    for _ in range(6):
+        da = xr.DataArray(
+            rng.normal(size=(120, 6)), {"day": pd.date_range("2001", periods=120), "cell": range(6)}
+        )
+        inference = da.hsbf.fit(X, dim="day", terms=hsfd.Linear()).infer(da, X)
+        assert abs(inference.autocorrelation) < 0.3
+
+
 def test_a_plain_trend_in_red_noise_is_plainly_significant():
     rng = np.random.default_rng(7)
     x = np.linspace(0, 1, 150)
