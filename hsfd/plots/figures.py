@@ -37,7 +37,8 @@ _DRAW: Mapping[str, Callable[[Sequence[Axes], PanelGroup], None]] = {
 }
 _MOST_PLOTS, _MOST_MAPS = 8, 20
 # The inches for a map's colour bar and latitudes, its title and longitudes, and a bar below it.
-_BESIDE_MAP, _ABOUT_MAP, _BAR = 1.3, 0.42, 0.6
+_BESIDE_MAP, _ABOUT_MAP, _BAR = 1.3, 0.45, 0.75
+_MOST_SQUEEZE = 1.35
 _NOTE_INCHES = 0.17
 _MARKS = {"stipple": "dots", "hatching": "hatching"}
 
@@ -293,13 +294,24 @@ def _draw(
             "projection= is for a new figure of maps with latitudes and longitudes. "
             "Drop it, or drop ax=, or choose kind='map'."
         )
+    groups = groups if axes else [group.without_blanks() for group in groups]
     counts = [len(group.panels) for group in groups]
     by_term = [sum(len(g.panels) for g in run) for _, run in groupby(groups, lambda g: g.term)]
     new = axes or style.new_axes(by_term, *_grid(groups, by_term, projection), projection)
     for own, group in zip(style.share_axes(new, counts), groups, strict=True):
         # Beside a lone map, a bar would push apart the columns of the other terms.
         below = axes is None and len(own) == 1 < len(new)
-        _DRAW[group.kind](own, replace(group, cmap=cmap, levels=levels, bar_below=below))
+        quantity = group.quantity
+        subject, bracket, unit = quantity.partition(" [")
+        is_short = sum(style.inches(ax)[1] for ax in own[::2]) < 1
+        is_common = group.kind == "map" and unit and " per " not in subject
+        if axes is None and is_common and is_short and not below:
+            # A short bar has room for no more than the unit.
+            quantity = bracket.strip() + unit
+            style.figure_of(own[0]).suptitle(style.plain(subject, 110), fontsize=style.MEDIUM)
+        _DRAW[group.kind](
+            own, replace(group, quantity=quantity, cmap=cmap, levels=levels, bar_below=below)
+        )
         for ax, panel in zip(own, group.panels, strict=True):
             style.set_title(ax, panel.title)
             if projection is not None:
@@ -326,6 +338,6 @@ def _grid(
         width = min((style.PAGE[0] - beside) / columns, 3.2 / shape)
         height = width * shape + _ABOUT_MAP + _BAR * -(-lone // columns) / rows
         size = width + (beside - 0.8) / columns, height
-        if rows * size[1] <= style.PAGE[1]:
-            break
+        if rows * height <= _MOST_SQUEEZE * style.PAGE[1]:
+            return columns, (size[0], min(height, (style.PAGE[1] - 0.1) / rows))
     return columns, size

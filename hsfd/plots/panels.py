@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
@@ -81,6 +81,11 @@ class PanelGroup:
         layers = [a for p in self.panels for a in (p.values, p.lower, p.upper) if a is not None]
         finite = np.ma.masked_invalid(layers).compressed()
         return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+    def without_blanks(self) -> Self:
+        """Leave out the panels that have no value at all, unless that is all of them."""
+        drawn = [panel for panel in self.panels if not np.isnan(panel.values).all()]
+        return replace(self, panels=drawn or self.panels)
 
 
 def from_fit(fit: "Fit", subdomain: Subdomain, plans: Sequence[Plan]) -> list[PanelGroup]:

@@ -107,7 +107,7 @@ def colour_bar(
     bar = last.figure.colorbar(mappable, extend=extend, **where)
     # Ticks that followed the bar's length would change after the layout had made room for them.
     if (levels := getattr(mappable.norm, "boundaries", None)) is None:
-        bar.locator = MaxNLocator(6, steps=[1, 2, 5, 10])
+        bar.locator = MaxNLocator(6 if letters > 18 else 4, steps=[1, 2, 5, 10])
     else:
         bar.locator = FixedLocator(levels, nbins=7)
     bar.minorticks_off()
@@ -129,9 +129,12 @@ def _letters(ax: Axes, side: int, panels: float = 1) -> int:
 
 def set_title(ax: Axes, title: str) -> None:
     """Title a panel, breaking lines at commas where it is narrow, and size its type."""
-    letters = max(_letters(ax, 0), 28)
+    letters = max(_letters(ax, 0, 1.15), 24)
     ax.set_ylabel(plain(ax.get_ylabel().replace("\n", " ").replace(r"\$", "$"), _letters(ax, 1)))
-    lines = title if len(title) <= letters else title.replace(", ", ",\n")
+    lines, *phrases = re.split(r"(?<=,) (?![^(]*\))", title)
+    for phrase in phrases:
+        fits = len(lines.rpartition("\n")[2] + phrase) < letters
+        lines += (" " if fits else "\n") + phrase
     ax.set_title(plain(lines, letters), fontsize=MEDIUM, x=0, ha="left")
     ax.tick_params(which="both", labelsize=SMALL)
     for axis in (ax.xaxis, ax.yaxis):

@@ -118,6 +118,14 @@ def test_a_predictor_by_cell_is_drawn_in_its_own_units():
     assert_allclose(edges(area)[2], inference.contrast("own", 2.5, 0).upper)
 
 
+def test_a_point_is_the_reference_of_a_metric_term():
+    X = {"a": x, "b": x.copy(data=x.values[::-1])}
+    fit = noisy(X["a"] * X["b"] * hour).hsbf.fit(X, terms={("a", "b"): hsfd.Metric(1.5)})
+    both = [fit.plot(kind="curves", at={"a": 2, "b": 1}, reference=r) for r in (None, (0.5, 1))]
+    plain, relative = (figure.axes[0].lines[0].get_ydata() for figure in both)
+    assert_allclose(plain - relative, fit.predict({"a": [0.5], "b": [1]})[0] - fit.intercept)
+
+
 def test_levels_step_the_colours_and_keep_zero_white():
     fit = inferred("site").fit
     discs = fit.plot(at=2.5, levels=[-1, 1, 3, 5, 7]).axes[0].collections[0]
