@@ -8,6 +8,7 @@ from itertools import groupby, product
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.dependence import Units
 from hsfd.selection.criterion import Noise, cell_weights
@@ -25,15 +26,16 @@ from hsfd.selection.search import (
 from hsfd.terms.model import MOST_COEFFICIENTS, Model
 from hsfd.terms.term import Candidates, Tuning
 
-# The factor is narrowed to this many values, within these numbers of columns.
-_NARROWED_VALUES, _WIDTHS = 2**14, (8, 32)
+# The factor is narrowed to about this many values: 8 to 32 columns, or 4 for a very long record.
+_NARROWED_VALUES = 2**14
 # A search settles within this many sweeps, unless it goes in circles.
 _MOST_SWEEPS = 4
 
 
 def by_default_rule(model: Model, factor: FloatArray, units: Units, *, full: bool) -> Selection:
     """Choose each term's candidate, given a centred Gram factor; with `full`, try every mix."""
-    fit, width = RunningFit(model), int(np.clip(_NARROWED_VALUES // len(factor), *_WIDTHS))
+    fewest = np.clip(budgets.BATCH_VALUES // len(factor), 4, 8)
+    fit, width = RunningFit(model), int(np.clip(_NARROWED_VALUES // len(factor), fewest, 32))
 
     def begin(columns: FloatArray) -> _Search:
         return _Search(fit.copy(narrow(columns, width)), units)

@@ -25,6 +25,8 @@ from hsfd.terms.model import Model
 _MOST_COMPANIONS, _LEAST_CONCURVITY = 3, 0.25
 # A term that starts larger than this has none, and is none.
 _COMPANION_SIZE = 64
+# Only factors with many levels make the unpenalised columns worth holding sparse.
+_DENSE_COLUMNS = 24
 
 
 class Unpenalised:
@@ -51,7 +53,7 @@ class Unpenalised:
         self.size = len(system.matrix)
         self.df = parameters(system) - sum(basis.size // 2 for basis in lines)
         self._inverse, self._weights = system.inverse, model.weights[:, None]
-        if len(model.rows) * len(system.matrix) <= budgets.BATCH_VALUES:
+        if self.size <= max(_DENSE_COLUMNS, budgets.BATCH_VALUES // len(model.rows)):
             self._columns = system.columns()
         else:
             outer, inner = system.pooled_columns
@@ -216,7 +218,8 @@ class RunningFit:
         for each in (term, *companions):
             if each in self._held:
                 bins, table = self._held[each]
-                both = both + bins.at_samples(table)
+                effect = bins.at_samples(table)
+                both = np.add(both, effect, out=effect)
         if companions:
             return JointResiduals(both, self.weights, self._present(companions))
         return PartialResiduals(both, self.weights)
@@ -231,7 +234,8 @@ class RunningFit:
         ):
             table = np.concatenate([smoother.columns @ theta, smoother.fitted(theta)], axis=-1)
             self._held[each] = smoother.bins, table
-            self._both = self._both - smoother.bins.at_samples(table)
+            effect = smoother.bins.at_samples(table)
+            self._both = np.subtract(self._both, effect, out=effect)
 
     def refit_unpenalised(self) -> None:
         """Refit all the unpenalised parts together."""

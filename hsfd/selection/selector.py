@@ -62,18 +62,20 @@ class Selector:
 
     def select(self, problem: Problem, summary: Summary, model: Model) -> Selection:
         """Score the model's candidates on the first pass's summary, without reading the data."""
-        # Errors are means over the observed values, and a cell's noise counts by its coverage.
-        extent = problem.domain.extent(summary.observed_by_element > 0) or 1
-        scale = np.sqrt(np.mean(summary.coverage**2) / np.mean(summary.coverage) / extent)
         pilot = _pilot_tunings(problem, summary, model) if summary.sketch is None else []
-        factor = centre(gram_factor(summary, model, pilot) * scale, model.weights)
+        factor = centre(gram_factor(summary, model, pilot), model.weights)
         if self.rule is None:
             units = Units.of(problem.samples, model.rows)
-            return by_default_rule(model, factor, units, full=self.search == "grid")
-        folds = make_folds(self.rule, problem.samples, model.rows, self.seed)
-        selection = by_folds(model, narrow(factor), folds, full=self.search == "grid")
-        is_exact = selection.is_exact and summary.sketch is None and not summary.gappy.any()
-        return replace(selection, is_exact=is_exact)
+            found = by_default_rule(model, factor, units, full=self.search == "grid")
+        else:
+            folds = make_folds(self.rule, problem.samples, model.rows, self.seed)
+            found = by_folds(model, narrow(factor), folds, full=self.search == "grid")
+        # Errors are means over the observed values, and a cell's noise counts by its coverage.
+        extent = problem.domain.extent(summary.observed_by_element > 0) or 1
+        scale = float(np.mean(summary.coverage**2) / np.mean(summary.coverage) / extent)
+        found.trials["cv_error"] *= scale
+        is_exact = found.is_exact and summary.sketch is None and not summary.gappy.any()
+        return replace(found, error=scale * (found.error or 0), is_exact=is_exact)
 
 
 def _pilot_tunings(problem: Problem, summary: Summary, model: Model) -> list[Tuning]:

@@ -124,7 +124,8 @@ class Smooth(KernelTerm):
         if self.adaptive is not None or self.bandwidth is not None or self._is_even:
             return (bool(self.adaptive),)
         scale = cast(AdaptiveScale, cast(Line, margin.adapted.outline).transform)
-        is_uneven = np.mean(scale.widening(margin.values) < 1 / _CROWDED) > 0.2
+        quantiles = np.sort(margin.values)[:: len(margin.values) // 2000 + 1]
+        is_uneven = np.mean(scale.widening(quantiles) < 1 / _CROWDED) > 0.2
         return (False, True) if is_uneven else (False,)
 
     def _null_space(self, margin: Margin, *, centred: bool) -> Basis:
