@@ -19,7 +19,7 @@ import xarray as xr
 from scipy.special import softmax
 
 import hsfd  # noqa: F401 (registers the accessor)
-from benchmarks import areas, vector_terms
+from benchmarks import areas, cell_bands, vector_terms
 from benchmarks.designs import DESIGNS, FAULTS, Rows, uniform
 from benchmarks.markdown import line
 
@@ -212,7 +212,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=400)
     parser.add_argument("--sizes", type=int, nargs="+", default=[150, 1000])
-    parser.add_argument("--only", choices=["daily", "pooled", "vectors", "areas", "mgcv"])
+    parser.add_argument("--only", choices=["daily", "pooled", "vectors", "cells", "areas", "mgcv"])
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     daily = itertools.product(options.sizes, _SHAPES, FAULTS)
@@ -232,6 +232,14 @@ def main() -> None:
         for design, n in itertools.product(vector_terms.DESIGNS, options.sizes):
             rng = np.random.default_rng([options.seed, n])
             rows = [vector_terms.replicate(design, n, rng) for _ in range(options.replications)]
+            scores = 100 * pd.DataFrame(rows, dtype=float).mean()
+            _print_row([design, n, *(_figure(scores, what) for what in measures)])
+    if options.only in (None, "cells"):
+        measures = ["pointwise", "simultaneous", "test of zero", "test of line"]
+        _print_header(["by cell", "n", *measures])
+        for design, n in itertools.product(cell_bands.DESIGNS, options.sizes):
+            rng = np.random.default_rng([options.seed, n])
+            rows = [cell_bands.replicate(design, n, rng) for _ in range(options.replications)]
             scores = 100 * pd.DataFrame(rows, dtype=float).mean()
             _print_row([design, n, *(_figure(scores, what) for what in measures)])
     if options.only in (None, "areas"):

@@ -21,6 +21,7 @@ from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
 from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.whole_records import map_records
+from hsfd.terms.term import Tuning
 
 # Stand-ins: as many as make this many values for each kernel to try, and one for so many cells of
 # a large domain. Solving a cell costs about as much as that many samples, too.
@@ -28,6 +29,10 @@ _STAND_IN_VALUES, _CELLS_A_STAND_IN, _STAND_INS = 24_000, 200, (5, 64)
 
 # With shared terms alone they are a Gram factor, which can afford more.
 _FACTOR_COLUMNS = 128
+
+# For tuning, outliers are pulled in to this multiple of Huber's threshold. Any nearer, and a sharp
+# feature that the provisional fit missed would be lost with them.
+_LENIENCE = 2
 
 
 def fit_by_cell(problem: Problem, selector: Selector, progress: bool | None) -> Fit:
@@ -38,20 +43,15 @@ def fit_by_cell(problem: Problem, selector: Selector, progress: bool | None) -> 
     problem = replace(problem.checked(summary), observed=summary.observed_by_element > 0)
     selector.check_size(problem.model)
     cells, model = CellModel.of(problem), problem.model
-    records, shares = _read_stand_ins(problem, summary, cells)
-    if cells.is_robust:
-        records = _winsorised(cells, records)
-
-    if model.is_tuned and selector.rule is None:
-        selection = Selection.given(model)
-    elif cells.own:
-        rule, samples = selector.rule, problem.samples
-        folds = None if rule is None else make_folds(rule, samples, model.rows, selector.seed)
-        search = CellSearch(cells, records, shares, problem.units)
-        selection = search.select(folds, full=selector.search == "grid")
-    else:
-        factor = _as_factor(problem, summary, cells, records, shares)
-        selection = replace(selector.select(problem, factor, model), is_exact=False)
+    given, shares = _read_stand_ins(problem, summary, cells)
+    selection = Selection.given(model)
+    records, tunings = given, _starts(cells)
+    # What a coarse fit misses passes for outliers, so Huber's loss is tuned a second time.
+    for _ in range(1 + (cells.is_robust and not model.is_tuned)):
+        records = _winsorised(cells, given, tunings) if cells.is_robust else given
+        if selector.rule is not None or not model.is_tuned:
+            selection = _select(problem, summary, selector, cells, records, shares)
+        tunings = selection.tunings
 
     estimator = CellEstimator.of(cells, selection.tunings)
     coefficients, squares, gappy = _solve(problem, estimator, progress)
@@ -74,6 +74,23 @@ def fit_by_cell(problem: Problem, selector: Selector, progress: bool | None) -> 
     problem.warn_of_omissions()
     lost = int(np.sum(unfitted & problem.observed))
     return finished(problem, summary, selection, effects, coefficients, gappy + lost, lost)
+
+
+def _select(
+    problem: Problem,
+    summary: Summary,
+    selector: Selector,
+    cells: CellModel,
+    records: Records,
+    shares: FloatArray,
+) -> Selection:
+    model, rule = cells.model, selector.rule
+    if not cells.own:
+        factor = _as_factor(problem, summary, cells, records, shares)
+        return replace(selector.select(problem, factor, model), is_exact=False)
+    folds = None if rule is None else make_folds(rule, problem.samples, model.rows, selector.seed)
+    search = CellSearch(cells, records, shares, problem.units)
+    return search.select(folds, full=selector.search == "grid")
 
 
 def edges_by_cell(problem: Problem) -> list[Edges | None]:
@@ -118,21 +135,26 @@ def _read_stand_ins(
     return records[kept], shares[kept] / shares[kept].sum()
 
 
-def _provisional(cells: CellModel, records: Records) -> tuple[FloatArray, FloatArray]:
-    """Return the fitted values of the first candidates, and the weights that the loss gave."""
-    starts = [term.draft.tunings[term.draft.start] for term in cells.model.terms]
+def _starts(cells: CellModel) -> Sequence[Tuning]:
+    return [term.draft.tunings[term.draft.start] for term in cells.model.terms]
+
+
+def _provisional(
+    cells: CellModel, records: Records, tunings: Sequence[Tuning]
+) -> tuple[FloatArray, FloatArray]:
+    """Return the fitted values, and the weights that the loss gave."""
     fitted, weights = np.full(records.responses.shape, np.nan), records.weights.copy()
-    for some, fit in CellEstimator.of(cells, starts).fits(records):
+    for some, fit in CellEstimator.of(cells, tunings).fits(records):
         fitted[some], weights[some] = sum(fit.effects), fit.weights
     mean = records.responses.sum(1, keepdims=True) / (records.weights > 0).sum(1)[:, None, None]
     return np.where(np.isnan(fitted), mean, fitted), weights
 
 
-def _winsorised(cells: CellModel, records: Records) -> Records:
+def _winsorised(cells: CellModel, records: Records, tunings: Sequence[Tuning]) -> Records:
     """Pull outliers in, so that least squares can tune Huber's loss (Oh, Nychka and Lee 2007)."""
-    fitted, weights = _provisional(cells, records)
+    fitted, weights = _provisional(cells, records, tunings)
     shares = np.divide(weights, records.weights, out=np.zeros(weights.shape), where=weights > 0)
-    pulled = fitted + (records.responses - fitted) * shares[..., None]
+    pulled = fitted + (records.responses - fitted) * (_LENIENCE * shares).clip(max=1)[..., None]
     return replace(records, responses=pulled * (weights > 0)[..., None])
 
 
@@ -140,7 +162,7 @@ def _as_factor(
     problem: Problem, summary: Summary, cells: CellModel, records: Records, shares: FloatArray
 ) -> Summary:
     """Make the stand-ins a complete Gram factor, with errors as large as their weights imply."""
-    fitted, _ = _provisional(replace(cells, is_robust=False), records)
+    fitted, _ = _provisional(replace(cells, is_robust=False), records, _starts(cells))
     roots = np.sqrt(records.weights / records.weights.mean(axis=1, keepdims=True))[..., None]
     columns = cells.geometry.embed(fitted + (records.responses - fitted) * roots)
     observed = summary.observed_by_element > 0

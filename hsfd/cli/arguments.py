@@ -142,11 +142,12 @@ def _add_fit_flags(parser: argparse.ArgumentParser) -> None:
         help="l2 (default), positive, density, simplex, or such as 'L2(bounds=(0, None))'",
     )
     add("--groups", metavar="VARIABLE", help="labels, or a dimension, of independent groups")
-    add("--weights", metavar="VARIABLE", help="one weight per sample")
+    add("--weights", metavar="VARIABLE", help="one weight per sample, or per sample and cell")
     add("--cv", help="a number of folds, loo, 'Blocks(SIZE)', or a variable of fold labels")
     for flag, choices, purpose in [
         ("--align", ALIGNMENTS, "how times are matched"),
         ("--search", ("cbs", "grid"), "try one term's candidates at a time, or all combinations"),
+        ("--loss", ("squared", "huber"), "huber downweights outlying values"),
         ("--solver", ("direct", "backfitting"), "how the equations are solved"),
     ]:
         add(flag, choices=choices, default=choices[0], help=f"{purpose} (default: %(default)s)")

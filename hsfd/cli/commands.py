@@ -106,6 +106,7 @@ def fit(options: Namespace) -> None:
             groups=groups if groups in (None, *response.dims) else find(groups),
             cv=read_cv(options.cv, find),
             search=options.search,
+            loss=options.loss,
             solver=options.solver,
             align=options.align,
             stamps=options.stamps or next(filter(None, stated), None),

@@ -340,3 +340,16 @@ def test_a_daily_forecast(data, run):
     for name, values in expected.items():
         xr.testing.assert_allclose(found[name], values.isel(time=slice(57, None)))
     assert found.t.units == "K"
+
+
+def test_a_predictor_by_cell_with_a_robust_loss(tmp_path):
+    rng = np.random.default_rng(0)
+    x = xr.DataArray(rng.normal(size=(60, 3)), dims=("time", "site"))
+    data = xr.Dataset({"x": x, "y": x * [1, 2, 3] + 0.1 * rng.normal(size=x.shape)})
+    source, saved, output = (str(tmp_path / name) for name in ("in.nc", "fit.nc", "out.nc"))
+    data.to_netcdf(source)
+    options = ["--response", "y", "--predictor", "x", "--dim", "time", "--loss", "huber"]
+    assert main(["fit", source, *options, "--output", saved]) == 0
+    assert main(["predict", saved, source, "--output", output]) == 0
+    expected = data.y.hsbf.fit(data[["x"]], dim="time", loss="huber").predict(data)
+    np.testing.assert_allclose(xr.load_dataarray(output), expected, atol=1e-8)
