@@ -11,6 +11,7 @@ from hsfd.arrays import FloatArray, IntArray
 from hsfd.dependence import Units
 from hsfd.inputs import times
 from hsfd.inputs.alignment import Samples
+from hsfd.inputs.labels import index_of
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.messages import is_whole
 from hsfd.selection.folds import Blocks
@@ -39,7 +40,9 @@ class Rolling:
 
     def __post_init__(self) -> None:
         """Refuse what is not one start, or not a positive step."""
-        if np.ndim(self.start) or pd.isna(np.asarray(self.start)[()]):
+        if hasattr(self.start, "__array__"):  # a label taken from the data
+            object.__setattr__(self, "start", np.asarray(self.start)[()])
+        if np.ndim(self.start) or pd.isna(self.start):
             raise ValueError(f"Rolling needs one date or number to start at, not {self.start!r}.")
         try:
             object.__setattr__(self, "step", Blocks(self.step).size)
@@ -99,8 +102,8 @@ class Rolling:
         """Return the units' days and the start's, on the samples' own clock."""
         for column in _clocks(samples, rows, units):
             if column.kind == "time":
-                calendar, given = times.calendar_of(column.values), np.asarray(self.start)[()]
-                start = times.as_times(given, calendar)
+                calendar = times.calendar_of(column.values)
+                start = times.as_times(self.start, calendar)
                 is_zoned = start.dtype.kind == "M" and pd.Timestamp(self.start).tz is not None
                 if is_zoned and column.timezone is None:
                     raise times.mixed_zones("Dates such as the start", "the samples", None)
@@ -119,10 +122,11 @@ class Rolling:
 def _clocks(samples: Samples, rows: IntArray, units: Units) -> Iterator[Predictor]:
     """Yield the coordinates and predictors that rise from each unit to the next, by unit."""
     coords = sorted(samples.coords.items(), key=lambda item: item[0] not in samples.dims)
+    stacks = [d for d in samples.dims if isinstance(index_of(samples.coords, d), pd.MultiIndex)]
     columns = [
         read_predictor(str(name), values).take(samples.positions(values.dims))
         for name, values in coords
-        if values.ndim and not isinstance(samples.coords.indexes.get(name), pd.MultiIndex)
+        if values.ndim and name not in stacks
     ]
     firsts = rows[np.unique(units.of_sample, return_index=True)[1]]
     for column in (*columns, *samples.predictors.values()):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -97,6 +98,8 @@ def cross_validate(
         check_count("lead", lead)
         if not is_rolling:
             raise ValueError("lead= is for a backtest. Give folds=hsfd.Rolling(start, step).")
+    if method == "mean" and folds is not None:
+        problem = replace(problem, fields={})
     if is_rolling:
         problem = loaded(problem, lead)
     with single_threaded_blas():

@@ -98,8 +98,8 @@ _INFERENCE = {
     "training_errors": Record(
         TrainingErrors,
         *("clock", "timeline", "values", "binnings", "cells", "held_out", "folds", "rows"),
-        *("errors", "variances", "counts"),
-    ).without("predictors", "weights", "refits"),
+        *("errors", "variances", "counts", "edges", "ranks"),
+    ).without("pending"),
     "bins": Record(Bins, "knots"),
     "clock": Record(Clock, "name", "step", "periods"),
     "timeline": Record(Timeline, "runs", "steps", "periods"),

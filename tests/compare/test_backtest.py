@@ -180,6 +180,9 @@ def test_members_share_their_dates():
         fit = da[:stop].hsbf.fit(X[["x"]], terms=terms, **options)
         expected[stop : stop + 8] = fit.predict(X.isel(day=slice(stop, stop + 8)))
     assert_allclose(result.prediction, expected.broadcast_like(da).transpose(*da.dims))
+    stacked = da.assign_coords(member=[1, 2]).stack(row=("member", "day"))
+    again = stacked.hsbf.cross_validate({"x": np.tile(X.x, 2)}, Rolling("2020-03-07", "8D"))
+    assert_allclose(again.error.unstack().T, result.error)
 
 
 def test_the_yardsticks():
@@ -189,6 +192,8 @@ def test_the_yardsticks():
         return da.hsbf.cross_validate(X[["x", "z"]], Rolling(START), method=method).prediction
 
     assert_allclose(run("mean")[START:], da.cumulative("day").mean().shift(day=1)[START:])
+    by_cell = da.hsbf.cross_validate({"own": -da}, Rolling(START), method="mean", dim="day")
+    assert_allclose(by_cell.prediction, run("mean"))
     assert_allclose(run("linear"), by_hand(da, X[["x", "z"]], 1, terms=Linear()))
 
 
@@ -232,6 +237,7 @@ def test_what_is_still_constant_contributes_nothing():
         (pd.date_range("2020", periods=9, tz="Asia/Tokyo"), Rolling("2020-01-05", 2)),
         (pd.date_range("2020", periods=9, tz="Asia/Tokyo"), Rolling("2020-01-04T15:00Z", 2)),
         (xr.date_range("2020-02-26", periods=9, calendar="360_day"), Rolling("2020-02-30", "2D")),
+        (pd.date_range("2020", periods=9), Rolling(xr.DataArray(pd.Timestamp("2020-01-05")), 2)),
         (np.arange(1990, 1999), Rolling(1994, 2)),
         (np.arange(1990, 1999), Rolling(4, 2)),
         (list("abcdefghi"), Rolling(4, 2)),

@@ -27,7 +27,9 @@ def test_bounds_clip_predictions_and_bands(chunked, tmp_path):
     assert plain.predict(X).min() < 0
     assert_allclose(fit.predict(X), plain.predict(X).clip(0, 2))
     assert_allclose(fit.residuals(rain, X), rain - fit.predict(X))
-    band = fit.infer(rain, X).prediction_band(X)
+    band = (inference := fit.infer(rain, X)).prediction_band(X)
+    draws = inference.simulate(X, 5, history=rain)
+    assert (draws.min(), draws.max(), inference.forecast(X, rain).min()) == (0, 2, 0)
     assert (band.lower.min(), band.upper.max()) == (0, 2)
     assert rain.hsbf.cross_validate(X, 3, space=space, **options).prediction.min() == 0
 
