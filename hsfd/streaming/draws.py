@@ -101,19 +101,22 @@ def draw(
 
     fitting = max(budgets.CHUNK_BYTES // (8 * max(math.prod(centres.chunksize), 1)), 1)
     sizes = resolve_chunks((fitting if together in (None, "auto") else together,), (draws,))
-    domain = [f"axis_{axis}" for axis in range(1, centres.ndim)]
-    return dask.array.blockwise(
-        function,
-        ("draw", "row", *domain),
-        *(dask.array.arange(draws, chunks=sizes), ("draw",)),
-        *(dask.array.arange(len(centres), chunks=centres.chunks[:1]), ("row",)),
-        *(centres, ("row", *domain)),
-        *(scales, ("row", *domain)),
-        *(dask.array.from_array(shapes, (-1, *centres.chunks[1:]), False), ("shape", *domain)),
-        concatenate=True,
+    tiles = dask.array.from_array(shapes, (-1, *centres.chunks[1:]), name=False)
+    return dask.array.map_blocks(
+        partial(_draw_chunk, function),
+        centres,
+        scales,
+        tiles,
+        new_axis=0,
+        chunks=(*sizes, *centres.chunks),
         name=f"draw-{uuid.uuid4().hex}",
         meta=np.empty((0,) * (1 + centres.ndim)),
     )
+
+
+def _draw_chunk(function: Callable[..., FloatArray], *arrays: Any, block_info: Any) -> FloatArray:
+    draws, rows = (np.arange(*ends) for ends in block_info[None]["array-location"][:2])
+    return function(draws, rows, *arrays)
 
 
 def _draw(

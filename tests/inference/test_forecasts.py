@@ -306,3 +306,15 @@ def test_the_spread_follows_each_cells_own_predictor(chunks):
         assert float(ratio.std()) < 0.15
         width = (band.upper - band.lower)[:, 0]
         assert width[-1] > 1.3 * width[:-1].max()
+
+
+def test_lazy_draws_hold_few_chunks_at_once(curves, monkeypatch):
+    monkeypatch.setattr(budgets, "CHUNK_BYTES", 2**16)
+    draws, held = curves[2].simulate(curves[1], 64, chunks="auto"), []
+
+    def count(key, result, graph, state, worker):
+        held.append(len(state["cache"]))
+
+    with dask.callbacks.Callback(posttask=count):
+        draws.data.store(np.empty(draws.shape), scheduler="synchronous")
+    assert max(held) < 2 * draws.data.numblocks[1]  # the designs, but not all centres and scales
