@@ -313,8 +313,9 @@ def test_lazy_draws_hold_few_chunks_at_once(curves, monkeypatch):
     draws, held = curves[2].simulate(curves[1], 64, chunks="auto"), []
 
     def count(key, result, graph, state, worker):
-        held.append(len(state["cache"]))
+        arrays = [each for each in state["cache"].values() if isinstance(each, np.ndarray)]
+        held.append(sum(each.shape == draws.data.chunksize[1:] for each in arrays))
 
     with dask.callbacks.Callback(posttask=count):
         draws.data.store(np.empty(draws.shape), scheduler="synchronous")
-    assert max(held) < 2 * draws.data.numblocks[1]  # the designs, but not all centres and scales
+    assert 0 < max(held) < draws.data.numblocks[1] / 2  # of the chunks of centres and of scales
