@@ -5,8 +5,9 @@ Each cell has running sums of its own, which begin anew when its range of a pred
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -76,112 +77,133 @@ def from_sums(
     problem: Problem, window: Callable[[Step], Problem], steps: Sequence[Step], cells: Cells
 ) -> Iterator[FloatArray]:
     """Yield the fitted values of steps whose windows differ in their cells' ranges at most."""
-    last, labels = window(steps[-1]), steps[0].labels
-    model, shape = CellModel.of(last), (len(labels), len(problem.domain.measure), -1)
-    estimator = CellEstimator.of(model, Selection.given(model.model).tunings)
-    flat = np.where(cells.missing, np.nan, cells.values).reshape(shape)
-    columns = [field.data.reshape(shape) for field in last.arrays_by_cell]
-    numbers = np.array([step.number for step in steps])
-
-    # Each term's predictor (n, e), and the range (steps, 2, e) of each cell in each window.
-    values, ranges = [], []
-    observed = model.records(flat, *columns).weights.T > 0
-    order = np.argsort(labels[model.model.rows], kind="stable")
-    counts = np.searchsorted(labels[model.model.rows][order], numbers)
+    last = window(steps[-1])
+    sums = _Sums.of(last, steps, cells)
+    model, (count, elements, size) = sums.estimator.cells, sums.columns[0].shape
+    values = []
     for term in model.own:
         field = problem.fields[term.name]
-        values.append(term.margins[0].scale.encode(field.reader(field.data)).reshape(shape[:2]))
-        seen = np.where(observed, values[-1][model.model.rows], np.nan)[order]
-        ranges.append(np.stack([end.accumulate(seen)[counts - 1] for end in (np.fmin, np.fmax)], 1))
-    mapped = [own for own, t in zip(ranges, model.own, strict=True) if model.has_own_range(t)]
-    changes = (
-        np.nan_to_num(
-            np.diff(np.hstack([np.zeros((len(steps), 1, shape[1])), *mapped]), axis=0), nan=1.0
-        )
-        != 0
-    )
-
-    shared = estimator.solver.system
-    tables = [b.tabulate(x) for b, x in zip(shared.bases, shared.design.values, strict=True)]
-    points = [1, *(basis.points for basis in estimator.bases)]
-    components = np.full((sum(points), len(steps), *flat.shape[1:]), np.nan)
-    for cell in np.flatnonzero(observed.any(axis=0)):
-        cuts = [0, *np.flatnonzero(changes[..., cell].any(axis=1)) + 1, len(steps)]
-        own = flat[:, [cell]], *(column[:, [cell]] for column in columns)
-        for run in map(slice, cuts, cuts[1:]):
-            components[:, run, cell] = _solve(estimator, tables, own, labels, numbers[run])
-
-    parts = dict(zip([None, *model.model.terms], spans(points), strict=True))
-    common = np.r_[parts[None], *(parts[term] for term in model.shared.terms)]
-    beyond = np.zeros(len(steps), bool)
+        values.append(term.margins[0].scale.encode(field.reader(field.data)).reshape(count, -1))
+    ranges = sums.ranges(values)
+    grown, beyond = np.zeros((len(steps) - 1, elements), bool), np.zeros(len(steps), bool)
     for term, x, ends in zip(model.own, values, ranges, strict=True):
+        if model.has_own_range(term):
+            grown |= ((ends[1:] != ends[:-1]) & ~np.isnan(ends[1:])).any(axis=1)
         for k, step in enumerate(steps if term.spec.continues else ()):
             beyond[k] |= ((x[step.held_out] < ends[k, 0]) | (x[step.held_out] > ends[k, 1])).any()
-    cuts = [0, *np.flatnonzero(changes.any(axis=(1, 2)) | beyond[:-1]) + 1, len(steps)]
-    for first, stop in pairwise(cuts):
-        rows = np.unique(np.concatenate([step.rows for step in steps[first:stop]]))
-        design = additive.evaluation(
-            last, model.shared, shared.bases, [None] * len(model.shared.terms), rows
-        ).matrix
-        effects = _effects(window(steps[stop - 1]), continued=beyond[stop - 1])
+
+    parts = spans([1, *(basis.points for basis in sums.estimator.bases)])
+    components = np.empty((parts[-1].stop, len(steps), elements, size))
+    for element in range(elements):
+        for run in _runs(grown[:, element]):
+            components[:, run, element] = sums.solve(element, steps[run])
+
+    part_of = dict(zip(model.model.terms, parts[1:], strict=True))
+    shared = np.r_[0, *(part_of[term] for term in model.shared.terms)]
+    bases, held = sums.estimator.solver.system.bases, [None] * len(model.shared.terms)
+    for run in _runs(grown.any(axis=1) | beyond[:-1]):
+        rows = np.unique(np.concatenate([step.rows for step in steps[run]]))
+        design = additive.evaluation(last, model.shared, bases, held, rows).matrix
+        effects = _effects(window(steps[run][-1]), continued=beyond[run][-1])
         stencils = [
-            own_stencil(effect, x[rows, :, None], ends[first], "auto")[0]
+            own_stencil(effect, x[rows, :, None], ends[run.start], "auto")[0]
             for effect, x, ends in zip(effects, values, ranges, strict=True)
         ]
-        for k in range(first, stop):
-            fitted = design @ components[common, k].reshape(len(common), -1)
+        for step, own in zip(steps[run], components[:, run].swapaxes(0, 1), strict=True):
+            fitted = design @ own[shared].reshape(len(shared), -1)
             for term, stencil in zip(model.own, stencils, strict=True):
-                own = components[parts[term], k].reshape(-1, flat.shape[2])
-                fitted += (stencil @ own).reshape(fitted.shape)
-            yield fitted[np.searchsorted(rows, steps[k].rows)]
+                fitted += (stencil @ own[part_of[term]].reshape(-1, size)).reshape(fitted.shape)
+            yield fitted[np.searchsorted(rows, step.rows)]
 
 
-def _solve(
-    estimator: CellEstimator,
-    shared: Sequence[tuple[FloatArray, FloatArray]],
-    columns: Sequence[FloatArray],
-    labels: FloatArray,
-    numbers: IntArray,
-) -> FloatArray:
-    """Return one element's components ``(points, steps, s)`` in steps that leave its ranges."""
-    cells, system = estimator.cells, estimator.solver.system
+def _runs(breaks: BoolArray) -> list[slice]:
+    """Cut the steps after each one that is flagged. The last has no flag."""
+    cuts = [0, *np.flatnonzero(breaks) + 1, len(breaks) + 1]
+    return list(map(slice, cuts, cuts[1:]))
 
-    def before(number: int) -> Records:
-        seen = np.where(labels[:, None, None] < number, columns[0], np.nan)
-        return cells.records(seen, *columns[1:])
 
-    records, labels_used = before(numbers[-1]), labels[cells.model.rows]
-    rows = np.flatnonzero(records.weights[0])
-    rows = rows[np.argsort(labels_used[rows], kind="stable")]
-    counts = np.searchsorted(labels_used[rows], numbers)
-    points = 1 + sum(basis.points for basis in estimator.bases)
-    found = np.full((points, len(numbers), columns[0].shape[2]), np.nan)
-    if not (usable := counts > cells.parameters).any():
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """The records of the last of some `steps`' windows.
+
+    Attributes
+    ----------
+    columns
+        What `CellModel.records` takes: the responses, and then each array by cell.
+    """
+
+    estimator: CellEstimator
+    steps: Sequence[Step]
+    columns: Sequence[FloatArray]
+
+    @classmethod
+    def of(cls, last: Problem, steps: Sequence[Step], cells: Cells) -> Self:
+        shape = last.samples.size, len(last.domain.measure), -1
+        arrays = (
+            np.where(cells.missing, np.nan, cells.values),
+            *(f.data for f in last.arrays_by_cell),
+        )
+        estimator = CellEstimator.of(CellModel.of(last), Selection.given(last.model).tunings)
+        return cls(estimator, steps, [array.reshape(shape) for array in arrays])
+
+    @cached_property
+    def _labels(self) -> FloatArray:
+        return self.steps[0].labels[self.estimator.cells.model.rows]
+
+    @cached_property
+    def _shared_tables(self) -> list[tuple[FloatArray, FloatArray]]:
+        system = self.estimator.solver.system
+        return [b.tabulate(x) for b, x in zip(system.bases, system.design.values, strict=True)]
+
+    def _in_turn(self, rows: IntArray, steps: Sequence[Step]) -> tuple[IntArray, IntArray]:
+        """Order some of the model's samples by step, and count those before each of `steps`."""
+        rows = rows[np.argsort(self._labels[rows], kind="stable")]
+        return rows, np.searchsorted(self._labels[rows], [step.number for step in steps])
+
+    def _before(self, element: int, step: Step) -> Records:
+        responses, *others = (column[:, [element]] for column in self.columns)
+        responses[step.later] = np.nan
+        return self.estimator.cells.records(responses, *others)
+
+    def ranges(self, values: Sequence[FloatArray]) -> list[FloatArray]:
+        """Return the ranges ``(steps, 2, e)`` in each window of some predictors ``(n, e)``."""
+        cells = self.estimator.cells
+        rows, counts = self._in_turn(np.arange(len(self._labels)), self.steps)
+        observed = cells.records(*self.columns).weights.T > 0
+        seen = (np.where(observed, x[cells.model.rows], np.nan)[rows] for x in values)
+        ends = np.fmin, np.fmax
+        return [np.stack([end.accumulate(x)[counts - 1] for end in ends], axis=1) for x in seen]
+
+    def solve(self, element: int, steps: Sequence[Step]) -> FloatArray:
+        """Return an element's components ``(points, steps, s)`` in steps of the same ranges."""
+        estimator, cells = self.estimator, self.estimator.cells
+        records = self._before(element, steps[-1])
+        rows, counts = self._in_turn(np.flatnonzero(records.weights), steps)
+        points = 1 + sum(basis.points for basis in estimator.bases)
+        found = np.full((points, len(steps), cells.geometry.size), np.nan)
+        if not (usable := counts > cells.parameters).any():
+            return found
+        pairs = zip(estimator.own, cells.own, strict=True)
+        own = [term.at(records.values[t.name][:, rows], records.widening(t)) for term, t in pairs]
+        bases = [*estimator.solver.system.bases, *(term.basis for term in own)]
+        tables = [(columns[rows], features[rows]) for columns, features in self._shared_tables]
+        tables += [(term.columns[0], term.features[0]) for term in own]
+        weights, y = (records.weights[0] * cells.model.weights)[rows], records.responses[0, rows]
+        # Without its level, a pressure is solved as accurately as an anomaly.
+        theta = solutions(bases, tables, weights, y - y[0], counts[usable])
+
+        parts, solved = spans([basis.size for basis in bases]), [*cells.shared.terms, *cells.own]
+        components = [(theta[0] + y[0]).reshape(1, -1)]
+        for term, basis in zip(cells.model.terms, estimator.bases, strict=True):
+            heights = theta[parts[1 + solved.index(term)]][: basis.heights]
+            components.append(basis.readout(heights.reshape(basis.heights, -1)))
+        found[:, usable] = np.vstack(components).reshape(points, -1, found.shape[2])
+        for k in np.flatnonzero(usable & np.isnan(found[0, :, 0])):
+            records = self._before(element, steps[k])
+            found[:, k] = np.concatenate(estimator.components(records, estimator.fit(records)))[
+                :, 0
+            ]
         return found
-    pairs = zip(estimator.own, cells.own, strict=True)
-    own = [term.at(records.values[t.name][:, rows], records.widening(t)) for term, t in pairs]
-    bases = [*system.bases, *(term.basis for term in own)]
-    tables = [(a[rows], b[rows]) for a, b in shared] + [(t.columns[0], t.features[0]) for t in own]
-    weights, responses = (
-        (records.weights[0] * cells.model.weights)[rows],
-        records.responses[0, rows],
-    )
-    # Without its level, a pressure is solved as accurately as an anomaly.
-    theta = solutions(bases, tables, weights, responses - responses[0], counts[usable])
-    theta[0] += responses[0]
-    solved = dict(
-        zip([*cells.shared.terms, *cells.own], spans([b.size for b in bases])[1:], strict=True)
-    )
-    heights = [theta[0].reshape(1, -1)] + [
-        basis.readout(theta[solved[term]][: basis.heights].reshape(basis.heights, -1))
-        for term, basis in zip(cells.model.terms, estimator.bases, strict=True)
-    ]
-    found[:, usable] = np.vstack(heights).reshape(points, -1, found.shape[2])
-    for k in np.flatnonzero(usable & np.isnan(found[0, :, 0])):
-        found[:, k] = np.concatenate(
-            estimator.components(records := before(numbers[k]), estimator.fit(records))
-        )[:, 0]
-    return found
 
 
 def _effects(window: Problem, *, continued: bool) -> list[Effect]:

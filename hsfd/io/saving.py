@@ -157,8 +157,8 @@ def _describe(value: Any, file: DatasetBuilder, name: str) -> Node:
     """Return `value` as JSON. Its arrays go in the file, under names that begin with `name`."""
     match value:
         case np.ndarray() | np.number() if name.startswith(_INFERENCE):
-            is_large = value.ndim and value.size
-            return file.add_array(name, value) if is_large else encode_value(np.asarray(value))
+            array = np.asarray(value)
+            return file.add_array(name, array) if array.ndim and array.size else encode_value(array)
         case list() if name.startswith(_INFERENCE):
             return _describe(tuple(value), file, name)
         case tuple():

@@ -110,7 +110,8 @@ def _iterate(
         return solution
     residual = targets - targets[0] - change(solution)
     # `image` is the first window's matrix times `direction`, which needs no product.
-    direction, image, previous = np.zeros_like(targets), np.zeros_like(targets), np.inf
+    direction, image = np.zeros((2, *targets.shape))
+    previous: FloatArray = np.full(len(targets), np.inf)
     enough = _TOLERANCE**2 * (first @ targets[0]) + np.finfo(float).tiny
     for _ in range(_MOST_STEPS):
         correction = lapack.dpotrs(factor, residual.T)[0].T
