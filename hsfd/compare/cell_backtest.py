@@ -199,7 +199,7 @@ class _Sums:
             components.append(basis.readout(heights.reshape(basis.heights, -1)))
         found[:, usable] = np.vstack(components).reshape(points, -1, found.shape[2])
         for k in np.flatnonzero(usable & np.isnan(found[0, :, 0])):
-            records = self._before(element, steps[k])
+            records = self._before(element, steps[int(k)])
             found[:, k] = np.concatenate(estimator.components(records, estimator.fit(records)))[
                 :, 0
             ]
