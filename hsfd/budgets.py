@@ -57,6 +57,8 @@ RELEARNED_VALUES = 2**23
 # The largest matrix whose eigenvectors are found directly.
 EXACT_SIDE = 4096
 
+# A system with more coefficients may be solved by iteration, and has approximate diagnostics.
+SMALL_COEFFICIENTS = 600
 # Up to this size, the speed of float32 is not worth its rounding.
 PROMOTE_BYTES = 4 * _MIB
 # Responses up to this size are their own Gram factor, where an exact one is wanted.

@@ -1,5 +1,6 @@
 """From a response and its predictors to a `Fit`: prepare, summarise, select, solve."""
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -17,7 +18,7 @@ from hsfd.results.fit import Fit
 from hsfd.sbf.backfitting import Backfitting, read_solver
 from hsfd.sbf.cells import GapSolver, parameters
 from hsfd.sbf.estimator import Completion, Estimator
-from hsfd.sbf.system import System
+from hsfd.sbf.system import System, require_dense
 from hsfd.selection.continuation import rankings
 from hsfd.selection.gram_factor import centre, factor_width, fill_sketch, gram_factor
 from hsfd.selection.search import Selection
@@ -118,6 +119,8 @@ def fit(
         )
         selector = Selector.of(da, problem.samples, cv=cv, search=search, seed=seed)
         iteration = read_solver(solver)
+        if problem.is_by_cell or iteration:
+            require_dense(problem.model.starting_size)
         if problem.is_by_cell:
             require_direct(iteration)
             return fit_by_cell(problem, selector, progress)
@@ -161,24 +164,24 @@ def fit(
 
 def solve(
     system: System, iteration: Backfitting | None, summary: Summary, model: Model
-) -> tuple[FloatArray, FloatArray | None]:
-    """Return the system's inverse or what an `iteration` applies in its place, and its changes."""
+) -> tuple[Any, FloatArray | None]:
+    """Return the system's solution or what an `iteration` applies in its place, and its changes."""
     if iteration is None:
-        return system.inverse, None
-    return iteration.solve(system, centre(gram_factor(summary, model), model.weights))
+        return system.solution(summary.means.size), None
+    inverse, changes = iteration.solve(system, centre(gram_factor(summary, model), model.weights))
+    return inverse[system.heights], changes
 
 
 def _known_estimator(problem: Problem) -> Estimator:
-    system = problem.model.system()
-    solution = system.inverse[system.heights]
-    return Estimator.of(system, solution, problem.model.rows, problem.responses.data.shape)
+    system, shape = problem.model.system(), problem.responses.data.shape
+    return Estimator.of(system, system.solution(math.prod(shape[1:])), problem.model.rows, shape)
 
 
 def _second_pass(
     problem: Problem,
     summary: Summary,
     system: System,
-    solution: FloatArray,
+    solution: Any,
     lazy: bool,
     progress: bool | None,
 ) -> Any:
@@ -189,21 +192,20 @@ def _second_pass(
     model, responses = problem.model, problem.responses
     read = partial(apply_operator, responses, problem.weights, lazy=lazy, progress=progress)
     estimator_of = partial(Estimator.of, system, used=model.rows, shape=responses.data.shape)
-    readout = system.readout(np.eye(len(system.heights))) if lazy else None
-    rows = solution[system.heights] if readout is None else readout @ solution[system.heights]
+    rows = system.points if lazy else len(system.heights)
     if not summary.gappy.any():
-        estimator = estimator_of(rows)
+        estimator = estimator_of(system.components(solution) if lazy else solution)
         if lazy and estimator.after is not None:
-            return read(estimator.operator, finish=Completion(estimator.after), rows=len(rows))
+            return read(estimator.operator, finish=Completion(estimator.after), rows=rows)
         return estimator.complete(read(estimator.operator))
     # With gaps each cell has a system of its own, so the pass sums the right-hand sides.
     most, needed = int(summary.observed_by_element.max()), parameters(model.null_space) + 1
     if most < needed:
         raise undetermined(f"none has more than {most}, and the terms need {needed}")
-    sums = estimator_of(np.eye(len(solution)))
+    sums = estimator_of(None)
     solver, curves = GapSolver(system, model.null_space, model.rows), rankings(model)
-    finish = Completion(sums.after, solver, readout, curves)
-    estimate = read(sums.operator, finish=finish, rows=len(rows) + 2 * len(curves))
+    finish = Completion(sums.after, solver, lazy, curves)
+    estimate = read(sums.operator, finish=finish, rows=rows + 2 * len(curves))
     if not lazy and np.isnan(estimate[0]).all():
         raise undetermined("each lacks a level of a factor, or the spread of a predictor")
     return estimate

@@ -137,20 +137,21 @@ def train(
     system = model.system(tunings)
     solution, _ = solve(system, iteration, summary, model)
     gappy, dates = bool(summary.gappy.any()), Units.in_time(problem.samples, model.rows)
-    edges = choose_edges(model, system, solution, gram_factor(summary, model), dates, gappy=gappy)
+    factor = gram_factor(summary, model)
+    heights = solution @ system.moments(factor)
+    edges = choose_edges(model, system, heights, factor, dates, gappy=gappy)
     design, shape = (
         evaluation(problem, model, system.bases, edges, held_out),
         problem.responses.data.shape,
     )
     estimator_of = partial(Estimator.of, system, used=model.rows, shape=shape)
     if gappy:
-        sums = estimator_of(np.eye(len(solution)))
-        readout = system.readout(np.eye(len(system.heights)))
+        sums = estimator_of(None)
         solver = GapSolver(system, model.null_space, model.rows)
-        finish = Completion(sums.after, solver, readout, rankings(model))
+        finish = Completion(sums.after, solver, reads_out=True, rankings=rankings(model))
         return _AdditiveFold(held_out, model.rows, sums.operator, finish, design)
-    components = system.readout(solution[system.heights])
-    few = len(held_out) <= len(components)
+    components = system.components(solution)
+    few = isinstance(components, np.ndarray) and len(held_out) <= len(components)
     estimator = estimator_of(design.matrix @ components if few else components)
     finish = Completion(estimator.after)
     return _AdditiveFold(held_out, model.rows, estimator.operator, finish, None if few else design)

@@ -317,7 +317,7 @@ def _from_sums(
         used = model.rows[window]
         if (bits := cells.missing_bits_in(used)).any():
             free = model.null_space
-            free = System.build(free.bases, free.design.take(np.flatnonzero(window)))
+            free = System(free.bases, free.design.take(np.flatnonzero(window)))
             heights = GapSolver(system, free, used)(moments, bits)
         else:
             heights = np.linalg.solve(system.matrix, moments)[system.heights]

@@ -14,7 +14,7 @@ from hsfd.problem import Problem
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training
-from hsfd.sbf.diagnostics import diagnose
+from hsfd.sbf.diagnostics import diagnose, diagnose_large
 from hsfd.sbf.system import System, spans
 from hsfd.selection.continuation import choose_edges
 from hsfd.selection.gram_factor import gram_factor
@@ -27,7 +27,7 @@ def assemble(
     summary: Summary,
     selection: Selection,
     system: System,
-    solution: FloatArray,
+    solution: Any,
     changes: FloatArray | None,
     estimate: Any,
 ) -> Fit:
@@ -35,21 +35,24 @@ def assemble(
     model, domain = problem.model, problem.domain
     parts = spans([basis.heights for basis in system.bases])
     factor = gram_factor(summary, model)
-    grams: list[np.ndarray]
-    if not isinstance(estimate, np.ndarray):
-        # The fit of the Gram factor has the same summary, and needs no pass.
-        stand_in = solution[system.heights] @ system.moments(factor)
-        grams = [stand_in[part] @ stand_in[part].T for part in parts]
-        coefficients, undetermined = estimate, None
+    # The fit of the Gram factor has the same summary, and needs no pass.
+    stand_in = solution @ system.moments(factor)
+    is_lazy = not isinstance(estimate, np.ndarray)
+    if system.is_large:
+        diagnostics = diagnose_large(system, stand_in, summary.variance, model.dependants)
     else:
-        grams = [domain.gram(estimate[part]) for part in parts]
+        grams = [
+            stand_in[p] @ stand_in[p].T if is_lazy else domain.gram(estimate[p]) for p in parts
+        ]
+        diagnostics = diagnose(system, grams, summary.variance, model.dependants)
+    coefficients, undetermined = estimate, None
+    if not is_lazy:
         flat = estimate.reshape(len(estimate), -1)
         coefficients = system.readout(flat).reshape(-1, *domain.shape)
         undetermined = int(np.sum(np.isnan(flat[0, :: domain.geometry.size]) & summary.gappy))
-    diagnostics = diagnose(system, grams, summary.variance, model.dependants)
     dates = dates_of(problem)
-    edges = choose_edges(model, system, solution, factor, dates, gappy=bool(summary.gappy.any()))
-    column_sums = [system.matrix[0, part] for part in system.parts[1:]]
+    edges = choose_edges(model, system, stand_in, factor, dates, gappy=bool(summary.gappy.any()))
+    column_sums = [system.column_sums[part] for part in system.parts[1:]]
     by_term = model.terms, system.bases[1:], selection.tunings, diagnostics, edges, column_sums
     effects = [Effect.of(*parts) for parts in zip(*by_term, strict=True)]
     gaps = int(summary.gappy.sum()), undetermined

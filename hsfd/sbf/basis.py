@@ -8,18 +8,37 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.sbf.factored import Factored, Factors, mixing, table_of
 from hsfd.sbf.grids import Grid, interpolation, row_products
+from hsfd.sbf.tabulation import pool
 
 EMPTY = 1e-10
 """A kernel window with less weight than this, in samples, holds only rounding error."""
 
 # With less weight than this in an unpenalised window, in samples, a system is nearly singular.
 THIN = 1e-3
+
+# So few columns are held for each sample, which is quicker than finding the distinct ones.
+_FEW_COLUMNS = 4
+
+
+class SparseBlock(NamedTuple):
+    """The matrix ``banded + C' C``, whose constraints C are ``combinations @ sums``."""
+
+    banded: Any
+    combinations: Any
+    sums: Any
+
+    @classmethod
+    def of(cls, banded: Any, constraints: FloatArray | None = None) -> "SparseBlock":
+        """Take the few constraints of one system, if it has any."""
+        rows = np.empty((0, banded.shape[0])) if constraints is None else constraints
+        return cls(banded, np.eye(len(rows)), rows)
 
 
 class Form(Protocol):
@@ -30,6 +49,9 @@ class Form(Protocol):
 
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row of ``(systems, size)`` by its own matrix."""
+
+    def sparse(self) -> SparseBlock:
+        """Return the matrix of the only system."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +64,14 @@ class Diagonals:
         ``(systems, 2 k - 1, points)``, for k coefficients a point. Coefficients a and b of a
         point meet in moment ``a + b``.
     penalty
-        Its multiple in each system, and its matrix ``(size, size)``.
+        Its multiple in each system, and its matrix ``(size, size)``, dense or sparse.
     centring
         The column sums c and the total weight n. Adding ``c c' / n`` imposes (2.5) on a term
         whose columns span the constant.
     """
 
     moments: FloatArray
-    penalty: tuple[FloatArray, FloatArray] | None = None
+    penalty: tuple[FloatArray, Any] | None = None
     centring: tuple[FloatArray, FloatArray] | None = None
 
     @cached_property
@@ -71,7 +93,9 @@ class Diagonals:
         if self.penalty is None:
             blocks = np.zeros((systems, size, size))
         else:
-            blocks = self.penalty[0][:, None, None] * self.penalty[1]
+            multiples, matrix = self.penalty
+            matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+            blocks = multiples[:, None, None] * matrix
         if (constraint := self._constraint) is not None:
             blocks += constraint[:, :, None] * constraint[:, None, :]
         point = np.arange(points)
@@ -93,6 +117,24 @@ class Diagonals:
             result += constraint * np.vecdot(constraint, vectors)[:, None]
         return result
 
+    def sparse(self) -> SparseBlock:
+        """Return all systems as one, their coefficients taken in turn."""
+        from scipy.sparse import coo_array
+
+        systems, order, points = self._shape
+        a, b, point = np.indices((order, order, points)).reshape(3, -1)
+        places = np.array([a, b]) * points + point
+        values = self.moments[:, a + b, point]
+        if self.penalty is not None:
+            multiples, matrix = self.penalty
+            tied = matrix.nonzero()
+            places = np.hstack([places, tied])
+            values = np.hstack([values, np.outer(multiples, matrix[tied])])
+        places = places[:, None] * systems + np.arange(systems)[:, None]
+        shape = (systems * order * points,) * 2
+        banded = coo_array((values.ravel(), tuple(places.reshape(2, -1))), shape=shape)
+        return SparseBlock.of(banded, self._constraint)
+
 
 @dataclass(frozen=True, eq=False)
 class Dense:
@@ -108,28 +150,56 @@ class Dense:
         """Multiply each row of ``(systems, size)`` by its own matrix."""
         return (self.blocks @ vectors[..., None])[..., 0]
 
+    def sparse(self) -> SparseBlock:
+        """Return the matrix of the only system."""
+        return SparseBlock.of(self.blocks[0])
+
 
 @dataclass(frozen=True, eq=False)
 class Interleaved:
-    """Each run of `count` systems of `inner` as one, their coefficients taken in turn."""
+    """A system of `inner` for each level of a factor as one, their coefficients taken in turn.
 
-    inner: Form
-    count: int
+    It adds ``C' C``, with a constraint for each level: `own` on that level's coefficients, less a
+    share of `common` on those of all levels. Both are ``(systems, inner size, levels)``, and the
+    `shares` are ``(systems, levels)``.
+    """
+
+    inner: Diagonals
+    own: FloatArray
+    common: FloatArray
+    shares: FloatArray
 
     def dense(self) -> FloatArray:
         """Return the matrices, ``(systems, size, size)``."""
-        inner, count = self.inner.dense(), self.count
-        width = inner.shape[1]
-        blocks = np.zeros((len(inner) // count, width, count, width, count))
-        level = np.arange(count)
-        blocks[:, :, level, :, level] = inner.reshape(-1, count, width, width).swapaxes(0, 1)
-        return blocks.reshape(-1, width * count, width * count)
+        systems, width, count = self.own.shape
+        rows = self.own[:, None] * np.eye(count)[:, None]
+        rows -= self.shares[..., None, None] * self.common[:, None]
+        rows = rows.reshape(systems, count, -1)
+        blocks, level = (rows.mT @ rows).reshape(systems, width, count, width, count), range(count)
+        inner = self.inner.dense().reshape(systems, count, width, width)
+        blocks[:, :, level, :, level] += inner.swapaxes(0, 1)
+        return blocks.reshape(systems, width * count, -1)
 
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row of ``(systems, size)`` by its own matrix."""
-        split = vectors.reshape(len(vectors), -1, self.count).swapaxes(1, 2)
-        result = self.inner.apply(split.reshape(-1, split.shape[2]))
-        return result.reshape(split.shape).swapaxes(1, 2).reshape(vectors.shape)
+        split = vectors.reshape(self.own.shape)
+        systems, width, count = split.shape
+        result = self.inner.apply(split.mT.reshape(-1, width)).reshape(systems, count, width).mT
+        overall = np.sum(self.common * split, axis=(1, 2))
+        violations = np.sum(self.own * split, axis=1) - self.shares * overall[:, None]
+        result += self.own * violations[:, None]
+        result -= self.common * np.vecdot(self.shares, violations)[:, None, None]
+        return result.reshape(vectors.shape)
+
+    def sparse(self) -> SparseBlock:
+        """Return the matrix of the only system."""
+        from scipy import sparse
+
+        _, width, count = self.own.shape
+        own = mixing(np.arange(width * count).reshape(width, count).T, self.own[0].T, width * count)
+        sums = sparse.vstack([own, sparse.csr_array(self.common.reshape(1, -1))])
+        combinations = sparse.hstack([sparse.eye_array(count), sparse.csr_array(-self.shares.T)])
+        return SparseBlock(self.inner.sparse().banded, combinations, sums)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +220,10 @@ class Constrained:
         """Multiply each row of ``(systems, size)`` by its own matrix."""
         violations = self.rows @ vectors[..., None]
         return self.inner.apply(vectors) + (violations.mT @ self.rows)[:, 0]
+
+    def sparse(self) -> SparseBlock:
+        """Return the matrix of the only system."""
+        return SparseBlock.of(self.inner.sparse().banded, self.rows[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +249,13 @@ class Bordered:
         values, multipliers = np.hsplit(vectors, [self.margins.shape[1]])
         forces = self.inner.apply(values) + self.masses * (multipliers @ self.margins)
         return np.hstack([forces, (self.masses * values) @ self.margins.T])
+
+    def sparse(self) -> SparseBlock:
+        """Return the matrix of the only system."""
+        from scipy.sparse import block_array, coo_array
+
+        border = coo_array(self.margins * self.masses)
+        return SparseBlock.of(block_array([[self.inner.sparse().banded, border.T], [border, None]]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,6 +354,34 @@ class Basis(ABC):
     def readout(self, heights: FloatArray) -> FloatArray:
         """Turn the leading coefficients ``(heights, t)`` into the component ``(points, t)``."""
         return heights
+
+    def factorise(self, values: FloatArray, weights: Any) -> Factors:
+        """Hold it compactly at `values` ``(n, k)``, summing under `weights` ``(groups, n)``."""
+        if self.size <= _FEW_COLUMNS:
+            columns, features = self.tabulate(values)
+            both = Factored.dense(columns), Factored.dense(self.evaluation(values))
+            return Factors(*both, weights @ np.asarray(features))
+        nodes, index, weight = self.nodes(values)
+        masses, sums = weights @ mixing(index, weight, len(nodes)), []
+        masses = masses if isinstance(masses, np.ndarray) else masses.toarray()
+
+        def tabulated(rows: slice) -> FloatArray:
+            columns, features = self.tabulate(nodes[rows])
+            sums.append(masses[:, rows] @ features)
+            return columns
+
+        phi = Factored(index, weight, (table_of(tabulated, len(nodes), self.size),))
+        return Factors(phi, self.factored_evaluation(values, nodes, phi), np.sum(sums, axis=0))
+
+    def nodes(self, values: FloatArray) -> tuple[FloatArray, IntArray, FloatArray]:
+        """Return where to tabulate it, and how to mix the samples' rows, as in `Factored`."""
+        distinct, index = pool(values)
+        return distinct, index[:, None], np.ones((len(index), 1))
+
+    def factored_evaluation(self, values: FloatArray, nodes: FloatArray, phi: Factored) -> Factored:
+        """Return E, given the columns at their `nodes`."""
+        table = table_of(lambda rows: self.evaluation(nodes[rows]), len(nodes), self.heights)
+        return Factored(phi.index, phi.weight, (table,))
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,7 +25,8 @@ _UNDETERMINED, _FRAGILE = 1e-10, 0.02
 
 # One factorisation costs about as much as iterating for this many cells.
 _COMMON_PATTERN = 12
-
+# Setting up a large system costs about as much as solving it for this many.
+_SETTING_UP = 2
 
 _VECTOR_ROWS = 64
 
@@ -67,7 +68,8 @@ class GapSolver:
         cells = np.flatnonzero(len(self.rows) - gaps > parameters(self.null_space))
         if len(cells):
             patterns = _Patterns.of_gaps(missing_bits.T[cells], self.rows)
-            heights[cells] = self._solve(moments.T[cells], patterns)[:, self.system.heights]
+            solve = self._solve_apart if self.system.is_large else self._solve
+            heights[cells] = solve(moments.T[cells], patterns)[:, self.system.heights]
         return heights.T
 
     def fit(
@@ -136,6 +138,23 @@ class GapSolver:
             return np.ones(len(patterns.counts))
         information = Information(self.null_space, patterns.samples)
         return np.concatenate([information(shortfall) for shortfall in patterns.shortfalls()])
+
+    def _solve_apart(self, moments: FloatArray, patterns: "_Patterns") -> FloatArray:
+        """Give each pattern the large system of its own samples, unless many share the work."""
+        system, solution = self.system, np.full(moments.shape, np.nan)
+        if not system.iterates_for(len(moments) + _SETTING_UP * len(patterns.counts)):
+            return self._solve(moments, patterns)
+        for pattern in np.flatnonzero(self._kept(patterns) > _UNDETERMINED):
+            lacking, cells = (
+                patterns.samples[patterns.shortfall(pattern[None])[0]],
+                patterns.cells(pattern),
+            )
+            own = System(
+                system.bases, system.design.take(np.delete(np.arange(len(self.rows)), lacking))
+            )
+            if not own.unsupported():
+                solution[cells] = own.matrix_free.solve(moments[cells].T).T
+        return solution
 
     def _solve(self, moments: FloatArray, patterns: "_Patterns") -> FloatArray:
         solution, kept = np.full(moments.shape, np.nan), self._kept(patterns)

@@ -1,17 +1,27 @@
 """How flexible, how large and how entangled each term is."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from hsfd.arrays import FloatArray
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.grids import Levels
 from hsfd.sbf.system import System, spans
 
 _SINGULAR = 1e-11
 
 _GLANCE = 64
+
+# Probes along a curve, and along each axis of an interaction.
+_PROBES = 256, 16
+
+# An R-squared errs by about the square of this.
+_ROUGHLY = 0.03
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ def diagnose(
     variance: float,
     dependants: Sequence[Sequence[int]],
 ) -> list[Diagnostics]:
-    """Describe each term but the intercept.
+    """Describe each term of a small system, but the intercept.
 
     Parameters
     ----------
@@ -49,9 +59,9 @@ def diagnose(
         For each of those terms, the positions in the system of the terms that have it as their
         ``by``. They are centred against it, and cannot stand in for it.
     """
-    inverse, overlap, heights = system.inverse, system.overlap, system.heights
+    inverse, overlap, heights = system.inverse, system.products.overlap, system.heights
     total = system.design.weights.sum()
-    refits = inverse @ system.reach
+    refits = inverse @ system.products.reach
     results = []
     for term, own in enumerate(spans([basis.heights for basis in system.bases])[1:], start=1):
         gram = grams[term]
@@ -71,6 +81,72 @@ def diagnose(
         share, concurvity = square / total / variance, np.clip(1 - unexplained, 0, 1)
         results.append(Diagnostics(edf, float(share), float(concurvity)))
     return results
+
+
+def diagnose_large(
+    system: System, heights: FloatArray, variance: float, dependants: Sequence[Sequence[int]]
+) -> list[Diagnostics]:
+    """Do the same without an inverse, from the `heights` that fit a Gram factor.
+
+    A term's edf is the trace of its own smoother, as in Hastie and Tibshirani (1990), and its
+    concurvity is that of the leading principal component of its fitted values.
+    """
+    weights = system.design.weights / system.design.weights.sum()
+    places = spans([basis.heights for basis in system.bases])[1:]
+    leading, kept = np.empty((len(weights), len(places))), np.ones((system.size, len(places)), bool)
+    squares = []
+    for j, (factors, place) in enumerate(zip(system.factors[1:], places, strict=True)):
+        fitted = factors.evaluation @ heights[place]
+        squares.append(float(weights @ np.vecdot(fitted, fitted)))
+        fitted -= weights @ fitted
+        leading[:, j] = fitted @ np.linalg.eigh(fitted.T * weights @ fitted)[1][:, -1]
+        kept[np.r_[*(system.parts[gone] for gone in (j + 1, *dependants[j]))], j] = False
+    refits = system.matrix_free.iterate(system.moments(leading), 0.0 * kept, _ROUGHLY, kept)
+    left = weights @ (leading - system.evaluate(refits[system.heights])) ** 2
+    return [
+        Diagnostics(edf, square / variance, float(np.clip(1 - unexplained / spread, 0, 1)))
+        if spread > 1e-20 * variance > 0
+        else Diagnostics(edf, share=0.0, concurvity=0.0)
+        for edf, square, spread, unexplained in zip(
+            _own_traces(system), squares, weights @ leading**2, left, strict=True
+        )
+    ]
+
+
+def _own_traces(system: System) -> list[float]:
+    """Return the trace of each term's own smoother, without the constants that centring takes.
+
+    Heights that hardly meet, being of different levels or far apart, share one probe (Tang and
+    Saad 2012). Their signs vary, so that what they do share cancels.
+    """
+    probes = [_probes(basis) for basis in system.bases]
+    reach = np.zeros((system.size, max(each.shape[1] for each in probes)))
+    for (columns, evaluation, _), part, own in zip(
+        system.factors, system.parts, probes, strict=True
+    ):
+        shared = columns.scaled(system.design.weights).mixing.T @ evaluation.mixing
+        summed = columns.from_nodes(shared @ evaluation.at_nodes(own))
+        reach[part][: len(summed), : own.shape[1]] = summed
+    smoothed, constraints = system.matrix_free.solve_own(reach), system.matrix_free.constraints
+    return [
+        max(float(np.vdot(own, smoothed[part][: len(own), : own.shape[1]])) - count, 0)
+        for own, part, count in zip(probes, system.parts, constraints, strict=True)
+    ][1:]
+
+
+def _probes(basis: Basis) -> FloatArray:
+    """Return ``(heights, probes)``, with one entry of 1 or -1 in each row."""
+    grids, sizes = basis.grids, [grid.size for grid in basis.grids[1:]]
+    if not grids:
+        return np.ones((1, 1))
+    sizes.insert(0, basis.heights // math.prod(sizes))
+    most = _PROBES[not basis.definite]
+    # The constraints of an interaction tie the levels together.
+    apart = [isinstance(grid, Levels) and basis.definite for grid in grids]
+    counts = [1 if free else min(size, most) for size, free in zip(sizes, apart, strict=True)]
+    probe = np.ravel_multi_index(tuple(np.indices(sizes).reshape(len(sizes), -1)), counts, "wrap")
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(probe), 1))
+    return signs * (probe[:, None] == np.arange(math.prod(counts)))
 
 
 def equally_ranked(columns: Sequence[FloatArray]) -> list[tuple[int, int]]:
@@ -95,6 +171,11 @@ def _same_or_reversed(a: np.ndarray, b: np.ndarray) -> bool:
 def collinear(system: System) -> list[int]:
     """Return the terms of a least-squares system that take part in a linear dependence."""
     scale = np.sqrt(np.maximum(system.matrix.diagonal(), np.finfo(float).tiny))
-    values, vectors = np.linalg.eigh(system.matrix / scale / scale[:, None])
+    matrix = system.matrix / scale / scale[:, None]
+    # Where there is none, a factorisation shows so in a twentieth of the time.
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(matrix - _SINGULAR * np.eye(len(matrix)))
+        return []
+    values, vectors = np.linalg.eigh(matrix)
     involvement = np.square(vectors[:, values < _SINGULAR]).sum(axis=1)
     return [term for term, part in enumerate(system.parts) if involvement[part].sum() > 1e-8]

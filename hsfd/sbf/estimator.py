@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.cells import GapSolver
 from hsfd.sbf.edges import Ranking
-from hsfd.sbf.system import System
+from hsfd.sbf.system import MOST_DENSE, Iterated, System
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,17 +31,24 @@ class Estimator:
 
     @classmethod
     def of(
-        cls, system: System, solution: FloatArray, used: IntArray, shape: tuple[int, ...]
+        cls, system: System, solution: Any, used: IntArray, shape: tuple[int, ...]
     ) -> "Estimator":
-        """Map responses of `shape` to ``solution @ Phi' W Y``; the system has those `used`."""
+        """Map responses of `shape` to ``solution @ Phi' W Y``; the system has those `used`.
+
+        The `solution` is that of `System.solution`, or None for the identity.
+        """
         count, narrow = shape[0], math.prod(shape[1:]) <= budgets.NARROW_CELLS
-        if narrow and len(solution) * count > budgets.MOST_WEIGHTS:
+        rows = len(solution) if isinstance(solution, np.ndarray) else system.size
+        is_heavy = rows * count > budgets.MOST_WEIGHTS
+        if isinstance(solution, Iterated) or (is_heavy and (narrow or system.size > MOST_DENSE)):
             from scipy.sparse import eye_array
 
             outer, inner = system.pooled_columns
             if len(used) < count:
                 inner = inner @ eye_array(count, format="csr")[used]
-            return cls(inner, solution @ outer)
+            if isinstance(solution, Iterated):
+                return cls(inner, replace(solution, before=outer))
+            return cls(inner, outer if solution is None else solution @ outer)
         weights = system.sample_weights(solution)
         if len(used) == count:
             return cls(weights, None)
@@ -51,7 +58,10 @@ class Estimator:
 
     def complete(self, products: FloatArray) -> FloatArray:
         """Turn ``operator @ Y``, of any trailing shape, into the estimate."""
-        return products if self.after is None else np.tensordot(self.after, products, 1)
+        if self.after is None:
+            return products
+        flat: FloatArray = self.after @ products.reshape(len(products), -1)
+        return flat.reshape(-1, *products.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,15 +74,15 @@ class Completion:
         As in `Estimator`.
     solver
         Solves each cell on its own samples. Without one, a cell with a gap is NaN.
-    readout
-        Turns the solver's heights into components, if those are wanted.
+    reads_out
+        Whether to turn the solver's heights into components.
     rankings
         Of the curves whose range in each cell follows the solver's result, in two rows each.
     """
 
     after: Any
     solver: GapSolver | None = None
-    readout: FloatArray | None = None
+    reads_out: bool = False
     rankings: Sequence[Ranking] = ()
 
     def __call__(self, products: FloatArray, missing_bits: np.ndarray) -> FloatArray:
@@ -85,4 +95,6 @@ class Completion:
         ends, bits = np.full((len(self.rankings), 2, len(fitted)), np.nan), missing_bits[:, fitted]
         for own, ranking in zip(ends, self.rankings, strict=True):
             own[:, fitted] = ranking.ends(bits)
-        return np.vstack([heights if self.readout is None else self.readout @ heights, *ends])
+        return np.vstack(
+            [self.solver.system.readout(heights) if self.reads_out else heights, *ends]
+        )

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 
 ROUNDING = 1e-7
 """The relative error of single precision."""
@@ -84,6 +84,11 @@ class TailTransform:
 
     lower: float
     upper: float
+
+    @property
+    def knots(self) -> tuple[float, float]:
+        """Where the tails begin."""
+        return self.lower, self.upper
 
     @property
     def _knee(self) -> float:
@@ -172,6 +177,14 @@ class Continuum(Grid):
     def slopes(self, values: FloatArray) -> FloatArray:
         """Differentiate `values`, whose first axis is the grid, by central differences."""
 
+    @abstractmethod
+    def breaks(self, shifts: FloatArray) -> FloatArray:
+        """Return the values that lie `shifts` from a point, and the knots of any transform."""
+
+    @abstractmethod
+    def is_curved(self, x: FloatArray, bandwidth: float) -> BoolArray:
+        """Flag the values at which `offsets` are not linear between the kernels' `breaks`."""
+
     def resized(self, size: int) -> Self:
         """Return the same support with another number of points."""
         return replace(self, size=size)
@@ -246,6 +259,18 @@ class Line(Continuum):
         # The regressor stays in the predictor's own units, so that lines are still fitted exactly.
         return argument, (x[..., None] - self.points) / (bandwidth * self.widening)
 
+    def breaks(self, shifts: FloatArray) -> FloatArray:
+        """Return the values that lie `shifts` from a point, and the knots of any transform."""
+        positions = np.add.outer(self._positions, shifts).clip(*self._ends).ravel()
+        if self.transform is None:
+            return positions
+        return np.append(self.transform.expand(positions), self.transform.knots)
+
+    def is_curved(self, x: FloatArray, bandwidth: float) -> BoolArray:
+        """Flag the logarithmic tails, and whatever lies beyond the ends."""
+        straight = self.transform.knots if self.transform else (self.lower, self.upper)
+        return (x <= max(straight[0], self.lower)) | (x >= min(straight[-1], self.upper))
+
     def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
         """Return the two nearest points; beyond an end, the weights continue the last segment."""
         left = np.searchsorted(self.points[1:-1], x, side="right")
@@ -287,6 +312,15 @@ class Circle(Continuum):
         turns -= np.rint(turns + 1e-9)
         turns *= self.span / bandwidth
         return turns, turns
+
+    def breaks(self, shifts: FloatArray) -> FloatArray:
+        """Return the values that lie `shifts` from a point, going round the cycle."""
+        shifted = np.add.outer(self.points - self.lower, shifts)
+        return self.lower + shifted.ravel() % self.span
+
+    def is_curved(self, x: FloatArray, bandwidth: float) -> BoolArray:
+        """Flag all if windows lap the cycle, since the offset then jumps within them."""
+        return (x < self.lower) | (x > self.upper) | (bandwidth > self.span / 2)
 
     def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
         """Return the points on either side, going round the cycle."""

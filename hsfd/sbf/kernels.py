@@ -6,8 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd import budgets
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.basis import EMPTY, Basis, Diagonals, Form
+from hsfd.sbf.factored import Factored
 from hsfd.sbf.grids import Continuum, Grid
 
 
@@ -29,6 +31,9 @@ def triangular(u: FloatArray) -> FloatArray:
 KERNELS: dict[str, Callable[[FloatArray], FloatArray]] = {
     kernel.__name__: kernel for kernel in (epanechnikov, biweight, triangular)
 }
+
+# Each kernel is a polynomial of some degree between its kinks.
+_PIECES = {"epanechnikov": (2, [-1, 1]), "biweight": (4, [-1, 1]), "triangular": (1, [-1, 0, 1])}
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +90,7 @@ class Local(Basis):
 
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the normalised kernel times the powers of ``u = (x - g) / h``."""
-        argument, u = self.grid.offsets(values[..., 0], self.bandwidth)
-        kernel = KERNELS[self.kernel](argument)
-        kernel *= self.grid.quadrature
+        kernel, u = self._unnormalised(values[..., 0])
         # Normalising by the same quadrature as every other integral keeps (2.5) exact.
         kernel *= 1 / (kernel @ np.ones(self.grid.size))[..., None]
         if self.degree == 0:
@@ -95,6 +98,41 @@ class Local(Basis):
         first_moment = kernel * u
         features = np.concatenate([kernel, first_moment, first_moment * u], axis=-1)
         return features[..., : self.size], features
+
+    def _unnormalised(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+        argument, u = self.grid.offsets(x, self.bandwidth)
+        kernel = KERNELS[self.kernel](argument)
+        kernel *= self.grid.quadrature
+        return kernel, u
+
+    def nodes(self, values: FloatArray) -> tuple[FloatArray, IntArray, FloatArray]:
+        """Put a few nodes between each two edges of windows, unless the values are fewer.
+
+        There every feature is a polynomial over the kernels' sum, so Lagrange's formula is exact.
+        """
+        pooled, (power, kinks) = super().nodes(values), _PIECES[self.kernel]
+        x, count = values[:, 0], power + 2 * self.degree + 1
+        curved = self.grid.is_curved(x, self.bandwidth)
+        if curved.all() or len(pooled[0]) <= max(count * len(kinks) * self.grid.size, len(x) / 16):
+            return pooled
+        inner = self.grid.breaks(self.bandwidth * np.array(kinks))
+        ends = np.unique(np.append(inner, [self.grid.lower, self.grid.upper]))
+        piece, lengths = np.searchsorted(ends[1:-1], x), np.diff(ends)
+        places = (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
+        nodes = (ends[:-1, None] + lengths[:, None] * places).ravel()
+        index = piece[:, None] * count + np.arange(count)
+        within = ((x - ends[piece]) / lengths[piece]).clip(0, 1)
+        weight = np.vander(within - 0.5, count) @ np.linalg.inv(np.vander(places - 0.5))
+        slabs = np.array_split(nodes, 1 + len(nodes) * self.grid.size // budgets.WORK_VALUES)
+        weight *= np.concatenate([self._unnormalised(slab)[0].sum(axis=1) for slab in slabs])[index]
+        # The rest are their own nodes.
+        rest, place = np.unique(x[curved], return_inverse=True)
+        index[curved], weight[curved] = len(nodes) + place[:, None], np.eye(1, count)
+        return np.append(nodes, rest)[:, None], index, weight / (weight @ np.ones(count))[:, None]
+
+    def factored_evaluation(self, values: FloatArray, nodes: FloatArray, phi: Factored) -> Factored:
+        """Return E, given the columns at their `nodes`."""
+        return phi if self.debias else Factored(*self.grid.neighbours(values[:, 0]), (self.points,))
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the kernel moments on the diagonals, with the penalty and the centring."""

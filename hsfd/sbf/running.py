@@ -1,7 +1,7 @@
 """The system of a growing set of samples, from running sums."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.basis import Basis, Form
-from hsfd.sbf.system import System, spans
+from hsfd.sbf.system import Products, System, spans
 from hsfd.sbf.tabulation import Design
 
 # One factorisation serves for this many more samples.
@@ -29,13 +29,11 @@ def growing(
     matrix, moments, *sums = [np.zeros(1)] * (2 + len(bases))
     for window in windows:
         if len(new := np.flatnonzero(window & ~seen)):
-            added = System.build(bases, design.take(new))
+            added = System(bases, design.take(new))
             matrix, moments = matrix + added.matrix, moments + added.moments(responses[new])
-            sums = [total + more for total, more in zip(sums, added.sums, strict=True)]
+            sums = [total + more for total, more in zip(sums, added.products.sums, strict=True)]
             seen, own = window, design.take(np.flatnonzero(window))
-            system = replace(added, design=own, matrix=matrix, sums=sums)
-            for basis, part, totals in zip(bases, system.parts, sums, strict=True):
-                matrix[part, part] = basis.block(totals[None], system.unit)[0]
+            system = System(bases, own, known=Products(matrix, sums))
         yield system, moments
 
 

@@ -1,27 +1,36 @@
 """The estimating equation, (2.4) of Jeon and Park (2020), as one linear system, and its solution.
 
 The matrix depends on the predictors alone, so `System.inverse` serves every cell of the response.
+A large one is written out only when the cells are many enough to repay that.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
-from typing import Any, Self
+from itertools import accumulate, combinations, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation, pool, summation
+from hsfd.sbf.factored import Factors
+from hsfd.sbf.matrix_free import MatrixFree
+from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation
 
-MOST_COEFFICIENTS = 8000
-"""Beyond this the system needs gigabytes and minutes."""
+MOST_COEFFICIENTS = 100_000
+"""Beyond this a fit needs gigabytes."""
+
+MOST_DENSE = 8000
+"""Beyond this a matrix that is written out needs gigabytes and minutes."""
 
 _FEW_SAMPLES = 4000
 
-_FEW_COLUMNS = 16
+_FEW_COLUMNS, _MANY_COLUMNS = 16, 100
+
+# An iteration takes some 30 steps, whose multiplications are 15 times slower than dense ones.
+_ITERATION_COST = 450
 
 
 def spans(sizes: Sequence[int]) -> list[slice]:
@@ -37,9 +46,18 @@ def height_rows(bases: Sequence[Basis]) -> IntArray:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class System:
-    """``M theta = Phi' W Y`` for the given bases, of which the first is the intercept.
+def require_dense(size: int) -> None:
+    """Refuse to write out the matrix of so many coefficients."""
+    if size > MOST_DENSE:
+        raise ValueError(
+            f"The model has {size:,} coefficients, and the limit is {MOST_DENSE:,} with cv=, "
+            "solver='backfitting', loss='huber', predictors or weights by cell, or a rolling "
+            "backtest. Do without these, or use coarser grids or fewer levels."
+        )
+
+
+class Products(NamedTuple):
+    """What a system sums over its samples.
 
     Attributes
     ----------
@@ -51,20 +69,88 @@ class System:
         ``Phi' W E`` and ``E' W E``, where E evaluates the heights at the samples.
     """
 
-    bases: Sequence[Basis]
-    design: Design
     matrix: FloatArray
     sums: Sequence[FloatArray]
-    reach: FloatArray
-    overlap: FloatArray
+    reach: FloatArray = np.empty(0)
+    overlap: FloatArray = np.empty(0)
 
-    @classmethod
-    def build(cls, bases: Sequence[Basis], design: Design, *, diagnostics: bool = False) -> Self:
-        """Tabulate the samples; `reach` and `overlap` are empty unless for `diagnostics`."""
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """``M theta = Phi' W Y`` for the given bases, of which the first is the intercept.
+
+    Attributes
+    ----------
+    diagnostics
+        Whether the `products` of a small one include their `reach` and `overlap`.
+    known
+        Those products, if they are summed already.
+    """
+
+    bases: Sequence[Basis]
+    design: Design
+    diagnostics: bool = False
+    known: Products | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.parts[-1].stop
+
+    @property
+    def is_large(self) -> bool:
+        """Whether to work from its `factors`, where a small one works from its `matrix`."""
+        return self.size > budgets.SMALL_COEFFICIENTS and self.known is None
+
+    @cached_property
+    def factors(self) -> list[Factors]:
+        """Each term at the samples."""
+        pairs = zip(self.bases, self.design.values, strict=True)
+        return [basis.factorise(values, self.design.weights[None]) for basis, values in pairs]
+
+    @cached_property
+    def matrix_free(self) -> MatrixFree:
+        """M as an operator."""
+        nodes = spans([each.columns.nodes for each in self.factors])
+        return MatrixFree(self.bases, self.factors, self.design.weights, self.parts, nodes)
+
+    @property
+    def matrix(self) -> FloatArray:
+        """M, ``(size, size)``."""
+        return self.products.matrix
+
+    @cached_property
+    def sums(self) -> Sequence[FloatArray]:
+        """For each term, the weighted sums of its features."""
+        return [each.sums[0] for each in self.factors] if self.is_large else self.products.sums
+
+    @cached_property
+    def column_sums(self) -> FloatArray:
+        """The first row of M."""
+        return self.matrix_free.column_sums[:, 0] if self.is_large else self.matrix[0]
+
+    @cached_property
+    def products(self) -> Products:
+        """The matrix and its kin, written out."""
+        require_dense(self.size)
+        diagnostics = self.diagnostics and not self.is_large
+        is_sparse = max(basis.size for basis in self.bases) > _MANY_COLUMNS and not diagnostics
+        if self.known is not None:
+            found = self.known
+        elif is_sparse and self.size * len(self.design.weights) > budgets.WORK_VALUES:
+            found = self._from_factors()
+        else:
+            found = self._from_tables(diagnostics)
+        for basis, part, totals in zip(self.bases, self.parts, found.sums, strict=True):
+            found.matrix[part, part] = basis.block(totals[None], self.unit)[0]
+        return found
+
+    def _from_tables(self, diagnostics: bool) -> Products:
+        bases = self.bases
         widths = [basis.size + diagnostics * basis.heights for basis in bases]
         gram = np.zeros((sum(widths), sum(widths)))
         sums: list[Any] = [0.0] * len(bases)
-        for slab in _slabs(bases, design):
+        for slab in _slabs(bases, self.design):
             tables = []
             for term, basis in enumerate(bases):
                 columns, features = basis.tabulate(slab.rows(term))
@@ -72,17 +158,22 @@ class System:
                 evaluation = [basis.evaluation(slab.rows(term))] if diagnostics else []
                 tables.append(np.concatenate([columns, *evaluation], axis=-1))
             gram += slab.gram(tables)
+        if not diagnostics:
+            return Products(gram, sums)
         is_column = np.concatenate(
             [np.arange(w) < b.size for w, b in zip(widths, bases, strict=True)]
         )
         by_column, by_height = gram[is_column], gram[~is_column]
-        matrix = by_column[:, is_column]
-        system = cls(
-            bases, design, matrix, sums, by_column[:, ~is_column], by_height[:, ~is_column]
-        )
-        for basis, part, totals in zip(bases, system.parts, sums, strict=True):
-            matrix[part, part] = basis.block(totals[None], system.unit)[0]
-        return system
+        matrix, reach = by_column[:, is_column], by_column[:, ~is_column]
+        return Products(matrix, sums, reach, by_height[:, ~is_column])
+
+    def _from_factors(self) -> Products:
+        matrix = np.zeros((self.size, self.size))
+        for (a, first), (b, second) in combinations(zip(self.parts, self.factors, strict=True), 2):
+            cross = first.columns.cross(second.columns, self.design.weights)
+            height, width = cross.shape
+            matrix[a, b][:height, :width], matrix[b, a][:width, :height] = cross, cross.T
+        return Products(matrix, [each.sums[0] for each in self.factors])
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -98,6 +189,31 @@ class System:
     def inverse(self) -> FloatArray:
         """The inverse of M."""
         return np.linalg.inv(self.matrix)
+
+    def iterates_for(self, columns: int) -> bool:
+        """Tell whether iterating for so many right-hand sides beats writing out the inverse."""
+        if not self.is_large or "inverse" in vars(self):
+            return False
+        dense = self.size**2 * (self.size + min(len(self.design.weights), _FEW_SAMPLES))
+        return self.size > MOST_DENSE or columns * self.matrix_free.work * _ITERATION_COST < dense
+
+    def solution(self, columns: int) -> Any:
+        """Return the map from ``Phi' W Y`` to the heights, for about so many columns of Y.
+
+        It is an array or an `Iterated`.
+        """
+        return Iterated(self) if self.iterates_for(columns) else self.inverse[self.heights]
+
+    def components(self, solution: Any) -> Any:
+        """Return a `solution` that goes on from the heights to the components."""
+        if isinstance(solution, Iterated):
+            return replace(solution, reads_out=True)
+        return self.readout(solution.copy())
+
+    @property
+    def points(self) -> int:
+        """The number of values of all components."""
+        return sum(basis.points for basis in self.bases)
 
     def unsupported(self) -> list[int]:
         """Return the terms that have an empty kernel window and no penalty."""
@@ -137,14 +253,16 @@ class System:
         return np.hstack([basis.evaluation(values[rows]) for basis, values in pairs])
 
     def _row_slabs(self) -> list[slice]:
-        step = max(budgets.TABLE_VALUES // (4 * len(self.matrix)), 1)
+        step = max(budgets.TABLE_VALUES // (4 * self.size), 1)
         return [slice(start, start + step) for start in range(0, len(self.design.weights), step)]
 
-    def sample_weights(self, solution: FloatArray) -> FloatArray:
+    def sample_weights(self, solution: FloatArray | None) -> FloatArray:
         """Return ``solution @ Phi' W``: with rows of the inverse, the weights of (2.8)."""
-        weights = np.empty((len(solution), len(self.design.weights)))
+        height = self.size if solution is None else len(solution)
+        weights = np.empty((height, len(self.design.weights)))
         for rows in self._row_slabs():
-            weights[:, rows] = solution @ self.columns(rows).T
+            columns = self.columns(rows).T
+            weights[:, rows] = columns if solution is None else solution @ columns
         weights *= self.design.weights
         return weights
 
@@ -154,31 +272,53 @@ class System:
         from scipy import sparse
 
         outer, inner = [], []
-        for basis, values in zip(self.bases, self.design.values, strict=True):
-            distinct, index = pool(values)
-            step = max(budgets.TABLE_VALUES // (4 * basis.size), 1)
-            slabs = np.split(distinct, range(step, len(distinct), step))
-            table = sparse.vstack([sparse.csr_array(basis.tabulate(slab)[0]) for slab in slabs]).T
-            summed = summation(index, self.design.weights, len(distinct))
-            few = len(distinct) <= _FEW_SAMPLES
-            outer.append(table if few else sparse.eye_array(basis.size))
+        for basis, (columns, *_) in zip(self.bases, self.factors, strict=True):
+            table, summed = columns.table().T, columns.scaled(self.design.weights).mixing.T
+            few = columns.nodes <= _FEW_SAMPLES
+            outer.append(sparse.eye_array(basis.size, columns.width))
+            outer[-1] = outer[-1] @ table if few else outer[-1]
             inner.append(summed if few else table @ summed)
         return sparse.block_diag(outer, format="csr"), sparse.vstack(inner, format="csc")
 
     def moments(self, responses: FloatArray) -> FloatArray:
         """Return ``Phi' W Y`` for responses ``(n, t)`` in memory."""
-        if len(responses) <= _FEW_SAMPLES:
-            return self.columns().T @ (responses * self.design.weights[:, None])
-        outer, inner = self.pooled_columns
-        return np.asarray(outer @ (inner @ responses))
-
-    def solve(self, responses: FloatArray) -> FloatArray:
-        """Return the heights ``(heights, t)`` for responses ``(n, t)`` in memory."""
-        return np.linalg.solve(self.matrix, self.moments(responses))[self.heights]
+        weighted = responses * self.design.weights[:, None]
+        if len(responses) <= _FEW_SAMPLES and not self.is_large:
+            return self.columns().T @ weighted
+        moments = np.zeros((self.size, responses.shape[1]))
+        for part, (columns, *_) in zip(self.parts, self.factors, strict=True):
+            moments[part][: columns.width] = columns.sums(weighted)
+        return moments
 
     def evaluate(self, heights: FloatArray) -> FloatArray:
         """Return the fitted values ``(n, t)`` that belong to `heights`."""
-        return np.vstack([self.evaluation(rows) @ heights for rows in self._row_slabs()])
+        if len(self.design.weights) <= _FEW_SAMPLES and not self.is_large:
+            return np.vstack([self.evaluation(rows) @ heights for rows in self._row_slabs()])
+        parts = zip(self.factors, spans([basis.heights for basis in self.bases]), strict=True)
+        return np.asarray(sum(each.evaluation @ heights[part] for each, part in parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Iterated:
+    """The rows of a large system's inverse that give the heights, applied by iteration.
+
+    Attributes
+    ----------
+    before
+        A sparse matrix to apply first, if any.
+    reads_out
+        Whether the heights are then turned into components.
+    """
+
+    system: System
+    before: Any = None
+    reads_out: bool = False
+
+    def __matmul__(self, sums: FloatArray) -> FloatArray:
+        """Apply it to ``(k, t)``."""
+        moments = sums if self.before is None else self.before @ sums
+        heights = self.system.matrix_free.solve(moments)[self.system.heights]
+        return self.system.readout(heights) if self.reads_out else heights
 
 
 def _slabs(bases: Sequence[Basis], design: Design) -> Iterator[Tabulation]:

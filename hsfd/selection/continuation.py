@@ -23,16 +23,19 @@ _FOLLOWS_TIME = 0.99
 def choose_edges(
     model: Model,
     system: System,
-    solution: FloatArray,
+    heights: FloatArray,
     factor: FloatArray,
     dates: Units,
     *,
     gappy: bool,
 ) -> list[Edges | None]:
-    """Return the edges of each term that continues. `dates` are those of the model's samples."""
+    """Return the edges of each term that continues, from the `heights` that fit a Gram factor.
+
+    `dates` are those of the model's samples.
+    """
     if not any(term.spec.continues for term in model.terms):
         return [None] * len(model.terms)
-    components = system.readout(solution[system.heights] @ system.moments(factor))
+    components = system.readout(heights.copy())
     bases, values = system.bases[1:], [term.values[None] for term in model.terms]
     one = model.weights[None], components[None], factor[None]
     return edges_of(model, bases, values, *one, dates, gappy=gappy)

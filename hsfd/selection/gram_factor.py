@@ -95,7 +95,7 @@ def fill_sketch(
         return summary
     count = len(pilot.heights)
     if heights is None:
-        sums = Estimator.of(pilot, np.eye(len(pilot.matrix)), model.rows, responses.data.shape)
+        sums = Estimator.of(pilot, None, model.rows, responses.data.shape)
         finish = Completion(sums.after, GapSolver(pilot, model.null_space, model.rows))
         heights = apply_operator(
             responses, problem.weights, sums.operator, finish=finish, rows=count, progress=progress
@@ -126,4 +126,4 @@ def _pilot(model: Model, tunings: Sequence[Tuning]) -> System:
         return model.system()
     tunings = tunings or [term.draft.tunings[term.draft.start] for term in model.terms]
     bases = [term.draft.basis(tuning) for term, tuning in zip(model.terms, tunings, strict=True)]
-    return System.build([Constant(), *bases], model.final_design(tunings))
+    return System([Constant(), *bases], model.final_design(tunings))

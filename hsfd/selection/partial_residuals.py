@@ -48,21 +48,20 @@ class Unpenalised:
         bases: list[Any] = [term.null_space for term in terms]
         system = model.null_space
         if len(terms) < len(possible):
-            system = System.build([Constant(), *bases], model.design([t.values for t in terms]))
+            system = System([Constant(), *bases], model.design([t.values for t in terms]))
         lines = [b for b, t in zip(bases, terms, strict=True) if not t.spec.is_parametric]
-        self.size = len(system.matrix)
+        self.size = system.size
         self.df = parameters(system) - sum(basis.size // 2 for basis in lines)
-        self._inverse, self._weights = system.inverse, model.weights[:, None]
-        if self.size <= max(_DENSE_COLUMNS, budgets.BATCH_VALUES // len(model.rows)):
-            self._columns = system.columns()
-        else:
-            outer, inner = system.pooled_columns
-            self._columns = (outer @ inner).T.tocsr() / self._weights
+        self._system, self._weights = system, model.weights[:, None]
+        is_small = len(model.rows) * system.size <= budgets.WORK_VALUES
+        self._columns = system.columns() if is_small else None
 
     def fitted(self, rows: FloatArray) -> FloatArray:
         """Return the fit of ``(n, r)``."""
-        sums = self._columns.T @ (rows * self._weights)
-        return np.asarray(self._columns @ (self._inverse @ sums))
+        system, columns = self._system, self._columns
+        if columns is None:
+            return system.evaluate(system.solution(rows.shape[1]) @ system.moments(rows))
+        return columns @ (system.inverse @ (columns.T @ (rows * self._weights)))
 
 
 def find_companions(terms: Sequence[Smoothers], samples: int) -> list[list[int]]:

@@ -11,6 +11,7 @@ from hsfd.dependence import Units
 from hsfd.inputs.alignment import Samples
 from hsfd.messages import check_count
 from hsfd.problem import Problem
+from hsfd.sbf.system import require_dense
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import centre, fill_sketch, gram_factor, narrow
@@ -45,7 +46,9 @@ class Selector:
         return 0 if self.rule is None else self.seed
 
     def check_size(self, model: Model) -> None:
-        """Refuse a full search that would not end."""
+        """Refuse a full search that would not end, and folds whose matrices would not fit."""
+        if self.rule is not None:
+            require_dense(model.starting_size)
         combinations = math.prod(len(term.candidates.tunings) for term in model.terms)
         if self.search == "grid" and combinations > MOST_COMBINATIONS:
             raise ValueError(

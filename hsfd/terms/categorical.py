@@ -10,12 +10,13 @@ import numpy as np
 from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis, Diagonals, Form
+from hsfd.sbf.factored import Factored, Factors
 from hsfd.sbf.grids import Grid, Levels
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.series import LevelModes, TermSeries
 from hsfd.terms.term import BoundTerm, Key, Margin, Nesting, Term, Tuning, no_choice, varied
 
-MOST_LEVELS = 1000
+MOST_LEVELS = 5000
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +80,11 @@ class Indicators(Basis):
         """Return the indicators, twice."""
         indicators = self.evaluation(values)
         return indicators, indicators
+
+    def factorise(self, values: FloatArray, weights: Any) -> Factors:
+        """Hold each sample's level."""
+        indicators = Factored(*self.grid.neighbours(values[:, 0]), (self.size,))
+        return Factors(indicators, indicators, weights @ indicators.mixing)
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the weight of each level on the diagonal, with the centring."""

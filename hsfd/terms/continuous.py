@@ -9,8 +9,10 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import EMPTY, Basis, Constrained, Diagonals, Form, Interleaved
+from hsfd.sbf.basis import EMPTY, Basis, Diagonals, Form, Interleaved
+from hsfd.sbf.factored import Factored, Factors
 from hsfd.sbf.grids import Grid, Levels, Line, interpolation, row_products
+from hsfd.sbf.tabulation import summation
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.scales import NumberScale
 from hsfd.terms.series import LevelModes, Modes, TermSeries
@@ -173,24 +175,29 @@ class PerLevel(Basis):
         columns, features = self.inner.tabulate(values)
         return self._spread(columns, values), self._spread(features, values)
 
-    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
-        """Return the levels' inner blocks, interleaved, with one centring for them all."""
-        own = cast(Diagonals, self.inner.form(*self._by_level(sums, unit)))
-        columns, weights = cast(tuple[FloatArray, FloatArray], own.centring)
-        shape = len(sums), self.factor.size, -1
-        blocks = Interleaved(replace(own, centring=None), self.factor.size)
-        return Constrained(blocks, self._centring(columns.reshape(shape), weights.reshape(shape)))
+    def factorise(self, values: FloatArray, weights: Any) -> Factors:
+        """Hold the inner basis once, with each sample's level."""
+        count, level = self.factor.size, values[:, 1].astype(np.intp)
+        varies = 1.0 - np.isin(level, self.flat)
+        inner = self.inner.factorise(values[:, :1], summation(level, weights[0] * varies, count))
+        levels = Factored(level[:, None], varies[:, None], (count,))
+        sums = inner.sums.T.reshape(1, -1)
+        return Factors(inner.columns.times(levels), inner.evaluation.times(levels), sums)
 
-    def _centring(self, column_sums: FloatArray, weights: FloatArray) -> FloatArray:
-        """Return a constraint for each level: equal standardised means, and (2.5) overall."""
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the levels' inner blocks, with equal standardised means and (2.5) overall."""
+        inner = cast(Diagonals, self.inner.form(*self._by_level(sums, unit)))
+        shape = len(sums), self.factor.size, -1
+        columns, weights = (a.reshape(shape) for a in cast(tuple[Any, Any], inner.centring))
         varies = weights > EMPTY
         varies[:, list(self.flat)] = False
-        own_mean = column_sums / np.maximum(weights, EMPTY)
+        own_mean, roots = columns / np.maximum(weights, EMPTY), np.sqrt(np.maximum(weights, 0))
         shares = weights * varies / np.maximum(np.sum(weights * varies, 1, keepdims=True), EMPTY)
         excess = varies * (np.sum(shares * own_mean, 1, keepdims=True) - own_mean)
-        rows = (own_mean + excess)[..., None] * np.eye(self.factor.size)[:, None]
-        rows -= varies[..., None] * (shares * excess).mT[:, None]
-        return rows.reshape(*weights.shape[:2], -1) * np.sqrt(np.maximum(weights, 0))
+        own, common = (own_mean + excess) * roots, shares * excess
+        return Interleaved(
+            replace(inner, centring=None), own.mT, common.mT, (varies * roots)[..., 0]
+        )
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check the windows of every level."""
@@ -246,6 +253,13 @@ class Varying(Basis):
         columns, features = self.inner.tabulate(values)
         z = values[..., 1:] / self.scale
         return columns * z, np.concatenate([features * z**2, z**2, np.ones_like(z)], axis=-1)
+
+    def factorise(self, values: FloatArray, weights: Any) -> Factors:
+        """Hold the inner basis, times z."""
+        z = values[:, 1] / self.scale
+        inner = self.inner.factorise(values[:, :1], weights * z**2)
+        sums = np.column_stack([inner.sums, weights @ z**2, weights.sum(axis=1)])
+        return Factors(inner.columns.scaled(z), inner.evaluation.scaled(z), sums)
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the inner block of the reweighted samples."""

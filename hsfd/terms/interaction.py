@@ -10,6 +10,7 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import EMPTY, THIN, Basis, Bordered, Diagonals, Form
+from hsfd.sbf.factored import Factors, sparse_kron
 from hsfd.sbf.grids import Continuum, Grid, Levels, row_products
 from hsfd.sbf.kernels import Local
 from hsfd.terms.categorical import Indicators
@@ -30,6 +31,9 @@ from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning
 _MOST_SEARCHED_POINTS = 1600
 
 _MOST_MODES = 14
+
+# With more points the penalty is held sparsely.
+_DENSE_POINTS = 400
 
 # Gives empty cells a say in the margins, so that rows without data stay determined. It is
 # a fraction of the average cell's weight.
@@ -222,11 +226,11 @@ class TwoWay(Basis):
         return np.vstack([by_row, np.tile(np.eye(columns), rows)[1:]])
 
     @cached_property
-    def _roughness(self) -> FloatArray:
+    def _roughness(self) -> Any:
         first, second = self.first, self.second
-        along_first = np.kron(first.roughness, np.eye(second.size) * _cell_size(second))
-        along_second = np.kron(np.eye(first.size) * _cell_size(first), second.roughness)
-        return along_first + along_second
+        kron: Any = np.kron if self.points <= _DENSE_POINTS else sparse_kron
+        along_first = kron(first.roughness, np.eye(second.size) * _cell_size(second))
+        return along_first + kron(np.eye(first.size) * _cell_size(first), second.roughness)
 
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the product kernel, with zero columns for the multipliers."""
@@ -235,6 +239,13 @@ class TwoWay(Basis):
         )
         padding = np.zeros((*kernel.shape[:-1], self.size - self.points))
         return np.concatenate([kernel, padding], axis=-1), kernel
+
+    def factorise(self, values: FloatArray, weights: Any) -> Factors:
+        """Hold the two axes apart."""
+        first = self.first.factorise(values[:, :1], weights)
+        second = self.second.factorise(values[:, 1:], weights)
+        kernel = first.columns.times(second.columns)
+        return Factors(kernel, first.evaluation.times(second.evaluation), kernel.sums(weights.T).T)
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the diagonal block bordered by the constraints."""

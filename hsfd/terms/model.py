@@ -72,6 +72,11 @@ class Model:
         return all(len(term.candidates.tunings) == 1 for term in self.terms)
 
     @property
+    def starting_size(self) -> int:
+        """The number of coefficients with the candidates that a search begins with."""
+        return sum(term.candidates.basis_at(term.candidates.start).size for term in self.terms)
+
+    @property
     def dependants(self) -> list[list[int]]:
         """For each term, where those that have it as their ``by`` stand in the system."""
         modifiers = [t.nesting.host if t.nesting else t.spec.modifier for t in self.terms]
@@ -104,7 +109,7 @@ class Model:
     def _system(self, tunings: Sequence[Tuning]) -> System:
         bases = [term.candidates.basis(t) for term, t in zip(self.terms, tunings, strict=True)]
         self.check_size(bases)
-        system = System.build([Constant(), *bases], self.final_design(tunings), diagnostics=True)
+        system = System([Constant(), *bases], self.final_design(tunings), diagnostics=True)
         for position in system.unsupported():
             everything = [np.ones(len(self.rows), bool)]
             self.terms[position - 1].refuse(tunings[position - 1], everything)
@@ -115,7 +120,7 @@ class Model:
         """The least-squares system of the terms' unpenalised parts."""
         bases = [term.null_space for term in self.terms if term.null_space is not None]
         values = [term.values for term in self.terms if term.null_space is not None]
-        return System.build([Constant(), *bases], self.design(values))
+        return System([Constant(), *bases], self.design(values))
 
     def _check_names(self, domain: Domain) -> None:
         names = [term.name for term in self.terms]

@@ -1,0 +1,153 @@
+"""A term's columns at many samples, held as a few numbers a sample and small tables.
+
+This is the layout of Li and Wood (2020), except that no predictor is rounded: a sample's row is an
+exact combination of a few rows of the tables.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from math import prod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hsfd import budgets
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.sbf.grids import row_products
+
+# A table with more columns is mostly zeros, as a kernel is narrow on so fine a grid.
+_DENSE_COLUMNS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """The matrix ``mixing @ kron(*tables)``, with a row for each sample.
+
+    Attributes
+    ----------
+    index, weight
+        ``(n, m)``: the *nodes* that each sample is mixed from, which are the rows of that product.
+    tables
+        Dense or sparse, or a number for the identity of that size.
+    """
+
+    index: IntArray
+    weight: FloatArray
+    tables: tuple[Any, ...]
+
+    @classmethod
+    def dense(cls, columns: FloatArray) -> Self:
+        """Hold a few columns as they are."""
+        width = columns.shape[1]
+        return cls(np.broadcast_to(np.arange(width), columns.shape), columns, (width,))
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Those of the tables."""
+        return [(table, table) if isinstance(table, int) else table.shape for table in self.tables]
+
+    @property
+    def nodes(self) -> int:
+        """The number of nodes."""
+        return prod(rows for rows, _ in self.shapes)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return prod(columns for _, columns in self.shapes)
+
+    @cached_property
+    def mixing(self) -> Any:
+        """The sparse ``(n, nodes)``."""
+        return mixing(self.index, self.weight, self.nodes)
+
+    def times(self, other: "Factored") -> "Factored":
+        """Return the `row_products` with another."""
+        weight = row_products(self.weight, other.weight)
+        index = self.index[:, :, None] * other.nodes + other.index[:, None, :]
+        return Factored(index.reshape(weight.shape), weight, self.tables + other.tables)
+
+    def scaled(self, factors: FloatArray) -> Self:
+        """Multiply each sample's row by its own factor."""
+        return replace(self, weight=self.weight * factors[:, None])
+
+    def at_nodes(self, theta: FloatArray) -> FloatArray:
+        """Multiply ``(width, r)`` by the tables."""
+        return _kron_times(self.tables, theta)
+
+    def from_nodes(self, sums: FloatArray) -> FloatArray:
+        """Multiply ``(nodes, r)`` by the transposed tables."""
+        return _kron_times(self._transposed, sums)
+
+    @cached_property
+    def _transposed(self) -> tuple[Any, ...]:
+        return tuple(table if isinstance(table, int) else table.T for table in self.tables)
+
+    def __matmul__(self, theta: FloatArray) -> FloatArray:
+        """Multiply ``(width, r)`` by the matrix."""
+        return np.asarray(self.mixing @ self.at_nodes(theta))
+
+    def sums(self, rows: FloatArray) -> FloatArray:
+        """Multiply ``(n, r)`` by the transposed matrix."""
+        return self.from_nodes(self.mixing.T @ rows)
+
+    def table(self) -> Any:
+        """Write out the product of the tables, sparsely."""
+        from scipy import sparse
+
+        each = [sparse.eye_array(t) if isinstance(t, int) else t for t in self.tables]
+        return sparse.csr_array(reduce(sparse_kron, each))
+
+    def cross(self, other: "Factored", weights: FloatArray) -> FloatArray:
+        """Return the weighted cross-product with another, ``(width, its width)``."""
+        if self.nodes * other.width > other.nodes * self.width:
+            return other.cross(self, weights).T
+        shared = self.scaled(weights).mixing.T @ other.mixing
+        return self.from_nodes((shared @ other.table()).toarray())
+
+
+class Factors(NamedTuple):
+    """A basis at the samples: Phi, E, and the sums of its features ``(groups, f)``."""
+
+    columns: Factored
+    evaluation: Factored
+    sums: FloatArray
+
+
+def mixing(index: IntArray, weight: FloatArray, nodes: int) -> Any:
+    """Return the sparse matrix with each row's `weight` at its `index`."""
+    from scipy.sparse import csr_array
+
+    starts = np.arange(0, index.size + 1, index.shape[1])
+    return csr_array((weight.ravel(), index.ravel(), starts), shape=(len(index), nodes))
+
+
+def table_of(function: Callable[[slice], FloatArray], count: int, width: int) -> Any:
+    """Return a table ``(count, width)`` from a function that gives some of its rows."""
+    from scipy import sparse
+
+    step = max(budgets.WORK_VALUES // width, 1)
+    slabs = (function(slice(start, start + step)) for start in range(0, count, step))
+    if width <= _DENSE_COLUMNS:
+        return np.vstack(list(slabs))
+    return sparse.vstack(list(map(sparse.csr_array, slabs)), format="csr")
+
+
+def sparse_kron(a: Any, b: Any) -> Any:
+    """Return the sparse Kronecker product of two matrices."""
+    from scipy import sparse
+
+    return sparse.kron(sparse.coo_array(a), sparse.coo_array(b), format="csr")
+
+
+def _kron_times(tables: tuple[Any, ...], vectors: FloatArray) -> FloatArray:
+    """Multiply by a Kronecker product of one or two tables, one axis at a time."""
+    count, (first, *rest) = vectors.shape[1], tables
+    if not isinstance(first, int):
+        vectors = first @ vectors.reshape(first.shape[1], -1)
+    for second in (table for table in rest if not isinstance(table, int)):
+        split = vectors.reshape(-1, second.shape[1], count).swapaxes(0, 1)
+        vectors = second @ split.reshape(second.shape[1], -1)
+        vectors = vectors.reshape(second.shape[0], -1, count).swapaxes(0, 1)
+    return vectors.reshape(-1, count)
