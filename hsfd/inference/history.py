@@ -1,6 +1,7 @@
 """A history of observed responses, found among the rows of ``X``."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from hsfd.arrays import IntArray, as_run
 from hsfd.inference.timeline import Clock, Timeline
 from hsfd.inputs.alignment import Samples, match_samples
 from hsfd.inputs.attributes import require_same_units
+from hsfd.inputs.layout import Layout, as_dims
 from hsfd.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.results.residuals import flat_responses
@@ -41,36 +43,57 @@ def read_history(fit: Fit, clock: Clock, X: Any, history: Any) -> tuple[Samples,
         )
     domain, samples = fit.domain, fit._read(X)
     # A sample that was selected by its label is a history too.
-    history = history.expand_dims(
-        [d for d in samples.dims if d in history.coords and d not in history.dims]
-    )
+    selected = [dim for dim in samples.dims if dim in history.coords and dim not in history.dims]
+    history = history.expand_dims(selected)
     dims = tuple(dim for dim in history.dims if dim not in domain.dims)
+    if len(dims) > len(samples.dims):
+        shared = [d for d in dims if d in as_dims(fit.training.dim) and d not in samples.dims]
+        samples = _for_each_run(samples, Layout.of(history, shared)) if shared else samples
     try:
         domain.arrange(history, dims if len(dims) == len(samples.dims) else samples.dims)
     except ValueError as error:
         raise ValueError(f"The history does not lie on the fit's grid. {error}") from error
     require_same_units("The history", domain.units, domain.space.response_units(history))
-    numbers = samples.label(np.arange(samples.size))
+    own, rows = _matched(history, dims, samples)
+    timeline = clock.place(samples, strict=True)
+    if own.size and len(dims) == 1 and not samples.coords and not timeline.runs.any():
+        # X has no stamps of its own, so it follows the history's.
+        past, more = clock.place(own, strict=True), samples.size - own.size
+        steps = np.append(past.steps, past.steps.max() + 1 + np.arange(more))
+        timeline = Timeline(np.pad(past.runs, (0, more)), steps, clock.periods)
+    responses = flat_responses(Problem.on(domain, history, own, None).screened())
+    return samples, Observed(responses, rows, timeline)
+
+
+def _matched(
+    history: xr.DataArray, dims: tuple[Hashable, ...], samples: Samples
+) -> tuple[Samples, IntArray]:
+    """Return the history's samples, and the row of X that each has."""
     # Without labels on both, the history is the start of X.
     bare = [dim for dim in samples.dims if dim not in samples.coords or dim not in history.coords]
+    numbers = samples.label(np.arange(samples.size))
     numbers = numbers.isel({dim: slice(history.sizes.get(dim)) for dim in bare})
     try:
         own = match_samples(history, {"X": numbers}, dim=dims, align=samples.alignment)
     except ValueError as error:
         raise ValueError(
-            f"X must have a row for every sample of the history, as well as those to forecast. "
+            "X must have a row for every sample of the history, as well as those to forecast. "
             f"{error}"
         ) from error
-    rows, problem = (
-        own.predictors["X"].values.astype(np.intp),
-        Problem.on(domain, history, own, None),
-    )
+    rows = own.predictors["X"].values.astype(np.intp)
     if len(np.unique(rows)) < len(rows):
         raise ValueError("Several samples of the history match one row of X. Give each its own.")
-    past = clock.place(own, strict=True) if own.size and not samples.coords else None
-    timeline = clock.place(samples, strict=True) if samples.size else Timeline(rows, rows)
-    if past is not None and len(dims) == 1 and not timeline.runs.any():
-        # X has no stamps of its own, so it follows the history's.
-        steps = np.append(past.steps, past.steps.max() + 1 + np.arange(samples.size - own.size))
-        timeline = Timeline(np.pad(past.runs, (0, samples.size - own.size)), steps, clock.periods)
-    return samples, Observed(flat_responses(problem.screened()), rows, timeline)
+    return own, rows
+
+
+def _for_each_run(samples: Samples, runs: Layout) -> Samples:
+    """Repeat the rows along dimensions that X lacks, as a predictor shared by all members does."""
+    rows, dims = np.tile(np.arange(samples.size), runs.size), (*runs.dims, *samples.dims)
+    return replace(
+        samples,
+        dim=dims,
+        dims=dims,
+        shape=(*runs.shape, *samples.shape),
+        coords=samples.coords.assign(runs.coords),
+        predictors={name: column.take(rows) for name, column in samples.predictors.items()},
+    )

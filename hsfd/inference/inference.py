@@ -248,6 +248,18 @@ class Inference:
 
         return plot_inference(self, name, **options)
 
+    def plot_forecast(self, X: Any, history: xr.DataArray | None = None, **options: Any) -> Any:
+        """Draw a fan chart against what happened; see `hsfd.plots.plot_forecast`."""
+        from hsfd.plots.forecasts import plot_forecast
+
+        return plot_forecast(self, X, history, **options)
+
+    def plot_residuals(self, *, ax: Any = None) -> Any:
+        """Draw the training residuals through time, their size, their memory and their shape."""
+        from hsfd.plots.forecasts import plot_residuals
+
+        return plot_residuals(self, ax=ax)
+
     def to_netcdf(self, path: str | PathLike[str]) -> None:
         """Save it, with its fit, for `hsfd.open_inference`. The file holds training residuals."""
         from hsfd.io.saving import save_model

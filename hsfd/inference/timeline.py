@@ -105,7 +105,7 @@ class Clock:
             step = float(gaps[np.diff(np.asarray(units.steps)) == 1].mean())
             if units.days is not None and np.array_equal(time, units.days):
                 cycles = np.array(_CYCLES) / step
-                whole = (np.abs(cycles - cycles.round()) < _SLACK) & (cycles < _LONGEST_CYCLE + 1)
+                whole = (np.abs(cycles - cycles.round()) < 0.2) & (cycles < _LONGEST_CYCLE + 1)
                 return cls(name, step, tuple(int(p) for p in cycles.round()[whole] if p > 1))
             if units.days is None and units.kind == "date":
                 return cls(name, step)
@@ -115,6 +115,8 @@ class Clock:
 
     def place(self, samples: Samples, *, strict: bool = False) -> Timeline:
         """Put the samples in runs and steps. If `strict`, they must lie whole steps apart."""
+        if not samples.size:
+            return Timeline(np.arange(0), np.arange(0))
         labels = numbered(samples)
         if (self.name in samples.coords or self.name in samples.predictors) and self.name in labels:
             time = labels[self.name] / self.step

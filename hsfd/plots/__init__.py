@@ -12,5 +12,6 @@ components is one file that needs only those three, as `cross_validation` is.
 """
 
 from hsfd.plots.figures import plot_fit, plot_inference
+from hsfd.plots.forecasts import plot_forecast, plot_residuals
 
-__all__ = ["plot_fit", "plot_inference"]
+__all__ = ["plot_fit", "plot_forecast", "plot_inference", "plot_residuals"]

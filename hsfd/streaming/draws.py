@@ -131,7 +131,7 @@ def _draw(
     result = np.empty((len(draws), *centres.shape))
     height = max(budgets.STRIP_VALUES // shapes[0].size, 1)
     for run in split_evenly(len(rows), height):
-        for some in split_evenly(len(draws), max(height // len(rows), 1)):
+        for some in split_evenly(len(draws), max(height // len(rows[run]), 1)):
             part = result[some, run]
             np.multiply(shapes[choose(draws[some], rows[run])], scales[run], out=part)
             part += centres[run]

@@ -155,8 +155,8 @@ def test_a_row_uses_only_its_own_run_however_runs_are_stored():
     da, X = record(red(0.8, 200, 3, 2))
     da = da.rename(cell="member").assign_coords(member=["a", "b", "c"])
     inference = trained(da, X, dim=("member", "time"))
-    X = X.broadcast_like(da.member)
     whole = inference.forecast(X, da)
+    X = X.broadcast_like(da.member)
     assert rms(whole - da) < 0.65
     alone = inference.forecast(X, da.sel(member=["b"]))
     xr.testing.assert_allclose(alone.sel(member="b"), whole.sel(member="b"))
