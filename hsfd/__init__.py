@@ -77,7 +77,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("datasets", "plots"):
+    if name in ("datasets", "plots", "prepare"):
         return import_module(f"hsfd.{name}")
     for module, names in _HOMES.items():
         if name in names:
