@@ -6,7 +6,7 @@ dependence and leverage add to that is judged on a typical cell's design, with t
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,11 @@ from hsfd.sbf.system import spans
 from hsfd.sbf.tabulation import summation
 from hsfd.streaming.whole_records import map_records
 
+# Weights need not be inverse variances, so the weighted residuals' size may follow them.
+_BY_WEIGHT = Bins((2.0 ** np.arange(-3, 4),))
+
+_ABOVE, _BELOW = [(0, 0), (1, 0), (0, 0)], [(0, 0), (0, 1), (0, 0)]
+
 
 @dataclass(frozen=True, eq=False)
 class CellSeries:
@@ -40,8 +45,9 @@ class CellSeries:
     slots, rows
         ``(n,)``: which sum of residuals each sample joins, or -1; and the samples whose errors
         are wanted.
-    shapes
-        For each term by cell, the relative variance in its bins that cells have in common.
+    shape
+        The relative variance that cells have in common, in the bins of the weight and of each term
+        by cell.
     """
 
     cells: CellModel
@@ -50,7 +56,7 @@ class CellSeries:
     binnings: Sequence[Bins]
     slots: IntArray
     rows: IntArray
-    shapes: Mapping[str, FloatArray] = field(default_factory=dict)
+    shape: FloatArray | None = None
 
     @cached_property
     def bins(self) -> list[FloatArray]:
@@ -93,27 +99,31 @@ class CellSeries:
         return columns
 
     def _variances(
-        self, records: Records, squares: FloatArray, left: FloatArray
-    ) -> tuple[FloatArray, dict[str, FloatArray]]:
-        """Model the squared residuals ``(e, n)`` as a product of factors along the terms by cell.
+        self, records: Records, weights: FloatArray, squares: FloatArray, left: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Model the squared residuals ``(e, n)`` by a factor for the weight and each term by cell.
 
-        `left` is each sample's degrees of freedom. A cell's factors differ from the common `shapes`
+        `left` is each sample's degrees of freedom. A cell's factors differ from the common `shape`
         by as much as chance cannot explain (James and Stein 1961). Its own are returned too.
         """
-        variances, found = np.ones(squares.shape), {}
+        pairs = zip(self.effects, self.binnings, strict=True)
+        along = [(_BY_WEIGHT, weights[..., None])]
+        along += [(binning, records.values[e.name]) for e, binning in pairs if e.by_cell]
+        variances, found = np.ones(squares.shape), np.empty((len(squares), 0))
         total = left.sum(axis=1, keepdims=True).clip(TINY)
-        for effect, binning in zip(self.effects, self.binnings, strict=True):
-            if effect.by_cell:
-                values, common = records.values[effect.name], self.shapes.get(effect.name, 1.0)
-                bins = binning.at(values.reshape(-1, values.shape[2])).reshape(*squares.shape, -1)
-                relative = squares / variances
-                relative *= total / relative.sum(axis=1, keepdims=True).clip(TINY)
-                sums, counts = np.moveaxis(np.stack([relative, left], axis=1) @ bins, 1, 0)
-                own = found[effect.name] = (sums + PRIOR_DF * common) / (counts + PRIOR_DF)
-                # Chance gives each bin's term below a mean of 4/3, since neighbouring bins overlap.
-                evidence = np.sum(counts * (own / common - 1) ** 2, axis=1, keepdims=True)
-                trust = (1 - 4 / 3 * (bins.shape[2] - 1) / evidence.clip(TINY)).clip(0)
-                variances *= (bins @ (common + trust * (own - common))[..., None])[..., 0]
+        for binning, values in along:
+            bins = binning.at(values.reshape(-1, values.shape[2])).reshape(*squares.shape, -1)
+            common = 1.0 if self.shape is None else self.shape[found.shape[1] :][: bins.shape[2]]
+            relative = squares / variances
+            relative *= total / relative.sum(axis=1, keepdims=True).clip(TINY)
+            sums, counts = np.moveaxis(np.stack([relative, left], axis=1) @ bins, 1, 0)
+            own = (sums + PRIOR_DF * common) / (counts + PRIOR_DF)
+            # Chance gives each bin's term below a mean of 4/3, since neighbouring bins overlap.
+            evidence = np.sum(counts * (own / common - 1) ** 2, axis=1, keepdims=True)
+            chance = 4 / 3 * (np.count_nonzero(counts > 1, axis=1, keepdims=True) - 1).clip(0)
+            trust = (1 - chance / evidence.clip(TINY)).clip(0)
+            variances *= (bins @ (common + trust * (own - common))[..., None])[..., 0]
+            found = np.hstack([found, own])
         return variances, found
 
     def moments(self, records: Records, coefficients: FloatArray) -> dict[str, FloatArray]:
@@ -121,10 +131,8 @@ class CellSeries:
         geometry, observed = self.cells.geometry, records.weights > 0
         weights = records.weights * self.cells.model.weights
         weights *= (observed.sum(axis=1) / weights.sum(axis=1).clip(TINY))[:, None]
-        roots, fitted = (
-            np.sqrt(weights)[..., None],
-            self._fitted(records, np.nan_to_num(coefficients)),
-        )
+        roots = np.sqrt(weights)[..., None]
+        fitted = self._fitted(records, np.nan_to_num(coefficients))
         responses, errors = records.responses, records.responses - fitted
         if self.cells.is_robust:
             # Least squares on these has the variance of Huber's estimate.
@@ -144,7 +152,8 @@ class CellSeries:
         residuals = responses - columns @ found
         found[:, :1] += shift
         left = (1 - np.vecdot(reach, columns)).clip(0) * observed
-        variances, shapes = self._variances(records, geometry.square(residuals)[..., 0], left)
+        squares = geometry.square(residuals)[..., 0]
+        variances, shape = self._variances(records, weights, squares, left)
         residuals /= np.sqrt(variances)[..., None]
 
         present = np.ones(gram.shape[:2])
@@ -164,7 +173,7 @@ class CellSeries:
             "sums": sums.reshape(len(sums), len(records), -1).swapaxes(0, 1),
             "errors": np.where(observed[..., None], errors, np.nan)[:, self.rows],
             "residuals": np.where(observed[..., None], residuals, np.nan),
-            **{f"shape of {name}": own for name, own in shapes.items()},
+            "shape": shape,
             **{
                 f"values of {e.name}": own_predictor(e, records.values[e.name][:, self.rows])[
                     ..., None
@@ -196,10 +205,8 @@ class CellSeries:
             parts = [source.moments(records[run], own[:, run]) for run in self.strips(records)]
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-        found, source = of_picks(self), self
-        if names := [effect.name for effect in self.effects if effect.by_cell]:
-            source = replace(self, shapes={n: found[f"shape of {n}"].mean(axis=0) for n in names})
-            found = of_picks(source)
+        source = replace(self, shape=of_picks(self)["shape"].mean(axis=0))
+        found = of_picks(source)
         residuals = np.hstack(list(found.pop("residuals")))
         filled, span = np.nan_to_num(residuals), self.series.span
         moved = filled - span @ (span.T @ filled)
@@ -212,9 +219,6 @@ class CellSeries:
                 map_records(pack, arrays, element_ndim=ndim, rows=pack.rows, progress=progress)
             )
         return found, moved + 0 * residuals
-
-
-_ABOVE, _BELOW = [(0, 0), (1, 0), (0, 0)], [(0, 0), (0, 1), (0, 0)]
 
 
 @dataclass(frozen=True, eq=False)
