@@ -53,6 +53,12 @@ class Field:
     @classmethod
     def of(cls, name: str, array: xr.DataArray, layout: Layout, domain: Domain) -> Self:
         """Broadcast an array whose samples are matched already, without reading a large one."""
+        for dim, labels in domain.labels.items():
+            own = array.indexes.get(dim)
+            if own is not None and own.is_unique and len(own) == len(labels):
+                order = own.get_indexer(labels)
+                is_shuffled = order.min() >= 0 and (np.diff(order) < 0).any()
+                array = array.isel({dim: order}) if is_shuffled else array
         domain.require_alike(repr(name), array, layout.dims)
         attrs = {key: str(array.attrs[key]) for key in ("units", "long_name") if key in array.attrs}
         variable, distinct = array.variable.to_base_variable(), None

@@ -31,6 +31,9 @@ from hsfd.streaming.whole_records import map_records
 # Weights need not be inverse variances, so the weighted residuals' size may follow them.
 _BY_WEIGHT = Bins((2.0 ** np.arange(-3, 4),))
 
+# The common shape is refined this often.
+_ROUNDS = 2
+
 _ABOVE, _BELOW = [(0, 0), (1, 0), (0, 0)], [(0, 0), (0, 1), (0, 0)]
 
 
@@ -99,32 +102,36 @@ class CellSeries:
         return columns
 
     def _variances(
-        self, records: Records, weights: FloatArray, squares: FloatArray, left: FloatArray
+        self, records: Records, columns: FloatArray, reach: FloatArray, squares: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        """Model the squared residuals ``(e, n)`` by a factor for the weight and each term by cell.
+        """Model the errors' variance ``(e, n)`` by a factor for the weight and each term by cell.
 
-        `left` is each sample's degrees of freedom. A cell's factors differ from the common `shape`
-        by as much as chance cannot explain (James and Stein 1961). Its own are returned too.
+        A cell's factors differ from the common `shape` by as much as chance cannot explain (James
+        and Stein 1961). Also give ``(e, 2, bins)``: what its `squares` add up to, and should.
         """
         pairs = zip(self.effects, self.binnings, strict=True)
-        along = [(_BY_WEIGHT, weights[..., None])]
+        along = [(_BY_WEIGHT, columns[..., :1] ** 2)]
         along += [(binning, records.values[e.name]) for e, binning in pairs if e.by_cell]
-        variances, found = np.ones(squares.shape), np.empty((len(squares), 0))
-        total = left.sum(axis=1, keepdims=True).clip(TINY)
-        for binning, values in along:
-            bins = binning.at(values.reshape(-1, values.shape[2])).reshape(*squares.shape, -1)
-            common = 1.0 if self.shape is None else self.shape[found.shape[1] :][: bins.shape[2]]
+        binned = [b.at(x.reshape(-1, x.shape[2])).reshape(*squares.shape, -1) for b, x in along]
+        variances, found = np.ones(squares.shape), []
+        for bins, part in zip(binned, spans([bins.shape[2] for bins in binned]), strict=True):
+            variances *= 1 if self.shape is None else bins @ self.shape[part]
+        # A residual holds some of the other samples' errors, which may be far larger than its own.
+        others = np.vecdot(reach @ ((columns * variances[..., None]).mT @ columns), reach)
+        left = (1 - 2 * np.vecdot(reach, columns) + others / variances).clip(0)
+        left *= records.weights > 0
+        for bins in binned:
             relative = squares / variances
-            relative *= total / relative.sum(axis=1, keepdims=True).clip(TINY)
-            sums, counts = np.moveaxis(np.stack([relative, left], axis=1) @ bins, 1, 0)
-            own = (sums + PRIOR_DF * common) / (counts + PRIOR_DF)
+            relative *= (left.sum(axis=1) / relative.sum(axis=1).clip(TINY))[:, None]
+            found.append(np.stack([relative, left], axis=1) @ bins)
+            sums, counts = np.moveaxis(found[-1], 1, 0)
+            excess = (sums - counts) / (counts + PRIOR_DF)
             # Chance gives each bin's term below a mean of 4/3, since neighbouring bins overlap.
-            evidence = np.sum(counts * (own / common - 1) ** 2, axis=1, keepdims=True)
+            evidence = np.sum(counts * excess**2, axis=1, keepdims=True)
             chance = 4 / 3 * (np.count_nonzero(counts > 1, axis=1, keepdims=True) - 1).clip(0)
             trust = (1 - chance / evidence.clip(TINY)).clip(0)
-            variances *= (bins @ (common + trust * (own - common))[..., None])[..., 0]
-            found = np.hstack([found, own])
-        return variances, found
+            variances *= 1 + (bins @ (trust * excess)[..., None])[..., 0]
+        return variances, np.concatenate(found, axis=2)
 
     def moments(self, records: Records, coefficients: FloatArray) -> dict[str, FloatArray]:
         """Return what is kept of e elements, each ``(e, ...)``, given the fit's coefficients."""
@@ -151,9 +158,8 @@ class CellSeries:
         found = reach.mT @ responses
         residuals = responses - columns @ found
         found[:, :1] += shift
-        left = (1 - np.vecdot(reach, columns)).clip(0) * observed
         squares = geometry.square(residuals)[..., 0]
-        variances, shape = self._variances(records, weights, squares, left)
+        variances, shape = self._variances(records, columns, reach, squares)
         residuals /= np.sqrt(variances)[..., None]
 
         present = np.ones(gram.shape[:2])
@@ -205,8 +211,12 @@ class CellSeries:
             parts = [source.moments(records[run], own[:, run]) for run in self.strips(records)]
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-        source = replace(self, shape=of_picks(self)["shape"].mean(axis=0))
-        found = of_picks(source)
+        source, found = self, of_picks(self)
+        for _ in range(_ROUNDS if problem.arrays_by_cell else 0):
+            sums, counts = found["shape"].sum(axis=0) + PRIOR_DF
+            shape = sums / counts * (1 if source.shape is None else source.shape)
+            source = replace(self, shape=shape)
+            found = of_picks(source)
         residuals = np.hstack(list(found.pop("residuals")))
         filled, span = np.nan_to_num(residuals), self.series.span
         moved = filled - span @ (span.T @ filled)
@@ -304,14 +314,15 @@ class UndersmoothedByCell(UndersmoothedFit):
             value = (centred - rows * self.penalty) @ self.coefficients[:, cells][
                 series.free
             ].swapaxes(0, 1)
-            spread = rows @ meat.matrix(self.penalty**2 * self.prior)
-            error = np.vecdot(spread, rows).clip(0)
+            factor = rows @ np.linalg.cholesky(meat.matrix(self.penalty**2 * self.prior))
+            error = np.vecdot(factor, factor)
             if np.isscalar(self.penalty):
                 # Only `components` are taken without a penalty. They are uncorrelated in the
                 # typical cell, and are made so in the others.
-                covariance = spread @ rows.mT
-                covariance += np.eye(len(functionals)) * (1e-6 * error + (error == 0))[:, None]
-                value, error = np.linalg.solve(np.linalg.cholesky(covariance), value), 0 * error + 1
+                root = np.linalg.qr(factor.mT).R
+                root *= np.sign(np.diagonal(root, 0, 1, 2))[..., None]
+                root += np.eye(len(functionals)) * (np.diagonal(root, 0, 1, 2) == 0)[:, None]
+                value, error = np.linalg.solve(root.mT, value), np.ones(error.shape)
             yield cells.ravel(), np.hstack(list(value)), error.T.repeat(size, axis=1)
 
 

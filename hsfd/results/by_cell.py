@@ -13,6 +13,7 @@ from hsfd.arrays import BoolArray, FloatArray, split_evenly
 from hsfd.fields import Field, Reader
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.attributes import require_same_units
+from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.layout import Layout
 from hsfd.messages import counted, warn
 from hsfd.results.effects import Axis, Effect, refuse_unlike
@@ -91,6 +92,11 @@ class _Sum:
         for run in split_evenly(len(total), max(budgets.STRIP_VALUES // total.shape[1], 1)):
             found = {name: c[run] for name, c in zip(self.readers, columns, strict=True)}
             predictors = {name: self.readers[name](numbers) for name, numbers in found.items()}
+            for name, predictor in predictors.items():
+                if predictor.kind == "number" and (
+                    code := storage_faults(predictor.values[:, None]).max()
+                ):
+                    raise ValueError(MESSAGES[code].format(name=repr(name), place="some cell"))
             beyond = np.zeros(result[run].shape[:2], bool)
             for effect, part in zip(self.effects, parts, strict=True):
                 values = effect.encode(predictors).reshape(*beyond.shape, -1)

@@ -163,6 +163,18 @@ class AdditiveFunction:
         domain = self.domain.dims if any(effect.by_cell for effect in self.effects) else ()
         samples = read_samples(X, dim=self.training.dim, domain=domain, **self._read_options)
         samples = self._with_scores(samples)
+        if len(samples.dims) > len(known := as_dims(self.training.dim)):
+            # Beside a missing dimension of the domain, a new one is more likely another grid's.
+            for name in {name for effect in self.effects for name in effect.by_cell}:
+                dims = set(getattr(X if isinstance(X, xr.DataArray) else X[name], "dims", ()))
+                lacking = [dim for dim in self.domain.outer_sizes if dim not in dims]
+                if lacking and len(dims & set(samples.dims)) > len(known):
+                    new = sorted(dims - {*domain, *known}, key=str)
+                    raise ValueError(
+                        f"{name!r} has {new} but not {lacking[0]!r}, so it seems to be on another "
+                        "grid. Rename or regrid it, or broadcast it over the domain if those hold "
+                        "samples."
+                    )
         if shared := [dim for dim in samples.dims if dim in self.domain.dims]:
             raise ValueError(
                 f"X lies along {shared[0]!r}, a dimension of the response's domain. Rename it."

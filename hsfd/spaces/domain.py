@@ -176,7 +176,7 @@ class Domain:
         for dim in (dim for dim in array.dims if dim not in samples):
             if dim in self.space.element_dims:
                 raise ValueError(
-                    f"{name} varies along {dim!r}, inside one {self.space.element} of "
+                    f"{name} varies along {dim!r}, inside one {self.space.element or 'element'} of "
                     f"{self.space!r}, whose values are fitted together. Reduce it along {dim!r}, "
                     "make each value a predictor of its own, or use the space L2."
                 )

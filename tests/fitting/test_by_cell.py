@@ -310,3 +310,17 @@ def test_a_backtest_and_a_linear_yardstick_by_cell():
     assert found[100:].notnull().all()
     with pytest.raises(ValueError, match="'knn' cannot take predictors"):
         y.hsbf.cross_validate(X, 3, method="knn")
+
+
+def test_new_predictors_are_matched_by_label_and_checked():
+    y, X = example()
+    fit = y.hsbf.fit(X[["x", "u"]].isel(cell=[2, 0, 3, 1]), terms=Linear())
+    assert_allclose(fit.predict(X), y.hsbf.fit(X[["x", "u"]], terms=Linear()).predict(X))
+    for wrong, message in [
+        (X.rename(cell="station"), "'x' has .'station'. but not 'cell'"),
+        (X.isel(cell=[0, 1]), "'x' is on another grid"),
+        (X.assign(x=X.x.where(X.t != 3, np.inf)), "'x' is infinite"),
+        (X.assign(u=X.x), "the fit had one value of it for each sample"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fit.predict(wrong)
