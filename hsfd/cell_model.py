@@ -18,7 +18,7 @@ from hsfd.fields import Reader
 from hsfd.geometry import Geometry
 from hsfd.problem import Problem
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.cells import GapSolver, parameters
+from hsfd.sbf.cells import CellSolver, parameters
 from hsfd.sbf.grids import Circle, Line
 from hsfd.sbf.own_terms import OwnTerm
 from hsfd.sbf.robust import reweighted
@@ -167,7 +167,7 @@ class CellEstimator:
 
     cells: CellModel
     bases: Sequence[Basis]
-    solver: GapSolver
+    solver: CellSolver
     own: Sequence[OwnTerm]
 
     @classmethod
@@ -182,7 +182,7 @@ class CellEstimator:
             for basis, term in zip(bases, cells.model.terms, strict=True)
             if term in cells.own
         ]
-        return cls(cells, bases, GapSolver(system, shared.null_space, shared.rows), own)
+        return cls(cells, bases, CellSolver(system, shared.null_space, shared.rows), own)
 
     def fits(self, records: Records) -> Iterator[tuple[IntArray, CellFit]]:
         """Fit the elements that have the samples for it, as many at a time as suit the cache."""

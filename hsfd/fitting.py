@@ -16,7 +16,7 @@ from hsfd.problem import Problem, undetermined
 from hsfd.results.assembly import assemble
 from hsfd.results.fit import Fit
 from hsfd.sbf.backfitting import Backfitting, read_solver
-from hsfd.sbf.cells import GapSolver, parameters
+from hsfd.sbf.cells import CellSolver, parameters
 from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.sbf.system import System, require_dense
 from hsfd.selection.continuation import rankings
@@ -203,7 +203,7 @@ def _second_pass(
     if most < needed:
         raise undetermined(f"none has more than {most}, and the terms need {needed}")
     sums = estimator_of(None)
-    solver, curves = GapSolver(system, model.null_space, model.rows), rankings(model)
+    solver, curves = CellSolver(system, model.null_space, model.rows), rankings(model)
     finish = Completion(sums.after, solver, lazy, curves)
     estimate = read(sums.operator, finish=finish, rows=rows + 2 * len(curves))
     if not lazy and np.isnan(estimate[0]).all():

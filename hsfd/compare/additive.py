@@ -17,7 +17,7 @@ from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
 from hsfd.sbf.backfitting import Backfitting
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.edges import Edges
 from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.sbf.evaluation import Evaluation, Query
@@ -147,7 +147,7 @@ def train(
     estimator_of = partial(Estimator.of, system, used=model.rows, shape=shape)
     if gappy:
         sums = estimator_of(None)
-        solver = GapSolver(system, model.null_space, model.rows)
+        solver = CellSolver(system, model.null_space, model.rows)
         finish = Completion(sums.after, solver, reads_out=True, rankings=rankings(model))
         return _AdditiveFold(held_out, model.rows, sums.operator, finish, design)
     components = system.components(solution)

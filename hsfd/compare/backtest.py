@@ -27,7 +27,7 @@ from hsfd.fitting_by_cell import fit_by_cell
 from hsfd.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.sbf.basis import Basis, Constant
-from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.grids import Line
 from hsfd.sbf.running import alike, growing
 from hsfd.sbf.system import System
@@ -318,7 +318,7 @@ def _from_sums(
         if (bits := cells.missing_bits_in(used)).any():
             free = model.null_space
             free = System(free.bases, free.design.take(np.flatnonzero(window)))
-            heights = GapSolver(system, free, used)(moments, bits)
+            heights = CellSolver(system, free, used)(moments, bits)
         else:
             heights = np.linalg.solve(system.matrix, moments)[system.heights]
         yield expand(evaluation[np.searchsorted(rows, step.rows)], system.readout(heights))

@@ -15,7 +15,7 @@ from hsfd.inference.record import encode
 from hsfd.inference.timeline import Clock, Timeline
 from hsfd.inputs.predictors import Predictor
 from hsfd.results.fit import Fit
-from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.regression import flat_dtype
@@ -70,7 +70,7 @@ def refitted(
 ) -> TrainingErrors:
     """Turn kept responses into errors: the fit's, and those of refits at its bandwidths."""
     model = Model.bind(fit.terms, predictors, weights, fit.domain)
-    solver = GapSolver(model.system(), model.null_space, model.rows)
+    solver = CellSolver(model.system(), model.null_space, model.rows)
     cells, responses = kept.cells, kept.held_out
     if (
         kept.errors.shape[1] <= budgets.NARROW_CELLS
@@ -126,7 +126,7 @@ def rows_to_keep(timeline: Timeline, responses: Responses) -> IntArray:
     return timeline.order[np.add.outer(starts, np.arange(_STRETCH)).ravel()]
 
 
-def _out_of_fold(solver: GapSolver, responses: FloatArray, folds: IntArray) -> FloatArray:
+def _out_of_fold(solver: CellSolver, responses: FloatArray, folds: IntArray) -> FloatArray:
     """Predict each fold of ``(n, t)`` from the others; NaN in gaps and where that is impossible."""
     system, missing = solver.system, np.isnan(responses)
     # Shifting spares the solves the digits of a large mean.

@@ -41,7 +41,7 @@ _ROUNDING, _NEGLIGIBLE = 1e-13, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class GapSolver:
+class CellSolver:
     """Solves every cell with a system of its own.
 
     Attributes

@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.edges import Ranking
 from hsfd.sbf.system import MOST_DENSE, Iterated, System
 
@@ -81,7 +81,7 @@ class Completion:
     """
 
     after: Any
-    solver: GapSolver | None = None
+    solver: CellSolver | None = None
     reads_out: bool = False
     rankings: Sequence[Ranking] = ()
 

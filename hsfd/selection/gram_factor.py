@@ -10,7 +10,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.problem import Problem
 from hsfd.sbf.basis import Constant
-from hsfd.sbf.cells import GapSolver
+from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.sbf.system import System
 from hsfd.streaming.first_pass import Summary
@@ -73,7 +73,7 @@ def gram_factor(summary: Summary, model: Model, tunings: Sequence[Tuning] = ()) 
         return factor
     if summary.missing is not None and not (pilot := _pilot(model, tunings)).unsupported():
         missing = summary.missing[model.rows]
-        solver = GapSolver(pilot, model.null_space, np.arange(len(factor)))
+        solver = CellSolver(pilot, model.null_space, np.arange(len(factor)))
         heights = np.nan_to_num(solver(pilot.moments(factor), np.packbits(missing, axis=0)))
         factor = factor + (missing - missing.mean(axis=0)) * pilot.evaluate(heights)
     return np.asarray(factor / np.sqrt(np.mean(summary.coverage**2)))
@@ -96,7 +96,7 @@ def fill_sketch(
     count = len(pilot.heights)
     if heights is None:
         sums = Estimator.of(pilot, None, model.rows, responses.data.shape)
-        finish = Completion(sums.after, GapSolver(pilot, model.null_space, model.rows))
+        finish = Completion(sums.after, CellSolver(pilot, model.null_space, model.rows))
         heights = apply_operator(
             responses, problem.weights, sums.operator, finish=finish, rows=count, progress=progress
         )

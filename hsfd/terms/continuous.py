@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -53,11 +54,11 @@ class ContinuousTerm(Term):
             factor = Levels(margin.outline.size)
             bound = self.bind_alone(predictor, centred=True)
             flat = _single_valued(bound.margins[0].values, margin)
-            return _modified(bound, margin, lambda basis: PerLevel(basis, factor, flat))
+            return _modified(bound, margin, partial(PerLevel, factor=factor, flat=flat))
         margin = _multiplier(by)
         scale = _typical_size(margin.values)
         bound = self.bind_alone(predictor, centred=_holds_mean(its_term))
-        bound = _modified(bound, margin, lambda basis: Varying(basis, scale))
+        bound = _modified(bound, margin, partial(Varying, scale=scale))
         return replace(bound, may_pool=False, multiplier=self.by)
 
     def series(
@@ -105,9 +106,15 @@ def _multiplier(predictor: Predictor) -> Margin:
     return Margin(scale, values, Support(Line(2, lower, upper), lower, upper, 0.0))
 
 
+def _wrapped(
+    wrap: Callable[[Basis], Basis], inner: Callable[[Tuning], Basis], tuning: Tuning
+) -> Basis:
+    return wrap(inner(tuning))
+
+
 def _modified(bound: BoundTerm, by: Margin, wrap: Callable[[Basis], Basis]) -> BoundTerm:
     def wrapped(candidates: Candidates) -> Candidates:
-        return replace(candidates, basis=lambda tuning: wrap(candidates.basis(tuning)))
+        return replace(candidates, basis=partial(_wrapped, wrap, candidates.basis))
 
     return replace(
         bound,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -242,7 +242,11 @@ def _is(value: object, default: object) -> bool:
 
 def no_choice(basis: Basis) -> Candidates:
     """Return the candidates of a term with nothing to choose."""
-    return Candidates([Tuning()], lambda _: basis)
+    return Candidates([Tuning()], partial(_always, basis))
+
+
+def _always(basis: Basis, tuning: Tuning) -> Basis:
+    return basis
 
 
 def varied(name: str, values: FloatArray) -> FloatArray:

@@ -1,5 +1,7 @@
 """Bands, tests and forecasts where each cell has a system of its own."""
 
+import pickle
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -96,3 +98,11 @@ def test_a_forecast_by_cell_uses_past_errors():
     band = inference.prediction_band(X, 0.9, history=y).isel(time=slice(300, None))
     assert 0.85 < covered(band, y[300:]) < 0.95
     assert inference.simulate(X, 3).shape == (3, 500, 8)
+
+
+def test_an_inference_by_cell_can_be_pickled():
+    y, X = example(80, cells=3)
+    X["high"] = X["u"].copy(data=np.arange(80) % 3 == 0)
+    inference = y.hsbf.fit(X, terms={"x": hsfd.Smooth(by="high")}).infer(y, X)
+    copied = pickle.loads(pickle.dumps(inference))
+    xr.testing.assert_identical(copied.prediction_band(X), inference.prediction_band(X))
