@@ -63,8 +63,8 @@ _DIGITS = (999, 9999, 99999, 999999, 32767, 32768, 65535)
 
 _SHIFTED = [digits / 10**shift for digits, shift in product(_DIGITS, range(4))]
 
-_HUGE = [2**31, 2**32, 9.99e8, 1e15, 1e20, 1e30, 1e32, 9.99e33, 1e34, 1e35, 1e36, 1e37, 1e38]
-_HUGE += [99999999, 999999999, float(np.finfo(np.float32).max)]
+_HUGE = [2**31, 2**32, 9999999, 99999999, 9.99e8, 9.99e33, 3.4e38, float(np.finfo("f4").max)]
+_HUGE += [10.0**power for power in range(9, 39)]
 
 
 # Smaller positive ones, such as 9.99 and 99.9, are everyday prices and percentages.
@@ -72,7 +72,7 @@ _POSITIVE = [value for value in (*_SHIFTED, *_HUGE) if value > 99.95]
 
 _NEGATIVE = [-value for value in (*_SHIFTED, *_HUGE) if value > 9]
 
-_SENTINELS = np.array([*_POSITIVE, *_NEGATIVE, -99, -888, -8888, -9999999, -1e10, -9.96921e36])
+_SENTINELS = np.array([*_POSITIVE, *_NEGATIVE, -99, -777, -888, -6999, -7777, -8888, -9.96921e36])
 
 # Values outside the valid range are flags up to this share, or if they repeat so few codes.
 _FEW, _CODES = 0.05, 8

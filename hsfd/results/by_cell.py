@@ -164,7 +164,8 @@ def compared(effect: Effect, a: Any, b: Any, domain: Domain) -> tuple[FloatArray
     def located(axis: Axis, value: Any) -> FloatArray:
         if not (isinstance(value, xr.DataArray) and value.size > 1):
             return np.full(len(domain.measure), axis.scale.locate(value))
-        field = Field.of(axis.name, value, layout, domain)
+        field = Field.of(axis.name, value, layout, domain).screened()
+        require_same_units(repr(axis.name), axis.scale.attrs.get("units"), value.attrs.get("units"))
         return axis.scale.encode(field.reader(np.asarray(field.data)))
 
     free = effect.axes[len(ends[0]) :]

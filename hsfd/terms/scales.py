@@ -13,6 +13,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs import times
+from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor, parse_dates, read_predictor
 
 _KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels", "curve": "curves"}
@@ -45,6 +46,7 @@ class Scale(ABC):
         infinite = predictor.kind == "number" and np.isinf(predictor.values).any()
         if len(predictor.values) != 1 or predictor.missing[0] or infinite:
             raise ValueError(f"Give one value of {self.name!r}, not {value!r}.")
+        require_same_units(repr(self.name), self.attrs.get("units"), predictor.attrs.get("units"))
         return float(self.encode(predictor)[0])
 
     def decode(self, points: FloatArray) -> np.ndarray:

@@ -83,7 +83,10 @@ def test_the_valid_range_of_packed_data_is_in_packed_units(packed, prepare):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("flag", [-99.99, -999, -999.9, 9999, -32768, -327.68, 1e20, -1e34])
+@pytest.mark.parametrize(
+    "flag",
+    [-99.99, -999, -999.9, 9999, -7777, 9999999, -32768, -327.68, 1e10, 1e20, -1e34, -3.4e38],
+)
 def test_a_sentinel_is_named_and_the_remedy_works(flag, dtype):
     da = record().astype(dtype)
     da[60, 2] = flag
@@ -218,6 +221,14 @@ def test_another_unit_is_refused(pair):
     model, x = fit_in(fitted)
     with pytest.raises(ValueError, match=f"'x' is in '{given}', but was in '{fitted}'"):
         model.predict({"x": x.assign_attrs(units=given)})
+
+
+def test_other_units_in_a_contrast_are_refused():
+    degrees = record(units="degC")
+    for x in (degrees[:, 0], degrees):
+        model = degrees.hsbf.fit({"x": x}, dim="day", terms={"x": hsfd.Linear()})
+        with pytest.raises(ValueError, match="'x' is in 'K'"):
+            model.contrast("x", x[0].assign_attrs(units="K"), x[1])
 
 
 def test_other_units_of_a_functional_predictor_are_refused():
