@@ -131,7 +131,7 @@ class Inference:
         _check_level(level)
         effect = self.fit._effect(name)
         matrices, axes = self.fit._contrast(effect, a, b)
-        is_own = matrices[effect.name].ndim > 2
+        is_own = matrices[effect.name].ndim > 2 or effect.own_ends
         flat = self.fit._contrasted(effect, a, b, "auto")[0] if is_own else None
         values = self._limits(effect, matrices, (1 - level) / 2, True, flat)
         long_name = f"change from {effect.name} = {in_words(b)} to {in_words(a)}"

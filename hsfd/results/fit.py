@@ -161,7 +161,9 @@ class Fit(AdditiveFunction):
     ) -> xr.DataArray:
         """Return observed minus predicted, in the space; lazy for chunked data."""
         problem = self._match(da, X).screened()
-        values = residuals.residuals(problem, partial(self._flat, problem.samples, extrapolate))
+        values = residuals.residuals(
+            problem, partial(self._flat, problem.samples, extrapolate, observed=True)
+        )
         long_name = f"residual of {self.domain.subject}"
         return label_along_samples(
             self.domain, values, problem.samples, name="residual", long_name=long_name, change=True
@@ -177,7 +179,9 @@ class Fit(AdditiveFunction):
         groups = self._groups(terms)
         part = self._only(*groups.values())
         problem = part._match(da, X).screened()
-        values = residuals.remainder(problem, partial(part._flat, problem.samples, extrapolate))
+        values = residuals.remainder(
+            problem, partial(part._flat, problem.samples, extrapolate, observed=True)
+        )
         long_name = f"{self.domain.subject} less the effect of {' and '.join(groups)}"
         result = label_along_samples(
             self.domain, values, problem.samples, name=da.name, long_name=long_name
@@ -199,7 +203,7 @@ class Fit(AdditiveFunction):
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> float:
         """Return the squared error, averaged over the samples and the observed domain."""
         problem = self._match(da, X).screened()
-        predict = partial(self._flat, problem.samples, extrapolate)
+        predict = partial(self._flat, problem.samples, extrapolate, observed=True)
         return residuals.mean_squared_error(problem, predict)
 
     def contrast(

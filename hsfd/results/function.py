@@ -98,8 +98,13 @@ class AdditiveFunction:
         *,
         lazy: bool = False,
         finish: Finish | None = None,
+        observed: bool = False,
     ) -> Any:
-        """Predict flat coordinates ``(m, *shape)``, and `finish` each element."""
+        """Predict flat coordinates ``(m, *shape)``, and `finish` each element.
+
+        If the samples were `observed`, rows outside the range of just some cells get no warning:
+        they are mostly those cells' gaps.
+        """
         domain, shared = self.domain, self._shared_effects
         own, coefficients = [effect for effect in self.effects if effect.by_cell], self.coefficients
         fields = {}
@@ -115,7 +120,8 @@ class AdditiveFunction:
             coefficients = self._take(slice(1), *parts)
             chunked = [field.data.chunks for field in fields.values() if field.values.chunked]
             chunks = chunks or next(iter(chunked), None)
-        design = design_matrix(shared, samples.predictors, extrapolate, coefficients, samples.size)
+        ranges = None if observed else coefficients
+        design = design_matrix(shared, samples.predictors, extrapolate, ranges, samples.size)
         options = {"element_ndim": domain.element_ndim, "chunks": chunks, "lazy": lazy}
         total = expand(design, coefficients, finish=None if own else finish, **options)  # type: ignore[arg-type]
         if not own:

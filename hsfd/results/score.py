@@ -40,7 +40,7 @@ def score(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -
     errors = map_elements(
         lambda flat, fitted: flat - domain.geometry.as_predicted(fitted),
         responses,
-        fit._flat(samples, extrapolate, chunks),
+        fit._flat(samples, extrapolate, chunks, observed=True),
         element_ndim=domain.element_ndim,
     )
     missing = np.isnan(errors)

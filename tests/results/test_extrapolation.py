@@ -1,5 +1,7 @@
 """Predictions beyond the range of a predictor, of a level and of a cell."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,13 +97,15 @@ def test_a_cell_has_its_own_range(seasonal, route, tmp_path):
         model.predict({"x": 8}, extrapolate="raise").compute()
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_cell_warns_in_predictions_but_not_of_its_own_gaps(seasonal):
     values, X = seasonal
     model = fit(values, X, terms=LINE)
     with pytest.warns(UserWarning, match="1 of 2 rows"):
         model.predict({"x": [5, 8]})
-    assert model.mse(response(values), X) == pytest.approx(0, abs=1e-12)
+    with warnings.catch_warnings(action="error"):
+        assert model.mse(response(values), X) == pytest.approx(0, abs=1e-12)
+        model.residuals(response(values), X)
+        model.score(response(values), X)
 
 
 def test_given_bounds_are_the_range_of_every_cell(seasonal):
@@ -164,6 +168,14 @@ def test_prediction_bands_widen_with_the_distance(rng):
     # Least squares would have 1.6 times the width at 8, even if the line were known to go on.
     assert (np.diff(width) > 0).all()
     assert width[-1] > 1.6 * width[0]
+
+
+def test_an_inferred_contrast_keeps_to_the_range_of_a_cell(rng, seasonal):
+    values, X = seasonal
+    da = response(values + rng.normal(size=values.shape))
+    model = da.hsbf.fit(X, dim="sample", terms=LINE)
+    expected = np.subtract(*model.predict({"x": [9.5, 0.5]}).values)
+    np.testing.assert_allclose(model.infer(da, X).contrast("x", 9.5, 0.5).estimate, expected)
 
 
 def test_a_band_widens_in_a_cell_beyond_its_own_range(rng, seasonal):
