@@ -32,6 +32,7 @@ from hsfd.inputs.labels import (
     coords_along,
     counts_cover,
     describe_label,
+    identical,
     index_of,
     is_finer_than,
     match_labels,
@@ -55,11 +56,18 @@ class Alignment:
     scope
         The time axes that ``stamps="end"`` holds for. An axis is *ambiguous* if it has bounds and
         all its stamps lie on the edge between two periods, as 1 February does for monthly means.
+    unbounded
+        Whether ``stamps="end"`` was given for a training response without bounds, and for nothing
+        else that it could be meant for. None until the training data are seen.
+    closing
+        If so, the stamps of the response and of the predictors that are times.
     """
 
     period: str = "exact"
     stamps: str | None = None
-    scope: Literal["ambiguous", "bounded", "none"] = "ambiguous"
+    unbounded: bool | None = None
+    scope: Literal["ambiguous", "bounded"] = "ambiguous"
+    closing: tuple[pd.Index, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         """Refuse unknown options."""
@@ -72,20 +80,31 @@ class Alignment:
         """Accept a bare period, such as ``"month"``, in place of an alignment."""
         return align if isinstance(align, cls) else cls(str(align))
 
-    def among(self, arrays: Iterable[Any]) -> Alignment:
+    def among(self, columns: Sequence[Column], response: xr.DataArray | None = None) -> Alignment:
         """Set the scope for these inputs.
 
         If none has an ambiguous axis, ``stamps="end"`` must be meant for axes with finer steps than
-        the period, such as hourly means matched by day. It then holds for all that have bounds.
+        the period, such as hourly means matched by day, or for a response that has lost its bounds.
         """
         if self.stamps != "end" or self.period == "exact":
             return self
-        found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
-        axes = [axis for coords in found for axis in coords if _is_time_axis(axis)]
-        if any(map(self._is_ambiguous, axes)):
-            return replace(self, scope="ambiguous")
-        described = any(_has_bounds(axis) or "stamps" in axis.attrs for axis in axes)
-        return replace(self, scope="bounded" if described else "none")
+        arrays, own = [column.data for column in columns], _time_axes([response])
+        axes, unbounded = own + _time_axes(arrays), self.unbounded
+        is_ambiguous = any(map(self._is_ambiguous, axes))
+        if unbounded is None:
+            is_marked = any("stamps" in axis.attrs for axis in axes)
+            unbounded = not (is_ambiguous or is_marked or any(map(_has_bounds, own)))
+        closing = tuple(map(_stamps, [*own, *filter(_is_time_axis, arrays)])) if unbounded else ()
+        for axis in _time_axes(array for array in arrays if not _is_time_axis(array)):
+            is_bare = not (_has_bounds(axis) or "stamps" in axis.attrs)
+            if is_bare and _is_among(axis, closing) and self._lies_on_edges(axis):
+                raise ValueError(
+                    f"stamps='end' holds for the response, but a predictor has the same stamps "
+                    f"along {axis.name!r}, and no bounds to tell if it holds for that too. Say so "
+                    f"for each, as in da[{axis.name!r}].attrs['stamps'] = 'end'."
+                )
+        scope: Any = "ambiguous" if is_ambiguous else "bounded"
+        return replace(self, unbounded=unbounded, scope=scope, closing=closing)
 
     def ends(self, axis: Any) -> bool:
         """Whether each stamp of an axis closes its interval, so that it may lie in the next period.
@@ -100,6 +119,8 @@ class Alignment:
         stamps = stated_stamps(axis, self.stamps)
         if "stamps" in axis.attrs or (self.scope == "bounded" and _has_bounds(axis)):
             return stamps == "end"
+        if self.unbounded and not _has_bounds(axis):
+            return _is_among(axis, self.closing) or is_finer_than(_stamps(axis), self.period)
         if not self._is_ambiguous(axis):
             return False
         if stamps is None:
@@ -130,8 +151,9 @@ class Alignment:
         return xr.DataArray(_earlier(_stamps(column)), attrs=column.attrs)
 
     def _is_ambiguous(self, axis: xr.DataArray) -> bool:
-        if not _has_bounds(axis):
-            return False
+        return _has_bounds(axis) and self._lies_on_edges(axis)
+
+    def _lies_on_edges(self, axis: xr.DataArray) -> bool:
         stamps = read_predictor(str(axis.name), axis)
         clock = times.local_clock(stamps.values[~stamps.missing], stamps.timezone)
         if not clock.size or times.day_and_clock(clock)[1].any():
@@ -222,7 +244,7 @@ def match_samples(
                     f"{column.name!r} lies along {column.data.dims}, but the samples lie along "
                     f"{dim!r}. The intercept already holds what never changes in a cell; drop it."
                 )
-    return _match(da, columns, dim, align.among([da, *(column.data for column in columns)]))
+    return _match(da, columns, dim, align.among(columns, da))
 
 
 def read_samples(
@@ -250,7 +272,7 @@ def read_samples(
     align = Alignment.of(align)
     known = as_dims(dim)
     columns = split_columns(X, sample_dims=known, names=names, functional=functional, domain=domain)
-    align = align.among(column.data for column in columns)
+    align = align.among(columns)
     for place, column in enumerate(columns):
         if len(column.margins) == len(known) > 1 and column.margins[0].dim is None:
             column = as_column(column.name, xr.DataArray(column.data, dims=known), known)
@@ -390,8 +412,8 @@ class _Rows:
                     error.add_note(f"The samples here are the rows of {self.leader!r}.")
                 if self.align.stamps == "end":
                     error.add_note(
-                        "stamps='end' holds for axes with bounds. Any other that it should hold "
-                        "for needs da.time.attrs['stamps'] = 'end'."
+                        "stamps='end' holds for axes with bounds, or else for the response. Any "
+                        "other needs da.time.attrs['stamps'] = 'end'."
                     )
                 raise
         if margin.size != self.size:
@@ -621,6 +643,15 @@ def _is_time_axis(axis: Any) -> bool:
         return axis.dtype.kind == "M"
     labels = _stamps(axis)
     return isinstance(labels, pd.DatetimeIndex) or times.is_time(labels[:1].to_numpy())
+
+
+def _time_axes(arrays: Iterable[Any]) -> list[xr.DataArray]:
+    found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
+    return [axis for coords in found for axis in coords if _is_time_axis(axis)]
+
+
+def _is_among(axis: xr.DataArray, others: Iterable[pd.Index]) -> bool:
+    return any(identical(_stamps(axis), stamps) for stamps in others)
 
 
 def _stamps(axis: xr.DataArray) -> pd.Index:

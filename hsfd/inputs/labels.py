@@ -74,7 +74,7 @@ def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) 
         If a sample has no row, or several, in the predictor called `name`, or if the times of
         only one side have a zone.
     """
-    if _identical(samples, labels):
+    if identical(samples, labels):
         return None
     for wanted, offered in _paired_levels(samples, labels):
         _check_zones(wanted, offered, align, name)
@@ -86,7 +86,7 @@ def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) 
 
 def covers(labels: pd.Index, samples: pd.Index, align: str) -> bool:
     """Whether every sample has exactly one row in `labels`."""
-    return _identical(samples, labels) or bool((_find_rows(samples, labels, align) >= 0).all())
+    return identical(samples, labels) or bool((_find_rows(samples, labels, align) >= 0).all())
 
 
 def counts_cover(count: int, samples: pd.Index | None) -> bool:
@@ -127,7 +127,8 @@ def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, p
     )
 
 
-def _identical(samples: pd.Index, labels: pd.Index) -> bool:
+def identical(samples: pd.Index, labels: pd.Index) -> bool:
+    """Whether two indexes hold the same labels in the same order."""
     if samples.is_(labels):
         return True
     # pandas would parse strings as dates, and cftime refuses to compare across calendars.

@@ -133,6 +133,7 @@ RECORDS = {
         "loss",
         "by_cell",
         sample_dim="dim",
+        stamps_without_bounds="unbounded",
         samples_used="used",
         units_of_dependence="units",
         block_length="block",

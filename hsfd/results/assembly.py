@@ -84,6 +84,7 @@ def finished(
         dim=samples.dim,
         align=samples.alignment.period,
         stamps=samples.alignment.stamps,
+        unbounded=bool(samples.alignment.unbounded),
         samples=samples.size,
         used=len(model.rows),
         units=str(problem.units),

@@ -191,7 +191,7 @@ class AdditiveFunction:
     def _read_options(self) -> dict[str, Any]:
         """Say which columns of X to read, and how."""
         functional = [p.name for p in self.projections] + [s.name for s in self._curve_scales]
-        align = Alignment(self.training.align, self.training.stamps)
+        align = Alignment(self.training.align, self.training.stamps, self.training.unbounded)
         return {"align": align, "names": self.predictors, "functional": functional}
 
     @property

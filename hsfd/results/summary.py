@@ -23,6 +23,8 @@ class Training:
         The sample dimension or a tuple of several, and how their labels are matched.
     stamps
         Which end of its interval an ambiguous time stamp marks, if that was given.
+    unbounded
+        Whether it was given for a response without bounds, and so holds for such.
     samples, used
         How many samples there were, and how many of them were not left out.
     units
@@ -50,6 +52,7 @@ class Training:
     dim: Hashable
     align: str
     stamps: str | None = "start"  # as fits took it before they could be told
+    unbounded: bool = False
     samples: int
     used: int
     units: str | None = None

@@ -137,8 +137,30 @@ def test_finer_stamps_follow_only_if_nothing_is_ambiguous(rng):
         attrs = None if "stamps" in column.time.attrs else BOUNDS
         fit = series(values, stamps, attrs).hsbf.fit({"x": column}, **options)
         assert slope(fit) == pytest.approx(2)
-    with pytest.warns(UserWarning, match="changes nothing"):
-        series(x, months[:-1]).hsbf.fit({"x": x}, **options)
+
+
+@pytest.mark.parametrize("steps, period, align", [(1, "MS", "month"), (24, "D", "day")])
+def test_stamps_hold_for_a_response_without_bounds(rng, tmp_path, steps, period, align):
+    edges = pd.date_range("2000", periods=31, freq=period)
+    ends = edges[1:] if steps == 1 else pd.date_range(edges[0], edges[-1], freq="h")[1:]
+    x = series(rng.normal(size=31), edges)
+    y = series(2 * x.values[:-1].repeat(steps), ends)
+    X, options = {"x": x, "t": y.time}, {"align": align, "stamps": "end"}
+    terms = LINE | {"t": hsfd.Linear()}
+    y.hsbf.fit(X, terms=terms, weights=y * 0 + 1, **options).to_netcdf(tmp_path / "fit.nc")
+    fit = hsfd.open_fit(tmp_path / "fit.nc")
+    np.testing.assert_allclose(fit.predict(X), y, atol=1e-6)
+    assert fit.mse(y, X) < 1e-12
+    assert y.hsbf.cross_validate(X, 3, terms=terms, **options).error.max() < 1e-12
+
+
+def test_a_predictor_with_the_stamps_of_a_response_without_bounds_must_be_marked(rng):
+    y = series(rng.normal(size=30), pd.date_range("2000", periods=30, freq="MS"))
+    options = {"terms": LINE, "align": "month", "stamps": "end"}
+    with pytest.raises(ValueError, match=r"attrs\['stamps'\]"):
+        y.hsbf.fit({"x": y / 2}, **options)
+    y.time.attrs["stamps"] = "end"
+    assert slope(y.hsbf.fit({"x": y / 2}, **options)) == pytest.approx(2)
 
 
 @pytest.mark.parametrize("term", [hsfd.Periodic("year", 45), hsfd.Periodic(365, 45), hsfd.Linear()])
