@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from hsfd.arrays import FloatArray
+from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Levels
 from hsfd.sbf.system import System, spans
@@ -61,21 +62,20 @@ def diagnose(
     """
     inverse, overlap, heights = system.inverse, system.products.overlap, system.heights
     total = system.design.weights.sum()
-    refits = inverse @ system.products.reach
     results = []
     for term, own in enumerate(spans([basis.heights for basis in system.bases])[1:], start=1):
         gram = grams[term]
         square = np.vdot(overlap[own, own], gram)
         centred_square = square - overlap[0, own] @ gram @ overlap[0, own] / total
-        edf = float(np.trace(refits[heights[own], own]))
+        reach = system.products.reach[:, own]
+        edf = float(np.vdot(inverse[:, heights[own]], reach))
         if not centred_square > 1e-20 * variance * total > 0:
             results.append(Diagnostics(max(edf, 0.0), share=0.0, concurvity=0.0))
             continue
         # The fit without this term, from the inverse of the system with it.
         gone = np.r_[*(system.parts[j] for j in (term, *dependants[term - 1]))]
-        columns = inverse[:, gone]
-        misfit = columns[heights] @ np.linalg.solve(columns[gone], refits[gone, own])
-        misfit -= refits[heights, own]
+        refits, rows = inverse @ reach, inverse[gone]
+        misfit = (rows.T @ symmetric.solver(rows[:, gone])(refits[gone]) - refits)[heights]
         misfit[own] = np.eye(len(gram))
         unexplained = np.vdot(misfit.T @ (overlap @ misfit), gram) / centred_square
         share, concurvity = square / total / variance, np.clip(1 - unexplained, 0, 1)
@@ -96,10 +96,13 @@ def diagnose_large(
     leading, kept = np.empty((len(weights), len(places))), np.ones((system.size, len(places)), bool)
     squares = []
     for j, (factors, place) in enumerate(zip(system.factors[1:], places, strict=True)):
-        fitted = factors.evaluation @ heights[place]
-        squares.append(float(weights @ np.vecdot(fitted, fitted)))
-        fitted -= weights @ fitted
-        leading[:, j] = fitted @ np.linalg.eigh(fitted.T * weights @ fitted)[1][:, -1]
+        evaluation = factors.evaluation
+        at_nodes, weighted = evaluation.at_nodes(heights[place]), evaluation.scaled(weights).mixing
+        mean = weighted.sum(axis=0) @ at_nodes
+        gram = at_nodes.T @ (weighted.T @ evaluation.mixing @ at_nodes)
+        squares.append(float(np.trace(gram)))
+        direction = np.linalg.eigh(gram - np.outer(mean, mean))[1][:, -1]
+        leading[:, j] = evaluation.mixing @ (at_nodes @ direction) - mean @ direction
         kept[np.r_[*(system.parts[gone] for gone in (j + 1, *dependants[j]))], j] = False
     refits = system.matrix_free.iterate(system.moments(leading), 0.0 * kept, _ROUGHLY, kept)
     left = weights @ (leading - system.evaluate(refits[system.heights])) ** 2

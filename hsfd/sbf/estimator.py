@@ -49,12 +49,15 @@ class Estimator:
             if isinstance(solution, Iterated):
                 return cls(inner, replace(solution, before=outer))
             return cls(inner, outer if solution is None else solution @ outer)
-        weights = system.sample_weights(solution)
+        # With fewer cells than coefficients it is cheaper to sum first, and solve afterwards.
+        sums_first = math.prod(shape) <= min(count * system.size, budgets.PROMOTE_BYTES // 4)
+        before, after = (None, solution) if sums_first else (solution, None)
+        weights = system.sample_weights(before)
         if len(used) == count:
-            return cls(weights, None)
+            return cls(weights, after)
         operator = np.zeros((len(weights), count))
         operator[:, used] = weights
-        return cls(operator, None)
+        return cls(operator, after)
 
     def complete(self, products: FloatArray) -> FloatArray:
         """Turn ``operator @ Y``, of any trailing shape, into the estimate."""

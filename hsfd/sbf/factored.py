@@ -123,6 +123,18 @@ def mixing(index: IntArray, weight: FloatArray, nodes: int) -> Any:
     return csr_array((weight.ravel(), index.ravel(), starts), shape=(len(index), nodes))
 
 
+def compressed(matrix: FloatArray, weights: FloatArray) -> Any:
+    """Return a matrix times its rows' `weights` ``(n, 1)``, sparse if it is mostly zeros."""
+    from scipy.sparse import csr_array
+
+    entries = np.flatnonzero(matrix != 0)
+    if len(entries) > matrix.size / 8:
+        return matrix * weights
+    rows, columns = np.divmod(entries, matrix.shape[1])
+    starts = np.searchsorted(rows, np.arange(len(matrix) + 1))
+    return csr_array((matrix.take(entries) * weights.take(rows), columns, starts), matrix.shape)
+
+
 def table_of(function: Callable[[slice], FloatArray], count: int, width: int) -> Any:
     """Return a table ``(count, width)`` from a function that gives some of its rows."""
     from scipy import sparse

@@ -35,6 +35,8 @@ KERNELS: dict[str, Callable[[FloatArray], FloatArray]] = {
 # Each kernel is a polynomial of some degree between its kinks.
 _PIECES = {"epanechnikov": (2, [-1, 1]), "biweight": (4, [-1, 1]), "triangular": (1, [-1, 0, 1])}
 
+_ENDS, _RISE = np.array([0, 1]), np.array([-1.0, 1.0])
+
 
 @dataclass(frozen=True, eq=False)
 class Local(Basis):
@@ -153,14 +155,16 @@ class Local(Basis):
     @cached_property
     def roughness(self) -> FloatArray:
         """The gap penalty, which leaves constants free, and at degree 1 straight lines too."""
-        grid = self.grid
-        segments = len(grid.steps)
-        start = np.eye(segments, grid.size)
-        end = np.roll(start, 1, axis=1)
-        differences = end - start
+        grid, size = self.grid, self.size
+        # Each segment between two points has a few differences, of the coefficients at its ends.
+        ends = (np.arange(len(grid.steps))[:, None] + _ENDS) % grid.size
+        differences = np.zeros((len(ends), self.degree + 1, 2 * self.degree + 2))
+        differences[:, 0, :2] = _RISE
         if self.degree == 1:
-            reach = self.bandwidth * grid.widening
-            rise = (end + start) / reach * (grid.steps / 2)[:, None]
-            bend = differences / reach * ((end + start) @ reach / 2)[:, None]
-            differences = np.vstack([np.hstack([differences, -rise]), np.hstack([0 * bend, bend])])
-        return differences.T @ differences * (self.penalty * self.bandwidth / grid.step)
+            reach = self.bandwidth * grid.widening[ends]
+            differences[:, 0, 2:] = grid.steps[:, None] / (-2 * reach)
+            differences[:, 1, 2:] = _RISE / reach * ((reach[:, :1] + reach[:, 1:]) / 2)
+            ends = np.concatenate([ends, ends + grid.size], axis=1)
+        squares = differences.mT @ differences * (self.penalty * self.bandwidth / grid.step)
+        places = ends[:, :, None] * size + ends[:, None, :]
+        return np.bincount(places.ravel(), squares.ravel(), size * size).reshape(size, size)

@@ -14,8 +14,9 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
+from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.factored import Factors
+from hsfd.sbf.factored import Factors, compressed
 from hsfd.sbf.matrix_free import MatrixFree
 from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation
 
@@ -102,6 +103,27 @@ class System:
         """Whether to work from its `factors`, where a small one works from its `matrix`."""
         return self.size > budgets.SMALL_COEFFICIENTS and self.known is None
 
+    @property
+    def is_short(self) -> bool:
+        """Whether it has few enough samples to keep its `columns`."""
+        count = len(self.design.weights)
+        return count <= 2 * _FEW_SAMPLES and count * self.size <= budgets.KEPT_VALUES
+
+    @cached_property
+    def _tabulated(self) -> tuple[FloatArray, list[FloatArray]]:
+        """Phi, and the sums of each term's features."""
+        weights, sums = self.design.weights[None], []
+        table = np.empty((weights.size, self.size))
+        for basis, values, part in zip(self.bases, self.design.values, self.parts, strict=True):
+            # A strip's temporaries stay in the cache.
+            total: Any = 0.0
+            for rows in self._row_slabs(budgets.STRIP_VALUES // basis.size):
+                table[rows, part], features = basis.tabulate(values[rows])
+                total += weights[:, rows] @ features
+            sums.append(total[0])
+        table.flags.writeable = False
+        return table, sums
+
     @cached_property
     def factors(self) -> list[Factors]:
         """Each term at the samples."""
@@ -139,11 +161,22 @@ class System:
             found = self.known
         elif is_sparse and self.size * len(self.design.weights) > budgets.WORK_VALUES:
             found = self._from_factors()
+        elif self.is_short:
+            found = self._from_columns(diagnostics)
         else:
             found = self._from_tables(diagnostics)
         for basis, part, totals in zip(self.bases, self.parts, found.sums, strict=True):
             found.matrix[part, part] = basis.block(totals[None], self.unit)[0]
         return found
+
+    def _from_columns(self, diagnostics: bool) -> Products:
+        (columns, sums), weights = self._tabulated, self.design.weights[:, None]
+        scaled = columns if (weights == 1).all() else columns * np.sqrt(weights)
+        if not diagnostics:
+            return Products(scaled.T @ scaled, sums)
+        evaluation = self.evaluation()
+        adjoint = compressed(evaluation, weights).T
+        return Products(scaled.T @ scaled, sums, (adjoint @ columns).T, adjoint @ evaluation)
 
     def _from_tables(self, diagnostics: bool) -> Products:
         bases = self.bases
@@ -188,7 +221,7 @@ class System:
     @cached_property
     def inverse(self) -> FloatArray:
         """The inverse of M."""
-        return np.linalg.inv(self.matrix)
+        return symmetric.inverse(self.matrix)
 
     def iterates_for(self, columns: int) -> bool:
         """Tell whether iterating for so many right-hand sides beats writing out the inverse."""
@@ -244,6 +277,8 @@ class System:
 
     def columns(self, rows: slice = slice(None)) -> FloatArray:
         """Return Phi, ``(n, size)``, or some of its rows."""
+        if self.is_short:
+            return self._tabulated[0][rows]
         pairs = zip(self.bases, self.design.values, strict=True)
         return np.hstack([basis.tabulate(values[rows])[0] for basis, values in pairs])
 
@@ -252,12 +287,14 @@ class System:
         pairs = zip(self.bases, self.design.values, strict=True)
         return np.hstack([basis.evaluation(values[rows]) for basis, values in pairs])
 
-    def _row_slabs(self) -> list[slice]:
-        step = max(budgets.TABLE_VALUES // (4 * self.size), 1)
+    def _row_slabs(self, step: int = 0) -> list[slice]:
+        step = step or max(budgets.TABLE_VALUES // (4 * self.size), 1)
         return [slice(start, start + step) for start in range(0, len(self.design.weights), step)]
 
     def sample_weights(self, solution: FloatArray | None) -> FloatArray:
         """Return ``solution @ Phi' W``: with rows of the inverse, the weights of (2.8)."""
+        if solution is None and self.is_short:
+            return self.columns().T * self.design.weights
         height = self.size if solution is None else len(solution)
         weights = np.empty((height, len(self.design.weights)))
         for rows in self._row_slabs():
@@ -283,7 +320,7 @@ class System:
     def moments(self, responses: FloatArray) -> FloatArray:
         """Return ``Phi' W Y`` for responses ``(n, t)`` in memory."""
         weighted = responses * self.design.weights[:, None]
-        if len(responses) <= _FEW_SAMPLES and not self.is_large:
+        if self.is_short and not self.is_large:
             return self.columns().T @ weighted
         moments = np.zeros((self.size, responses.shape[1]))
         for part, (columns, *_) in zip(self.parts, self.factors, strict=True):
@@ -292,7 +329,7 @@ class System:
 
     def evaluate(self, heights: FloatArray) -> FloatArray:
         """Return the fitted values ``(n, t)`` that belong to `heights`."""
-        if len(self.design.weights) <= _FEW_SAMPLES and not self.is_large:
+        if self.is_short and not self.is_large:
             return np.vstack([self.evaluation(rows) @ heights for rows in self._row_slabs()])
         parts = zip(self.factors, spans([basis.heights for basis in self.bases]), strict=True)
         return np.asarray(sum(each.evaluation @ heights[part] for each, part in parts))

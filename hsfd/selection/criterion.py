@@ -119,6 +119,11 @@ class Noise:
         decay = max(units.autocorrelation(sums, 2) / rho, rho)
         return cls(*own, float(between), min(decay, SLOWEST_DECAY))
 
+    @property
+    def is_independent(self) -> bool:
+        """Whether R is diagonal."""
+        return not (self.within or self.between)
+
     def criterion(self, squares: float, trace: float) -> float:
         """Return the criterion, given the weighted sum of squared residuals and ``tr(H R)``."""
         left = 1 - self.cost * trace / len(self.weights)
@@ -130,7 +135,7 @@ class Noise:
     def entries(self) -> tuple[IntArray, IntArray, FloatArray]:
         """The rows, columns and values of ``W^(1/2) R W^(1/2)``, where it is not negligible."""
         diagonal = np.arange(len(self.weights))
-        if not (self.within or self.between):
+        if self.is_independent:
             return diagonal, diagonal, self.weights * self.variances
         first, second, lag, stands_for = self._pairs()
         by_lag = np.append(self.within, self.between * self.decay ** np.arange(lag.max(initial=0)))

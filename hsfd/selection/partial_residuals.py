@@ -6,15 +6,16 @@ The unpenalised parts of all terms are fitted together, as in modified backfitti
 Tibshirani 1989).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
-from functools import cache, cached_property
-from typing import Any, Self
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray
+from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Constant
 from hsfd.sbf.cells import parameters
 from hsfd.sbf.system import System, spans
@@ -53,8 +54,8 @@ class Unpenalised:
         self.size = system.size
         self.df = parameters(system) - sum(basis.size // 2 for basis in lines)
         self._system, self._weights = system, model.weights[:, None]
-        is_small = len(model.rows) * system.size <= budgets.WORK_VALUES
-        self._columns = system.columns() if is_small else None
+        is_narrow = system.size <= max(_DENSE_COLUMNS, budgets.WORK_VALUES // len(model.rows))
+        self._columns = system.columns() if is_narrow else None
 
     def fitted(self, rows: FloatArray) -> FloatArray:
         """Return the fit of ``(n, r)``."""
@@ -106,14 +107,15 @@ class PartialResiduals:
         return float(np.einsum("ir,ir->i", of_fit, of_fit) @ self._weights)
 
     def _sums(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
+        """Return the sums of the first half, and twice those of the second."""
         if bins not in self._summed:
             sums = bins.sums(self.both)
-            self._summed[bins] = sums[..., : self._width], sums[..., self._width :]
+            self._summed[bins] = sums[..., : self._width].copy(), 2 * sums[..., self._width :]
         return self._summed[bins]
 
     def _gain(self, smoother: Smoother, fitted: FloatArray) -> float:
-        masses, (_, sums) = smoother.bins.masses[..., None], self._sums(smoother.bins)
-        return float(np.vdot(fitted, 2 * sums - masses * fitted))
+        masses, (_, doubled) = smoother.bins.masses[..., None], self._sums(smoother.bins)
+        return float(np.vdot(fitted, doubled - masses * fitted))
 
     def solve(self, smoother: Smoother) -> list[FloatArray]:
         """Return the coefficients of a candidate, and then those of any companions."""
@@ -124,51 +126,81 @@ class PartialResiduals:
         return self._squares - self._gain(smoother, smoother.fitted(self.solve(smoother)[0]))
 
 
-class JointResiduals(PartialResiduals):
-    """The same without the term's `companions` too, eliminated once for all its candidates."""
+class Companions:
+    """Some terms at their present candidates, eliminated from the equations of another term.
 
-    def __init__(
-        self, both: FloatArray, weights: FloatArray, companions: Sequence[Smoother]
-    ) -> None:
-        super().__init__(both, weights)
-        self._companions, self._parts = companions, spans([each.size for each in companions])
-        self._heights = np.concatenate(
-            [p.start + np.arange(c.heights) for p, c in zip(self._parts, companions, strict=True)]
-        )
-        self._gathered = cache(self._gather)
-        matrix = np.vstack([c.columns.T @ self._gathered(c.bins)[0] for c in companions])
-        for part, each in zip(self._parts, companions, strict=True):
+    Attributes
+    ----------
+    parts, heights
+        Where each one's coefficients stand among theirs, and where the heights do.
+    inverse, overlap
+        Of their joint system, and ``E' W E``.
+    """
+
+    def __init__(self, *members: Smoother) -> None:
+        self.members, self.parts = members, spans([each.size for each in members])
+        pairs = zip(self.parts, members, strict=True)
+        self.heights = np.concatenate([part.start + np.arange(m.heights) for part, m in pairs])
+        self._gathered: dict[Bins, tuple[FloatArray, FloatArray]] = {}
+        self._eliminated: dict[Smoother, _Elimination] = {}
+        matrix = np.concatenate([each.columns.T @ self.over(each.bins)[0] for each in members])
+        for part, each in zip(self.parts, members, strict=True):
             matrix[part, part] = each.blocks[0]
-        self._inverse = np.linalg.inv(matrix)
-        self._alone = self._inverse @ np.vstack(
-            [c.columns.T @ self._sums(c.bins)[0][0] for c in companions]
-        )
-        self._overlap = np.vstack([c.evaluation.T @ self._gathered(c.bins)[1] for c in companions])
-        self._reach = np.vstack([c.evaluation.T @ self._sums(c.bins)[1][0] for c in companions])
+        self.inverse = symmetric.inverse(matrix)
+        self.overlap = np.concatenate([m.evaluation.T @ self.over(m.bins)[1] for m in members])
 
-    def _gather(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
-        """Sum the companions' columns, and their evaluations, over a term's bins."""
-        columns, evaluations = zip(*(each.over(bins) for each in self._companions), strict=True)
-        return np.hstack(columns), np.hstack(evaluations)
+    def over(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
+        """Sum their columns, and their evaluations, over a term's bins."""
+        if bins not in self._gathered:
+            columns, evaluations = zip(*(each.over(bins) for each in self.members), strict=True)
+            self._gathered[bins] = np.concatenate(columns, 1), np.concatenate(evaluations, 1)
+        return self._gathered[bins]
+
+    def eliminated(self, smoother: Smoother) -> "_Elimination":
+        """Return the equations that they leave for a candidate."""
+        if smoother not in self._eliminated:
+            coupling = smoother.columns.T @ self.over(smoother.bins)[0]
+            response = self.inverse @ coupling.T
+            solve = symmetric.solver(smoother.blocks[0] - coupling @ response)
+            self._eliminated[smoother] = _Elimination(coupling, response, solve)
+        return self._eliminated[smoother]
+
+
+class _Elimination(NamedTuple):
+    """A candidate's cross block, the companions' response to it, and its Schur complement."""
+
+    coupling: FloatArray
+    response: FloatArray
+    solve: Callable[[FloatArray], FloatArray]
+
+
+class JointResiduals(PartialResiduals):
+    """The partial residuals without the term's `companions` too."""
+
+    def __init__(self, both: FloatArray, weights: FloatArray, companions: Companions) -> None:
+        super().__init__(both, weights)
+        self._companions, members = companions, companions.members
+        self._alone = companions.inverse @ np.concatenate(
+            [each.columns.T @ self._sums(each.bins)[0][0] for each in members]
+        )
+        self._reach = np.concatenate([m.evaluation.T @ self._sums(m.bins)[1][0] for m in members])
 
     def _solve(self, smoother: Smoother) -> tuple[FloatArray, FloatArray]:
-        coupling = smoother.columns.T @ self._gathered(smoother.bins)[0]
-        response = self._inverse @ coupling.T
-        sums = smoother.columns.T @ self._sums(smoother.bins)[0] - coupling @ self._alone
-        theta = np.linalg.solve(smoother.blocks - coupling @ response, sums)
+        coupling, response, solve = self._companions.eliminated(smoother)
+        theta = solve(smoother.columns.T @ self._sums(smoother.bins)[0][0] - coupling @ self._alone)
         return theta, self._alone - response @ theta
 
     def solve(self, smoother: Smoother) -> list[FloatArray]:
         """Return the coefficients of a candidate, and then those of its companions."""
         theta, others = self._solve(smoother)
-        return [theta, *(others[:, part] for part in self._parts)]
+        return [theta, *(others[part] for part in self._companions.parts)]
 
     def squares_after(self, smoother: Smoother) -> float:
         """Return the weighted sum of squared residuals once all of them have been fitted."""
-        theta, others = self._solve(smoother)
-        fitted, heights = smoother.fitted(theta), others[0, self._heights]
-        shared = self._gathered(smoother.bins)[1].T @ fitted[0]
-        theirs = np.vdot(heights, 2 * (self._reach - shared) - self._overlap @ heights)
+        companions, (theta, others) = self._companions, self._solve(smoother)
+        fitted, heights = smoother.fitted(theta), others[companions.heights]
+        shared = companions.over(smoother.bins)[1].T @ fitted
+        theirs = np.vdot(heights, self._reach - 2 * shared - companions.overlap @ heights)
         return self._squares - self._gain(smoother, fitted) - float(theirs)
 
 
@@ -186,6 +218,8 @@ class RunningFit:
         self.terms = [Smoothers(t, model.weights) for t in model.terms if not t.spec.is_parametric]
         self.choice = [term.drafts.start for term in self.terms]
         self._companions = find_companions(self.terms, len(model.rows))
+        # Most visits to a term find its companions where they were.
+        self._joint = lru_cache(2 * len(self.terms))(Companions)
         self._factor: FloatArray = np.empty((len(model.rows), 0))
         self._both: FloatArray = self._factor
         self._held: dict[int, tuple[Bins, FloatArray]] = {}
@@ -220,7 +254,7 @@ class RunningFit:
                 effect = bins.at_samples(table)
                 both = np.add(both, effect, out=effect)
         if companions:
-            return JointResiduals(both, self.weights, self._present(companions))
+            return JointResiduals(both, self.weights, self._joint(*self._present(companions)))
         return PartialResiduals(both, self.weights)
 
     def refit(self, term: int, index: int, partial: PartialResiduals) -> None:
@@ -238,8 +272,9 @@ class RunningFit:
 
     def refit_unpenalised(self) -> None:
         """Refit all the unpenalised parts together."""
-        both = self._both.reshape(len(self._both), 2, -1)
-        self._both = (both - self.unpenalised.fitted(both[:, 0])[:, None]).reshape(len(both), -1)
+        fitted = self.unpenalised.fitted(self._both[:, : self._factor.shape[1]])
+        both = np.concatenate([fitted, fitted], axis=1)
+        self._both = np.subtract(self._both, both, out=both)
 
     def sweep(self, choice: Sequence[int] | None = None) -> None:
         """Refit every term once, by default each with its present candidate."""

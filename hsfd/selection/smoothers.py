@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
+from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.tabulation import cross_tabulate, pool, summation
 from hsfd.selection.criterion import Noise
@@ -29,6 +30,8 @@ class Bins:
         ``(bins, k)``: the distinct values, which all levels share.
     masses
         ``(levels, bins)``: the weight at each, times the square of a numeric ``by``.
+    total, shares
+        The sum of the masses, and ``(levels, 1, bins)``: their shares within each level.
     """
 
     def __init__(self, basis: Basis, values: FloatArray, weights: FloatArray) -> None:
@@ -41,9 +44,9 @@ class Bins:
         self._slot, slots = level * len(self.values) + self._bin, levels * len(self.values)
         self._weights = weights if self._multiplier is None else weights * self._multiplier
         self._summation = summation(self._slot, self._weights, slots)
-        self.masses = np.bincount(self._slot, self._times_z(self._weights), slots).reshape(
-            levels, -1
-        )
+        masses = np.bincount(self._slot, self._times_z(self._weights), slots)
+        self.masses, self.total = masses.reshape(levels, -1), float(masses.sum())
+        self.shares = (self.masses / self.masses.sum(axis=1, keepdims=True).clip(_RIDGE))[:, None]
         self._covariances: dict[Noise, Any] = {}
         self._crosses: dict[Bins, Any] = {}
 
@@ -67,11 +70,17 @@ class Bins:
         return effect if self._multiplier is None else effect * self._multiplier[rows, None]
 
     def covariance(self, noise: Noise) -> Any:
-        """Return that of the errors' `sums` within each level, ``(levels * bins, bins)``."""
+        """Return that of the errors' `sums` within each level, ``(levels * bins, bins)``.
+
+        For independent errors it is only the diagonal.
+        """
         if noise not in self._covariances:
             first, second, values = noise.entries
             if self._multiplier is not None:
                 values = values * self._multiplier[first] * self._multiplier[second]
+            if noise.is_independent:
+                self._covariances[noise] = np.bincount(self._slot, values, self.masses.size)
+                return self._covariances[noise]
             if len(self.masses) > 1:
                 level = self._slot - self._bin
                 same = level[first] == level[second]
@@ -101,10 +110,13 @@ class Smoother:
         sums, unit = bins.masses @ features, np.ones(len(bins.masses))
         self.is_supported = bool(basis.supported(sums, unit).all())
         self.blocks = basis.block(sums, unit)
-        diagonal = np.einsum("lii->li", self.blocks)
-        diagonal[:, : basis.size if basis.definite else basis.heights] += _RIDGE * bins.masses.sum()
-        self._inverse = np.linalg.inv(self.blocks)
-        self._to_heights = self._inverse[:, : basis.heights] @ self.columns.T
+        diagonal = self.blocks.reshape(len(sums), -1)[:, :: basis.size + 1]
+        diagonal[:, : basis.size if basis.definite else basis.heights] += _RIDGE * bins.total
+        self._inverse = np.array([symmetric.inverse(block) for block in self.blocks])
+        # What a sum in each bin adds to the heights, without the level's mean.
+        self._influence = self.columns @ self._inverse[..., : basis.heights]
+        self._influence -= bins.shares @ self._influence
+        self._leverages = np.vecdot(self._influence, self.evaluation)
         self._over: dict[Bins, tuple[FloatArray, FloatArray]] = {}
         self._traces: dict[Noise, float] = {}
 
@@ -126,11 +138,12 @@ class Smoother:
     def trace(self, noise: Noise) -> float:
         """Return its share of ``tr(H R)``, without the levels' means, which other terms hold."""
         if noise not in self._traces:
-            masses = self.bins.masses[..., None]
-            reach = (self.bins.covariance(noise) @ self.evaluation).reshape(*masses.shape[:2], -1)
-            totals = np.maximum(masses.sum(axis=1, keepdims=True), _RIDGE)
-            reach -= masses * (reach.sum(axis=1, keepdims=True) / totals)
-            self._traces[noise] = max(float(np.einsum("lhb,lbh->", self._to_heights, reach)), 0)
+            covariance = self.bins.covariance(noise)
+            if noise.is_independent:
+                trace = np.vdot(self._leverages, covariance)
+            else:
+                trace = np.vdot(self._influence, covariance @ self.evaluation)
+            self._traces[noise] = max(float(trace), 0)
         return self._traces[noise]
 
 

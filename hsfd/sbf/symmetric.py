@@ -1,0 +1,34 @@
+"""Symmetric matrices by Cholesky's method, which takes half the time of NumPy's general one.
+
+One that is not positive definite, as one with Lagrange multipliers is not, gets the general one.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from hsfd.arrays import FloatArray
+
+
+def inverse(matrix: FloatArray) -> FloatArray:
+    """Invert a symmetric matrix."""
+    from scipy.linalg import lapack
+
+    factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    if failed:
+        return np.linalg.inv(matrix)
+    half = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    whole: FloatArray = np.add(half, half.T, order="C")
+    whole.ravel()[:: len(whole) + 1] = half.diagonal()
+    return whole
+
+
+def solver(matrix: FloatArray) -> Callable[[FloatArray], FloatArray]:
+    """Return what multiplies ``(size, r)`` by the inverse of a symmetric matrix."""
+    from scipy.linalg import lapack
+
+    factor, failed = lapack.dpotrf(matrix.T, lower=True)
+    if failed:
+        return partial(np.linalg.solve, matrix)
+    return lambda sums: lapack.dpotrs(factor, sums, lower=True)[0]
