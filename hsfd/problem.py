@@ -147,7 +147,8 @@ class Problem:
             order = [*self.samples.names, *predictors]
             predictors = {name: predictors[name] for name in order if name in predictors}
             specs = complete_model(terms, {name: p.take(rows) for name, p in predictors.items()})
-            terms = {key: term.by_cell() for key, term in specs.items()}
+            # Predictors by cell tend to be strongly correlated, which attenuates their bends.
+            terms = {key: term.debiased() for key, term in specs.items()}
         return Model.bind(terms, predictors, self.weights, self.domain)
 
     @property

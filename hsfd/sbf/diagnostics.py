@@ -19,7 +19,7 @@ _SINGULAR = 1e-11
 _GLANCE = 64
 
 # Probes along a curve, and along each axis of an interaction.
-_PROBES = 256, 16
+_PROBES = 100, 10
 
 # An R-squared errs by about the square of this.
 _ROUGHLY = 0.03

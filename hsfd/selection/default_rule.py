@@ -30,6 +30,8 @@ from hsfd.terms.term import Candidates, Tuning
 _NARROWED_VALUES = 2**14
 # A search settles within this many sweeps, unless it goes in circles.
 _MOST_SWEEPS = 4
+# The final coefficients that each level of a large by= may have.
+_MOST_A_LEVEL = 300
 
 
 def by_default_rule(model: Model, factor: FloatArray, units: Units, *, full: bool) -> Selection:
@@ -123,7 +125,7 @@ class _Search:
         fit, noise, smoothers = self.fit, self._noise, self.fit.terms[term]
         before, after = fit.choice[:term], fit.choice[term + 1 :]
         others = [(fit.terms[j], index) for j, index in enumerate(fit.choice) if j != term]
-        trace = self._trace(noise) - smoothers[fit.choice[term]].trace(noise)
+        trace = fit.unpenalised.df + sum(each[index].trace(noise) for each, index in others)
         room = self._room(term) if all(each[i].is_supported for each, i in others) else 0
         scores = self._scores[term] = {}
 
@@ -145,8 +147,10 @@ class _Search:
             return math.inf
         sizes = [each.size(index) for each, index in zip(fit.terms, fit.choice, strict=True)]
         left = MOST_COEFFICIENTS - fit.unpenalised.size - sum(sizes) + sizes[term]
-        # A final grid is twice as fine as a draft.
-        return max(min(left, 2 * MOST_TRIED), own.size(own.drafts.start))
+        # A final grid is twice as fine as a draft, and the levels of a by= are solved apart.
+        levels = len(own[own.drafts.start].blocks)
+        most = max(2 * MOST_TRIED, _MOST_A_LEVEL * levels)
+        return max(min(left, most), own.size(own.drafts.start))
 
     def _trace(self, noise: Noise) -> float:
         """Return ``tr(H R)`` as the sum of the terms' own."""

@@ -24,10 +24,8 @@ from hsfd.terms.model import Model
 
 # Companions: how many at most, and the least sum of squared canonical correlations, beyond chance.
 _MOST_COMPANIONS, _LEAST_CONCURVITY = 3, 0.25
-# A term that starts larger than this has none, and is none.
-_COMPANION_SIZE = 64
-# Only factors with many levels make the unpenalised columns worth holding sparse.
-_DENSE_COLUMNS = 24
+# A term that starts larger than this has none, and is none. Nor is one that has outgrown the second.
+_COMPANION_SIZE, _OUTGROWN = 64, 310
 
 
 class Unpenalised:
@@ -245,9 +243,12 @@ class RunningFit:
     def _present(self, terms: Sequence[int]) -> list[Smoother]:
         return [self.terms[term][self.choice[term]] for term in terms]
 
+    def _companions_of(self, term: int) -> list[int]:
+        return [j for j in self._companions[term] if self._present([j])[0].size <= _OUTGROWN]
+
     def without(self, term: int) -> PartialResiduals:
         """Take a term out, with its companions; `refit` puts them back."""
-        both, companions = self._both, self._companions[term]
+        both, companions = self._both, self._companions_of(term)
         for each in (term, *companions):
             if each in self._held:
                 bins, table = self._held[each]
@@ -260,7 +261,7 @@ class RunningFit:
     def refit(self, term: int, index: int, partial: PartialResiduals) -> None:
         """Fit one of a term's candidates to its `partial` residuals."""
         self.choice[term], self._both = index, partial.both
-        members = [term, *self._companions[term]]
+        members = [term, *self._companions_of(term)]
         smoothers = self._present(members)
         for each, smoother, theta in zip(
             members, smoothers, partial.solve(smoothers[0]), strict=True

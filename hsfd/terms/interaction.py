@@ -28,7 +28,7 @@ from hsfd.terms.smooth import Smooth
 from hsfd.terms.support import CANDIDATE_RATIO, Resolution, Support
 from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning
 
-_MOST_SEARCHED_POINTS = 1600
+_MOST_SEARCHED_POINTS = 1800
 
 _MOST_MODES = 14
 
@@ -42,7 +42,7 @@ _PRIOR_WEIGHT = 1e-8
 # Coarser than a main effect's, as the number of points is squared.
 _SHOWN, _DRAFT = Resolution(2.5, 16), Resolution(1.5, 3)
 
-_FRACTIONS = [2 * CANDIDATE_RATIO / CANDIDATE_RATIO**fraction for fraction in range(11)]
+_FRACTIONS = [2 * CANDIDATE_RATIO / CANDIDATE_RATIO**fraction for fraction in range(12)]
 
 
 @dataclass(frozen=True, repr=False)

@@ -22,7 +22,7 @@ from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import Scale
 from hsfd.terms.series import Modes, kernel_modes, series_length
 from hsfd.terms.support import (
-    BY_CELL,
+    DEBIASED,
     CANDIDATE_RATIO,
     DRAFT,
     SHOWN,
@@ -85,8 +85,8 @@ class KernelTerm(ContinuousTerm):
         """Whether its bandwidth is chosen, or given as a share of the range."""
         return self.bandwidth is None or all(map(_is_share, self._given))
 
-    def by_cell(self) -> Self:
-        """Debias a chosen kernel, since predictors by cell tend to be strongly correlated."""
+    def debiased(self) -> Self:
+        """Debias a chosen kernel."""
         is_free = self.bandwidth is self.debias is None and 0 not in (self.degree, self.penalty)
         return replace(self, debias=True) if is_free else self
 
@@ -129,7 +129,7 @@ class KernelTerm(ContinuousTerm):
     def _candidates(
         self, margin: Margin, centred: bool, degrees: Sequence[int], scales: Sequence[bool]
     ) -> Candidates:
-        basis = partial(self._basis, margin, centred, BY_CELL if self.debias else SHOWN)
+        basis = partial(self._basis, margin, centred, DEBIASED if self.debias else SHOWN)
         if self.bandwidth is not None:
             given = sorted({_read_given(margin, h) for h in self._given}, reverse=True)
             tunings = [Tuning((h,), degree, scales[0]) for degree in degrees for h in given]

@@ -1,5 +1,6 @@
 """The model: a term for every predictor, checked to be determined by the samples in use."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from hsfd.messages import counted
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import parameters
 from hsfd.sbf.diagnostics import collinear, equally_ranked
-from hsfd.sbf.grids import Circle, Line
+from hsfd.sbf.grids import Circle, Levels, Line
 from hsfd.sbf.system import MOST_COEFFICIENTS, System
 from hsfd.sbf.tabulation import Design
 from hsfd.spaces import Domain
@@ -27,6 +28,9 @@ from hsfd.terms.term import BoundTerm, Key, Term, Tuning
 _BINNED_ABOVE = 30_000
 
 _FINAL_BINS = 1024
+
+# The smoothing biases of so many curves add up to more than correcting them costs.
+_MANY_CURVES = 8
 
 _EXAMPLE = "terms={'season': hsfd.Periodic('year')}"
 
@@ -59,6 +63,8 @@ class Model:
             predictors = {name: predictor.take(rows) for name, predictor in predictors.items()}
         specs = complete_model(terms, predictors)
         bound = [spec.bind(key, predictors, specs) for key, spec in specs.items()]
+        if sum(map(_curves, bound)) >= _MANY_CURVES:
+            bound = [spec.debiased().bind(key, predictors, specs) for key, spec in specs.items()]
         bound = absorb_nested(bound, weights[rows])
         model = cls(bound, rows, weights[rows] / weights[rows].mean())
         model._check_names(domain)
@@ -177,6 +183,12 @@ class Model:
                 "or -1, so each is a function of the other and their components are arbitrary. "
                 "Drop one of them."
             )
+
+
+def _curves(term: BoundTerm) -> int:
+    """Count the curves of a term that could be debiased: one for each level of its ``by``."""
+    levels = [margin.outline.size for margin in term.margins if isinstance(margin.outline, Levels)]
+    return 0 if term.spec.debiased() is term.spec else math.prod(levels)
 
 
 def _too_few(samples: int, unknowns: int) -> ValueError:

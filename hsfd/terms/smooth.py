@@ -37,8 +37,8 @@ class Smooth(KernelTerm):
     kernel
         ``"epanechnikov"``, ``"biweight"`` or ``"triangular"``.
     grid
-        A number of evenly spaced points. By default at least 41, and three to a bandwidth; with
-        a penalty, that grid and the kernel both widen in a far tail.
+        A number of evenly spaced points. By default at least 41, or 21 if debiased, and three to a
+        bandwidth; with a penalty, that grid and the kernel both widen in a far tail.
     bounds
         The support, by default the observed range of each level and each cell.
     adaptive
@@ -46,7 +46,8 @@ class Smooth(KernelTerm):
         `bandwidth` is its average. With None the default rule tries it on very uneven values.
     debias
         Whether to average the local lines that reach each point, which removes most of the bias
-        at a bend. With None it is done for chosen bandwidths, if any predictor is by cell.
+        at a bend. With None it is done for chosen bandwidths, if any predictor is by cell or
+        the model has eight curves or more, counting one for each level of a `by`.
     by
         Another predictor. A factor gives a curve for each level; a number gives a varying
         coefficient.

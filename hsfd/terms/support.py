@@ -31,8 +31,8 @@ class Resolution:
 SHOWN = Resolution(3, 40)
 """Of a final fit: fine enough to look smooth."""
 
-BY_CELL = Resolution(3, 20)
-"""Of a debiased fit, whose every cell may have to be solved."""
+DEBIASED = Resolution(3, 20)
+"""Of a debiased fit, which tends to have many curves, or a system for every cell."""
 
 DRAFT = Resolution(1.5, 4)
 """While the default rule compares candidates."""

@@ -185,8 +185,8 @@ class Term(ABC):
         """Whether any bandwidth follows each cell's range, not being in the predictor's units."""
         return True
 
-    def by_cell(self) -> Self:
-        """Return it with the defaults of a model that has predictors by cell."""
+    def debiased(self) -> Self:
+        """Return it with its smoothing bias corrected, if that is left open."""
         return self
 
     def as_share(self, width: float) -> Self:
