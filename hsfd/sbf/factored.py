@@ -74,11 +74,11 @@ class Factored:
 
     def at_nodes(self, theta: FloatArray) -> FloatArray:
         """Multiply ``(width, r)`` by the tables."""
-        return _kron_times(self.tables, theta)
+        return kron_times(self.tables, theta)
 
     def from_nodes(self, sums: FloatArray) -> FloatArray:
         """Multiply ``(nodes, r)`` by the transposed tables."""
-        return _kron_times(self._transposed, sums)
+        return kron_times(self._transposed, sums)
 
     @cached_property
     def _transposed(self) -> tuple[Any, ...]:
@@ -153,7 +153,7 @@ def sparse_kron(a: Any, b: Any) -> Any:
     return sparse.kron(sparse.coo_array(a), sparse.coo_array(b), format="csr")
 
 
-def _kron_times(tables: tuple[Any, ...], vectors: FloatArray) -> FloatArray:
+def kron_times(tables: tuple[Any, ...], vectors: FloatArray) -> FloatArray:
     """Multiply by a Kronecker product of one or two tables, one axis at a time."""
     count, (first, *rest) = vectors.shape[1], tables
     if not isinstance(first, int):

@@ -10,7 +10,7 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import EMPTY, THIN, Basis, Bordered, Diagonals, Form
-from hsfd.sbf.factored import Factors, sparse_kron
+from hsfd.sbf.factored import Factors, kron_times, sparse_kron
 from hsfd.sbf.grids import Continuum, Grid, Levels, row_products
 from hsfd.sbf.kernels import Local
 from hsfd.terms.categorical import Indicators
@@ -61,6 +61,9 @@ class Interaction(Term):
         As for `Smooth`.
     grid
         A number of points for each continuous axis, or a pair.
+    debias
+        Whether to add back what one more smoothing would take away (twicing), which removes most
+        of the bias and leaves those means only nearly zero. None decides as for `Smooth`.
 
     Examples
     --------
@@ -72,12 +75,15 @@ class Interaction(Term):
     penalty: float | None = None
     kernel: str = "epanechnikov"
     grid: Any = None
+    debias: bool | None = None
 
     kind = "interaction"
 
     def __post_init__(self) -> None:
         """Check the options."""
         check_kernel(self.kernel, self.penalty)
+        if self.debias not in (None, True, False):
+            raise ValueError(f"debias must be True, False or None, not {self.debias!r}.")
         for name in ("bandwidth", "grid"):
             value = frozen(getattr(self, name))
             if isinstance(value, tuple) and len(value) != 2:
@@ -100,6 +106,11 @@ class Interaction(Term):
         """Return the specification with the chosen bandwidths."""
         chosen = tuning.bandwidths
         return replace(self, bandwidth=chosen[0] if len(chosen) == 1 else chosen or None)
+
+    def debiased(self) -> Self:
+        """Debias a chosen kernel."""
+        is_free = self.bandwidth is self.debias is None and self.penalty != 0
+        return replace(self, debias=True) if is_free else self
 
     def bind(
         self, key: Key, predictors: Mapping[str, Predictor], model: Mapping[Key, Term]
@@ -179,7 +190,7 @@ class Interaction(Term):
             grid = kernel_grid(margin.scale.name, margin.support, bandwidth, points, resolution)
             return Local(grid, bandwidth, 0, penalty, self.kernel)
 
-        return TwoWay(*map(axis, margins, _both(self.grid)))
+        return TwoWay(*map(axis, margins, _both(self.grid)), debias=bool(self.debias))
 
 
 def _both(value: Any) -> tuple[Any, ...]:
@@ -203,6 +214,7 @@ class TwoWay(Basis):
 
     first: Local | Indicators
     second: Local | Indicators
+    debias: bool = False
 
     @property
     def grids(self) -> tuple[Grid, ...]:
@@ -232,6 +244,26 @@ class TwoWay(Basis):
         along_first = kron(first.roughness, np.eye(second.size) * _cell_size(second))
         return along_first + kron(np.eye(first.size) * _cell_size(first), second.roughness)
 
+    @cached_property
+    def _sharpening(self) -> tuple[FloatArray, ...]:
+        """For each axis, the map from heights to the component: ``2 I - K`` if debiased."""
+        return tuple(
+            2 * np.eye(axis.size) - axis.tabulate(axis.grid.points[:, None])[0]
+            if self.debias
+            else np.eye(axis.size)
+            for axis in (self.first, self.second)
+        )
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Interpolate the component along each axis."""
+        first, second = self._sharpening
+        along_first = self.first.evaluation(values[..., :1]) @ first
+        return row_products(along_first, self.second.evaluation(values[..., 1:]) @ second)
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Return the component on its grid."""
+        return kron_times(self._sharpening, heights) if self.debias else heights
+
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the product kernel, with zero columns for the multipliers."""
         kernel = row_products(
@@ -245,7 +277,8 @@ class TwoWay(Basis):
         first = self.first.factorise(values[:, :1], weights)
         second = self.second.factorise(values[:, 1:], weights)
         kernel = first.columns.times(second.columns)
-        return Factors(kernel, first.evaluation.times(second.evaluation), kernel.sums(weights.T).T)
+        evaluation = replace(first.evaluation.times(second.evaluation), tables=self._sharpening)
+        return Factors(kernel, evaluation, kernel.sums(weights.T).T)
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the diagonal block bordered by the constraints."""
