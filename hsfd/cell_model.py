@@ -22,7 +22,7 @@ from hsfd.sbf.cells import CellSolver, parameters
 from hsfd.sbf.grids import Circle, Line
 from hsfd.sbf.own_terms import OwnTerm
 from hsfd.sbf.robust import reweighted
-from hsfd.sbf.system import spans
+from hsfd.sbf.system import require_dense, spans
 from hsfd.streaming.passes import read_elements
 from hsfd.terms.model import Model
 from hsfd.terms.term import BoundTerm, Tuning
@@ -176,7 +176,7 @@ class CellEstimator:
         shared, pairs = cells.shared, list(zip(cells.model.terms, tunings, strict=True))
         system = shared.system([tuning for term, tuning in pairs if term in shared.terms])
         bases = [term.candidates.basis(tuning) for term, tuning in pairs]
-        cells.model.check_size(bases)
+        require_dense(sum(basis.size for basis in bases))
         own = [
             OwnTerm(basis, cells.is_large and term.may_pool)
             for basis, term in zip(bases, cells.model.terms, strict=True)

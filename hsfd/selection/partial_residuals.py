@@ -24,7 +24,7 @@ from hsfd.terms.model import Model
 
 # Companions: how many at most, and the least sum of squared canonical correlations, beyond chance.
 _MOST_COMPANIONS, _LEAST_CONCURVITY = 3, 0.25
-# A term that starts larger than this has none, and is none. Nor is one that has outgrown the second.
+# A term that starts above the first size has none, and is none. Nor is one above the second.
 _COMPANION_SIZE, _OUTGROWN = 64, 310
 
 

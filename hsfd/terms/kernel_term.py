@@ -22,8 +22,8 @@ from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import Scale
 from hsfd.terms.series import Modes, kernel_modes, series_length
 from hsfd.terms.support import (
-    DEBIASED,
     CANDIDATE_RATIO,
+    DEBIASED,
     DRAFT,
     SHOWN,
     Resolution,

@@ -24,7 +24,7 @@ TERMS = {
     "c": Smooth(bandwidth=1.0, degree=1, debias=True),
     "d": Smooth(bandwidth=0.4, degree=1, by="z", grid=7),
     "e": Linear(by="site"),
-    ("b", "c"): Interaction((0.3, 2.0), grid=7),
+    ("b", "c"): Interaction((0.3, 2.0), grid=7, debias=True),
     ("site", "b"): Interaction((None, 0.3), grid=6),
 }
 
@@ -101,6 +101,27 @@ def test_a_line_for_each_of_200_levels_is_recovered():
     for options in ({"cv": 5}, {"solver": "backfitting"}, {"loss": "huber"}):
         with pytest.raises(ValueError, match=r"16,60\d coefficients, and the limit is 8,000"):
             y.hsbf.fit(X, terms=terms, **options)
+
+
+def test_a_debiased_interaction_loses_the_square_of_what_the_plain_one_does():
+    a, b = np.indices((24, 24)).reshape(2, -1)
+    wave, cycle = xr.DataArray(np.sin(a * np.pi / 12) * (b % 2 - 0.5), dims="i"), Periodic(24, 4.0)
+    X, offsets = {"a": a, "b": b % 2}, np.arange(-3, 4)
+    loss = 1 - np.average(np.cos(offsets * np.pi / 12), weights=1 - (offsets / 4) ** 2)
+    for debias, kept in ((False, 1 - loss), (True, 1 - loss**2)):
+        terms = {"a": cycle, ("a", "b"): Interaction(4.0, grid=24, penalty=0, debias=debias)}
+        assert_allclose(wave.hsbf.fit(X, terms=terms).predict(X), kept * wave, atol=1e-7)
+
+
+def test_only_a_model_of_many_chosen_curves_is_debiased():
+    rng = np.random.default_rng(4)
+    x, y = rng.uniform(size=400), xr.DataArray(rng.normal(size=400), dims="i")
+
+    def debias(levels, **options):
+        X = {"x": x, "site": (np.arange(400) % levels).astype(str)}
+        return y.hsbf.fit(X, terms={"x": Smooth(by="site", **options)}).terms["x"].debias
+
+    assert [debias(7), debias(8), debias(8, bandwidth=0.3)] == [None, True, None]
 
 
 def test_a_factor_of_1500_levels_gives_their_means():
