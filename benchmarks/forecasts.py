@@ -1,18 +1,24 @@
 """Score day-ahead forecasts of load beside one bam a slot, and check draws of climate fields."""
 
 import argparse
+import resource
 import subprocess
 import tempfile
 import time
+import timeit
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
+import dask.array
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.signal import lfilter
 from scipy.stats import gmean, norm
 
+import hsfd
 from benchmarks.markdown import print_table
 from benchmarks.tasks.beyond import _ipsl, _warming
 from benchmarks.tasks.load import (
@@ -124,10 +130,70 @@ def _facts(errors: xr.DataArray) -> dict[str, float]:
     }
 
 
+def speed_rows() -> Iterator[dict[str, str]]:
+    """Time each call beside what it builds on, on as many values."""
+    for shape in (1096, 48), (20_000,), (600, 50, 100):
+        da, X = _red_record(shape)
+        fit, again = _fit(da, X), X.isel(time=np.tile(np.arange(len(da)), 4)).drop_vars("time")
+        model = fit.infer(da, X)
+        first = _seconds(model.forecast, X, da, rounds=1)
+        pairs = {
+            "infer / fit": (_seconds(fit.infer, da, X), _seconds(_fit, da, X)),
+            "forecast / residuals": (
+                _seconds(model.forecast, X, da),
+                _seconds(fit.residuals, da, X),
+            ),
+            "simulate / predict": (_seconds(model.simulate, X, 4), _seconds(fit.predict, again)),
+        }
+        words = {k: f"{1e3 * a:.0f} ms ({a / b:.1f})" for k, (a, b) in pairs.items()}
+        yield {
+            "Response": " x ".join(map(str, shape)),
+            **words,
+            "First forecast": f"{1e3 * first:.0f} ms",
+        }
+
+
+def century_rows() -> Iterator[dict[str, str]]:
+    """Stream 100 draws of a 1-degree monthly century, 62 GB, to a store that drops them."""
+
+    class Sink:
+        def __setitem__(self, place: object, values: object) -> None:
+            pass
+
+    months, rng = pd.date_range("2000", periods=1200, freq="MS"), dask.array.random.default_rng(0)
+    noise = rng.standard_normal((1200, 180, 360), chunks=(60, -1, -1), dtype=np.float32)
+    da = xr.DataArray(noise, {"time": months}, ("time", "lat", "lon"))
+    X = xr.Dataset({"x": ("time", np.linspace(0, 3, 1200)), "season": da.time})
+    draws = _fit(da, X).infer(da, X).simulate(X, 100)
+    seconds = _seconds(draws.data.store, Sink(), rounds=1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    yield {"CPU seconds": f"{seconds:.0f}", "Peak memory of the process, GB": f"{peak:.2f}"}
+
+
+def _red_record(shape: tuple[int, ...]) -> tuple[xr.DataArray, xr.Dataset]:
+    rng, stamps = np.random.default_rng(0), pd.date_range("1970", periods=shape[0])
+    X = xr.Dataset({"x": ("time", rng.uniform(size=shape[0]))}, {"time": stamps})
+    noise = lfilter([1], [1, -0.7], rng.normal(size=shape), axis=0)
+    da = xr.DataArray(noise, dims=("time", "a", "b")[: len(shape)]) + np.sin(6 * X.x)
+    return da, X.assign(season=X.time)
+
+
+def _fit(da: xr.DataArray, X: xr.Dataset) -> hsfd.Fit:
+    return da.hsbf.fit(X, terms={"season": TERMS["season"]})
+
+
+def _seconds(function: Callable[..., object], *arguments: object, rounds: int = 3) -> float:
+    return min(
+        timeit.repeat(
+            partial(function, *arguments), timer=time.process_time, repeat=rounds, number=1
+        )
+    )
+
+
 def main() -> None:
     """Print the tables. The real records need HSFD_DATA."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["victoria", "load", "climate"])
+    parser.add_argument("parts", nargs="*", default=["victoria", "load", "climate", "speed"])
     parser.add_argument("--cache", type=Path, help="a folder that keeps the peer's results")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".* outside ")
@@ -140,6 +206,10 @@ def main() -> None:
             print_table("Other load records", load_rows(tasks, cache))
     if "climate" in options.parts:
         print_table("Draws / residuals of the other IPSL member", climate_rows())
+    if "speed" in options.parts:
+        print_table("Speed", speed_rows())
+    if "century" in options.parts:
+        print_table("A century of draws", century_rows())
 
 
 if __name__ == "__main__":

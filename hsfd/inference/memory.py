@@ -99,7 +99,7 @@ class Memory:
     ) -> FloatArray:
         """Return the errors to expect in the `wanted` rows, after errors ``(n, cells)``."""
         result = np.zeros((len(wanted), errors.shape[1]))
-        if (seen := ~np.isnan(errors[:, self.picked]).all(axis=1)).any():
+        if len(seen := np.flatnonzero(~np.isnan(errors[:, self.picked]).all(axis=1))):
             errors = errors[seen]
             outlook = self.history(errors[:, self.picked], past[seen]).outlook(wanted, lead)
             result[outlook.rows] = outlook(errors, np.arange(errors.shape[1]))
@@ -197,7 +197,7 @@ class Past:
     ) -> FloatArray:
         """Add up the features, times their coefficients."""
         result = first * self.feature(0, origins)
-        for number in np.flatnonzero(others):
+        for number in map(int, np.flatnonzero(others)):
             result += others[number] * self.feature(number + 1, origins)
         return result
 

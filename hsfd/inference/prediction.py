@@ -192,8 +192,10 @@ class Rows:
     @cached_property
     def leads(self) -> list[int]:
         """The leads at which the rows are forecast; 0 stands for no history."""
-        leads = [part.operator.lead for part in self.outlook.parts] if self.outlook else []
-        return leads if leads and self.outlook.rows.size == self.samples.size else [*leads, 0]
+        if not (self.outlook and self.outlook.parts):
+            return [0]
+        leads = [part.operator.lead for part in self.outlook.parts]
+        return leads + [0] * (len(self.outlook.rows) < self.samples.size)
 
     @cached_property
     def lead_of(self) -> IntArray:

@@ -45,7 +45,7 @@ class Ridge:
             inverse = np.linalg.inv(gram + np.diag(penalties[groups]))
             coefficients = inverse @ moments
             # The residuals' sum of squares and their lag-1 autocorrelation, from the sums alone.
-            left = max(total + np.vdot(coefficients, gram @ coefficients - 2 * moments), TINY)
+            left = (total + np.vdot(coefficients, gram @ coefficients - 2 * moments)).clip(TINY)
             rho = (neighbours + np.vdot(coefficients, lagged @ coefficients - crossed)) / left
             df = np.bincount(groups, 1 - penalties[groups] * inverse.diagonal()).clip(1e-12)
             factors = redundancy(persistence * rho)

@@ -187,7 +187,8 @@ class Spread:
 
     def _calibrate(self, lead: int) -> Calibration:
         picked, timeline = self.memory.picked, self.memory.timeline
-        errors, factors, rows = self.errors, np.ones(self.errors.shape[1]), np.arange(len(timeline))
+        errors, factors = self.errors, np.ones(self.errors.shape[1])
+        rows: IntArray = np.arange(len(timeline))
         if operator := self.memory.operator(lead) if lead else None:
             rows, errors = self._history.left(lead, errors, np.arange(len(factors)))
             errors /= 1 - operator.ridge.leverage
@@ -199,8 +200,8 @@ class Spread:
                 factors[cells] = _size_ratio(own, _over(self.errors[rows, cells], spreads), axis=0)
             shapes[:, cells] = _over(own * self.optimism, factors[cells])
         curves = _own_curves([own[rows][:, picked] for own in self.ranks], shapes[:, picked])
-        for curve, own in zip(curves, self.ranks, strict=True):
-            shapes /= curve.astype(np.float32)[own[rows]]
+        for curve, ranks in zip(curves, self.ranks, strict=True):
+            shapes /= curve.astype(np.float32)[ranks[rows]]
         bins = [own[rows] for own in self.bins]
         intercept, slopes, expected = _size_model(bins, _sizes(shapes[:, picked]))
         shapes /= expected[:, None]
@@ -254,7 +255,7 @@ def _own_curves(ranks: Sequence[IntArray], errors: FloatArray) -> list[FloatArra
     every = math.ceil(errors.size / budgets.SUBSAMPLE_VALUES)
     taken = np.add.outer(*map(np.arange, errors.shape)) % every == 0
     binnings = [Bins((np.unique(np.linspace(0, own.max(), _KNOTS).round()),)) for own in ranks]
-    tables = [own.at(np.arange(RANKS)[:, None]) for own in binnings]
+    tables = [own.at(np.arange(float(RANKS))[:, None]) for own in binnings]
     bins = [table[own[taken]] for table, own in zip(tables, ranks, strict=True)]
     slopes = _size_model(bins, np.abs(errors[taken]))[1]
     parts = spans([table.shape[1] for table in tables])

@@ -208,14 +208,14 @@ def _draw_fan(
     """Draw bands ``(level, limit, time, ...)``. Return handles, and words for all but the first."""
     bands, x = shown.to_numpy().reshape(*shown.shape[:2], -1), x.ravel()
     marker = "o" if len(x) == 1 else None
-    handles, words = [ax.plot(x, bands[0, 0], color=_BLUE, lw=1.3, marker=marker)[0]], []
+    handles: list[Any] = ax.plot(x, bands[0, 0], color=_BLUE, lw=1.3, marker=marker)
+    words = []
     for place, (level, (_, lower, upper, *_)) in enumerate(zip(levels, bands, strict=True)):
         alpha = 0.18 + 0.22 * place / len(levels)
         handles.append(ax.fill_between(x, lower, upper, color=_BLUE, alpha=alpha, lw=0))
         words.append(f"{100 * level:g}% band")
     for seen in bands[0, 3:]:
-        dots = {"marker": ".", "ms": 3} if len(x) <= _VALUES else {}
-        handles += ax.plot(x, seen, color=style.INK, lw=0.8, **dots)
+        handles += ax.plot(x, seen, ".-" if len(x) <= _VALUES else "-", c=style.INK, lw=0.8, ms=3)
         words.append("observed")
     ax.spines[["top", "right"]].set_visible(False)
     return handles, words
