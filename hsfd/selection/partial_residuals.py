@@ -26,6 +26,8 @@ from hsfd.terms.model import Model
 _MOST_COMPANIONS, _LEAST_CONCURVITY = 3, 0.25
 # A term that starts above the first size has none, and is none. Nor is one above the second.
 _COMPANION_SIZE, _OUTGROWN = 64, 310
+# Only factors with many levels make the unpenalised columns worth holding sparse.
+_DENSE_COLUMNS = 24
 
 
 class Unpenalised:
