@@ -89,6 +89,7 @@ def fit(
     stamps
         Whether a time stamp marks the ``"start"`` or the ``"end"`` of its interval. It is needed
         under a coarse `align` for an axis with CF bounds whose stamps all lie between two periods.
+        If there is none, it holds for the response.
     compute
         If False the components stay lazy, and read the source until `Fit.compute`.
     progress

@@ -82,11 +82,6 @@ class Problem:
             raise ValueError(f"loss must be 'squared' or 'huber', not {loss!r}.")
         functional = curve_terms(terms, X, dim)
         samples = match_samples(da, X, dim=dim, align=align, functional=functional)
-        if samples.alignment.scope == "none":
-            warn(
-                "stamps='end' changes nothing, as it holds for time axes with bounds and none has "
-                "any. Mark each axis that it should hold for: da.time.attrs['stamps'] = 'end'."
-            )
         samples, domain = match_groups(da, groups, samples), Domain.of(da, samples.dim, space)
         by_cell = read_cell_weights(da, weights, samples, domain)
         given = None if weights is None or by_cell else _read_weights(da, weights, samples)
