@@ -89,6 +89,8 @@ class Support:
         lower, upper = self.outline.lower, self.outline.upper
         distinct = np.unique(np.append(x, [lower, upper]))
         gaps = np.diff(distinct) ** 0.75
+        # The void between two far clusters would otherwise leave them no room on the scale.
+        gaps = gaps.clip(max=len(gaps) * np.median(gaps))
         share = np.append(0, np.cumsum(gaps + _RANK_SHARE * gaps.mean()))
         # The odd offset keeps regular values off the edge at which rounding would decide.
         targets = np.linspace(0, share[-1], np.clip(len(x) // _SAMPLES_A_KNOT, 2, _MOST_KNOTS))

@@ -149,6 +149,13 @@ def test_doses_that_differ_by_decades_get_their_own_means(rng, n):
     assert error(y, X, truth) < 0.01 + 2 * 0.2 * np.sqrt(6 / n)  # steps are 0.6 or more
 
 
+def test_clusters_keep_their_detail_however_far_apart(rng):
+    far, within = rng.random(600) < 0.5, rng.normal(size=600)
+    truth = np.sin(3 * within)
+    y = truth + 0.1 * rng.normal(size=600)
+    assert error(y, {"x": within + 1e5 * far}, truth) < 0.06
+
+
 def test_an_adaptive_kernel_is_repeated_by_its_term_and_saved(rng, tmp_path):
     X = {"x": rng.choice([0, 40, 300], 450) + rng.normal(size=450)}
     y = np.cos(2 * X["x"]) + 0.2 * rng.normal(size=450)
