@@ -85,7 +85,9 @@ def from_files(gigabytes: float) -> Iterator[dict[str, str]]:
     """Fit a response and a predictor of that size each, in a process of its own."""
     shape = round(gigabytes * 1e9 / (4 * 180 * 360)), 180, 360
     rng, dims = dask.array.random.default_rng(0), ("time", "lat", "lon")
-    x, noise = (rng.standard_normal(shape, np.float32, chunks=(100, -1, -1)) for _ in range(2))
+    x, noise = (
+        rng.standard_normal(shape, dtype=np.float32, chunks=(100, -1, -1)) for _ in range(2)
+    )
     index = ("time", np.random.default_rng(0).normal(size=shape[0]))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "fields.nc")
