@@ -121,7 +121,8 @@ class CellModel:
         rows, count = self.model.rows, flat.shape[1]
         responses = flat[rows].swapaxes(0, 1).astype(np.float64, order="C")
         numbers = [column[rows, :, 0].T.astype(np.float64, order="C") for column in columns]
-        predictors = {name: read(x) for (name, read), x in zip(self.readers.items(), numbers)}  # noqa: B905
+        pairs = zip(self.readers.items(), numbers, strict=False)
+        predictors = {name: read(x) for (name, read), x in pairs}
         observed = ~np.isnan(responses[..., 0])
         for predictor in predictors.values():
             observed &= ~predictor.missing.reshape(observed.shape)

@@ -66,12 +66,12 @@ class Field:
             variable, distinct = variable.astype(np.uint8), read_predictor(name, [False, True])
         elif variable.dtype.kind not in "fiu":
             column = read_predictor(name, variable.to_numpy())
-            codes, values = pd.factorize(column.values[~column.missing], sort=True)
+            codes, found = pd.factorize(column.values[~column.missing], sort=True)
             numbers = np.full(variable.size, np.nan)
             numbers[~column.missing] = codes
             variable = xr.Variable(variable.dims, numbers.reshape(variable.shape))
-            if len(values):
-                distinct = replace(column, values=values, missing=np.zeros(len(values), bool))
+            if len(found):
+                distinct = replace(column, values=found, missing=np.zeros(len(found), bool))
         if distinct is not None:
             distinct = replace(distinct, attrs=attrs | dict(distinct.attrs))
         outer = domain.outer_sizes

@@ -24,8 +24,11 @@ from hsfd.streaming.whole_records import map_records
 from hsfd.terms.term import Tuning
 
 # Stand-ins: as many as make this many values for each kernel to try, and one for so many cells of
-# a large domain. Solving a cell costs about as much as that many samples, too.
+# a large domain.
 _STAND_IN_VALUES, _CELLS_A_STAND_IN, _STAND_INS = 24_000, 200, (5, 64)
+
+# Roughly what a stand-in's solve costs, and how many columns it holds for each sample.
+_SAMPLES_A_SOLVE, _DRAFT_COLUMNS = 200, 64
 
 # With shared terms alone they are a Gram factor, which can afford more.
 _FACTOR_COLUMNS = 128
@@ -115,15 +118,7 @@ def _read_stand_ins(
     if problem.cell_weights is not None:
         eligible &= problem.cell_weights.ranges[1] > 0
     eligible = eligible if eligible.any() else observed > 0
-    samples, count = len(cells.model.rows), _FACTOR_COLUMNS // cells.geometry.size
-    if cells.own:
-        kernels = sum(not term.spec.is_parametric for term in cells.model.terms)
-        cost = (samples + _CELLS_A_STAND_IN) * max(kernels, 1)
-        count = max(_STAND_IN_VALUES // cost, int(eligible.sum()) // _CELLS_A_STAND_IN)
-    count = min(
-        np.clip(count, *_STAND_INS) if cells.own else max(count, _STAND_INS[0]),
-        max(budgets.TABLE_VALUES // (samples * (64 if cells.own else 1)), 2),
-    )
+    count = _stand_in_count(cells, int(eligible.sum()))
     elements, shares = stand_ins(eligible, measure + np.finfo(float).tiny, count)
     records = cells.read(problem, elements)
     counts = np.count_nonzero(records.weights, axis=1)
@@ -133,6 +128,17 @@ def _read_stand_ins(
         )
     kept = counts > max(cells.parameters, counts.max() / 4)
     return records[kept], shares[kept] / shares[kept].sum()
+
+
+def _stand_in_count(cells: CellModel, elements: int) -> int:
+    samples, (least, most) = len(cells.model.rows), _STAND_INS
+    if not cells.own:
+        count = max(_FACTOR_COLUMNS // cells.geometry.size, least)
+        return min(count, max(budgets.TABLE_VALUES // samples, 2))
+    kernels = max(sum(not term.spec.is_parametric for term in cells.model.terms), 1)
+    affordable = _STAND_IN_VALUES // ((samples + _SAMPLES_A_SOLVE) * kernels)
+    count = max(affordable, elements // _CELLS_A_STAND_IN, least)
+    return min(count, most, max(budgets.TABLE_VALUES // (samples * _DRAFT_COLUMNS), 2))
 
 
 def _starts(cells: CellModel) -> Sequence[Tuning]:

@@ -306,7 +306,7 @@ class UndersmoothedByCell(UndersmoothedFit):
             grams = self.grams[some]
             solver = series.solver(np.triu(grams[:, :-1]) + np.triu(grams[:, :-1], 1).mT)
             meat = np.tril(grams[:, 1:]) + np.tril(grams[:, 1:], -1).mT
-            meat = replace(solver, gram=solver.completion.mT @ meat @ solver.completion)
+            noise = replace(solver, gram=solver.completion.mT @ meat @ solver.completion)
             own = functionals if self.each is None else self.each[some]
             centred = (own * self.present[some, None, part]) @ solver.completion[:, part]
             rows = solver.solve(centred.mT, self.penalty).mT
@@ -314,7 +314,7 @@ class UndersmoothedByCell(UndersmoothedFit):
             value = (centred - rows * self.penalty) @ self.coefficients[:, cells][
                 series.free
             ].swapaxes(0, 1)
-            factor = rows @ np.linalg.cholesky(meat.matrix(self.penalty**2 * self.prior))
+            factor = rows @ np.linalg.cholesky(noise.matrix(self.penalty**2 * self.prior))
             error = np.vecdot(factor, factor)
             if np.isscalar(self.penalty):
                 # Only `components` are taken without a penalty. They are uncorrelated in the

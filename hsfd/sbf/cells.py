@@ -144,11 +144,9 @@ class CellSolver:
         system, solution = self.system, np.full(moments.shape, np.nan)
         if not system.iterates_for(len(moments) + _SETTING_UP * len(patterns.counts)):
             return self._solve(moments, patterns)
-        for pattern in np.flatnonzero(self._kept(patterns) > _UNDETERMINED):
-            lacking, cells = (
-                patterns.samples[patterns.shortfall(pattern[None])[0]],
-                patterns.cells(pattern),
-            )
+        for pattern in np.flatnonzero(self._kept(patterns) > _UNDETERMINED).tolist():
+            lacking = patterns.samples[patterns.shortfall(slice(pattern, pattern + 1))[0]]
+            cells = patterns.cells(pattern)
             own = System(
                 system.bases, system.design.take(np.delete(np.arange(len(self.rows)), lacking))
             )
@@ -182,7 +180,7 @@ class CellSolver:
         """Yield the cells and the matrix of each wanted pattern whose kernel windows are filled."""
         system, chosen = self.system, np.flatnonzero(wanted)
         if not len(patterns.samples):
-            yield from ((patterns.cells(pattern), system.matrix) for pattern in chosen)
+            yield from ((patterns.cells(pattern), system.matrix) for pattern in chosen.tolist())
             return
         shares = shares or Shares(system, patterns.samples)
         for batch in shares.batches(patterns.counts[chosen]):
@@ -195,7 +193,7 @@ class CellSolver:
                 matrices[:, part, part] = basis.block(totals, unit)
                 supported &= basis.supported(totals, unit)
             for place in np.flatnonzero(supported):
-                yield patterns.cells(chosen[batch[place]]), matrices[place]
+                yield patterns.cells(int(chosen[batch[place]])), matrices[place]
 
 
 @dataclass(frozen=True, eq=False)

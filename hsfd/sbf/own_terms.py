@@ -154,14 +154,14 @@ class OwnTerm:
             return OwnColumns([_tabulated(*pair) for pair in pairs], cells, None)
         count = max(_LEAST_BINS, _BINS_A_POINT * grid.size)
         steps = 0 * cells if widening is None else np.rint(np.log(widening) / _ALIKE)
-        steps, which = np.unique(steps, return_inverse=True)
-        for step in set(steps) - self._tables.keys():
+        distinct, which = np.unique(steps, return_inverse=True)
+        for step in set(distinct.tolist()) - self._tables.keys():
             even = np.linspace(grid.lower, grid.upper, count)
             centres = grid.resized(count).points if isinstance(grid, Line) else even
             basis = self.basis.widened(np.exp(step * _ALIKE))
             self._tables[step] = _tabulated(basis, centres[None, :, None])
         bins = grid.bin(values[..., 0], count)
-        return OwnColumns([self._tables[step] for step in steps], which, bins)
+        return OwnColumns([self._tables[step] for step in distinct.tolist()], which, bins)
 
 
 def _tabulated(basis: Basis, rows: FloatArray) -> Tables:
