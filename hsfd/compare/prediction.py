@@ -81,5 +81,5 @@ def errors_of(problem: Problem, residuals: Any) -> FloatArray:
     flat = xr.Variable((problem.samples.dims[0], *domain.dims), residuals)
     squares = apply(domain.geometry.square, flat, element_dims=element_dims, to_number=True)
     measure = xr.Variable(outer, domain.measure.reshape(shape))
-    means = weighted_sum(squares, [measure], outer, average=True)
+    means = weighted_sum(squares, over=outer, weights=[measure], average=True)
     return np.asarray(compute_if_local(means.data)) / domain.space.extent(domain.geometry)

@@ -50,7 +50,7 @@ def label_along_samples(
     """Label responses ``(n, *shape)``, or a `change` in them; with `draws`, ``(draws, n, ...)``."""
     attrs = _attrs(long_name, domain.change_units if change else domain.units)
     leading: dict[Hashable, Any] = {"draw": pd.RangeIndex(draws)} if draws else {}
-    values = np.moveaxis(values, len(leading), 0)
+    values = np.moveaxis(values, 1, 0) if draws else values
     if isinstance(values, np.ndarray):
         values = values.reshape(*samples.shape, *values.shape[1:])
     else:

@@ -38,7 +38,7 @@ def mean_squared_error(problem: Problem, predict: Predict) -> float:
     """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
     squares = _map_residuals(domain.geometry.square, problem, predict, to_number=True)
-    by_element = weighted_sum(squares, [], problem.samples.dims[:1], average=True)
+    by_element = weighted_sum(squares, over=problem.samples.dims[:1], average=True)
     means = np.asarray(compute_if_local(by_element.data)).ravel()
     if not (extent := domain.extent(~np.isnan(means))):
         raise ValueError(

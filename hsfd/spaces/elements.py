@@ -5,7 +5,7 @@ An element lies along `element_dims`. Array functions see it flattened, as ``(..
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,13 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.streaming.blockwise import sum_by_block, with_whole_elements
+from hsfd.inputs.faults import magnitude
+from hsfd.streaming.blockwise import sum_by_block, unhashed, with_whole_elements
+
+# About the root of netCDF's fill value, which leaves room for a small weight or multiplier.
+_SUSPICIOUS = 1e18
+# A strip's sums can be as large as one of its rows.
+_FEWEST_ROWS = 8
 
 
 class Check(NamedTuple):
@@ -62,7 +68,7 @@ def apply(
         return result.reshape((*result.shape[:-1], *shape))
 
     result: xr.Variable = xr.apply_ufunc(
-        on_block,
+        unhashed(on_block),
         *operands,
         input_core_dims=cores,
         output_core_dims=[() if to_number else element_dims],
@@ -81,72 +87,120 @@ def map_elements(function: Callable[..., FloatArray], *arrays: Any, element_ndim
     return apply(function, *variables, element_dims=dims[len(dims) - element_ndim :]).data
 
 
-def require_valid(array: xr.Variable, element_dims: Sequence[Hashable], check: Check) -> None:
-    """Raise for the first invalid value of an array in memory."""
-    whole = array.transpose(..., *(dim for dim in element_dims if dim in array.dims))
-    outer = [dim for dim in whole.dims if dim not in element_dims]
-    values = _flattened(whole.to_numpy(), len(outer), whole.ndim - len(outer))
-    _require_valid(check, values, whole.sizes, {dim: np.arange(whole.sizes[dim]) for dim in outer})
+def require_valid(
+    arrays: Sequence[xr.Variable], element_dims: Sequence[Hashable], checks: Sequence[Check]
+) -> None:
+    """Raise for the first invalid value of some arrays in memory."""
+    for array, check in zip(arrays, checks, strict=True):
+        whole = array.transpose(..., *(dim for dim in element_dims if dim in array.dims))
+        outer = {dim: np.arange(n) for dim, n in whole.sizes.items() if dim not in element_dims}
+        values = _flattened(whole.to_numpy(), len(outer), whole.ndim - len(outer))
+        _require_valid(check, values, whole.sizes, outer)
+
+
+def is_ordinary(values: np.ndarray) -> bool:
+    """Tell whether an array holds nothing huge or NaN."""
+    return values.dtype.kind != "f" or magnitude(values) < _SUSPICIOUS
 
 
 def weighted_sum(
-    terms: xr.Variable,
-    weights: Sequence[xr.Variable],
+    *arrays: xr.Variable,
     over: Sequence[Hashable],
-    *,
+    weights: Sequence[xr.Variable] = (),
+    function: Callable[..., FloatArray] = np.asarray,
+    verify: Callable[[], None] | None = None,
     average: bool = False,
     skip_missing: bool = True,
 ) -> xr.Variable:
-    """Sum or average `terms` in float64, under the product of `weights`; NaN if none has weight.
+    """Sum or average in float64, under the product of `weights`; NaN if no term has weight.
 
-    This is ``terms.weighted(...).sum(over)``, but the product is never formed, and complete data
-    cost one matrix product.
+    This is ``function(*arrays).weighted(...).sum(over)`` for a function of single cells, in one
+    read and with no array of that size formed. `verify` is called if a huge value may be in it.
     """
-    if weights:
-        spanned = {dim for weight in weights for dim in weight.dims}
-        weights = [
-            *weights,
-            *(xr.Variable([d], np.ones(terms.sizes[d])) for d in over if d not in spanned),
-        ]
-    subscripts = [list(terms.get_axis_num(array.dims)) for array in (terms, *weights)]
-    summed = terms.get_axis_num(tuple(over))
-    function = partial(_sums, subscripts, summed, skip_missing)
-    if any(array.chunks is not None for array in (terms, *weights)):
-        sums, weight = sum_by_block(function, terms, weights, over)
+    operands = [*arrays, *weights]
+    dims = list(dict.fromkeys(dim for array in arrays for dim in array.dims))
+    places = [[dims.index(dim) for dim in operand.dims] for operand in operands]
+    summed = tuple(map(dims.index, over))
+    on_block = partial(_sums, function, len(arrays), places, summed, skip_missing)
+    if any(operand.chunks is not None for operand in operands):
+        if verify:
+            verify()
+        sums, weight = sum_by_block(on_block, operands, dims, over)
     else:
-        both = function(*(array.to_numpy() for array in (terms, *weights)))
+        both = on_block(*(operand.to_numpy() for operand in operands), verify=verify)
         sums, weight = both.squeeze(tuple(1 + axis for axis in summed))
     weight = np.where(weight > 0, weight if average else 1, np.nan)
-    return xr.Variable([dim for dim in terms.dims if dim not in over], sums / weight)
+    return xr.Variable([dim for dim in dims if dim not in over], sums / weight)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def _sums(
-    subscripts: list[list[int]],
+    function: Callable[..., FloatArray],
+    count: int,
+    places: list[list[int]],
     summed: tuple[int, ...],
     skip_missing: bool,
-    terms: FloatArray,
-    *weights: FloatArray,
+    *blocks: FloatArray,
+    verify: Callable[[], None] | None = None,
 ) -> FloatArray:
-    """Stack a block's weighted sums on the total weight of their terms, keeping every axis."""
-    own, *others = subscripts
-    weighting = [part for pair in zip(weights, others, strict=True) for part in pair]
+    """Stack a block's weighted sums on the total weight of their terms, keeping every axis.
 
-    def contract(values: np.ndarray, axes: list[int]) -> FloatArray:
-        if not weights:
-            count = 1 if axes else math.prod(terms.shape[axis] for axis in summed)
-            return count * values.sum(summed if axes else None, np.float64, keepdims=True)
-        kept = [axis for axis in sorted(set(axes).union(*others)) if axis not in summed]
-        # BLAS would need a float64 copy of anything narrower.
-        blas = values.dtype == np.float64
-        result = np.einsum(values, axes, *weighting, kept, optimize=blas, dtype=np.float64)
-        return np.reshape(result, [terms.shape[axis] if axis in kept else 1 for axis in own])
-
-    with np.errstate(invalid="ignore"):
-        sums, weight = contract(terms, own), contract(np.ones(()), [])
-        if skip_missing and np.isnan(sums).any():
+    The blocks are `count` arrays and then their weights, whose axes stand at `places`.
+    """
+    every = set().union(*places)
+    whole = [
+        np.expand_dims(np.transpose(block, np.argsort(own)), tuple(every - set(own)))
+        for block, own in zip(blocks, places, strict=True)
+    ]
+    shape = np.broadcast_shapes(*(array.shape for array in whole))
+    spanned = [n if axis in summed else 1 for axis, n in enumerate(shape)]
+    weight = reduce(np.multiply, whole[count:], np.broadcast_to(1.0, spanned))
+    result = np.zeros((2, *(1 if axis in summed else n for axis, n in enumerate(shape))))
+    # With the axes in their order in memory, a strip of the first lies together.
+    order = np.argsort(-np.abs(whole[0].strides) * np.greater(shape, 1), kind="stable")
+    axes = tuple(i for i, axis in enumerate(order) if axis in summed)
+    arrays = [result[0, ...], result[1, ...], weight, *whole[:count]]
+    arrays = [array.transpose(order)[..., None] for array in arrays]
+    for run in _strips(function, arrays[3:]):
+        sums, total, weight, *parts = (a[run] if len(a) > 1 else a for a in arrays)
+        terms = function(*(parts := list(map(_floats, parts))))
+        found, counted = _contract(terms, weight, axes), weight.sum(axes, keepdims=True)
+        # Two huge values may cancel.
+        if verify and not all(map(is_ordinary, [found, *parts[1:]])) and any(map(_is_huge, parts)):
+            verify()
+        if skip_missing and np.isnan(found).any():
             present = terms == terms
-            sums, weight = contract(np.where(present, terms, 0), own), contract(present, own)
-    return np.stack(np.broadcast_arrays(sums, weight))
+            found = _contract(np.where(present, terms, 0), weight, axes)
+            counted = _contract(present, weight, axes)
+        sums += found
+        total += counted
+    return result
+
+
+def _strips(function: Callable[..., FloatArray], arrays: Sequence[FloatArray]) -> list[slice]:
+    """Cut the first axis to fit the cache, unless BLAS can sum the terms where they lie."""
+    rows, *others = np.broadcast_shapes(*(array.shape for array in arrays))
+    height = max(2 * budgets.STRIP_VALUES // max(math.prod(others), 1), _FEWEST_ROWS)
+    if rows > height and arrays[0].dtype == np.float64:
+        first = function(*(array[:1] for array in arrays))
+        if np.may_share_memory(first, arrays[0]) and is_ordinary(first):
+            height = rows
+    return split_evenly(rows, height)
+
+
+def _is_huge(values: FloatArray) -> bool:
+    ends = (ufunc.reduce(values, None, initial=0) for ufunc in (np.fmin, np.fmax))
+    return any(abs(end) >= _SUSPICIOUS for end in ends)
+
+
+def _contract(values: np.ndarray, weight: FloatArray, axes: tuple[int, ...]) -> FloatArray:
+    """Sum the product along `axes`, which stay; by BLAS if the weight varies along no other."""
+    lengths = [weight.shape[axis] for axis in axes]
+    if weight.size != math.prod(lengths):
+        return np.asarray((values * weight).sum(axes, keepdims=True))
+    pairs = axes, range(len(axes))
+    sums = np.tensordot(values.astype(np.float64, copy=False), weight.reshape(lengths), pairs)
+    return sums.reshape([1 if axis in axes else n for axis, n in enumerate(values.shape)])
 
 
 def _require_valid(
@@ -186,5 +240,8 @@ def _flattened(block: FloatArray, outer_ndim: int, element_ndim: int) -> FloatAr
     """Give a block in floats, with `outer_ndim` axes and then one for the element."""
     block, split = np.asarray(block), np.ndim(block) - element_ndim
     outer = (1,) * (outer_ndim - split) + block.shape[:split]
-    flat = block.reshape(*outer, math.prod(block.shape[split:]))
-    return flat if flat.dtype.char in "fd" else flat.astype(np.float64)
+    return _floats(block.reshape(*outer, math.prod(block.shape[split:])))
+
+
+def _floats(values: np.ndarray) -> FloatArray:
+    return values if values.dtype.char in "fd" else values.astype(np.float64)

@@ -4,8 +4,8 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar, Literal, Self
+from functools import cache, partial
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.inputs.faults import magnitude
 from hsfd.inputs.labels import labels_of, name_position
 from hsfd.spaces import units
 from hsfd.spaces.arguments import (
@@ -25,12 +24,9 @@ from hsfd.spaces.arguments import (
     sample_weights,
     valid_weights,
 )
-from hsfd.spaces.elements import Check, apply, require_valid, weighted_sum
+from hsfd.spaces.elements import Check, apply, is_ordinary, require_valid, weighted_sum
 from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
 from hsfd.streaming.scheduling import compute_if_local
-
-# About the root of netCDF's fill value, which leaves room for a small weight or multiplier.
-_SUSPICIOUS = 1e18
 
 
 def _result_dtype(geometry: Geometry, *arrays: xr.DataArray) -> type:
@@ -235,19 +231,18 @@ class Space(ABC):
         arrays: Mapping[str, xr.DataArray],
     ) -> xr.Variable:
         dtype = _result_dtype(geometry, *arrays.values())
-        operation = partial(apply, function, element_dims=self.element_dims, dtype=dtype)
         if self.element_dims or geometry.transform:
-            return self._with_checks(operation, geometry, arrays)
+            return self._with_checks(function, geometry, arrays, dtype=dtype)
         # Cell by cell, a bad value stays visible where it is, as in NumPy.
-        return operation(*(array.variable for array in arrays.values()))
+        variables = (array.variable for array in arrays.values())
+        return apply(function, *variables, element_dims=(), dtype=dtype)
 
     def _sum(
         self, geometry: Geometry, f: xr.DataArray, total: Callable[..., xr.Variable]
     ) -> xr.Variable:
         """Take a `total` of elements in flat coordinates, and map it back."""
         dtype = _result_dtype(geometry, f)
-        lift = partial(apply, geometry.lift, element_dims=self.element_dims, dtype=dtype)
-        flat = self._with_checks(lift, geometry, {"f": f}, total)
+        flat = self._with_checks(geometry.lift, geometry, {"f": f}, total, dtype=dtype)
         return _computed_if_local(apply(geometry.decode, flat, element_dims=self.element_dims))
 
     def _pairing(
@@ -265,14 +260,14 @@ class Space(ABC):
                 "space's dimensions."
             )
         rules = space.quadrature(like)
-        function = getattr(geometry, method)
-        terms = partial(apply, function, element_dims=self.element_dims, to_number=True)
         total = None  # the geometry sums over the dimensions of an element
         if not self.element_dims:
             weights = [rule.weights for rule in rules]
             total = partial(weighted_sum, weights=weights, over=space.own_dims())
-        may_cancel = method == "squared_distance"
-        result = self._with_checks(terms, geometry, arrays, total, may_cancel=may_cancel)
+        function, may_cancel = getattr(geometry, method), method == "squared_distance"
+        result = self._with_checks(
+            function, geometry, arrays, total, may_cancel=may_cancel, to_number=True
+        )
         result = _computed_if_local(result)
         given = ["1" if geometry.transform else units.of(array) for array in arrays.values()]
         measure_units = units.product(*(rule.units for rule in rules))
@@ -284,14 +279,15 @@ class Space(ABC):
 
     def _with_checks(
         self,
-        operation: Callable[..., xr.Variable],
+        function: Callable[..., FloatArray],
         geometry: Geometry,
         arrays: Mapping[str, xr.DataArray],
         total: Callable[..., xr.Variable] | None = None,
         *,
         may_cancel: bool = False,
+        **options: Any,
     ) -> xr.Variable:
-        """Run an operation and take any `total` of it, raising for an operand's invalid value.
+        """`apply` a function and take any `total` of it, raising for an operand's invalid value.
 
         In plain arithmetic and in a total, such a value leaves a huge or NaN result, unless two
         `may_cancel`. So an ordinary result spares the read of the operands that a check costs.
@@ -299,17 +295,20 @@ class Space(ABC):
         variables = [array.variable for array in arrays.values()]
         checks = [self._check(geometry, name, array) for name, array in arrays.items()]
         lazy = any(array.chunks is not None for array in arrays.values())
+        operation = partial(apply, function, *variables, element_dims=self.element_dims, **options)
+        verify = partial(require_valid, variables, self.element_dims, checks)
+        if total and geometry.is_plain and not lazy:
+            return total(*variables, function=function, verify=cache(verify))
         if lazy or may_cancel or (geometry.transform and not total):
-            terms = operation(*variables, checks=checks)
+            terms = operation(checks=checks)
         else:
-            terms = operation(*variables)
+            terms = operation()
             result = total(terms, skip_missing=False) if total else terms
             # The log of a fill value looks ordinary, so there the operands must be ordinary too.
             suspects = [result, *variables] if geometry.transform else [result]
-            if all(map(_is_ordinary, suspects)):
+            if all(each.chunks is None and is_ordinary(each.to_numpy()) for each in suspects):
                 return result
-            for variable, check in zip(variables, checks, strict=True):
-                require_valid(variable, self.element_dims, check)
+            verify()
         return total(terms) if total else terms
 
     def _check(self, geometry: Geometry, name: str, array: xr.DataArray) -> Check:
@@ -368,10 +367,3 @@ def _label(
     labelled = xr.DataArray(result.transpose(*dims).data, coords, dims, attrs=attrs)
     labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
     return labelled
-
-
-def _is_ordinary(array: xr.Variable) -> bool:
-    """Tell whether an array is in memory, and holds nothing huge or NaN."""
-    if array.chunks is not None:
-        return False
-    return array.dtype.kind != "f" or magnitude(array.to_numpy()) < _SUSPICIOUS

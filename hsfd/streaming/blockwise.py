@@ -1,6 +1,8 @@
 """What the Hilbert operations and scores need from Dask beyond `xr.apply_ufunc`."""
 
+import uuid
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,30 +19,37 @@ def with_whole_elements(array: xr.Variable, element_dims: Sequence[Hashable]) ->
     return _rechunk(array, {dim: -1 if dim in element_dims else "auto" for dim in array.dims})
 
 
+def unhashed(function: Any) -> Any:
+    """Give a function a token of its own. Dask would pickle it three times to make one."""
+    function.__dask_tokenize__ = partial(str, uuid.uuid4())
+    return function
+
+
 def sum_by_block(
     function: Callable[..., FloatArray],
-    terms: xr.Variable,
-    weights: Sequence[xr.Variable],
+    arrays: Sequence[xr.Variable],
+    dims: Sequence[Hashable],
     over: Sequence[Hashable],
 ) -> Sequence[np.ndarray]:
-    """Add up ``function(terms, *weights)`` over the blocks along `over`, lazily.
+    """Add up ``function(*arrays)`` over the blocks along `over`, lazily.
 
-    The function gives a stack of two partial sums, each with length 1 along `over`.
+    The function gives a stack of two partial sums along `dims`, each with length 1 along `over`.
     """
     import dask.array
 
+    terms, *others = arrays
     if terms.chunks is not None:  # each small chunk would leave sums as large as itself
         terms = _rechunk(terms, dict.fromkeys(over, "auto"))
-    indexed = [part for v in (terms, *weights) for part in (dask.array.asarray(v.data), v.dims)]
+    indexed = [part for v in (terms, *others) for part in (dask.array.asarray(v.data), v.dims)]
     partial_sums = dask.array.blockwise(
         function,
-        ("_pair", *terms.dims),
+        ("_pair", *dims),
         *indexed,
         new_axes={"_pair": 2},
         adjust_chunks=dict.fromkeys(over, 1),
-        meta=np.empty((0,) * (1 + terms.ndim)),
+        meta=np.empty((0,) * (1 + len(dims))),
     )
-    return partial_sums.sum(axis=tuple(1 + axis for axis in terms.get_axis_num(over)))
+    return partial_sums.sum(axis=tuple(1 + dims.index(dim) for dim in over))
 
 
 def sum_over_samples(function: Callable[..., FloatArray], *arrays: Any, rows: int) -> Any:

@@ -346,10 +346,10 @@ def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatA
     if embedded.gaps is not None:
         reference = reference * ~embedded.gaps[..., None]
     matrix, flat = sketch.matrix(positions, scales), embedded.values.reshape(samples, count * width)
-    # The product transposes its operand, which is twice as quick a strip at a time.
-    strips = split_evenly(samples, max(budgets.CACHE_VALUES // (8 * flat.shape[1] + 1), 16))
+    # The product transposes its operand, which is twice as quick from a strip fresh in the cache.
+    strips = split_evenly(samples, max(budgets.STRIP_VALUES // (flat.shape[1] + 1), 64))
     narrow = matrix.astype(flat.dtype, copy=False)
-    varying = np.vstack([(narrow @ flat[strip].T).T for strip in strips])
+    varying = np.vstack([(narrow @ flat[strip].copy(order="K").T).T for strip in strips])
     return varying + (matrix @ reference.reshape(len(reference), -1).T).T
 
 
