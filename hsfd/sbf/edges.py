@@ -118,14 +118,26 @@ class Edges:
 
     def slope_weights(self, grid: Line, curves: IntArray, ends: FloatArray) -> FloatArray:
         """Return the weights ``(2, k, points)`` that give the slopes of k `curves` at `ends`."""
+        moments, spread = self._moments(grid, curves, ends)
+        return np.asarray(moments * _ratio(self.shrinkage[:, curves], spread)[..., None])
+
+    def narrowing(self, grid: Line, curve: int, ends: FloatArray) -> FloatArray:
+        """Return the factors ``(2, k)`` by which a slope's variance is greater within `ends`."""
+        _, whole = self._moments(grid, np.array([curve]), self.ends[:, [curve]])
+        _, own = self._moments(grid, np.full(ends.shape[1], curve), ends)
+        return _ratio(whole, own).clip(min=1)
+
+    def _moments(
+        self, grid: Line, curves: IntArray, ends: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the weighted deviations of each window's points, and their sum of squares."""
         lower, upper = ends
         starts = np.stack([lower, np.maximum(upper - self.widths[1, curves], lower)])
         stops = np.stack([np.minimum(lower + self.widths[0, curves], upper), upper])
         # In a window with samples at one point only, the others give the component's own slope.
         weights = _covering(grid, starts, stops) * (self.mass[curves] + ROUNDING * self.mass.max())
         x = _centred(grid.points, weights)
-        share = _ratio(self.shrinkage[:, curves], np.vecdot(weights, x * x))
-        return np.asarray(weights * x * share[..., None])
+        return weights * x, np.vecdot(weights, x * x)
 
 
 @dataclass(frozen=True, eq=False)

@@ -239,6 +239,7 @@ class _Inflation(Evaluation):
             shared, own = (
                 edges.variance(curve, x - x.clip(*e)) for e in (edges.ends[:, curve], ends)
             )
+            own *= np.where(x < ends[0], *edges.narrowing(query.line, curve, ends))
             result[rows[:, None], cells] += (own - shared) * scale**2
 
 

@@ -178,6 +178,16 @@ def test_an_inferred_contrast_keeps_to_the_range_of_a_cell(rng, seasonal):
     np.testing.assert_allclose(model.infer(da, X).contrast("x", 9.5, 0.5).estimate, expected)
 
 
+def test_a_band_covers_far_from_a_short_range(rng):
+    x = rng.uniform(0, 30, 300)
+    values = 2 * x[:, None] + rng.normal(size=(300, 100))
+    values[x < 22, 20:] = np.nan
+    inference = fit(values, {"x": x}).infer(response(values), {"x": x})
+    band = inference.prediction_band({"x": -20.0}, 0.9).isel(sample=0, cell=slice(20, None))
+    new = -40 + rng.normal(size=(50, 80))
+    assert 0.7 < ((band.lower.values < new) & (new < band.upper.values)).mean() < 0.99
+
+
 def test_a_band_widens_in_a_cell_beyond_its_own_range(rng, seasonal):
     values, X = seasonal
     da = response(values + rng.normal(size=values.shape))
