@@ -36,7 +36,7 @@ def read_crosswise(
 def _take_cells(values: Any, cells: IntArray) -> Any:
     if values.ndim == 1:
         return values[:, None]
-    places = np.unravel_index(cells, values.shape[1:])
+    places: Any = np.unravel_index(cells, values.shape[1:])
     return values[:, *places] if isinstance(values, np.ndarray) else values.vindex[:, *places].T
 
 
