@@ -108,9 +108,13 @@ class Units:
         days = None if self.days is None else self.days[left]
         return type(self)(self.kind, of_sample, steps, days)
 
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return bool((np.diff(self.of_sample) >= 0).all())
+
     def sum(self, values: FloatArray) -> FloatArray:
-        """Add values ``(n, ...)`` within each unit, giving ``(count, ...)``."""
-        values = values[self.order]
+        """Add values ``(n, ...)`` within each unit, giving ``(count, ...)``. It may be no copy."""
+        values = values if self._is_in_order else values[self.order]
         if self.count == len(values):
             return values
         return np.add.reduceat(values, np.cumsum(self.sizes) - self.sizes)

@@ -11,7 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd import budgets
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 
 _MOVING_AVERAGES = -np.arange(0, 1, 0.05)
 _MOST_ITERATIONS, _TOLERANCE = 50, 1e-3
@@ -123,10 +124,11 @@ class _Periodogram:
         self.count, self.pairs = len(places), pairs / pairs[0]
         self.power = _power(places, residuals).sum(axis=0) / np.vdot(residuals, residuals)
         # Sorted from slow to fast, the fit's columns take all but uncorrelated parts of the errors.
+        span = span.astype(np.float32) if span.nbytes > 4 * budgets.PROMOTE_BYTES else span
         neighbours = span[1:].T @ span[:-1]
-        self.columns = _power(places, span @ np.linalg.eigh(neighbours + neighbours.T)[1])
-        self.leverage = (self.columns.sum(axis=0) / self.count).clip(0, 1)
-        self.within_units = 1 - _mean(self.columns)
+        self.columns = _power(places, span, np.linalg.eigh(neighbours + neighbours.T)[1])
+        self.leverage = (self.columns.sum(axis=0, dtype=float) / self.count).clip(0, 1)
+        self.within_units = 1 - self._means(np.ones(len(self.power)))
 
     def fit(self, order: int, averages: FloatArray) -> tuple[FloatArray, np.ndarray, np.ndarray]:
         """Return the errors' periodogram, and the AR and MA transfer functions that suit it."""
@@ -140,12 +142,17 @@ class _Periodogram:
                 break
         return whole, ar, ma
 
+    def _means(self, spectrum: FloatArray) -> FloatArray:
+        """Average each column's power times a spectrum over the frequencies."""
+        both_sides = np.r_[spectrum[0], 2 * spectrum[1:-1], spectrum[-1]] / (2 * len(spectrum) - 2)
+        return np.asarray(self.columns @ both_sides.astype(self.columns.dtype), float)
+
     def _restored(self, spectrum: FloatArray) -> FloatArray:
         """Add to the power what the fit and the gaps take from errors with this spectrum."""
         lags = np.fft.irfft(spectrum)
-        taken = self.columns @ np.r_[spectrum[0], 2 * spectrum[1:-1], spectrum[-1]] / len(lags)
         expected = np.fft.rfft(lags * self.pairs).real - 2 * self.leverage * spectrum
-        expected += (taken + self.within_units * lags[0]) @ self.columns / self.count
+        taken = self._means(spectrum) + self.within_units * lags[0]
+        expected += taken.astype(self.columns.dtype) @ self.columns / self.count
         # That is approximate, and under a sharp peak would go negative and feed the peak.
         expected = expected.clip(0)
         # Where power leaks in instead, it is scaled down, and so stays positive.
@@ -180,12 +187,22 @@ def _length(places: IntArray) -> int:
     return 2 * int(next_fast_len(int(places[-1]) + 1, real=True))
 
 
-def _power(places: IntArray, columns: np.ndarray) -> FloatArray:
-    """Return the squared transform of each column, with zeros in the breaks."""
-    series = np.zeros((columns.shape[1], places[-1] + 1))
-    series[:, places] = columns.T
-    transform = np.fft.rfft(series, _length(places))
-    return transform.real**2 + transform.imag**2
+def _power(places: IntArray, columns: np.ndarray, mixes: FloatArray | None = None) -> FloatArray:
+    """Return the squared transform of each column, or of their `mixes`, with zeros in breaks."""
+    from scipy.fft import rfft
+
+    length, count = _length(places), columns.shape[1]
+    power = np.zeros((count, length // 2 + 1), float if mixes is None else mixes.dtype)
+    if mixes is not None:
+        np.matmul(mixes.T, columns.T, out=power[:, : len(places)])
+    rows = columns.T if mixes is None else power[:, : len(places)]
+    # A few at a time, so that the transforms stay in the cache.
+    for some in split_evenly(count, max(budgets.STRIP_VALUES * 4 // length, 1)):
+        series = np.zeros((len(power[some]), length), power.dtype)
+        series[:, places if places[-1] >= len(places) else slice(len(places))] = rows[some]
+        transform = rfft(series, overwrite_x=True)
+        power[some] = transform.real**2 + transform.imag**2
+    return power
 
 
 def _mean(spectra: FloatArray) -> FloatArray:

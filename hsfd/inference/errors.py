@@ -126,7 +126,8 @@ class Errors:
         roots = np.sqrt(units.sizes)[:, None]
         residuals = np.nan_to_num(found.sample) / np.sqrt(observed[found.sampled])
         standardised = (residuals / np.sqrt(overall[found.sampled]))[:, noisy[found.sampled]]
-        means, mean_span = units.sum(standardised) / roots, units.sum(span) / roots
+        means = units.sum(standardised) / roots
+        mean_span = units.sum(span) / roots if units.count < count else units.sum(span)
         unit_df = max(units.count - float(np.vdot(mean_span, mean_span)), 1)
         serial, cells = _serial_correlation(units, means, mean_span, unit_df, block)
 

@@ -214,8 +214,10 @@ def _fit_series(
     series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     weighted = record.spread(series.columns * series.columns[:, :1])
     sums = read_sums(record.responses, record.spread(record.weights), weighted, progress=progress)
+    del weighted
     answered = np.unpackbits(np.bitwise_and.reduce(sums.patterns))[record.rows] == 0
-    record, series = record.keep(answered), SeriesEstimator(series.terms, series.columns[answered])
+    if not answered.all():
+        record, series = record.keep(answered), replace(series, columns=series.columns[answered])
     record.require_same_predictors(fit)
     _require_freedom(series)
     gaps = _find_gaps(fit, record.rows, sums.patterns, sums.pattern_of, series.rank)

@@ -25,6 +25,8 @@ _EXACT = 1 - 1e-4
 # What the residual of an all but exactly fitted unit shows is the others' noise, so a band takes
 # it to be at most this much noisier than leverage alone explains.
 _MOST_EXCESS = 4.0
+# So many multiplications for each unit repay a loop over the units.
+_LOOP_WORK = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +124,11 @@ def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> Flo
     """Return the squared norm of each unit's score, ``(units, k)``."""
     if units.count == len(weights):
         return units.sum(weights**2 * squared_norms(values)[:, None])
+    if weights.shape[1] * values.shape[1] * len(weights) > _LOOP_WORK * units.count:
+        # Products within a unit go through its samples' inner products, where those are fewer.
+        members = np.split(units.order, units.sizes.cumsum()[:-1])
+        blocks = ((weights[rows], values[rows]) for rows in members)
+        return np.array([np.sum(w * np.linalg.multi_dot([v, v.T, w]), axis=0) for w, v in blocks])
     return np.column_stack([*map(squared_norms, scores(units.of_sample, weights, values))])
 
 
@@ -154,11 +161,14 @@ def correction(
     leverage it rises to HC3's, as in Cribari-Neto (2004), since such units may be the noisiest.
     """
     taken = taken.clip(TINY)
+    left = 1 - taken
+    factor = (left.mean(axis=0) ** 2 / left).clip(1, most) / left
+    if errors.units.count == len(weights):
+        return factor
     # A fit takes from a unit's own errors, and brings in the others'. Large groups lose by that.
     own = working_squares(errors, weights) / (errors.units.sum(weights**2) + TINY)
-    left = 1 - taken
     others = np.average(own, axis=0, weights=taken) / own
-    return (left.mean(axis=0) ** 2 / left).clip(1, most) / left / (left + taken * others)
+    return factor / (left + taken * others)
 
 
 def is_unjudged(errors: Errors, weights: FloatArray, taken: FloatArray) -> BoolArray:

@@ -8,13 +8,15 @@ from typing import Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.sbf.grids import Levels
-from hsfd.sbf.system import spans
+from hsfd.sbf.system import MOST_DENSE, spans
 from hsfd.terms.series import TermSeries
 
 # Per sample. It keeps undetermined modes solvable, and gives them a vast variance.
 _RIDGE = 1e-10
+# Inference holds about four arrays of this many values.
+_MOST_VALUES = 500_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,10 +112,14 @@ class SeriesEstimator:
         cls, terms: Sequence[TermSeries], values: Sequence[FloatArray], weights: FloatArray
     ) -> Self:
         """Evaluate the modes at each term's values."""
-        columns = [term.columns(x) for term, x in zip(terms, values, strict=True)]
-        return cls(
-            terms, np.column_stack([np.ones(len(weights)), *columns]) * weights[:, None] ** 0.5
-        )
+        parts = spans([1, *(term.size for term in terms)])
+        _require_room(len(weights), parts[-1].stop)
+        columns = np.ones((len(weights), parts[-1].stop))
+        for term, x, part in zip(terms, values, parts[1:], strict=True):
+            for rows in split_evenly(len(x), max(budgets.CACHE_VALUES // term.size, 1)):
+                columns[rows, part] = term.columns(x[rows])
+        columns *= weights[:, None] ** 0.5
+        return cls(terms, columns)
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -149,6 +155,11 @@ class SeriesEstimator:
     def span(self) -> FloatArray:
         """``(n, free)``: orthonormal columns for all that the series can fit, and zeros."""
         return self.columns @ (self.whole.completion @ self.covariance_root.T)
+
+    @cached_property
+    def influence(self) -> FloatArray:
+        """``(free, n)``: the samples' weights in the unpenalised free coefficients."""
+        return self.covariance_root.T @ self.span.T
 
     @cached_property
     def rank(self) -> int:
@@ -190,6 +201,15 @@ class SeriesEstimator:
         completion = completion.take(self.free, axis=-1)
         ridges = ridge * np.sum(completion[..., 1:, :] ** 2, axis=-2)  # none on the intercept
         return Solver(completion.mT @ gram @ completion, completion, ridges)
+
+
+def _require_room(count: int, modes: int) -> None:
+    if modes > MOST_DENSE or count * modes > _MOST_VALUES:
+        raise ValueError(
+            f"Inference on this model takes {modes:,} series terms at {count:,} samples. The "
+            f"limits are {MOST_DENSE:,} terms and {_MOST_VALUES:,} for the product of the two. "
+            "Fit fewer levels, terms or samples at a time."
+        )
 
 
 def within_budget(terms: Sequence[TermSeries], count: int) -> list[TermSeries]:

@@ -14,6 +14,8 @@ from hsfd.inference.undersmoothing import UndersmoothedFit
 
 # How many of a term's smoothest components each of the combined tests looks at, roughly.
 _REACHES = (1, 3, 6, 18)
+# Beyond so many, components are left out if no test would give them this much weight.
+_MOST_COMPONENTS, _LEAST_EMPHASIS = 64, 0.02
 # The moments are taken over blocks of units. More of them would cost time and gain nothing.
 _MOST_BLOCKS = 128
 
@@ -39,6 +41,9 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     """
     errors, units, sampled = pilot.errors, pilot.errors.units, pilot.errors.sampled
     functionals, signal = pilot.components(term, rough=rough)
+    if len(signal) > _MOST_COMPONENTS and pilot.series.terms[term].frequencies.any():
+        count = max(np.sum(signal > _LEAST_EMPHASIS * signal[_REACHES[-1] - 1]), _MOST_COMPONENTS)
+        functionals, signal = functionals[:count], signal[:count]
     weights = pilot.weights(term, functionals)
     taken = sandwich.leverage(errors, weights, errors.narrow_span)
     if sandwich.is_unjudged(errors, weights, taken).mean() > 0.5:

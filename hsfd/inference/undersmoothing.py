@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray, as_run
 from hsfd.inference.errors import TINY, Errors
 from hsfd.inference.sandwich import Sandwich
 from hsfd.inference.series import Gaps, SeriesEstimator, Solver
@@ -108,7 +108,11 @@ class UndersmoothedFit:
     def weights(self, term: int, functionals: FloatArray) -> FloatArray:
         """Return the samples' weights ``(n, k)`` in the functionals, for a cell without gaps."""
         whole = self.series.whole
-        return self.series.columns @ (whole.completion @ self._rows(whole, term, functionals)[1].T)
+        centred, rows = self._rows(whole, term, functionals)
+        if np.any(self.penalty):
+            return self.series.columns @ (whole.completion @ rows.T)
+        used = as_run(np.flatnonzero(centred.any(axis=0)))
+        return self.series.influence[used].T @ centred[:, used].T
 
     def error_weights(
         self, solver: Solver, term: int, functionals: FloatArray, samples: IntArray

@@ -20,6 +20,9 @@ from hsfd.terms.series import LevelModes, Modes, TermSeries
 from hsfd.terms.support import Support
 from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning, varied
 
+# The length of a series follows the samples of so many of the largest levels.
+_TELLING_LEVELS = 8
+
 
 @dataclass(frozen=True, repr=False)
 class ContinuousTerm(Term):
@@ -65,6 +68,10 @@ class ContinuousTerm(Term):
         self, grids: Sequence[Grid], values: FloatArray, tuning: Tuning, model: Mapping[Key, Any]
     ) -> TermSeries:
         """Return the modes, for each level of a factor or times a number."""
+        if len(grids) > 1:
+            # Each level has a series of its own, which further levels do nothing to determine.
+            level = values[:, 1].astype(np.intp)
+            values = values[np.isin(level, np.argsort(-np.bincount(level))[:_TELLING_LEVELS])]
         own = self.modes(grids[0], values[:, 0], tuning)
         if self.by is None or len(grids) > 1:
             return TermSeries((own, *(LevelModes(factor, factor.size) for factor in grids[1:])))
