@@ -99,6 +99,37 @@ def generated_tasks(seed: int = 0) -> Iterator[Task]:
     weeks = [every_fourth_block(4000, 168)]
     yield Task("generation_mix", data.share, X, kinds, weeks, "shares", truth=data.true_mean)
 
+    yield national_load(seed)
+
+
+def national_load(seed: int) -> Task:
+    """Five years of half-hourly load: heating and cooling, dips at Christmas, and a recession."""
+    rng, days = np.random.default_rng([seed, 5]), pd.date_range("2015", "2019-12-31")
+    size, day, hour = len(days), days.day_of_year.to_numpy(), np.arange(48) / 2
+    summer, age = -np.cos(2 * np.pi * (day - 15) / 365.25), np.linspace(0, 1, size)
+    temperature = 12 + 8 * summer + 3.5 * autoregressive(rng, (size,), 0.8)
+    wind, holiday = rng.gamma(4, 1.2, size), np.isin(day, [1, 121, 195, 305, 359])
+    dips = bump(day, 361, 5) + bump(day, -4, 5) + 0.7 * bump(day, 224, 9)
+    effects = [
+        0.025 * (14 - temperature).clip(0) + 0.015 * (temperature - 21).clip(0),
+        -0.12 * dips,
+        0.05 * summer,
+        0.004 * wind,
+        -0.12 * (days.day_of_week >= 5) - 0.1 * holiday,
+        -0.05 * ndtr((age - rng.uniform(0.3, 0.7)) / 0.02),
+    ]
+    profiles = 1 + 0.3 * patterns(rng, len(effects), hour.shape)
+    signal = 1 + 0.2 * bump(hour, 19, 3) + np.column_stack(effects) @ profiles
+    modes = (patterns(rng, 8, hour.shape).T / np.arange(1, 9)).T
+    errors = serial_noise(rng, size, modes, noise=0.015, persistence=0.6)
+
+    columns = {"temperature": temperature, "wind": wind, "season": days, "trend": days}
+    columns |= {"weekday": days.day_name().to_numpy(str), "holiday": holiday}
+    X = xr.Dataset({name: ("time", values) for name, values in columns.items()}, {"time": days})
+    kinds = dict(zip(X, ["smooth", "smooth", "year", "smooth", *2 * ["categorical"]], strict=True))
+    truth = xr.DataArray(signal, {"time": days, "hour": hour}, name="load")
+    return Task("load-national", truth + errors, X, kinds, [np.arange(size) % 61 > 53], truth=truth)
+
 
 def simulation_task(d: int, n: int, seed: int) -> Task:
     """One replication of the paper's additive scenario, with its 100 test samples."""
