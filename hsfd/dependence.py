@@ -119,9 +119,15 @@ class Units:
             return values
         return np.add.reduceat(values, np.cumsum(self.sizes) - self.sizes)
 
+    @property
+    def _is_unbroken(self) -> bool:
+        return self.steps is not None and bool(self.steps[-1] - self.steps[0] < len(self.steps))
+
     def pairs(self, lag: int) -> tuple[IntArray, IntArray]:
         """Return the earlier and the later of all units that are exactly `lag` steps apart."""
         steps = np.arange(0) if self.steps is None else self.steps
+        if self._is_unbroken:
+            return np.arange(len(steps) - lag), np.arange(lag, len(steps))
         later = np.searchsorted(steps, steps + lag).clip(max=len(steps) - 1)
         earlier = np.flatnonzero(steps[later] == steps + lag)
         return earlier, later[earlier]
@@ -131,7 +137,9 @@ class Units:
 
         It is 0 if no units are that far apart.
         """
-        earlier, later = (sums[side] for side in self.pairs(lag))
+        earlier, later = sums[: max(len(sums) - lag, 0)], sums[lag:]
+        if not self._is_unbroken:
+            earlier, later = (sums.take(side, axis=0) for side in self.pairs(lag))
         scale = math.sqrt(np.vdot(earlier, earlier)) * math.sqrt(np.vdot(later, later))
         return float(np.vdot(earlier, later) / scale) if scale > 0 else 0.0
 

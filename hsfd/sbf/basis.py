@@ -6,7 +6,6 @@ An own block is given as a `Form`, a compact description that can be written out
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -98,9 +97,9 @@ class Diagonals:
             blocks = multiples[:, None, None] * matrix
         if (constraint := self._constraint) is not None:
             blocks += constraint[:, :, None] * constraint[:, None, :]
-        point = np.arange(points)
-        for a, b in product(range(order), repeat=2):
-            blocks[:, a * points + point, b * points + point] += self.moments[:, a + b]
+        diagonals = np.einsum("saibi->sabi", blocks.reshape(systems, order, points, order, points))
+        for a in range(order):
+            diagonals[:, a] += self.moments[:, a : a + order]
         return blocks
 
     def apply(self, vectors: FloatArray) -> FloatArray:

@@ -11,7 +11,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.edges import Ranking
-from hsfd.sbf.system import MOST_DENSE, Iterated, System
+from hsfd.sbf.system import MOST_DENSE, Implicit, System
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +40,13 @@ class Estimator:
         count, narrow = shape[0], math.prod(shape[1:]) <= budgets.NARROW_CELLS
         rows = len(solution) if isinstance(solution, np.ndarray) else system.size
         is_heavy = rows * count > budgets.MOST_WEIGHTS
-        if isinstance(solution, Iterated) or (is_heavy and (narrow or system.size > MOST_DENSE)):
+        if isinstance(solution, Implicit) or (is_heavy and (narrow or system.size > MOST_DENSE)):
             from scipy.sparse import eye_array
 
             outer, inner = system.pooled_columns
             if len(used) < count:
                 inner = inner @ eye_array(count, format="csr")[used]
-            if isinstance(solution, Iterated):
+            if isinstance(solution, Implicit):
                 return cls(inner, replace(solution, before=outer))
             return cls(inner, outer if solution is None else solution @ outer)
         # With fewer cells than coefficients it is cheaper to sum first, and solve afterwards.

@@ -62,6 +62,10 @@ class Query:
         """Ask for the intercept in every row."""
         return cls([Levels(1)], np.zeros((rows, 1)), np.ones(rows))
 
+    def take(self, rows: IntArray | slice) -> Self:
+        """Return the query of some rows."""
+        return replace(self, values=self.values[rows], scale=self.scale[rows])
+
     @property
     def line(self) -> Line:
         """The first grid of a component that has edges."""
@@ -160,8 +164,7 @@ class Evaluation:
 
     def __getitem__(self, rows: slice) -> Self:
         """Take some rows."""
-        queries = [replace(q, values=q.values[rows], scale=q.scale[rows]) for q in self.queries]
-        return replace(self, matrix=self.matrix[rows], queries=queries)
+        return replace(self, matrix=self.matrix[rows], queries=[q.take(rows) for q in self.queries])
 
     def outside(self, coefficients: FloatArray | None = None) -> list[BoolArray]:
         """Flag each query's rows beyond its range or, with `coefficients`, beyond any cell's."""

@@ -70,7 +70,9 @@ class Factored:
 
     def scaled(self, factors: FloatArray) -> Self:
         """Multiply each sample's row by its own factor."""
-        return replace(self, weight=self.weight * factors[:, None])
+        return (
+            self if (factors == 1).all() else replace(self, weight=self.weight * factors[:, None])
+        )
 
     def at_nodes(self, theta: FloatArray) -> FloatArray:
         """Multiply ``(width, r)`` by the tables."""
@@ -92,8 +94,9 @@ class Factored:
         """Multiply ``(n, r)`` by the transposed matrix."""
         return self.from_nodes(self.mixing.T @ rows)
 
+    @cached_property
     def table(self) -> Any:
-        """Write out the product of the tables, sparsely."""
+        """The product of the tables, written out sparsely."""
         from scipy import sparse
 
         each = [sparse.eye_array(t) if isinstance(t, int) else t for t in self.tables]
@@ -104,7 +107,7 @@ class Factored:
         if self.nodes * other.width > other.nodes * self.width:
             return other.cross(self, weights).T
         shared = self.scaled(weights).mixing.T @ other.mixing
-        return self.from_nodes((shared @ other.table()).toarray())
+        return self.from_nodes((shared @ other.table).toarray())
 
 
 class Factors(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.basis import EMPTY, Basis, Diagonals, Form
-from hsfd.sbf.factored import Factored
+from hsfd.sbf.factored import Factored, mixing
 from hsfd.sbf.grids import Continuum, Grid
 
 
@@ -80,7 +80,8 @@ class Local(Basis):
         """Return it with a multiple of its bandwidth."""
         # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
         widest = self.grid.span * 300 / max(self.penalty / 2, 1) ** (1 / 3)
-        return replace(self, bandwidth=min(self.bandwidth * factor, widest))
+        bandwidth = min(self.bandwidth * factor, widest)
+        return self if bandwidth == self.bandwidth else replace(self, bandwidth=bandwidth)
 
     def evaluation(self, values: FloatArray) -> FloatArray:
         """Interpolate the heights, or average the local lines."""
@@ -134,7 +135,11 @@ class Local(Basis):
 
     def factored_evaluation(self, values: FloatArray, nodes: FloatArray, phi: Factored) -> Factored:
         """Return E, given the columns at their `nodes`."""
-        return phi if self.debias else Factored(*self.grid.neighbours(values[:, 0]), (self.points,))
+        if self.debias:
+            return phi
+        if phi.index.shape[1] == 1 and len(nodes) < len(values) / 16:  # the nodes are the values
+            return replace(phi, tables=(mixing(*self.grid.neighbours(nodes[:, 0]), self.points),))
+        return Factored(*self.grid.neighbours(values[:, 0]), (self.points,))
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the kernel moments on the diagonals, with the penalty and the centring."""

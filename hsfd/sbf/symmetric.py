@@ -31,4 +31,10 @@ def solver(matrix: FloatArray) -> Callable[[FloatArray], FloatArray]:
     factor, failed = lapack.dpotrf(matrix.T, lower=True)
     if failed:
         return partial(np.linalg.solve, matrix)
-    return lambda sums: lapack.dpotrs(factor, sums, lower=True)[0]
+    return partial(_substitute, factor)
+
+
+def _substitute(factor: FloatArray, sums: FloatArray) -> FloatArray:
+    from scipy.linalg import lapack
+
+    return np.asarray(lapack.dpotrs(factor, sums, lower=True)[0])

@@ -4,7 +4,7 @@ The matrix depends on the predictors alone, so `System.inverse` serves every cel
 A large one is written out only when the cells are many enough to repay that.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
@@ -32,6 +32,8 @@ _FEW_COLUMNS, _MANY_COLUMNS = 16, 100
 
 # An iteration takes some 30 steps, whose multiplications are 15 times slower than dense ones.
 _ITERATION_COST = 450
+# What a sample costs a large system, in dense multiplications.
+_SAMPLE_COST = 10_000
 
 
 def spans(sizes: Sequence[int]) -> list[slice]:
@@ -98,10 +100,23 @@ class System:
         """The number of coefficients."""
         return self.parts[-1].stop
 
-    @property
+    @cached_property
     def is_large(self) -> bool:
         """Whether to work from its `factors`, where a small one works from its `matrix`."""
-        return self.size > budgets.SMALL_COEFFICIENTS and self.known is None
+        if self.size <= budgets.SMALL_COEFFICIENTS or self.known is not None:
+            return False
+        # Beside a very long record, whose pooled values make it cheap, the matrix is small still.
+        return self.size**3 > _SAMPLE_COST * len(self.design.weights) or self._pooled is None
+
+    @cached_property
+    def _pooled(self) -> ByValue | None:
+        """The samples by distinct value, if those are few enough to pay."""
+        count, sizes = len(self.design.weights), [basis.size for basis in self.bases]
+        if count <= _FEW_SAMPLES or max(sizes) <= _FEW_COLUMNS:
+            return None
+        pooled = ByValue(*_one_group(self.design))
+        values = sum(pooled.rows(term).shape[1] * size for term, size in enumerate(sizes))
+        return pooled if values <= min(budgets.TABLE_VALUES, count * self.size / 2) else None
 
     @property
     def is_short(self) -> bool:
@@ -183,7 +198,11 @@ class System:
         widths = [basis.size + diagnostics * basis.heights for basis in bases]
         gram = np.zeros((sum(widths), sum(widths)))
         sums: list[Any] = [0.0] * len(bases)
-        for slab in _slabs(bases, self.design):
+        step = max(budgets.TABLE_VALUES // (4 * self.size), 2048)
+        by_sample = (BySample(*_one_group(self.design.take(r))) for r in self._row_slabs(step))
+        slabs: Iterable[Tabulation] = [self._pooled] if self._pooled else by_sample
+        vars(self).pop("_pooled")  # it is as large as the predictors
+        for slab in slabs:
             tables = []
             for term, basis in enumerate(bases):
                 columns, features = basis.tabulate(slab.rows(term))
@@ -223,6 +242,11 @@ class System:
         """The inverse of M."""
         return symmetric.inverse(self.matrix)
 
+    @cached_property
+    def substitution(self) -> Callable[[FloatArray], FloatArray]:
+        """What applies that inverse to a few columns, at a third of its cost."""
+        return symmetric.solver(self.matrix)
+
     def iterates_for(self, columns: int) -> bool:
         """Tell whether iterating for so many right-hand sides beats writing out the inverse."""
         if not self.is_large or "inverse" in vars(self):
@@ -233,13 +257,17 @@ class System:
     def solution(self, columns: int) -> Any:
         """Return the map from ``Phi' W Y`` to the heights, for about so many columns of Y.
 
-        It is an array or an `Iterated`.
+        It is an array or an `Implicit`.
         """
-        return Iterated(self) if self.iterates_for(columns) else self.inverse[self.heights]
+        if self.iterates_for(columns):
+            return Implicit(self)
+        if self.is_large and 4 * columns < self.size and "inverse" not in vars(self):
+            return Implicit(self, substitutes=True)
+        return self.inverse[self.heights]
 
     def components(self, solution: Any) -> Any:
         """Return a `solution` that goes on from the heights to the components."""
-        if isinstance(solution, Iterated):
+        if isinstance(solution, Implicit):
             return replace(solution, reads_out=True)
         return self.readout(solution.copy())
 
@@ -310,7 +338,7 @@ class System:
 
         outer, inner = [], []
         for basis, (columns, *_) in zip(self.bases, self.factors, strict=True):
-            table, summed = columns.table().T, columns.scaled(self.design.weights).mixing.T
+            table, summed = columns.table.T, columns.scaled(self.design.weights).mixing.T
             few = columns.nodes <= _FEW_SAMPLES
             outer.append(sparse.eye_array(basis.size, columns.width))
             outer[-1] = outer[-1] @ table if few else outer[-1]
@@ -319,12 +347,12 @@ class System:
 
     def moments(self, responses: FloatArray) -> FloatArray:
         """Return ``Phi' W Y`` for responses ``(n, t)`` in memory."""
-        weighted = responses * self.design.weights[:, None]
+        weights = self.design.weights
         if self.is_short and not self.is_large:
-            return self.columns().T @ weighted
+            return self.columns().T @ (responses * weights[:, None])
         moments = np.zeros((self.size, responses.shape[1]))
         for part, (columns, *_) in zip(self.parts, self.factors, strict=True):
-            moments[part][: columns.width] = columns.sums(weighted)
+            moments[part][: columns.width] = columns.scaled(weights).sums(responses)
         return moments
 
     def evaluate(self, heights: FloatArray) -> FloatArray:
@@ -336,8 +364,8 @@ class System:
 
 
 @dataclass(frozen=True, eq=False)
-class Iterated:
-    """The rows of a large system's inverse that give the heights, applied by iteration.
+class Implicit:
+    """The rows of a large system's inverse that give the heights, which are never written out.
 
     Attributes
     ----------
@@ -345,33 +373,23 @@ class Iterated:
         A sparse matrix to apply first, if any.
     reads_out
         Whether the heights are then turned into components.
+    substitutes
+        Whether the matrix is small enough for its factorisation to beat the iteration.
     """
 
     system: System
     before: Any = None
     reads_out: bool = False
+    substitutes: bool = False
 
     def __matmul__(self, sums: FloatArray) -> FloatArray:
         """Apply it to ``(k, t)``."""
         moments = sums if self.before is None else self.before @ sums
-        heights = self.system.matrix_free.solve(moments)[self.system.heights]
+        solve = self.system.substitution if self.substitutes else self.system.matrix_free.solve
+        heights = solve(moments)[self.system.heights]
         return self.system.readout(heights) if self.reads_out else heights
 
 
-def _slabs(bases: Sequence[Basis], design: Design) -> Iterator[Tabulation]:
-    """Tabulate the samples in as few pieces as memory allows."""
-    count = len(design.weights)
-
-    def arguments(rows: slice) -> tuple[Design, IntArray, FloatArray]:
-        part = design.take(rows)
-        return part, np.zeros(len(part.weights), np.intp), np.empty((len(part.weights), 0))
-
-    if count > _FEW_SAMPLES and max(basis.size for basis in bases) > _FEW_COLUMNS:
-        pooled = ByValue(*arguments(slice(None)))
-        values = sum(pooled.rows(term).shape[1] * basis.size for term, basis in enumerate(bases))
-        if values <= min(budgets.TABLE_VALUES, count * sum(basis.size for basis in bases) / 2):
-            yield pooled
-            return
-    step = max(budgets.TABLE_VALUES // (4 * sum(basis.size for basis in bases)), 2048)
-    for start in range(0, count, step):
-        yield BySample(*arguments(slice(start, start + step)))
+def _one_group(design: Design) -> tuple[Design, IntArray, FloatArray]:
+    """Return the arguments of a `Tabulation` of all samples together, without responses."""
+    return design, np.zeros(len(design.weights), np.intp), np.empty((len(design.weights), 0))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.dependence import Units
 from hsfd.sbf.basis import Basis
@@ -18,6 +19,8 @@ from hsfd.terms.scales import TimeScale
 
 # A predictor with more autocorrelation takes hundreds of steps to cross its range.
 _FOLLOWS_TIME = 0.99
+
+_FEWEST_ROWS = 1024
 
 
 def choose_edges(
@@ -60,23 +63,18 @@ def edges_of(
     count, pairs = weights.shape[1], zip(bases, values, strict=True)
     queries = [Query.of(basis.grids, x.reshape(weights.size, -1)) for basis, x in pairs]
     queries = [Query.intercept(weights.size), *queries]
-    design = Evaluation.of(queries).matrix
-    designs = (
-        [design[rows] for rows in spans([count] * len(weights))] if weights[1:].size else [design]
-    )
-    residuals = responses - np.stack([d @ c for d, c in zip(designs, components, strict=True)])
-    adjoint, weighted = design.T, residuals * weights[..., None]
-    sums = np.hstack([own.T @ w for own, w in zip(designs, weighted, strict=True)])
-    squares = np.einsum("mic,mic->mc", weighted, residuals).ravel()
+    parts = spans([query.points for query in queries])
+    step = max(budgets.CACHE_VALUES // (responses[:, 0].size + len(queries)), _FEWEST_ROWS)
+    slabs = [slice(start, start + step) for start in range(0, count, step)]
+    found = (_residual_sums(queries, weights, components, responses, rows) for rows in slabs)
+    masses, sums, squares, totals = map(sum, zip(*found, strict=True))
     # One wild cell must not hide the bends of all the others.
-    cap = noise_cap(squares, np.einsum("mi,mic,mic->mc", weights, responses, responses).ravel())
+    cap = noise_cap(squares, totals)
     says = np.divide(cap, squares, out=np.ones(len(squares)), where=squares > cap)
-    components, weights = np.hstack(list(components)), weights.ravel() / len(weights)
-    masses, noise = adjoint @ weights, float(says @ squares) / count
+    components, noise = np.hstack(list(components)), float(says @ squares) / count
 
     def choose(term: BoundTerm, query: Query, part: slice) -> Edges:
-        grid, x = query.line, query.values[:, 0]
-        mass = (adjoint @ (weights * query.scale) if term.multiplier else masses)[part].clip(0)
+        grid, x, mass = query.line, query.values[:, 0], masses[part].clip(0)
         partial = components[part] + sums[part] / np.where(mass > 0, mass, np.inf)[:, None]
         count = query.points // grid.size
         ends = np.repeat([[grid.lower], [grid.upper]], count, axis=1)
@@ -97,11 +95,39 @@ def edges_of(
         )
         return replace(edges, by_cell=gappy and term.spec.ends_with_data)
 
-    parts = spans([query.points for query in queries])
     return [
         choose(term, query, part) if term.spec.continues else None
         for term, query, part in zip(model.terms, queries[1:], parts[1:], strict=True)
     ]
+
+
+def _residual_sums(
+    queries: Sequence[Query],
+    weights: FloatArray,
+    components: FloatArray,
+    responses: FloatArray,
+    rows: slice,
+) -> tuple[FloatArray, ...]:
+    """Sum some samples' weights and residuals by point, and squared residuals and responses."""
+    first, last, _ = rows.indices(count := weights.shape[1])
+    places = (np.arange(first, last) + np.arange(0, weights.size, count)[:, None]).ravel()
+    queries = [query.take(places) for query in queries]
+    design, weights, responses = Evaluation.of(queries).matrix, weights[:, rows], responses[:, rows]
+    parts = spans([weights.shape[1]] * len(weights))
+    designs = [design[part] for part in parts] if len(parts) > 1 else [design]
+    residuals = responses - np.stack([d @ c for d, c in zip(designs, components, strict=True)])
+    weighted = residuals * weights[..., None]
+    adjoint, shares = design.T, weights.ravel() / len(weights)
+    masses = adjoint @ shares
+    for query, part in zip(queries, spans([query.points for query in queries]), strict=True):
+        if (query.scale != 1).any():  # a sample counts by the square of its multiplier
+            masses[part] = (adjoint @ (shares * query.scale))[part]
+    return (
+        masses,
+        np.hstack([own.T @ w for own, w in zip(designs, weighted, strict=True)]),
+        np.einsum("mic,mic->mc", weighted, residuals).ravel(),
+        np.einsum("mi,mic,mic->mc", weights, responses, responses).ravel(),
+    )
 
 
 def rankings(model: Model) -> list[Ranking]:

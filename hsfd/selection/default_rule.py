@@ -34,8 +34,13 @@ _MOST_SWEEPS = 4
 _MOST_A_LEVEL = 300
 
 
-def by_default_rule(model: Model, factor: FloatArray, units: Units, *, full: bool) -> Selection:
-    """Choose each term's candidate, given a centred Gram factor; with `full`, try every mix."""
+def by_default_rule(
+    model: Model, factor: FloatArray, units: Units, *, full: bool, scale: float = 1
+) -> Selection:
+    """Choose each term's candidate, given a centred Gram factor; with `full`, try every mix.
+
+    The errors are reported times `scale`.
+    """
     fewest = np.clip(budgets.BATCH_VALUES // len(factor), 4, 8)
     fit, width = RunningFit(model), int(np.clip(_NARROWED_VALUES // len(factor), fewest, 32))
 
@@ -52,7 +57,8 @@ def by_default_rule(model: Model, factor: FloatArray, units: Units, *, full: boo
     search = search.completed()
     if full:
         search.try_every_combination()
-    return search.selection(model, scale=noise.sum() / (says @ noise) if says.min() < 1 else 1.0)
+    capped = noise.sum() / (says @ noise) if says.min() < 1 else 1.0
+    return search.selection(model, scale * capped)
 
 
 class _Search:
@@ -115,7 +121,7 @@ class _Search:
         scores: dict[Choice, float] = {}
         for others in product(*outer):
             self.fit.sweep([*others, self.fit.choice[-1]])
-            score = self._scorer(len(others), self.fit.without(len(others)))
+            score = self._scorer(len(others), self.fit.copy().without(len(others)))
             scores |= {(*others, index): score(index) for index in last}
         self.fit.sweep(min(scores, key=scores.__getitem__))
         self._scores = {0: scores}

@@ -228,8 +228,11 @@ class RunningFit:
         """Return a fit that can move on while this one stays, or a new one of another `factor`."""
         other = copy(self)
         other.choice, other._held = list(self.choice), dict(self._held)
-        if factor is not None:
-            other._factor, other._both, other._held = factor, np.hstack([factor, factor]), {}
+        if factor is None:
+            other._both = self._both.copy()
+        else:
+            other._factor, other._held = factor, {}
+            other._both = np.ascontiguousarray(np.hstack([factor, factor]))
         return other
 
     @property
@@ -249,20 +252,19 @@ class RunningFit:
         return [j for j in self._companions[term] if self._present([j])[0].size <= _OUTGROWN]
 
     def without(self, term: int) -> PartialResiduals:
-        """Take a term out, with its companions; `refit` puts them back."""
+        """Take a term out, with its companions; `refit` must follow, to put them back."""
         both, companions = self._both, self._companions_of(term)
         for each in (term, *companions):
             if each in self._held:
-                bins, table = self._held[each]
-                effect = bins.at_samples(table)
-                both = np.add(both, effect, out=effect)
+                bins, table = self._held.pop(each)
+                bins.add(table, both)
         if companions:
             return JointResiduals(both, self.weights, self._joint(*self._present(companions)))
         return PartialResiduals(both, self.weights)
 
     def refit(self, term: int, index: int, partial: PartialResiduals) -> None:
         """Fit one of a term's candidates to its `partial` residuals."""
-        self.choice[term], self._both = index, partial.both
+        self.choice[term] = index
         members = [term, *self._companions_of(term)]
         smoothers = self._present(members)
         for each, smoother, theta in zip(
@@ -270,14 +272,12 @@ class RunningFit:
         ):
             table = np.concatenate([smoother.columns @ theta, smoother.fitted(theta)], axis=-1)
             self._held[each] = smoother.bins, table
-            effect = smoother.bins.at_samples(table)
-            self._both = np.subtract(self._both, effect, out=effect)
+            smoother.bins.add(-table, self._both)
 
     def refit_unpenalised(self) -> None:
         """Refit all the unpenalised parts together."""
-        fitted = self.unpenalised.fitted(self._both[:, : self._factor.shape[1]])
-        both = np.concatenate([fitted, fitted], axis=1)
-        self._both = np.subtract(self._both, both, out=both)
+        both = self._both.reshape(len(self._both), 2, -1)
+        both -= self.unpenalised.fitted(both[:, 0])[:, None]
 
     def sweep(self, choice: Sequence[int] | None = None) -> None:
         """Refit every term once, by default each with its present candidate."""

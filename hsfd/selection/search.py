@@ -199,11 +199,16 @@ def trial_table(
             columns[f"degree_{term.name}"] = np.array([t.degree for t in tunings], dtype=int)
         if any(tuning.adaptive for tuning in tunings):
             columns[f"adaptive_{term.name}"] = np.array([tuning.adaptive for tuning in tunings])
-    return pd.DataFrame(columns | {"cv_error": np.array(errors, dtype=float)})
+    return pd.DataFrame(columns | {"cv_error": np.array(errors, dtype=float)}, copy=False)
 
 
-def by_folds(model: Model, factor: FloatArray, folds: Folds, *, full: bool) -> Selection:
-    """Cross-validate on the user's folds, given a Gram factor; with `full`, try every mix."""
+def by_folds(
+    model: Model, factor: FloatArray, folds: Folds, *, full: bool, scale: float = 1
+) -> Selection:
+    """Cross-validate on the user's folds, given a Gram factor; with `full`, try every mix.
+
+    The errors are reported times `scale`.
+    """
     by_term = [no_choice(Constant()), *(term.candidates for term in model.terms)]
     start, labels = tuple(candidates.start for candidates in by_term), folds.labels
     design, by_value, is_exact = _design(model)
@@ -216,7 +221,7 @@ def by_folds(model: Model, factor: FloatArray, folds: Folds, *, full: bool) -> S
             training = [labels != fold for fold in range(min(labels.max() + 1, 1000))]
             term.refuse(term.candidates.tunings[start[j]], training)
     choice = search.exhaustive() if full else search.coordinate_wise(start, stride=many)
-    trials = search.report(choice)
+    trials = {tried: scale * error for tried, error in search.report(choice).items()}
 
     def tunings(choice: Choice) -> list[Tuning]:
         return [each.tunings[i] for each, i in zip(by_term[1:], choice[1:], strict=True)]

@@ -67,18 +67,22 @@ class Selector:
         """Score the model's candidates on the first pass's summary, without reading the data."""
         pilot = _pilot_tunings(problem, summary, model) if summary.sketch is None else []
         factor = centre(gram_factor(summary, model, pilot), model.weights)
-        if self.rule is None:
-            units = Units.of(problem.samples, model.rows)
-            found = by_default_rule(model, factor, units, full=self.search == "grid")
-        else:
-            folds = make_folds(self.rule, problem.samples, model.rows, self.seed)
-            found = by_folds(model, narrow(factor), folds, full=self.search == "grid")
         # Errors are means over the observed values, and a cell's noise counts by its coverage.
         extent = problem.domain.extent(summary.observed_by_element > 0) or 1
         scale = float(np.mean(summary.coverage**2) / np.mean(summary.coverage) / extent)
-        found.trials["cv_error"] *= scale
+        full = self.search == "grid"
+        if self.rule is None:
+            found = by_default_rule(model, factor, _units(problem, model), full=full, scale=scale)
+        else:
+            folds = make_folds(self.rule, problem.samples, model.rows, self.seed)
+            found = by_folds(model, narrow(factor), folds, full=full, scale=scale)
         is_exact = found.is_exact and summary.sketch is None and not summary.gappy.any()
-        return replace(found, error=scale * (found.error or 0), is_exact=is_exact)
+        return replace(found, is_exact=is_exact)
+
+
+def _units(problem: Problem, model: Model) -> Units:
+    is_whole = np.array_equal(model.rows, np.flatnonzero(problem.weights))
+    return problem.units if is_whole else Units.of(problem.samples, model.rows)
 
 
 def _pilot_tunings(problem: Problem, summary: Summary, model: Model) -> list[Tuning]:
@@ -89,8 +93,7 @@ def _pilot_tunings(problem: Problem, summary: Summary, model: Model) -> list[Tun
     if model.is_tuned or not summary.gappy.any():
         return []
     factor = centre(np.asarray(summary.factor)[model.rows], model.weights)
-    units = Units.of(problem.samples, model.rows)
-    tunings = list(by_default_rule(model, factor, units, full=False).tunings)
+    tunings = list(by_default_rule(model, factor, _units(problem, model), full=False).tunings)
     for j, term in enumerate(model.terms):
         place = term.draft.tunings.index(tunings[j]) + 1
         for tuning in term.draft.tunings[place : place + _PILOT_STEPS]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
@@ -41,7 +42,8 @@ class Bins:
         elif isinstance(basis, Varying):
             self._multiplier, values = values[:, 1] / basis.scale, values[:, :1]
         self.values, self._bin = pool(values)
-        self._slot, slots = level * len(self.values) + self._bin, levels * len(self.values)
+        self._slot = self._bin if levels == 1 else level * len(self.values) + self._bin
+        slots = levels * len(self.values)
         self._weights = weights if self._multiplier is None else weights * self._multiplier
         self._summation = summation(self._slot, self._weights, slots)
         masses = np.bincount(self._slot, self._times_z(self._weights), slots)
@@ -69,26 +71,35 @@ class Bins:
         effect = table.reshape(self.masses.size, -1).take(self._slot[rows], axis=0)
         return effect if self._multiplier is None else effect * self._multiplier[rows, None]
 
+    def add(self, table: FloatArray, rows: FloatArray) -> None:
+        """Add a function's effect to all samples' `rows` ``(n, r)``, a cacheful at a time."""
+        step = budgets.STRIP_VALUES // rows.shape[1]
+        for start in range(0, len(rows), step):
+            strip = slice(start, start + step)
+            rows[strip] += self.at_samples(table, strip)
+
     def covariance(self, noise: Noise) -> Any:
         """Return that of the errors' `sums` within each level, ``(levels * bins, bins)``.
 
         For independent errors it is only the diagonal.
         """
         if noise not in self._covariances:
-            first, second, values = noise.entries
-            if self._multiplier is not None:
-                values = values * self._multiplier[first] * self._multiplier[second]
-            if noise.is_independent:
-                self._covariances[noise] = np.bincount(self._slot, values, self.masses.size)
-                return self._covariances[noise]
-            if len(self.masses) > 1:
-                level = self._slot - self._bin
-                same = level[first] == level[second]
-                first, second, values = first[same], second[same], values[same]
-            shape = self.masses.size, len(self.values)
-            table = cross_tabulate(self._slot[first], self._bin[second], values, shape)
-            self._covariances[noise] = table
+            self._covariances[noise] = self._tabulate(noise)
         return self._covariances[noise]
+
+    def _tabulate(self, noise: Noise) -> Any:
+        if noise.is_independent:
+            values = self._times_z(self._weights) * noise.variances
+            return np.bincount(self._slot, values, self.masses.size)
+        first, second, values = noise.entries
+        if self._multiplier is not None:
+            values = values * self._multiplier[first] * self._multiplier[second]
+        if len(self.masses) > 1:
+            level = self._slot - self._bin
+            same = level[first] == level[second]
+            first, second, values = first[same], second[same], values[same]
+        shape = self.masses.size, len(self.values)
+        return cross_tabulate(self._slot.take(first), self._bin.take(second), values, shape)
 
 
 class Smoother:

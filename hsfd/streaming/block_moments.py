@@ -71,12 +71,12 @@ class Deviations:
         reference = self.reference.astype(np.float64)[None]
         if self.gaps is not None and fill_gaps:
             lost = columns.T @ self.gaps.astype(np.float64)
-            totals = self.spread(totals - lost[..., None], fill=0.0)
+            totals = totals - lost[..., None]
         elif self.gaps is not None:
             reference[:, self.gaps.any(axis=0)] = np.nan
-        products = totals * self.spread(reference, fill=0.0 if fill_gaps else np.nan)
-        products += self.spread(varying.reshape(rows, count, size), fill=0.0)
-        return products
+        products = totals * reference
+        products += varying.reshape(rows, count, size)
+        return self.spread(products, fill=0.0 if fill_gaps else np.nan)
 
     def spread(self, values: FloatArray, *, fill: float) -> FloatArray:
         """Widen (rows, p, any) to (rows, e, any), with `fill` in the absent elements."""

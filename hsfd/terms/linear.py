@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis, Diagonals, Form
@@ -85,7 +87,8 @@ class Slope(Basis):
 
     def evaluation(self, values: FloatArray) -> FloatArray:
         """Return the weights of the two ends."""
-        return self.grid.resized(2).neighbours(values[..., 0])[1]
+        along = (values[..., :1] - self.grid.lower) / (self.grid.upper - self.grid.lower)
+        return np.concatenate([1 - along, along], axis=-1)
 
     def readout(self, heights: FloatArray) -> FloatArray:
         """Draw the line through the two ends."""
