@@ -89,6 +89,7 @@ class Diagonals:
         """Return the matrices, ``(systems, size, size)``."""
         systems, order, points = self._shape
         size = order * points
+        blocks: FloatArray
         if self.penalty is None:
             blocks = np.zeros((systems, size, size))
         else:
@@ -182,7 +183,7 @@ class Interleaved:
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row of ``(systems, size)`` by its own matrix."""
         split = vectors.reshape(self.own.shape)
-        systems, width, count = split.shape
+        systems, width, count = self.own.shape
         result = self.inner.apply(split.mT.reshape(-1, width)).reshape(systems, count, width).mT
         overall = np.sum(self.common * split, axis=(1, 2))
         violations = np.sum(self.own * split, axis=1) - self.shares * overall[:, None]

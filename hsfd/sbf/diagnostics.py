@@ -8,11 +8,13 @@ from itertools import combinations
 
 import numpy as np
 
-from hsfd.arrays import FloatArray
+from hsfd import budgets
+from hsfd.arrays import FloatArray, split_evenly
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Levels
 from hsfd.sbf.system import System, spans
+from hsfd.sbf.tabulation import Design
 
 _SINGULAR = 1e-11
 
@@ -128,8 +130,9 @@ def _own_traces(system: System) -> list[float]:
         system.factors, system.parts, probes, strict=True
     ):
         shared = columns.scaled(system.design.weights).mixing.T @ evaluation.mixing
-        summed = columns.from_nodes(shared @ evaluation.at_nodes(own))
-        reach[part][: len(summed), : own.shape[1]] = summed
+        for some in split_evenly(own.shape[1], max(budgets.BATCH_VALUES // columns.nodes, 1)):
+            summed = columns.from_nodes(shared @ evaluation.at_nodes(own[:, some]))
+            reach[part][: len(summed), some] = summed
     smoothed, constraints = system.matrix_free.solve_own(reach), system.matrix_free.constraints
     return [
         max(float(np.vdot(own, smoothed[part][: len(own), : own.shape[1]])) - count, 0)
@@ -147,7 +150,7 @@ def _probes(basis: Basis) -> FloatArray:
     # The constraints of an interaction tie the levels together.
     apart = [isinstance(grid, Levels) and basis.definite for grid in grids]
     counts = [1 if free else min(size, most) for size, free in zip(sizes, apart, strict=True)]
-    probe = np.ravel_multi_index(tuple(np.indices(sizes).reshape(len(sizes), -1)), counts, "wrap")
+    probe = np.ravel(np.ravel_multi_index(tuple(np.indices(sizes)), counts, "wrap"))
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(probe), 1))
     return signs * (probe[:, None] == np.arange(math.prod(counts)))
 
@@ -173,12 +176,28 @@ def _same_or_reversed(a: np.ndarray, b: np.ndarray) -> bool:
 
 def collinear(system: System) -> list[int]:
     """Return the terms of a least-squares system that take part in a linear dependence."""
-    scale = np.sqrt(np.maximum(system.matrix.diagonal(), np.finfo(float).tiny))
-    matrix = system.matrix / scale / scale[:, None]
-    # Where there is none, a factorisation shows so in a twentieth of the time.
+    # Where there is none, a factorisation shows so in a fraction of the time.
     with suppress(np.linalg.LinAlgError):
-        np.linalg.cholesky(matrix - _SINGULAR * np.eye(len(matrix)))
+        matrix, diagonal = _within_levels(system)
+        np.linalg.cholesky(matrix - np.diag(_SINGULAR * diagonal))
         return []
-    values, vectors = np.linalg.eigh(matrix)
+    scale = np.sqrt(np.maximum(system.matrix.diagonal(), np.finfo(float).tiny))
+    values, vectors = np.linalg.eigh(system.matrix / scale / scale[:, None])
     involvement = np.square(vectors[:, values < _SINGULAR]).sum(axis=1)
     return [term for term, part in enumerate(system.parts) if involvement[part].sum() > 1e-8]
+
+
+def _within_levels(system: System) -> tuple[FloatArray, FloatArray]:
+    """Return the matrix and its diagonal; if it is large, with its largest factor eliminated."""
+    factors = [j for j, b in enumerate(system.bases) if list(map(type, b.grids)) == [Levels]]
+    if not (system.is_large and factors):
+        return system.matrix, system.matrix.diagonal()
+    factor, weights = max(factors, key=lambda j: system.bases[j].size), system.design.weights
+    kept = [j for j in range(len(system.bases)) if j != factor]
+    design = Design([system.design.values[j] for j in kept], weights)
+    matrix = System([system.bases[j] for j in kept], design).matrix
+    levels = system.factors[factor].columns
+    cross = np.hstack([levels.cross(system.factors[j].columns, weights) for j in kept])
+    # The levels hold the intercept too.
+    within = matrix - cross.T @ (cross / system.sums[factor][:, None])
+    return within[1:, 1:], matrix.diagonal()[1:]

@@ -261,7 +261,9 @@ class Line(Continuum):
 
     def breaks(self, shifts: FloatArray) -> FloatArray:
         """Return the values that lie `shifts` from a point, and the knots of any transform."""
-        positions = np.add.outer(self._positions, shifts).clip(*self._ends).ravel()
+        positions = (
+            np.add.outer(self._positions, shifts).ravel().clip(min(self._ends), max(self._ends))
+        )
         if self.transform is None:
             return positions
         return np.append(self.transform.expand(positions), self.transform.knots)

@@ -190,7 +190,8 @@ class Interaction(Term):
             grid = kernel_grid(margin.scale.name, margin.support, bandwidth, points, resolution)
             return Local(grid, bandwidth, 0, penalty, self.kernel)
 
-        return TwoWay(*map(axis, margins, _both(self.grid)), debias=bool(self.debias))
+        first, second = map(axis, margins, _both(self.grid))
+        return TwoWay(first, second, bool(self.debias))
 
 
 def _both(value: Any) -> tuple[Any, ...]:

@@ -124,6 +124,13 @@ def test_only_a_model_of_many_chosen_curves_is_debiased():
     assert [debias(7), debias(8), debias(8, bandwidth=0.3)] == [None, True, None]
 
 
+def test_a_line_that_a_large_factor_determines_is_refused():
+    level = np.arange(1400) % 700
+    y, X = xr.DataArray(np.sin(np.arange(1400)), dims="i"), {"site": level.astype(str)}
+    with pytest.raises(ValueError, match="'site' and 'height' are collinear"):
+        y.hsbf.fit(X | {"height": np.sqrt(level)}, terms={"height": Linear()})
+
+
 def test_a_factor_of_1500_levels_gives_their_means():
     level = np.arange(4500) % 1500
     y = xr.DataArray(np.random.default_rng(3).normal(size=4500), dims="i")
