@@ -98,12 +98,13 @@ class AdditiveFunction:
         *,
         lazy: bool = False,
         finish: Finish | None = None,
+        out: Any = None,
         observed: bool = False,
     ) -> Any:
         """Predict flat coordinates ``(m, *shape)``, and `finish` each element.
 
         If the samples were `observed`, rows outside the range of just some cells get no warning:
-        they are mostly those cells' gaps.
+        they are mostly those cells' gaps. `out` is as for `expand`.
         """
         domain, shared = self.domain, self._shared_effects
         own, coefficients = [effect for effect in self.effects if effect.by_cell], self.coefficients
@@ -122,7 +123,7 @@ class AdditiveFunction:
             chunks = chunks or next(iter(chunked), None)
         ranges = None if observed else coefficients
         design = design_matrix(shared, samples.predictors, extrapolate, ranges, samples.size)
-        options = {"element_ndim": domain.element_ndim, "chunks": chunks, "lazy": lazy}
+        options = {"element_ndim": domain.element_ndim, "chunks": chunks, "lazy": lazy, "out": out}
         total = expand(design, coefficients, finish=None if own else finish, **options)  # type: ignore[arg-type]
         if not own:
             return total

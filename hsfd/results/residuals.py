@@ -29,6 +29,11 @@ def remainder(problem: Problem, predict: Predict) -> Any:
     return compute_if_local(vectors.data)
 
 
+def flat_residuals(problem: Problem, predict: Predict) -> Any:
+    """Return the residuals in flat coordinates, ``(n, *shape)``."""
+    return _map_residuals(np.asarray, problem, predict).data
+
+
 def flat_responses(problem: Problem) -> Any:
     """Return the responses in flat coordinates, ``(n, *shape)``, refusing invalid ones."""
     return _map_responses(lambda flat: flat, problem).data

@@ -1,18 +1,18 @@
 """How well a fit does in each cell, from sums over the samples."""
 
 import warnings
-from typing import Any
+from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import FloatArray
+from hsfd.geometry import Geometry
 from hsfd.problem import Problem
 from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import along, label_flat
-from hsfd.results.residuals import flat_responses
+from hsfd.results.residuals import flat_residuals
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces.elements import map_elements
 from hsfd.streaming.blockwise import sum_over_samples
 from hsfd.streaming.scheduling import compute_if_local
 
@@ -35,25 +35,18 @@ def score(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -
         raise ValueError("'term' names a dimension of the response. Rename it and refit.")
     if not samples.size:
         raise ValueError("The response has no samples to score. Check the selection.")
-    responses = flat_responses(problem)
-    chunks = getattr(responses, "chunks", None)
-    errors = map_elements(
-        lambda flat, fitted: flat - domain.geometry.as_predicted(fitted),
-        responses,
-        fit._flat(samples, extrapolate, chunks, observed=True),
-        element_ndim=domain.element_ndim,
-    )
-    missing = np.isnan(errors)
-
-    def sums(first: Any, second: Any) -> Any:
-        return sum_over_samples(_sums, missing, first, second, rows=3)
-
-    # The responses less the intercept, lest a large mean cost their variance its digits.
-    found = [sums(errors, 0 * fit.coefficients[:1]), sums(responses, -fit.coefficients[:1])]
+    errors = flat_residuals(problem, partial(fit._flat, samples, extrapolate, observed=True))
+    chunks, centred = getattr(errors, "chunks", None), partial(_with_responses, domain.geometry)
+    found = [
+        sum_over_samples(centred, errors, problem.responses.data, fit.coefficients[:1], rows=6)
+    ]
+    effect = None
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # they have been given
-        parts = (fit._only(effects) for effects in terms.values())
-        found += [sums(errors, part._flat(samples, extrapolate, chunks)) for part in parts]
-    counts, totals, squares = compute_if_local(np.stack(found, axis=1))
+        for effects in terms.values():
+            effect = fit._only(effects)._flat(samples, extrapolate, chunks, out=effect)
+            found.append(sum_over_samples(_without_term, errors, effect, rows=3))
+    sums = compute_if_local(np.concatenate(found))
+    counts, totals, squares = sums[0::3], sums[1::3], sums[2::3]
 
     known = np.where(counts > 0, counts, np.nan)
     means, squares = totals / known, squares / known
@@ -73,12 +66,31 @@ def score(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -
     return scores.assign(label_flat(domain, explained, by_term, _LONG_NAMES, _UNITS))
 
 
-def _sums(missing: BoolArray, first: FloatArray, second: FloatArray) -> FloatArray:
-    """Count, sum and square ``first + second`` over the samples that are not `missing`."""
-    values, sums = first + second, np.empty((3, *missing.shape[1:]))
-    sums[0] = len(missing)
-    if missing.any():
-        np.copyto(values, 0, where=missing)
+def _with_responses(
+    geometry: Geometry, errors: FloatArray, responses: FloatArray, intercept: FloatArray
+) -> FloatArray:
+    """Give the `_sums` of the errors, and of the responses where they have one."""
+    with np.errstate(all="ignore"):  # the errors have refused any invalid response
+        flat = geometry.encode(responses.astype(np.float64, copy=False).reshape(-1, geometry.size))
+    # Less the intercept, lest a large mean cost their variance its digits.
+    centred, own = flat.reshape(errors.shape) - intercept, _sums(errors)
+    if own[0].min(initial=len(errors)) < len(errors):
+        centred[np.isnan(errors)] = np.nan
+    return np.concatenate([own, _sums(centred)])
+
+
+def _without_term(errors: FloatArray, effect: FloatArray) -> FloatArray:
+    return _sums(errors + effect)
+
+
+def _sums(values: FloatArray) -> FloatArray:
+    """Count, sum and square the values that are not NaN, over the samples."""
+    sums = np.empty((3, *values.shape[1:]))
+    sums[0], sums[1] = len(values), np.einsum("i...->...", values)
+    if np.isnan(sums[1]).any():
+        missing = np.isnan(values)
+        values = np.where(missing, 0, values)
         sums[0] -= missing.sum(axis=0, dtype=np.int32)
-    sums[1], sums[2] = np.einsum("i...->...", values), np.einsum("i...,i...->...", values, values)
+        sums[1] = np.einsum("i...->...", values)
+    sums[2] = np.einsum("i...,i...->...", values, values)
     return sums

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -248,7 +249,7 @@ class Domain:
         names = {dim: rule.name for rule in rules for dim in rule.weights.dims}
         return {str(dim): names.get(dim, "counting") for dim in self.order}
 
-    @property
+    @cached_property
     def _like(self) -> xr.DataArray:
         return _template(self.dims, self.shape, self.coords, self.attrs)
 

@@ -14,7 +14,7 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.inputs.faults import magnitude
-from hsfd.streaming.blockwise import sum_by_block, unhashed, with_whole_elements
+from hsfd.streaming.blockwise import positions_along, sum_by_block, unhashed, with_whole_elements
 
 # About the root of netCDF's fill value, which leaves room for a small weight or multiplier.
 _SUSPICIOUS = 1e18
@@ -45,9 +45,9 @@ def apply(
     outer = list(dict.fromkeys(d for array in arrays for d in array.dims if d not in element_dims))
     sizes = {dim: size for array in arrays for dim, size in array.sizes.items()}
     shape = () if to_number else tuple(sizes[dim] for dim in element_dims)
+    operands = [with_whole_elements(array, element_dims) for array in arrays]
     # Each chunk is handed its own positions in the whole array, to name an invalid value by.
-    positions = [xr.Variable([dim], np.arange(sizes[dim])) for dim in outer if checks]
-    operands = [*(with_whole_elements(array, element_dims) for array in arrays), *positions]
+    operands += [positions_along(dim, sizes[dim], operands) for dim in outer if checks]
     cores = [[dim for dim in element_dims if dim in array.dims] for array in operands]
     layouts = [{d: sizes[d] for d in (*outer, *element_dims) if d in a.dims} for a in arrays]
 
@@ -165,7 +165,7 @@ def _sums(
         sums, total, weight, *parts = (a[run] if len(a) > 1 else a for a in arrays)
         terms = function(*(parts := list(map(_floats, parts))))
         found, counted = _contract(terms, weight, axes), weight.sum(axes, keepdims=True)
-        # Two huge values may cancel.
+        # Two huge values may cancel, so a second array is looked at too.
         if verify and not all(map(is_ordinary, [found, *parts[1:]])) and any(map(_is_huge, parts)):
             verify()
         if skip_missing and np.isnan(found).any():

@@ -19,6 +19,16 @@ def with_whole_elements(array: xr.Variable, element_dims: Sequence[Hashable]) ->
     return _rechunk(array, {dim: -1 if dim in element_dims else "auto" for dim in array.dims})
 
 
+def positions_along(dim: Hashable, size: int, arrays: Sequence[xr.Variable]) -> xr.Variable:
+    """Number the positions along a dimension, in the chunks of the first array that has any."""
+    for array in arrays:
+        if chunks := array.chunksizes.get(dim):
+            import dask.array
+
+            return xr.Variable([dim], dask.array.arange(size, chunks=(chunks,)))
+    return xr.Variable([dim], np.arange(size))
+
+
 def unhashed(function: Any) -> Any:
     """Give a function a token of its own. Dask would pickle it three times to make one."""
     function.__dask_tokenize__ = partial(str, uuid.uuid4())

@@ -28,6 +28,7 @@ def expand(
     element_ndim: int = 0,
     chunks: Any = None,
     lazy: bool = False,
+    out: Any = None,
 ) -> Any:
     """Compute ``design @ coefficients`` and finish each element.
 
@@ -44,6 +45,8 @@ def expand(
         Dask chunks of the result by axis number; axes left out are chosen automatically.
     lazy : bool
         Return a Dask array, as also happens with `chunks` or with Dask coefficients.
+    out : optional
+        An earlier result of the same shape, to write over if the new one is in memory.
 
     Returns
     -------
@@ -60,19 +63,21 @@ def expand(
     if lazy or chunks is not None or not isinstance(coefficients, np.ndarray):
         multiply = partial(_expand_chunk, finish=finish, size=size)
         return _expand_lazily(design, coefficients, multiply, element_ndim, chunks)
-    return _expand_array(design, coefficients, finish=finish, size=size)
+    return _expand_array(design, coefficients, finish=finish, size=size, out=out)
 
 
 def _expand_array(
-    design: Any, coefficients: FloatArray, *, finish: Finish | None, size: int
+    design: Any, coefficients: FloatArray, *, finish: Finish | None, size: int, out: Any = None
 ) -> FloatArray:
     m, heights = design.shape
     cells = math.prod(coefficients.shape[1:])
     flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(heights, cells)
     unknown = np.flatnonzero(np.isnan(flat.sum(axis=0)))
     dense = cells >= 64 and design.matrix.nnz * DENSE_ADVANTAGE >= m * heights
-    result = np.empty((m, cells))
-    for run in split_evenly(m, max(budgets.CACHE_VALUES // max(cells, heights * dense), 256)):
+    result = out.reshape(m, cells) if isinstance(out, np.ndarray) else np.empty((m, cells))
+    # BLAS wants many rows at once, while a sparse product is copied from an array of its own.
+    fewest = 256 if dense else 8
+    for run in split_evenly(m, max(budgets.CACHE_VALUES // max(cells, heights * dense), fewest)):
         part = design if run == slice(0, m) else design[run]
         if dense:
             np.matmul(part.matrix.toarray(), flat, out=result[run])
@@ -97,6 +102,7 @@ def _expand_lazily(
     design: Any, coefficients: Any, multiply: Callable[..., Any], element_ndim: int, chunks: Any
 ) -> Any:
     import dask.array
+    from dask.array.core import slices_from_chunks
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task, TaskRef
 
@@ -104,22 +110,24 @@ def _expand_lazily(
     wanted = _result_chunks(shape, coefficients, element_ndim, chunks)
     outer_ndim = len(shape) - element_ndim
     whole = (*wanted[:outer_ndim], *[(size,) for size in shape[outer_ndim:]])
-    if isinstance(coefficients, np.ndarray):
-        tiles = dask.array.from_array(coefficients, chunks=(-1, *whole[1:]), name=False)
-    else:
-        tiles = coefficients.rechunk((-1, *whole[1:]))
-
     token = uuid.uuid4().hex
-    name = f"expand-{token}"
+    name, source, lazy_inputs = f"expand-{token}", f"tile-{token}", []
     tasks: dict[Any, Any] = {}
+    tiles = list(np.ndindex(*map(len, whole[1:])))
+    if isinstance(coefficients, np.ndarray):  # as views, where `from_array` would copy them all
+        for index, box in zip(tiles, slices_from_chunks(whole[1:]), strict=True):
+            tasks[source, 0, *index] = DataNode((source, 0, *index), coefficients[:, *box])
+    else:
+        lazy_inputs.append(coefficients.rechunk((-1, *whole[1:])))
+        source = lazy_inputs[0].name
     stops = np.cumsum(whole[0])
     for slab, (stop, length) in enumerate(zip(stops, whole[0], strict=True)):
         rows = (f"design-{token}", slab)
         tasks[rows] = DataNode(rows, design[stop - length : stop])
-        for index in np.ndindex(tiles.numblocks[1:]):
+        for index in tiles:
             key = (name, slab, *index)
-            tasks[key] = Task(key, multiply, TaskRef(rows), TaskRef((tiles.name, 0, *index)))
-    graph = HighLevelGraph.from_collections(name, tasks, [tiles])
+            tasks[key] = Task(key, multiply, TaskRef(rows), TaskRef((source, 0, *index)))
+    graph = HighLevelGraph.from_collections(name, tasks, lazy_inputs)
     return dask.array.Array(graph, name, whole, meta=np.empty((0,) * len(shape))).rechunk(wanted)
 
 

@@ -1,6 +1,7 @@
 """The responses as a pass sees them: a decoded array, in memory or in chunks, and its geometry."""
 
 import math
+import uuid
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -132,7 +133,9 @@ def screen(
         return check(data)
     joined = data.rechunk(-1) if data.nbytes <= budgets.LOAD_BYTES else data
     meta = np.empty((0,) * data.ndim, data.dtype)
-    return joined.map_blocks(check, meta=meta).rechunk(data.chunks)
+    return joined.map_blocks(check, name=f"screen-{uuid.uuid4().hex}", meta=meta).rechunk(
+        data.chunks
+    )
 
 
 def _check(

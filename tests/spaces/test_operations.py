@@ -144,6 +144,23 @@ def test_arrays_larger_than_a_strip():
         Simplex("u").norm(f)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_sums_over_several_strips_skip_gaps_and_find_fill_values(order):
+    rng = np.random.default_rng(0)
+    values = np.array(rng.normal(size=(60, 70, 80)), order=order)
+    values[30:][rng.random((30, 70, 80)) < 0.2] = values[:, :, 5] = np.nan
+    f = xr.DataArray(values, dims=("t", "y", "x"))
+    g, w = f.isel(t=0).T + 1, xr.DataArray(rng.random((60, 70)), dims=("t", "y"))
+    space = L2(["y", "x"], weights=w)
+    xr.testing.assert_allclose(space.inner(g, f), (f * g * w).sum(["y", "x"]))
+    xr.testing.assert_allclose(L2("x").mean(f, "t", w), f.weighted(w).mean("t"))
+    xr.testing.assert_allclose(L2("x").mean(f, "y"), f.mean("y"))
+    values[59, 69, 5] = 9.97e36
+    for call in (lambda: space.distance(f, f), lambda: L2("x").integrate(f, "t")):
+        with pytest.raises(ValueError, match="fill value"):
+            call()
+
+
 def test_land_is_skipped_and_nothing_gives_nan():
     f = curve([1, np.nan, 1, 1, 1])
     close(L2().inner(f, f), 1 - TRAPEZOID[1])
