@@ -4,6 +4,7 @@ import argparse
 import base64
 import io
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -16,22 +17,28 @@ FOLDER = Path(__file__).resolve().parent
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 
 
-def execute(path: Path) -> nbformat.NotebookNode:
+def execute(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """Run a notebook against this checkout, in a new kernel and an empty folder."""
-    notebook = nbformat.read(path, as_version=4)
     # Without the inline backend, which the caller's MPLBACKEND would override, no figure is kept.
     environment = os.environ | {"PYTHONPATH": str(FOLDER.parent), "MPLBACKEND": "inline"}
+    if data := environment.get("HSFD_DATA"):
+        environment["HSFD_DATA"] = str(Path(data).expanduser().resolve())
     client = NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)
     with tempfile.TemporaryDirectory() as folder:
         return client.execute(cwd=folder, env=environment)
 
 
 def tidy(notebook: nbformat.NotebookNode) -> None:
-    """Shrink the figures, and move warnings and progress bars from the notebook to the terminal."""
+    """Shrink the figures, and move warnings and progress bars from the notebook to the terminal.
+
+    A cell tagged ``warns`` teaches by its warning, so it keeps the message without the path.
+    """
     notebook.metadata.language_info = {"name": "python"}
     for cell in notebook.cells:
         for output in list(cell.get("outputs", [])):
-            if output.get("name") == "stderr":
+            if output.get("name") == "stderr" and "warns" in cell.metadata.get("tags", []):
+                output.text = "".join(dict.fromkeys(re.findall(r"\w+Warning: .*\n", output.text)))
+            elif output.get("name") == "stderr":
                 print(output.text, file=sys.stderr)
                 cell.outputs.remove(output)
             elif "image/png" in output.get("data", {}):
@@ -42,7 +49,7 @@ def _with_palette(png: str) -> str:
     """Reduce a base64 PNG to 256 colours, which takes a fraction of the space."""
     image = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
     buffer = io.BytesIO()
-    image.quantize(256).save(buffer, "PNG", optimize=True)
+    image.quantize(256, Image.Quantize.MAXCOVERAGE).save(buffer, "PNG", optimize=True)
     return base64.b64encode(buffer.getvalue()).decode()
 
 
@@ -51,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, default=NOTEBOOKS)
     for path in parser.parse_args().notebooks:
-        notebook = execute(path)
+        notebook = execute(nbformat.read(path, as_version=4))
         tidy(notebook)
         nbformat.write(notebook, path)
         print(f"{path.name}: {path.stat().st_size // 1000} kB")
