@@ -10,8 +10,8 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import EMPTY, THIN, Basis, Bordered, Diagonals, Form
-from hsfd.sbf.factored import Factors, kron_times, sparse_kron
-from hsfd.sbf.grids import Continuum, Grid, Levels, row_products
+from hsfd.sbf.factored import Factored, Factors, kron_times, sparse_kron
+from hsfd.sbf.grids import Continuum, Grid, Levels, row_products, stencil
 from hsfd.sbf.kernels import Local
 from hsfd.terms.categorical import Indicators
 from hsfd.terms.kernel_term import (
@@ -278,7 +278,7 @@ class TwoWay(Basis):
         first = self.first.factorise(values[:, :1], weights)
         second = self.second.factorise(values[:, 1:], weights)
         kernel = first.columns.times(second.columns)
-        evaluation = replace(first.evaluation.times(second.evaluation), tables=self._sharpening)
+        evaluation = Factored(*stencil(self.grids, values), self._sharpening)
         return Factors(kernel, evaluation, kernel.sums(weights.T).T)
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:

@@ -47,6 +47,7 @@ def data():
     rng = np.random.default_rng(1)
     X = pd.DataFrame(rng.uniform(size=(900, 6)), columns=[*"abcdez"])
     X = X.assign(c=rng.lognormal(size=900) + X.a, site=rng.choice([*"pqrs"], 900))
+    X["b"] = np.floor(24 * X.b) / 24  # few values, which are pooled
     X.loc[X.site == "s", "a"] = 0.5
     mean = np.sin(5 * X.a) * (X.site == "p") + np.cos(2 * np.pi * X.b) * np.log(X.c) + X.d * X.z
     values = 1e4 + np.outer(mean, [1, -2, 0.5]) + rng.normal(0, 0.3, (900, 3))
