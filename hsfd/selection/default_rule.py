@@ -30,6 +30,8 @@ from hsfd.terms.term import Candidates, Tuning
 _NARROWED_VALUES = 2**14
 # A search settles within this many sweeps, unless it goes in circles.
 _MOST_SWEEPS = 4
+# Says that differ by less than this factor are not worth another search.
+_SAME_SAY = 2
 # The final coefficients that each level of a large by= may have.
 _MOST_A_LEVEL = 300
 
@@ -48,17 +50,18 @@ def by_default_rule(
         return _Search(fit.copy(narrow(columns, width)), units)
 
     search = begin(factor)
-    says, noise = cell_weights(factor, search.fit.fitted, model.weights)
-    if says.min() < 1:
+    says, _ = cell_weights(factor, search.fit.fitted, model.weights)
+    is_capped = says.min() < 1
+    search = (begin(factor * np.sqrt(says)) if is_capped else search).completed()
+    if is_capped:
         # The first fit is coarse, and what it misses of a strong effect passes for noise.
-        search = begin(factor * np.sqrt(says)).completed()
-        says, noise = cell_weights(factor, search.fit.fitted, model.weights)
-        search = begin(factor * np.sqrt(says))
-    search = search.completed()
+        better, left = cell_weights(factor, search.fit.fitted, model.weights)
+        if (np.maximum(better, says) > _SAME_SAY * np.minimum(better, says)).any():
+            says, search = better, begin(factor * np.sqrt(better)).completed()
+        scale *= left.sum() / (says @ left) if says.min() < 1 else 1.0
     if full:
         search.try_every_combination()
-    capped = noise.sum() / (says @ noise) if says.min() < 1 else 1.0
-    return search.selection(model, scale * capped)
+    return search.selection(model, scale)
 
 
 class _Search:

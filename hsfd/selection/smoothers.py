@@ -2,6 +2,7 @@
 
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -50,7 +51,8 @@ class Bins:
         self.masses, self.total = masses.reshape(levels, -1), float(masses.sum())
         self.shares = (self.masses / self.masses.sum(axis=1, keepdims=True).clip(_RIDGE))[:, None]
         self._covariances: dict[Noise, Any] = {}
-        self._crosses: dict[Bins, Any] = {}
+        # Terms that held on to each other would keep their samples in memory after the search.
+        self._crosses: WeakKeyDictionary[Bins, Any] = WeakKeyDictionary()
 
     def _times_z(self, weights: FloatArray) -> FloatArray:
         return weights if self._multiplier is None else weights * self._multiplier
@@ -127,7 +129,7 @@ class Smoother:
         # What a sum in each bin adds to the heights, without the level's mean.
         self._influence = self.columns @ self._inverse[..., : basis.heights]
         self._influence -= bins.shares @ self._influence
-        self._leverages = np.vecdot(self._influence, self.evaluation)
+        self._leverages = np.einsum("lbh,bh->lb", self._influence, self.evaluation)
         self._over: dict[Bins, tuple[FloatArray, FloatArray]] = {}
         self._traces: dict[Noise, float] = {}
 
@@ -163,7 +165,7 @@ class Smoothers:
 
     def __init__(self, term: BoundTerm, weights: FloatArray) -> None:
         self.drafts, self._term, self._weights = term.draft, term, weights
-        self.size = cache(lambda index: term.candidates.basis(self.drafts.tunings[index]).size)
+        self.size = cache(lambda index: term.candidates.basis(term.draft.tunings[index]).size)
         self._bins: dict[bool, Bins] = {}
         self._built: dict[int, Smoother] = {}
 
