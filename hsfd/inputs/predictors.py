@@ -119,7 +119,8 @@ def _unwrap(column: Any) -> np.ndarray | pd.Index:
     if isinstance(column, list | tuple):
         # NumPy would turn the NaN in ["a", nan] into the string "nan".
         return np.array(column, dtype=object)
-    return np.asanyarray(column).ravel()
+    # NumPy's search for array protocols is slow among a DataArray's coordinates.
+    return np.asanyarray(column.variable if isinstance(column, xr.DataArray) else column).ravel()
 
 
 def _read(name: str, values: np.ndarray | pd.Index) -> Predictor:

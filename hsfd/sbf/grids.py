@@ -95,7 +95,7 @@ class TailTransform:
         return (self.upper - self.lower) / 4
 
     def _split(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
-        inside = np.clip(x, self.lower, self.upper)
+        inside = np.minimum(np.maximum(x, self.lower), self.upper)
         return inside, (x - inside) / self._knee
 
     def compress(self, x: FloatArray) -> FloatArray:
@@ -120,18 +120,27 @@ class AdaptiveScale:
     knots: tuple[float, ...]
     places: tuple[float, ...]
 
+    @cached_property
+    def _table(self) -> FloatArray:
+        return np.array([self.knots, self.places])
+
+    @cached_property
+    def _log_slopes(self) -> FloatArray:
+        """The middle of each piece, and the logarithm of its slope."""
+        rise, run = np.diff(self._table)
+        return np.array([(self._table[1, 1:] + self._table[1, :-1]) / 2, np.log(rise / run)])
+
     def compress(self, x: FloatArray) -> FloatArray:
         """Map predictor values to positions on the scale."""
-        return np.asarray(np.interp(x, self.knots, self.places))
+        return np.asarray(np.interp(x, self._table[0], self._table[1]))
 
     def expand(self, position: FloatArray) -> FloatArray:
         """Map positions on the scale back to predictor values."""
-        return np.asarray(np.interp(position, self.places, self.knots))
+        return np.asarray(np.interp(position, self._table[1], self._table[0]))
 
     def widening(self, x: FloatArray) -> FloatArray:
         """Return the predictor's units in one unit of the scale at `x`, without jumps at knots."""
-        places, slopes = np.array(self.places), np.diff(self.knots) / np.diff(self.places)
-        return np.exp(np.interp(self.compress(x), (places[1:] + places[:-1]) / 2, np.log(slopes)))
+        return np.exp(np.interp(self.compress(x), self._log_slopes[0], self._log_slopes[1]))
 
 
 @dataclass(frozen=True)
@@ -164,7 +173,7 @@ class Continuum(Grid):
         """Trapezoid weights, in steps."""
         return np.ones(self.size)
 
-    @property
+    @cached_property
     def widening(self) -> FloatArray:
         """The local bandwidth at each point, as a multiple of the nominal one."""
         return np.ones(self.size)
@@ -208,7 +217,8 @@ class Line(Continuum):
 
     @cached_property
     def _ends(self) -> list[float]:
-        return list(self._position(np.array([self.lower, self.upper])).tolist())
+        ends = [self.lower, self.upper]
+        return ends if self.transform is None else list(self._position(np.array(ends)).tolist())
 
     @cached_property
     def _positions(self) -> FloatArray:
@@ -221,7 +231,9 @@ class Line(Continuum):
         """The grid in the predictor's numeric scale."""
         if self.transform is None:
             return self._positions
-        return np.r_[self.lower, self.transform.expand(self._positions[1:-1]), self.upper]
+        points = self.transform.expand(self._positions)
+        points[0], points[-1] = self.lower, self.upper
+        return points
 
     @property
     def span(self) -> float:
@@ -240,10 +252,10 @@ class Line(Continuum):
         weights[0] = weights[-1] = 0.5
         return weights
 
-    @property
+    @cached_property
     def widening(self) -> FloatArray:
         """The local bandwidth at each point, as a multiple of the nominal one."""
-        return super().widening if self.transform is None else self.transform.widening(self.points)
+        return self.transform.widening(self.points) if self.transform else np.ones(self.size)
 
     def mapped(self, x: FloatArray, lower: FloatArray, upper: FloatArray) -> FloatArray:
         """Map `x` linearly from another range onto this one; a single point goes to its start."""
@@ -275,7 +287,7 @@ class Line(Continuum):
 
     def neighbours(self, x: FloatArray) -> tuple[IntArray, FloatArray]:
         """Return the two nearest points; beyond an end, the weights continue the last segment."""
-        left = np.searchsorted(self.points[1:-1], x, side="right")
+        left = self.points[1:-1].searchsorted(x, side="right")
         return _pair(left, left + 1, (x - self.points[left]) / self.steps[left])
 
     def bin(self, x: FloatArray, count: int) -> IntArray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -35,7 +35,7 @@ KERNELS: dict[str, Callable[[FloatArray], FloatArray]] = {
 # Each kernel is a polynomial of some degree between its kinks.
 _PIECES = {"epanechnikov": (2, [-1, 1]), "biweight": (4, [-1, 1]), "triangular": (1, [-1, 0, 1])}
 
-_ENDS, _RISE = np.array([0, 1]), np.array([-1.0, 1.0])
+_RISE = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,14 +162,20 @@ class Local(Basis):
         """The gap penalty, which leaves constants free, and at degree 1 straight lines too."""
         grid, size = self.grid, self.size
         # Each segment between two points has a few differences, of the coefficients at its ends.
-        ends = (np.arange(len(grid.steps))[:, None] + _ENDS) % grid.size
+        ends, places = _segments(grid.size, len(grid.steps), self.degree)
         differences = np.zeros((len(ends), self.degree + 1, 2 * self.degree + 2))
         differences[:, 0, :2] = _RISE
         if self.degree == 1:
             reach = self.bandwidth * grid.widening[ends]
             differences[:, 0, 2:] = grid.steps[:, None] / (-2 * reach)
             differences[:, 1, 2:] = _RISE / reach * ((reach[:, :1] + reach[:, 1:]) / 2)
-            ends = np.concatenate([ends, ends + grid.size], axis=1)
         squares = differences.mT @ differences * (self.penalty * self.bandwidth / grid.step)
-        places = ends[:, :, None] * size + ends[:, None, :]
-        return np.bincount(places.ravel(), squares.ravel(), size * size).reshape(size, size)
+        return np.bincount(places, squares.ravel(), size * size).reshape(size, size)
+
+
+@lru_cache(256)
+def _segments(points: int, count: int, degree: int) -> tuple[IntArray, IntArray]:
+    """Return each segment's two ends, and the flat places where their coefficients meet."""
+    ends = (np.arange(count)[:, None] + np.arange(2)) % points
+    own = np.hstack([ends + power * points for power in range(degree + 1)])
+    return ends, (own[:, :, None] * (degree + 1) * points + own[:, None, :]).ravel()

@@ -66,7 +66,7 @@ def frame(coords: xr.Coordinates, name: Hashable) -> Literal["true", "rotated", 
 
 def in_degrees(variable: xr.Variable) -> xr.Variable:
     """Give angles as float64 degrees."""
-    angles = variable.to_base_variable().astype(np.float64)
+    angles = xr.Variable(variable.dims, variable.data.astype(np.float64), variable.attrs)
     return angles * (180 / np.pi) if (units.of(variable) or "").startswith("rad") else angles
 
 
