@@ -28,6 +28,9 @@ MOST_DENSE = 8000
 
 _FEW_SAMPLES = 4000
 
+# A pass sums the responses at up to so many of a term's nodes, and otherwise by its columns.
+_MOST_NODES = 10_000
+
 _FEW_COLUMNS, _MANY_COLUMNS = 16, 100
 
 # An iteration takes some 30 steps, whose multiplications are 15 times slower than dense ones.
@@ -339,7 +342,7 @@ class System:
         outer, inner = [], []
         for basis, (columns, *_) in zip(self.bases, self.factors, strict=True):
             table, summed = columns.table.T, columns.scaled(self.design.weights).mixing.T
-            few = columns.nodes <= _FEW_SAMPLES
+            few = columns.nodes <= max(_FEW_SAMPLES, min(len(self.design.weights) / 4, _MOST_NODES))
             outer.append(sparse.eye_array(basis.size, columns.width))
             outer[-1] = outer[-1] @ table if few else outer[-1]
             inner.append(summed if few else table @ summed)
