@@ -17,7 +17,7 @@ from benchmarks.speed.timing import Run
 
 _PARTS = {
     "paper": ("The paper's examples, against quoted times", goals.against_authors),
-    "peers": ("Curves and fields, against mgcv and pyGAM", goals.against_peers),
+    "peers": ("Loads, fields and mixes, against mgcv and pyGAM", goals.against_peers),
     "million": ("A long record", goals.long_record),
     "large": ("Large models, against bam(discrete=TRUE)", large.against_bam),
     "infer": ("Inference on large models, against their fit", large.inference),

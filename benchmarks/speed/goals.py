@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import timeit
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -11,7 +12,17 @@ from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import run_mgcv, run_pygam
-from benchmarks.speed.timing import Row, Run, duration, fastest, figure, peak_bytes, python, verdict
+from benchmarks.speed.timing import (
+    Row,
+    Run,
+    Work,
+    duration,
+    fastest,
+    figure,
+    peak_bytes,
+    python,
+    verdict,
+)
 from benchmarks.speed.workload import Size, Workload
 from benchmarks.tasks import Task, generated_tasks, real, simulation_task
 
@@ -21,29 +32,31 @@ _AUTHORS_SECONDS = {"electricity": 19, "election": 271, "densities-d3-n400": 44}
 
 
 def against_authors(run: Run) -> Iterator[Row]:
-    """The paper's three examples."""
+    """The paper's three examples, by the wall clock as the quoted times are."""
     tasks = [real.electricity(), real.election()] if os.environ.get("HSFD_DATA") else []
     for task in [*tasks, simulation_task(3, 400, run.seed)]:
         theirs = _AUTHORS_SECONDS[task.name]
-        yield _faster(task.name, _fit_seconds(task), "the authors' program", theirs, goal=300)
+        ours = min(timeit.repeat(_fit(task), "gc.enable()", number=1, repeat=run.shrink(50)))
+        yield _faster(task.name, ours, "the authors' program", theirs, goal=1000)
 
 
 def against_peers(run: Run) -> Iterator[Row]:
-    """Curves and fields, by mgcv on principal components and by pyGAM on each slot or cell."""
-    tasks = [task for task in generated_tasks(run.seed) if task.space == "l2"]
+    """Loads, fields and mixes by mgcv on principal components, and by pyGAM in each cell."""
+    tasks = list(generated_tasks(run.seed))
     if os.environ.get("HSFD_DATA"):
         sea = real.hadisst("hadisst", trend="smooth")
         tasks = [real.victoria("victoria", test_year=2014), sea, *tasks]
     tasks = [task for task in tasks if run.wants(task.name)][: 1 if run.quick else None]
-    times = [(_fit_seconds(task), run_mgcv(task).seconds) for task in tasks]
+    times = [(fastest(_fit(task), budget=1)[0], run_mgcv(task).seconds) for task in tasks]
     for task, (ours, theirs) in zip(tasks, times, strict=True):
-        yield _faster(task.name, ours, "mgcv", theirs, goal=2)
+        yield _faster(task.name, ours, "mgcv", theirs, goal=8)
     if tasks:
         ours, theirs = gmean(times)
-        yield _faster("geometric mean", ours, "mgcv", theirs, goal=5)
+        yield _faster("geometric mean", ours, "mgcv", theirs, goal=25)
     for task, (ours, _) in zip(tasks, times, strict=True):
-        goal = 5 if task.response.ndim == 2 else 20
-        yield _faster(task.name, ours, "pyGAM", run_pygam(task).seconds, goal=goal)
+        if task.space == "l2":
+            goal = 5 if task.response.ndim == 2 else 20
+            yield _faster(task.name, ours, "pyGAM", run_pygam(task).seconds, goal=goal)
 
 
 def long_record(run: Run) -> Iterator[Row]:
@@ -76,10 +89,9 @@ def against_itself(run: Run) -> Iterator[Row]:
     yield _slower("import hsfd", ours, "import xarray", theirs, goal=1.3)
 
 
-def _fit_seconds(task: Task) -> float:
+def _fit(task: Task) -> Work:
     split = next(task.splits())
-    fit = partial(split.train.hsbf.fit, split.X_train, **task.fit_options())
-    return fastest(fit, budget=1)[0]
+    return partial(split.train.hsbf.fit, split.X_train, **task.fit_options())
 
 
 def _as_task(size: Size, run: Run) -> Task:
