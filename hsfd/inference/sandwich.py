@@ -58,7 +58,7 @@ class Sandwich:
         weights = weights / np.linalg.norm(weights, axis=0).clip(TINY)
         taken = leverage(errors, weights, errors.narrow_span)
         squares = squared_scores(units, weights, errors.standardised)
-        sandwich = np.sum(squares * correction(errors, weights, taken, _MOST_EXCESS), axis=0)
+        sandwich = np.sum(squares * correction(errors, term, weights, taken, _MOST_EXCESS), axis=0)
 
         # The working model, with the bins' variances, gives the degrees of freedom (Imbens and
         # Kolesar 2016), and steadies a sandwich that has few.
@@ -153,20 +153,25 @@ def working_squares(errors: Errors, weights: FloatArray) -> FloatArray:
 
 
 def correction(
-    errors: Errors, weights: FloatArray, taken: FloatArray, most: float = np.inf
+    errors: Errors, term: int, weights: FloatArray, taken: FloatArray, most: float = np.inf
 ) -> FloatArray:
     """Return the factor that restores squared scores of which a fit has `taken` a share.
 
-    With one sample a unit it is that of HC2 (MacKinnon and White 1985). Beyond about twice the mean
-    leverage it rises to HC3's, as in Cribari-Neto (2004), since such units may be the noisiest.
+    For lone samples of equal variance it is that of HC2 (MacKinnon and White 1985). Beyond about
+    twice the mean leverage it rises to HC3's, as in Cribari-Neto (2004), since such units may be
+    the noisiest.
     """
     taken = taken.clip(TINY)
     left = 1 - taken
     factor = (left.mean(axis=0) ** 2 / left).clip(1, most) / left
-    if errors.units.count == len(weights):
-        return factor
-    # A fit takes from a unit's own errors, and brings in the others'. Large groups lose by that.
-    own = working_squares(errors, weights) / (errors.units.sum(weights**2) + TINY)
+    # A fit takes from a unit's own errors, and brings in the others'. Large groups and noisy
+    # samples lose by that.
+    units, relative = errors.units, errors.typical(errors.variances[term] / errors.overall)
+    variances = (errors.bins[term] @ relative)[:, None]
+    if units.count == len(weights):
+        own = np.broadcast_to(units.sum(variances) + TINY, taken.shape)
+    else:
+        own = working_squares(errors, weights * variances**0.5) / (units.sum(weights**2) + TINY)
     others = np.average(own, axis=0, weights=taken) / own
     return factor / (left + taken * others)
 

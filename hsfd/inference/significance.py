@@ -69,7 +69,7 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     # The statistics' mean comes from the units' scores. Their shape comes from blocks of units,
     # with the serial correlation left in.
     taken -= sandwich.leverage(errors, weights, weights)
-    scaled = weights * np.sqrt(sandwich.correction(errors, weights, taken))[units.of_sample]
+    scaled = weights * np.sqrt(sandwich.correction(errors, term, weights, taken))[units.of_sample]
     residuals = (errors.residuals / np.sqrt(retained) + weights @ found[:, sampled]) * roots
     by_unit = sandwich.squared_scores(units, scaled, residuals)
     residuals += weights * (np.sqrt(factor) - 1) @ found[:, sampled] * roots
