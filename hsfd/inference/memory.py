@@ -9,6 +9,7 @@ What all cells share is worked out from some picked cells, so that the rest can 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -167,6 +168,12 @@ class Origins(NamedTuple):
     previous: IntArray
     cycles: list[tuple[IntArray, FloatArray]]
 
+    def in_runs(self, width: int) -> Iterator[tuple[slice, "Origins"]]:
+        """Yield runs of the forecasts that suit the cache with `width` cells, and their origins."""
+        for run in split_evenly(len(self.latest), max(budgets.STRIP_VALUES // (2 * width or 1), 1)):
+            cycles = [(rows[run], weights[run]) for rows, weights in self.cycles]
+            yield run, Origins(self.latest[run], self.previous[run], cycles)
+
 
 @dataclass(frozen=True, eq=False)
 class Past:
@@ -209,6 +216,7 @@ class History:
     memory: Memory
     sample: FloatArray
     timeline: Timeline
+    _gains: dict[int, FloatArray] = field(default_factory=dict)
 
     def past(self, errors: FloatArray, cells: IntArray) -> Past:
         """Prepare the errors ``(n, t)`` of any cells."""
@@ -261,7 +269,9 @@ class History:
             if operator := self.memory.operator(own):
                 rows = np.flatnonzero(leads == own)
                 origins = self.origins(wanted[rows], min(own, int(ages[rows].min())))
-                parts.append(Part(rows, operator, origins, operator.gains(self)[origins.latest]))
+                if own not in self._gains:
+                    self._gains[own] = operator.gains(self)
+                parts.append(Part(rows, operator, origins, self._gains[own][origins.latest]))
         return Outlook(self, parts)
 
     def left(self, lead: int, errors: FloatArray, cells: IntArray) -> tuple[IntArray, FloatArray]:
@@ -361,10 +371,11 @@ class Operator:
     def _evidence(self, history: History) -> FloatArray:
         """``(n, 2)``: the recent moments for regressing what is left on what the level adds."""
         rows, origins = history.pairs(self.lead)
-        left = history.picked.errors[rows] - self.plain(history, history.picked, origins)
-        added = self.correction(history, history.picked, origins.latest)
-        moments = np.zeros((len(history.timeline), 2))
-        moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
+        moments, past = np.zeros((len(history.timeline), 2)), history.picked
+        for run, own in origins.in_runs(len(past.cells)):
+            left = past.errors[rows[run]] - self.plain(history, past, own)
+            added = self.correction(history, past, own.latest)
+            moments[rows[run]] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
         return history.timeline.mean(moments, EVIDENCE)
 
 
@@ -394,16 +405,17 @@ class Outlook:
         history, memory = self.history, self.history.memory
         result = np.empty((len(self.rows), len(cells)))
         places = spans([len(part.rows) for part in self.parts])
-        for strip in strips(errors) if self.parts else ():
+        # If all cells are picked, their past is known already.
+        cuts = strips(errors) if len(cells) > PICKED_CELLS else [slice(None)]
+        for strip in cuts if self.parts else ():
             past = history.past(errors[:, strip], cells[strip])
             scales = np.nan_to_num(memory.scales[past.cells])
             for place, (_, operator, origins, gains) in zip(places, self.parts, strict=True):
-                found = operator.plain(history, past, origins)
-                if len(rows := np.flatnonzero(gains)):
-                    found[rows] += gains[rows] * operator.correction(
-                        history, past, origins.latest[rows]
-                    )
-                np.multiply(found, scales, out=result[place, strip])
+                for run, own in origins.in_runs(len(scales)):
+                    found = operator.plain(history, past, own)
+                    if gains[run].any():
+                        found += gains[run] * operator.correction(history, past, own.latest)
+                    np.multiply(found, scales, out=result[place, strip][run])
         return result
 
 

@@ -25,7 +25,7 @@ from hsfd.results.labelling import chunks_by_axis, chunks_by_name, label_along_s
 from hsfd.sbf.evaluation import Evaluation, Extrapolation, Query
 from hsfd.spaces.elements import apply, map_elements
 from hsfd.streaming.draws import add_by_cell, draw, read_crosswise, rows_in_a_chunk
-from hsfd.streaming.expansion import expand
+from hsfd.streaming.expansion import expand, in_chunks
 from hsfd.streaming.scheduling import single_threaded_blas
 
 _MOST_ERRORS, _ROW = 1000, "_row"
@@ -95,7 +95,12 @@ class Forecaster:
             if isinstance(by_axis, dict):
                 by_axis = {0: rows_in_a_chunk(draws, cells)} | by_axis
         with single_threaded_blas():
-            rows = Rows.of(self, samples, observed, lead, rule, by_axis)
+            # Forecasts from a history in memory are quicker made at once, even for lazy draws.
+            held = observed and not (observed.is_chunked or self.fit.training.chunked)
+            at_once = held and 8 * samples.size * cells <= budgets.EAGER_BYTES
+            rows = Rows.of(self, samples, observed, lead, rule, None if at_once else by_axis)
+            if at_once and by_axis is not None and isinstance(rows.centres, np.ndarray):
+                rows = replace(rows, centres=in_chunks(rows.centres, domain.element_ndim, by_axis))
             shapes = [self.spread.complete(lead) for lead in rows.leads]
             paths = Paths.of(self.memory, rows.timeline, rows.lead_of, draws, seed)
             values = draw(

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.dependence import Units, numbered
 from hsfd.inputs.alignment import Samples
@@ -69,7 +70,7 @@ class Timeline:
         for rows, growth, last, link in self._stretches[half_life]:
             part = values[rows] * (growth * (1 - 0.5 ** (1 / half_life)))
             part[0] += means[last] * link if link else 0
-            means[rows] = np.multiply(part.cumsum(axis=0, out=part), 1 / growth, out=part)
+            means[rows] = np.multiply(_accumulate(part), 1 / growth, out=part)
         return means
 
     def _growth(self, half_life: float) -> Iterator[tuple[IntArray, FloatArray, int, float]]:
@@ -83,6 +84,17 @@ class Timeline:
     @cached_property
     def _stretches(self) -> dict[float, list[tuple[IntArray, FloatArray, int, float]]]:
         return {}
+
+
+def _accumulate(values: FloatArray, run: int = 16) -> FloatArray:
+    """Take running sums down the rows, in place. `cumsum` is slow there, one column at a time."""
+    if values.size < budgets.STRIP_VALUES // run:
+        return values.cumsum(axis=0, out=values)
+    for row in range(1, run):
+        values[row::run] += values[row - 1 : -1 : run]
+    before = values[run - 1 :: run].cumsum(axis=0)
+    values[run:] += before.repeat(run, axis=0)[: len(values[run:])]
+    return values
 
 
 @dataclass(frozen=True)
