@@ -114,6 +114,18 @@ class Autoregression:
         cosines = np.cos(np.linspace(0, np.pi, len(self.spectrum)))[:, None]
         return factor, variance, power @ ((1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines))
 
+    def retained(self, span: FloatArray) -> FloatArray:
+        """Return each unit's variance after a fit of `span`, over that of uncorrelated errors."""
+        series = np.zeros((span.shape[1], _length(self.places)))
+        series[:, self.places] = span.T
+        correlated = np.fft.irfft(np.fft.rfft(series) * self.spectrum)[:, self.places].T
+        red, white = (
+            1 + np.vecdot(span, span @ (span.T @ product) - 2 * product)
+            for product in (correlated, span)
+        )
+        # A unit that is fitted exactly keeps nothing of either.
+        return np.asarray((red + _TOLERANCE) / (white + _TOLERANCE))
+
 
 class _Periodogram:
     """The residuals' power at each frequency, and the share of the errors' that the fit took."""

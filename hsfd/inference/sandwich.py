@@ -246,3 +246,12 @@ def retained(errors: Errors) -> float:
     count = errors.units.count
     white = count - float(errors.unit_leverage.sum())
     return max(count - errors.serial.absorbed, 1) / max(white, 1)
+
+
+def retained_by_sample(errors: Errors, weights: FloatArray) -> FloatArray | float:
+    """Return the same ``(n, 1)`` for each sample: least where orthonormal `weights` are large."""
+    if errors.serial is None:
+        return 1.0
+    units = errors.units
+    local = errors.serial.retained(units.sum(weights) / np.sqrt(units.sizes)[:, None])
+    return retained(errors) * (local / local.mean())[units.of_sample, None]

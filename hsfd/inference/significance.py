@@ -57,8 +57,7 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     # Each cell is scaled by its variance without the term, which the signs leave alone. A constant
     # cell is evidence of nothing, and would only dilute the others.
     explained = np.sum(found**2, axis=0)
-    retained = sandwich.retained(errors)
-    left = errors.overall * (len(weights) - pilot.series.rank) / retained
+    left = errors.overall * (len(weights) - pilot.series.rank) / sandwich.retained(errors)
     measure = measure * (errors.noisy | (explained > left))
     if not measure[sampled].any():
         return 1.0
@@ -70,7 +69,8 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     # with the serial correlation left in.
     taken -= sandwich.leverage(errors, weights, weights)
     scaled = weights * np.sqrt(sandwich.correction(errors, term, weights, taken))[units.of_sample]
-    residuals = (errors.residuals / np.sqrt(retained) + weights @ found[:, sampled]) * roots
+    residuals = errors.residuals / np.sqrt(sandwich.retained_by_sample(errors, weights))
+    residuals = (residuals + weights @ found[:, sampled]) * roots
     by_unit = sandwich.squared_scores(units, scaled, residuals)
     residuals += weights * (np.sqrt(factor) - 1) @ found[:, sampled] * roots
     length = units.block_length(errors.serial.persistence) if errors.serial else 1

@@ -11,6 +11,7 @@ from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
 import hsfd
+from hsfd.inference.autoregression import Autoregression
 
 
 def red(rng, rho, *shape):
@@ -162,3 +163,13 @@ def test_an_arm_of_one_group_cannot_be_judged():
     with pytest.warns(UserWarning, match="NaN for 'treated'"):
         assert inference.contrast("treated", True, False).stderr.isnull()
     assert inference.band("x").stderr.notnull().all()
+
+
+def test_what_a_fit_leaves_of_red_noise_at_each_date():
+    places = np.r_[0:20, 25:45]
+    spectrum = (1 - 0.6**2) / (1.36 - 1.2 * np.cos(np.linspace(0, np.pi, 46)))
+    span = np.linalg.qr(np.vander(places / 45, 4)).Q
+    left = np.eye(40) - span @ span.T
+    expected = np.diag(left @ 0.6 ** np.abs(places - places[:, None]) @ left) / np.diag(left)
+    found = Autoregression(places, spectrum, np.empty((0, 46)), 0).retained(span)
+    np.testing.assert_allclose(found, expected, atol=0.002)
