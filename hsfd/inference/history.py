@@ -45,6 +45,13 @@ def read_history(fit: Fit, clock: Clock, X: Any, history: Any) -> tuple[Samples,
     # A sample that was selected by its label is a history too.
     selected = [dim for dim in samples.dims if dim in history.coords and dim not in history.dims]
     history = history.expand_dims(selected)
+    # All variants of the predictors, such as the members of a weather forecast, have one past.
+    if set(history.dims) & set(samples.dims):
+        known = {*history.dims, *as_dims(fit.training.dim)}
+        variants = {dim: size for dim, size in samples.sizes.items() if dim not in known}
+        if len(history.dims) + len(variants) <= len(domain.dims) + len(samples.dims):
+            labels = {dim: samples.coords[dim] for dim in variants if dim in samples.coords}
+            history = history.expand_dims(variants).assign_coords(labels)
     dims = tuple(dim for dim in history.dims if dim not in domain.dims)
     if len(dims) > len(samples.dims):
         shared = [d for d in dims if d in as_dims(fit.training.dim) and d not in samples.dims]

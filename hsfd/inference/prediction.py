@@ -38,6 +38,10 @@ class Forecaster:
     fit: Fit
     kept: TrainingErrors
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the errors, as a file holds them, and not the model that would refit."""
+        return type(self), (self.fit, self.training)
+
     @cached_property
     def training(self) -> TrainingErrors:
         """The training errors."""

@@ -137,6 +137,9 @@ class Clock:
         else:
             units = Units.in_time(samples, np.arange(samples.size))
             time = np.asarray(units.steps, np.float64)[units.of_sample]
+            # Only a clock of days has periods, and it can read dates under any name.
+            if self.periods and units.days is not None:
+                time = units.days[units.of_sample] / self.step
         # Rows without a time pad their runs.
         time = np.where(np.isnan(time), np.nanmax(time) + 1 + np.isnan(time).cumsum(), time)
         runs = _runs(samples, time, labels)

@@ -119,8 +119,8 @@ class AdditiveFunction:
             fields = by_cell.open_fields(own, samples, domain)
             parts = [*map(self._rows_of, shared), *map(self._ends_of, shared)]
             coefficients = self._take(slice(1), *parts)
-            chunked = [field.data.chunks for field in fields.values() if field.values.chunked]
-            chunks = chunks or next(iter(chunked), None)
+            chunked = [field.values.data for field in fields.values() if field.values.chunked]
+            chunks = chunks or (dict(enumerate(chunked[0].chunks)) if chunked else None)
         ranges = None if observed else coefficients
         design = design_matrix(shared, samples.predictors, extrapolate, ranges, samples.size)
         options = {"element_ndim": domain.element_ndim, "chunks": chunks, "lazy": lazy, "out": out}

@@ -106,3 +106,15 @@ def test_an_inference_by_cell_can_be_pickled():
     inference = y.hsbf.fit(X, terms={"x": hsfd.Smooth(by="high")}).infer(y, X)
     copied = pickle.loads(pickle.dumps(inference))
     xr.testing.assert_identical(copied.prediction_band(X), inference.prediction_band(X))
+
+
+def test_compositions_on_a_chunked_field_and_a_metric_predict_and_pickle():
+    rng = np.random.default_rng(0)
+    da = xr.DataArray(rng.dirichlet([4, 4, 4], (60, 2)), dims=("time", "cell", "part"))
+    X = {"own": xr.DataArray(rng.random((60, 2)), dims=("time", "cell")), "x": rng.random(60)}
+    terms = {"own": hsfd.Linear(), "x": hsfd.Metric(0.5)}
+    fit = da.hsbf.fit(X, dim="time", space=hsfd.Simplex("part"), terms=terms)
+    xr.testing.assert_allclose(fit.predict(X | {"own": X["own"].chunk(time=25)}), fit.predict(X))
+    inference = fit.infer(da, X, draws=9)
+    copy = pickle.loads(pickle.dumps(inference))
+    xr.testing.assert_identical(copy.simulate(X, 2), inference.simulate(X, 2))

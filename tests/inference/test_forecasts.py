@@ -319,3 +319,20 @@ def test_lazy_draws_hold_few_chunks_at_once(curves, monkeypatch):
     with dask.callbacks.Callback(posttask=count):
         draws.data.store(np.empty(draws.shape), scheduler="synchronous")
     assert 0 < max(held) < draws.data.numblocks[1] / 2  # of the chunks of centres and of scales
+
+
+def test_the_members_of_a_weather_ensemble_share_the_history(curves):
+    da, X, inference = curves
+    X, history = X.isel(time=slice(40)), da[:35]
+    weather = X + xr.DataArray([0.0, -0.1], {"member": ["b", "a"]}) * (X.time > history.time[-1])
+    found = inference.forecast(weather, history)
+    for member in "ab":
+        expected = inference.forecast(weather.sel(member=member), history)
+        np.testing.assert_allclose(found.sel(member=member), expected)
+
+
+def test_dates_under_another_name_keep_the_training_step(curves):
+    da, X, inference = curves
+    da, X = da[:40:2], X.isel(time=slice(0, 40, 2))
+    found = inference.forecast(X.rename(time="valid"), da.rename(time="valid"))
+    np.testing.assert_allclose(found, inference.forecast(X, da))
