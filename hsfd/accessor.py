@@ -29,7 +29,7 @@ class HsbfAccessor:
     def __init__(self, da: xr.DataArray) -> None:
         self._da = da
 
-    fit = _Delegate("hsfd.fitting")
+    fit = _Delegate("hsfd.fitting.fitting")
     cross_validate = _Delegate("hsfd.compare")
     fpca = _Delegate("hsfd.prepare")
     smooth = _Delegate("hsfd.prepare")

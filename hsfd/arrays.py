@@ -12,6 +12,9 @@ IntArray: TypeAlias = NDArray[np.integer]
 
 BoolArray: TypeAlias = NDArray[np.bool_]
 
+# Added to a divisor that may be 0. Its square is still a number.
+TINY = float(np.finfo(float).tiny ** 0.5)
+
 
 def is_monotonic(values: FloatArray) -> bool:
     """Tell whether values ``(n,)`` in time order never fall, or never rise."""

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from hsfd import __version__
-from hsfd.inputs.alignment import Stamps
 from hsfd.inputs.labels import ALIGNMENTS
+from hsfd.inputs.stamps import Stamps
 from hsfd.io.schema import SPACES, TERMS
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.selection.folds import Blocks

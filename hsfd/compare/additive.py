@@ -11,10 +11,10 @@ import pandas as pd
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.method import Cells
 from hsfd.compare.neighbours import continuous_coordinates, margins, plain_predictors
-from hsfd.dependence import Units
-from hsfd.fitting import solve
+from hsfd.fitting.fitting import solve
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
+from hsfd.problem.dependence import Units
 from hsfd.sbf.backfitting import Backfitting
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import CellSolver

@@ -17,14 +17,15 @@ from typing import Self, cast
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.cell_model import CellModel
-from hsfd.compare import additive, by_cell, cell_backtest, neighbours
+from hsfd.compare import additive, by_cell, neighbours
 from hsfd.compare.additive import Formula
+from hsfd.compare.backtest_by_cell import as_of, from_sums, gaps_of, most_steps
+from hsfd.compare.backtest_step import Forecasts, Step
 from hsfd.compare.method import Cells, FoldFit, check_fold_count
 from hsfd.compare.rolling import Rolling
-from hsfd.compare.step import Forecasts, Step
-from hsfd.fitting_by_cell import fit_by_cell
+from hsfd.fitting.by_cell import fit_by_cell
 from hsfd.problem import Problem
+from hsfd.problem.by_cell import CellModel
 from hsfd.results.fit import Fit
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import CellSolver
@@ -148,12 +149,10 @@ def _additive(
     def summed(last: Problem, run: Sequence[Step]) -> list[_Stretch]:
         if not last.is_by_cell:
             return [_summed(last, run)]
-        if not (most := cell_backtest.most_steps(last, len(run))):
+        if not (most := most_steps(last, len(run))):
             return list(map(afresh, run))
         runs = [run[part] for part in split_evenly(len(run), most)]
-        return [
-            _Stretch(own, partial(cell_backtest.from_sums, problem, window, own)) for own in runs
-        ]
+        return [_Stretch(own, partial(from_sums, problem, window, own)) for own in runs]
 
     gaps, left = _gaps(problem, summary), steps
     while left:
@@ -167,7 +166,7 @@ def _additive(
 
 def _window(formula: Formula, problem: Problem, step: Step) -> Problem:
     if problem.is_by_cell:
-        problem = cell_backtest.as_of(problem, formula.terms, step.later)
+        problem = as_of(problem, formula.terms, step.later)
     return formula.on(problem, step.later)
 
 
@@ -263,7 +262,7 @@ def _gaps(problem: Problem, summary: Summary) -> np.ndarray:
     count = problem.samples.size
     bits = np.zeros((-(-count // 8), 1), np.uint8)
     if problem.is_by_cell:
-        found = cell_backtest.gaps_of(problem)
+        found = gaps_of(problem)
     elif not summary.gappy.any():
         return bits
     elif summary.missing is None:

@@ -11,7 +11,7 @@ import pandas as pd
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.additive import Formula
 from hsfd.compare.prediction import errors_of
-from hsfd.fitting_by_cell import fit_by_cell
+from hsfd.fitting.by_cell import fit_by_cell
 from hsfd.inputs.alignment import Samples
 from hsfd.problem import Problem
 from hsfd.results.fit import Fit

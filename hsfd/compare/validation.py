@@ -11,14 +11,14 @@ import xarray as xr
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.compare import additive, by_cell
 from hsfd.compare.backtest import backtest, with_unobserved
+from hsfd.compare.backtest_step import is_chunked, loaded
 from hsfd.compare.method import FoldFit, Trainer, check_fold_count
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
 from hsfd.compare.prediction import out_of_fold
 from hsfd.compare.rolling import Rolling
-from hsfd.compare.step import is_chunked, loaded
-from hsfd.fitting import fit, require_direct
-from hsfd.fitting_by_cell import fit_by_cell
-from hsfd.inputs.alignment import Alignment
+from hsfd.fitting.by_cell import fit_by_cell
+from hsfd.fitting.fitting import fit, require_direct
+from hsfd.inputs.stamps import Alignment
 from hsfd.messages import check_count
 from hsfd.problem import Problem
 from hsfd.results.labelling import label_along_samples

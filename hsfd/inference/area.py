@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.inference.by_cell import UndersmoothedByCell, typical
-from hsfd.inference.errors import TINY, Errors, Residuals, squared_norms
+from hsfd.inference.errors import Errors, Residuals, squared_norms
 from hsfd.inference.series import Gaps
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
 from hsfd.spaces import Domain

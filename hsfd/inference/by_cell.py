@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.cell_model import CellModel, Records
-from hsfd.inference.errors import PRIOR_DF, TINY, Bins
-from hsfd.inference.own_spread import own_predictor
+from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
+from hsfd.forecasting.by_cell import own_predictor
+from hsfd.inference.errors import PRIOR_DF
 from hsfd.inference.series import SeriesEstimator
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
 from hsfd.problem import Problem
+from hsfd.problem.by_cell import CellModel, Records
 from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.evaluation import Evaluation, Query
@@ -27,6 +27,7 @@ from hsfd.sbf.robust import huber_weights
 from hsfd.sbf.system import spans
 from hsfd.sbf.tabulation import summation
 from hsfd.streaming.whole_records import map_records
+from hsfd.terms.bins import Bins
 
 # Weights need not be inverse variances, so the weighted residuals' size may follow them.
 _BY_WEIGHT = Bins((2.0 ** np.arange(-3, 4),))

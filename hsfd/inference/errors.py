@@ -7,27 +7,23 @@ differs from that.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.dependence import Units
+from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.inference.autoregression import Autoregression, most_persistent
 from hsfd.inference.series import Gaps, SeriesEstimator
-from hsfd.sbf.grids import Levels, row_products
+from hsfd.problem.dependence import Units
 from hsfd.sbf.system import spans
-from hsfd.terms.series import TermSeries
 
 # What a coarser estimate of a variance counts for beside a finer one, in degrees of freedom, as in
 # the moderated t (Smyth 2004). It is the fewest that leave Student's t a finite variance.
 PRIOR_DF = 3.0
-TINY = float(np.finfo(float).tiny ** 0.5)
 
 # Residuals below these shares of the fitted effects and of the mean are rounding error.
 _EFFECT_ROUNDING, _MEAN_ROUNDING = 1e-8, 1e-12
-_MOST_BINS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,37 +190,6 @@ class Errors:
         """Average ``(..., cells)`` over the sampled cells with noise."""
         cells = self.sampled[self.noisy[self.sampled]]
         return values[..., cells].mean(axis=-1) if len(cells) else np.ones(values.shape[:-1])
-
-
-@dataclass(frozen=True, eq=False)
-class Bins:
-    """Overlapping bins along a term's predictors, in each of which a cell has its variance."""
-
-    knots: tuple[FloatArray, ...]
-
-    @classmethod
-    def of(cls, term: TermSeries, values: FloatArray) -> Self:
-        """Put a knot at each level, or at evenly spaced quantiles (of a vector's first number)."""
-        levels = [axis.grid.size if isinstance(axis.grid, Levels) else 0 for axis in term.axes]
-        levels += [0] * (term.scale is not None)
-        samples = len(values) / math.prod(filter(None, levels))
-        each = round(min(samples ** (1 / (2 + max(levels.count(0), 1))), _MOST_BINS))
-        shares = np.linspace(0, 1, max(each, 2))
-        return cls(
-            tuple(
-                np.arange(float(count)) if count else np.unique(np.quantile(x, shares))
-                for count, x in zip(levels, values.T, strict=False)
-            )
-        )
-
-    def at(self, values: FloatArray) -> FloatArray:
-        """Return each sample's shares in the bins, ``(n, bins)``, which add up to 1."""
-        shares = [
-            np.clip(1 - np.abs(np.interp(x, knots, index)[:, None] - index), 0, None)
-            for knots, x in zip(self.knots, values.T, strict=False)
-            for index in [np.arange(len(knots))]
-        ]
-        return reduce(row_products, shares)
 
 
 def squared_norms(rows: FloatArray) -> FloatArray:

@@ -13,9 +13,9 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.forecasting.forecaster import Forecaster
 from hsfd.inference import significance
 from hsfd.inference.area import Area, AreaErrors
-from hsfd.inference.prediction import Forecaster
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.simultaneous import maxima, pointwise_rate
 from hsfd.inference.undersmoothing import UndersmoothedFit

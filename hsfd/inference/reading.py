@@ -11,40 +11,44 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.cell_model import CellModel
-from hsfd.dependence import Units
-from hsfd.inference.area import AreaErrors
-from hsfd.inference.by_cell import CellSeries, UndersmoothedByCell
-from hsfd.inference.errors import Bins, Errors, Residuals
-from hsfd.inference.heldout import (
+from hsfd.forecasting.by_cell import rank_edges, ranks
+from hsfd.forecasting.forecaster import Forecaster
+from hsfd.forecasting.time_steps import Clock
+from hsfd.forecasting.training_errors import (
     TrainingErrors,
-    block_folds,
     refitted,
     refitted_by_cell,
     rows_to_keep,
+    unbroken_length,
 )
+from hsfd.inference.area import AreaErrors
+from hsfd.inference.by_cell import CellSeries, UndersmoothedByCell
+from hsfd.inference.errors import Errors, Residuals
 from hsfd.inference.inference import Inference
-from hsfd.inference.own_spread import rank_edges, ranks
-from hsfd.inference.prediction import Forecaster
-from hsfd.inference.record import Record, not_training_data
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
-from hsfd.inference.timeline import Clock
+from hsfd.inference.training import Record, not_training_data
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import check_count, counted, warn
 from hsfd.problem import Problem
+from hsfd.problem.by_cell import CellModel
+from hsfd.problem.dependence import DEFAULT_FOLDS, Units
 from hsfd.results.fit import Fit
 from hsfd.streaming.first_pass import first_pass
 from hsfd.streaming.regression import read_residuals, read_sums
 from hsfd.streaming.scheduling import single_threaded_blas
+from hsfd.terms.bins import Bins
 
 MOST_DRAWS = 1_000_000
 
 _SAMPLED_CELLS = 256
+
 # Of a large field, the sums of only some units are kept, in stretches spread over the record.
 _STRETCH, _LEAST_STRETCHES = 32, 4
+
 _LEAST_FREEDOM = 2
+
 _SINGLE = float(np.finfo(np.float32).eps)
 
 
@@ -361,3 +365,12 @@ def _block_length(block: Any, units: Units) -> int | None:
         raise ValueError(f"block must be positive and within the record's length, not {block!r}.")
     within = np.searchsorted(units.days, units.days + days * (1 - 1e-9)) - np.arange(units.count)
     return int(np.median(within[: units.count // 2 + 1]))
+
+
+def block_folds(errors: Errors, block: int | None, seed: int) -> IntArray:
+    """Deal blocks of the given length into folds, or of one that keeps the errors' memory."""
+    units, length = errors.units, 1
+    if errors.serial:
+        own = unbroken_length(errors.rho[errors.sampled])
+        length = max(units.block_length(errors.serial.persistence), own)
+    return units.folds(max(min(block or length, units.count // DEFAULT_FOLDS), 1), seed)

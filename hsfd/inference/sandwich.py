@@ -12,10 +12,10 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.dependence import Units
+from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.inference.autoregression import most_persistent
-from hsfd.inference.errors import PRIOR_DF, TINY, Errors, squared_norms
+from hsfd.inference.errors import PRIOR_DF, Errors, squared_norms
+from hsfd.problem.dependence import Units
 
 # With fewer, not even all scores of one sign are significant at 5%: that has the chance 2^(1 - n).
 LEAST_UNITS = 6

@@ -7,9 +7,9 @@ signs (Davidson and Flachaire 2008). Three moments of that are known, so nothing
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import TINY, BoolArray, FloatArray
 from hsfd.inference import sandwich
-from hsfd.inference.errors import PRIOR_DF, TINY
+from hsfd.inference.errors import PRIOR_DF
 from hsfd.inference.undersmoothing import UndersmoothedFit
 
 # How many of a term's smoothest components each of the combined tests looks at, roughly.

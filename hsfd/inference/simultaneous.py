@@ -3,8 +3,7 @@
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray
-from hsfd.inference.errors import TINY
+from hsfd.arrays import TINY, FloatArray
 
 _KEPT_VARIANCE = 0.999
 

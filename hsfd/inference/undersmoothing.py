@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, as_run
-from hsfd.inference.errors import TINY, Errors
+from hsfd.arrays import TINY, FloatArray, IntArray, as_run
+from hsfd.inference.errors import Errors
 from hsfd.inference.sandwich import Sandwich
 from hsfd.inference.series import Gaps, SeriesEstimator, Solver
 

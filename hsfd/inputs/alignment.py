@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import IntArray
-from hsfd.inputs import times
 from hsfd.inputs.columns import (
     Column,
     Margin,
@@ -28,137 +26,13 @@ from hsfd.inputs.columns import (
 )
 from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.labels import (
-    ALIGNMENTS,
     coords_along,
-    counts_cover,
-    describe_label,
-    identical,
-    index_of,
-    is_finer_than,
     match_labels,
 )
 from hsfd.inputs.layout import Layout, as_dims, sample_dims
 from hsfd.inputs.predictors import Predictor, read_predictor
-
-Stamps: TypeAlias = Literal["start", "end"]
-
-_MOMENT = dt.timedelta(seconds=1)
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """How times are matched.
-
-    Attributes
-    ----------
-    period, stamps
-        The options ``align`` and ``stamps`` of ``fit``.
-    scope
-        The time axes that ``stamps="end"`` holds for. An axis is *ambiguous* if it has bounds and
-        all its stamps lie on the edge between two periods, as 1 February does for monthly means.
-    unbounded
-        Whether ``stamps="end"`` was given for a training response without bounds, and for nothing
-        else that it could be meant for. None until the training data are seen.
-    closing
-        If so, the stamps of the response and of the predictors that are times.
-    """
-
-    period: str = "exact"
-    stamps: str | None = None
-    unbounded: bool | None = None
-    scope: Literal["ambiguous", "bounded"] = "ambiguous"
-    closing: tuple[pd.Index, ...] = field(default=(), compare=False)
-
-    def __post_init__(self) -> None:
-        """Refuse unknown options."""
-        if self.period not in ALIGNMENTS:
-            raise ValueError(f"align must be one of {ALIGNMENTS}, not {self.period!r}.")
-        _checked_stamps(self.stamps)
-
-    @classmethod
-    def of(cls, align: Alignment | str) -> Alignment:
-        """Accept a bare period, such as ``"month"``, in place of an alignment."""
-        return align if isinstance(align, cls) else cls(str(align))
-
-    def among(self, columns: Sequence[Column], response: xr.DataArray | None = None) -> Alignment:
-        """Set the scope for these inputs.
-
-        If none has an ambiguous axis, ``stamps="end"`` must be meant for axes with finer steps than
-        the period, such as hourly means matched by day, or for a response that has lost its bounds.
-        """
-        if self.stamps != "end" or self.period == "exact":
-            return self
-        arrays, own = [column.data for column in columns], _time_axes([response])
-        axes, unbounded = own + _time_axes(arrays), self.unbounded
-        is_ambiguous = any(map(self._is_ambiguous, axes))
-        if unbounded is None:
-            is_marked = any("stamps" in axis.attrs for axis in axes)
-            unbounded = not (is_ambiguous or is_marked or any(map(_has_bounds, own)))
-        closing = tuple(map(_stamps, [*own, *filter(_is_time_axis, arrays)])) if unbounded else ()
-        for axis in _time_axes(array for array in arrays if not _is_time_axis(array)):
-            is_bare = not (_has_bounds(axis) or "stamps" in axis.attrs)
-            if is_bare and _is_among(axis, closing) and self._lies_on_edges(axis):
-                raise ValueError(
-                    f"stamps='end' holds for the response, but a predictor has the same stamps "
-                    f"along {axis.name!r}, and no bounds to tell if it holds for that too. Say so "
-                    f"for each, as in da[{axis.name!r}].attrs['stamps'] = 'end'."
-                )
-        scope: Any = "ambiguous" if is_ambiguous else "bounded"
-        return replace(self, unbounded=unbounded, scope=scope, closing=closing)
-
-    def ends(self, axis: Any) -> bool:
-        """Whether each stamp of an axis closes its interval, so that it may lie in the next period.
-
-        Raises
-        ------
-        ValueError
-            If that matters to every stamp, and nothing tells.
-        """
-        if self.period == "exact" or not _is_time_axis(axis):
-            return False
-        stamps = stated_stamps(axis, self.stamps)
-        if "stamps" in axis.attrs or (self.scope == "bounded" and _has_bounds(axis)):
-            return stamps == "end"
-        if self.unbounded and not _has_bounds(axis):
-            return _is_among(axis, self.closing) or is_finer_than(_stamps(axis), self.period)
-        if not self._is_ambiguous(axis):
-            return False
-        if stamps is None:
-            raise ValueError(
-                f"{axis.name!r} has bounds, and all its stamps lie on the edge between two "
-                f"{self.period}s, so each may stand for either. Compare them with the bounds, and "
-                "fit with stamps='start' or stamps='end'; or say so for this axis alone, as in "
-                f"da[{axis.name!r}].attrs['stamps'] = 'end'."
-            )
-        return stamps == "end"
-
-    def labels(self, coords: xr.Coordinates, name: Hashable) -> pd.Index | None:
-        """The labels in a 1-D coordinate, with each time inside the period that it stands for."""
-        index = index_of(coords, name)
-        if index is None or self.period == "exact":
-            return index
-        if isinstance(index, pd.MultiIndex):
-            for place, level in enumerate(index.names):
-                if self.ends(coords.get(level)):
-                    index = index.set_levels(_earlier(index.levels[place]), level=place)
-            return index
-        return _earlier(index) if self.ends(coords[name]) else index
-
-    def values(self, column: Any) -> Any:
-        """A column's values, with each time inside the period that it stands for."""
-        if not self.ends(column):
-            return column
-        return xr.DataArray(_earlier(_stamps(column)), attrs=column.attrs)
-
-    def _is_ambiguous(self, axis: xr.DataArray) -> bool:
-        return _has_bounds(axis) and self._lies_on_edges(axis)
-
-    def _lies_on_edges(self, axis: xr.DataArray) -> bool:
-        stamps = read_predictor(str(axis.name), axis)
-        clock = times.local_clock(stamps.values[~stamps.missing], stamps.timezone)
-        if not clock.size or times.day_and_clock(clock)[1].any():
-            return False
-        return bool((times.own_days(clock) == times.period_spans(clock, self.period)[0]).all())
+from hsfd.inputs.rows import Rows
+from hsfd.inputs.stamps import Alignment, inside_periods, mark_closing_stamps
 
 
 @dataclass(frozen=True, eq=False)
@@ -276,12 +150,12 @@ def read_samples(
     for place, column in enumerate(columns):
         if len(column.margins) == len(known) > 1 and column.margins[0].dim is None:
             column = as_column(column.name, xr.DataArray(column.data, dims=known), known)
-        columns[place] = _placed(column, align)
+        columns[place] = inside_periods(column, align)
     margins = [margin for column in columns for margin in column.margins]
     if len(dims := _broadcast_dims(columns, known)) > 1:
-        axes = [_Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
+        axes = [Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
     else:
-        axes = [_Rows.led(margins, (dims or known)[-1], align)]
+        axes = [Rows.led(margins, (dims or known)[-1], align)]
     coords = reduce(xr.Coordinates.assign, [rows.coords for rows in axes])
     dims, shape = tuple(rows.dim for rows in axes), tuple(rows.size for rows in axes)
     layout = Layout(dims if dims[1:] else dims[0], dims, shape, coords)
@@ -341,98 +215,14 @@ def _combinations(coordinates: Sequence[xr.DataArray], samples: Samples) -> xr.D
     return samples.label(numbers)
 
 
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """The rows along one sample dimension, that margins are matched to."""
-
-    dim: Hashable
-    size: int
-    coords: xr.Coordinates
-    index: pd.Index | None
-    align: Alignment
-    leader: str | None = None  # the column that the labels come from, if not the response
-
-    @classmethod
-    def of(
-        cls, layout: Layout, dim: Hashable, margins: Sequence[Margin], align: Alignment
-    ) -> _Rows:
-        """The rows of a response, along which `margins` lie."""
-        size, coords = layout.sizes[dim], layout.coords
-        rows = cls(dim, size, coords, align.labels(coords, dim), align)
-        if dim in coords or not (labelled := [m for m in margins if _is_labelled(m, rows)]):
-            return rows
-        # Without labels of its own the response goes by position, but its predictors must still
-        # agree. An earlier one's row numbers are labels too, if a labelled one refers to them.
-        counted = counts_cover(size, labelled[0].index)
-        first = next(
-            m for m in margins if m is labelled[0] or (counted and m.counts_rows and m.size == size)
-        )
-        if first.dim in coords or first.size != size:
-            return rows
-        return replace(rows, index=first.index, leader=first.name)
-
-    @classmethod
-    def led(cls, margins: Sequence[Margin], dim: Hashable, align: Alignment) -> _Rows:
-        """The rows of the leading margin, or one row if there is none."""
-        if not margins:
-            return cls(dim, 1, xr.Coordinates(), None, align)
-        leader = _leading_margin(margins, dim, align.period)
-        dim = dim if leader.dim is None else leader.dim
-        if isinstance(leader.data, xr.DataArray):
-            coords = _stamped(coords_along(leader.data, [dim]), leader.data, align)
-        elif isinstance(leader.index, pd.MultiIndex):
-            coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
-        elif leader.index is None or (leader.counts_rows and leader.dim is None):
-            coords = xr.Coordinates()
-        else:
-            coords = xr.Coordinates({dim: (dim, leader.index)})
-        index = leader.index if dim in coords else None
-        return cls(dim, leader.size, coords, index, align, leader.name)
-
-    def describe(self, row: int) -> str:
-        """One row, as a message shows it."""
-        label = f"position {row}" if self.index is None else describe_label(self.index, row)
-        return f"{label} along {self.dim!r}"
-
-    def labels_for(self, margin: Margin) -> pd.Index | None:
-        """The samples' labels of the kind that the margin has."""
-        if margin.dim != self.dim and margin.dim in self.coords:
-            # Such as a predictor on `time` for samples that are stacked (time, margin) pairs.
-            return self.align.labels(self.coords, margin.dim)
-        return self.index
-
-    def locate(self, margin: Margin) -> IntArray | None:
-        """The margin's row for each sample; None if its rows are the samples already."""
-        index = self.labels_for(margin)
-        if index is not None and margin.index is not None and _is_labelled(margin, self):
-            try:
-                return match_labels(index, margin.index, align=self.align.period, name=margin.name)
-            except ValueError as error:
-                if self.leader is not None:
-                    error.add_note(f"The samples here are the rows of {self.leader!r}.")
-                if self.align.stamps == "end":
-                    error.add_note(
-                        "stamps='end' holds for axes with bounds, or else for the response. Any "
-                        "other needs da.time.attrs['stamps'] = 'end'."
-                    )
-                raise
-        if margin.size != self.size:
-            raise ValueError(
-                f"{margin.name!r} has length {margin.size}, but there are {self.size} samples "
-                f"along {self.dim!r}. Without labels on both they match by position: give one "
-                "value per sample, or label both."
-            )
-        return None
-
-
 def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignment) -> Samples:
     layout = Layout.of(da, dim)
-    layout = replace(layout, coords=_stamped(layout.coords, da, align))
-    columns = [_placed(_named(column, da, as_dims(dim)), align) for column in columns]
+    layout = replace(layout, coords=mark_closing_stamps(layout.coords, da, align))
+    columns = [inside_periods(_named(column, da, as_dims(dim)), align) for column in columns]
     columns = [_looked_up(column, layout, align) for column in columns]
     followed = _followed(da, columns, layout.dims, align)
     axes = [
-        _Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
+        Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
         for name in layout.dims
     ]
     return _assemble(columns, layout, axes, followed, align)
@@ -458,7 +248,7 @@ def _followed(
 def _assemble(
     columns: Sequence[Column],
     layout: Layout,
-    axes: Sequence[_Rows],
+    axes: Sequence[Rows],
     followed: Mapping[Margin, Hashable],
     align: Alignment,
 ) -> Samples:
@@ -482,7 +272,7 @@ def _assemble(
 _Found = list[tuple[Hashable, IntArray | None]]  # each margin's sample dimension, and its rows
 
 
-def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[_Rows]) -> Predictor:
+def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[Rows]) -> Predictor:
     align = axes[0].align
     predictor = read_predictor(column.name, align.values(column.data))
     if predictor.kind == "time" and align.period != "exact":
@@ -515,14 +305,6 @@ def _read_curves(column: Column, found: _Found, layout: Layout) -> xr.DataArray:
             curves = curves.isel({dim: slice(rows[0], rows[-1] + 1) if is_run else rows})
     like = layout.label(np.broadcast_to(0, layout.size))
     return curves.assign_coords(coords_along(like, set(layout.dims) & set(curves.dims)))
-
-
-def _stamped(coords: xr.Coordinates, source: xr.DataArray, align: Alignment) -> xr.Coordinates:
-    """Mark stamps that close their intervals: results lose the bounds, and must be read alike."""
-    for name, variable in coords.variables.items():
-        if align.period != "exact" and align.ends(source[name]):
-            variable.attrs["stamps"] = "end"
-    return coords
 
 
 def _named(column: Column, da: xr.DataArray, dims: tuple[Hashable, ...]) -> Column:
@@ -561,29 +343,6 @@ def _looked_up(column: Column, layout: Layout, align: Alignment) -> Column:
     return replace(column, data=data, margins=margins)
 
 
-def _placed(column: Column, align: Alignment) -> Column:
-    """The column with each time label inside the period that it stands for."""
-    if not isinstance(column.data, xr.DataArray) or align.period == "exact":
-        return column
-    coords = column.data.coords
-    margins = tuple(replace(m, index=align.labels(coords, m.dim)) for m in column.margins)
-    return replace(column, margins=margins)
-
-
-def _is_labelled(margin: Margin, rows: _Rows) -> bool:
-    """Whether the margin's index means more than its order.
-
-    pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One is taken for such if the
-    samples' labels all lie in it, or if it is named after a numeric coordinate of theirs.
-    """
-    if not margin.counts_rows:
-        return margin.index is not None
-    coordinate = rows.coords.variables.get(margin.dim)
-    if coordinate is not None and coordinate.dtype.kind in "iuf":
-        return True
-    return counts_cover(margin.size, rows.labels_for(margin))
-
-
 def _broadcast_dims(columns: Sequence[Column], known: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
     """The dimensions of a prediction: in the order of a column that has all, else of `known`."""
     own = sorted((tuple(m.dim for m in column.margins) for column in columns), key=len)
@@ -600,66 +359,3 @@ def _broadcast_dims(columns: Sequence[Column], known: tuple[Hashable, ...]) -> t
     if set(found) == set(own[-1]):
         return own[-1]
     return tuple(sorted(found, key=lambda dim: known.index(dim) if dim in known else -1))
-
-
-def _leading_margin(margins: Sequence[Margin], dim: Hashable, align: str) -> Margin:
-    """The margin whose rows a prediction should have; the first among equals."""
-    positional_sizes = {m.size for m in margins if m.index is None or m.counts_rows}
-
-    def claim(margin: Margin) -> tuple[bool, ...]:
-        labelled = margin.index is not None and not margin.counts_rows
-        return (
-            labelled,
-            margin.index is not None and is_finer_than(margin.index, align),
-            margin.size in positional_sizes,
-            # A coordinate such as `da.time` is there to say which rows are wanted.
-            isinstance(margin.data, xr.DataArray) and margin.data.name == margin.dim,
-            margin.dim == dim,
-            margin.dim is not None,
-        )
-
-    return max(margins, key=claim)
-
-
-def stated_stamps(axis: xr.DataArray, given: str | None) -> str | None:
-    """Which end of their intervals the stamps mark: the axis's attribute, else as `given`."""
-    return _checked_stamps(axis.attrs.get("stamps", given))
-
-
-def _checked_stamps(stamps: str | None) -> str | None:
-    if stamps not in (None, *get_args(Stamps)):
-        raise ValueError(f"stamps must be 'start' or 'end', not {stamps!r}.")
-    return stamps
-
-
-def _has_bounds(axis: xr.DataArray) -> bool:
-    return "bounds" in axis.attrs or "bounds" in axis.encoding  # after decode_coords="all"
-
-
-def _is_time_axis(axis: Any) -> bool:
-    if not isinstance(axis, xr.DataArray) or axis.ndim > 1:
-        return False
-    if axis.dtype != object:
-        return axis.dtype.kind == "M"
-    labels = _stamps(axis)
-    return isinstance(labels, pd.DatetimeIndex) or times.is_time(labels[:1].to_numpy())
-
-
-def _time_axes(arrays: Iterable[Any]) -> list[xr.DataArray]:
-    found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
-    return [axis for coords in found for axis in coords if _is_time_axis(axis)]
-
-
-def _is_among(axis: xr.DataArray, others: Iterable[pd.Index]) -> bool:
-    return any(identical(_stamps(axis), stamps) for stamps in others)
-
-
-def _stamps(axis: xr.DataArray) -> pd.Index:
-    return axis.to_index() if axis.ndim else pd.Index(np.ravel(axis.values))
-
-
-def _earlier(stamps: Any) -> Any:
-    """Move stamps that close their intervals a moment back, to lie inside them."""
-    if isinstance(stamps, pd.DatetimeIndex):
-        return stamps - _MOMENT
-    return pd.Index([t if pd.isna(t) else t - _MOMENT for t in stamps], name=stamps.name)

@@ -14,8 +14,8 @@ import pandas as pd
 import xarray as xr
 from xarray.indexes import NDPointIndex, PandasMultiIndex
 
+from hsfd.forecasting.forecaster import Forecaster
 from hsfd.inference.inference import Inference
-from hsfd.inference.prediction import Forecaster
 from hsfd.inputs.xarray_internals import NetcdfLock
 from hsfd.io.checksums import CELL_CHECKSUMS, checksum, verified
 from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR, from_format_1

@@ -10,17 +10,17 @@ from typing import Any
 
 import pandas as pd
 
-from hsfd.dependence import Units
+from hsfd.forecasting.time_steps import Clock, Timeline
+from hsfd.forecasting.training_errors import TrainingErrors
 from hsfd.inference.area import AreaErrors
 from hsfd.inference.autoregression import Autoregression
 from hsfd.inference.by_cell import UndersmoothedByCell
-from hsfd.inference.errors import Bins, Errors
-from hsfd.inference.heldout import TrainingErrors
+from hsfd.inference.errors import Errors
 from hsfd.inference.series import Gaps, SeriesEstimator
-from hsfd.inference.timeline import Clock, Timeline
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs.times import zone_name
 from hsfd.io.values import Node
+from hsfd.problem.dependence import Units
 from hsfd.results.effects import Axis, Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training
@@ -29,6 +29,7 @@ from hsfd.sbf.edges import Edges
 from hsfd.sbf.grids import AdaptiveScale, Circle, Levels, Line, TailTransform
 from hsfd.sbf.landmarks import Landmarks
 from hsfd.spaces import L2, Density, Positive, Quantiles, Simplex, Sobolev
+from hsfd.terms.bins import Bins
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.interaction import Interaction

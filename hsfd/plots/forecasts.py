@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hsfd.arrays import FloatArray
-from hsfd.inference.timeline import Timeline
+from hsfd.forecasting.time_steps import Timeline
 from hsfd.inputs import times
 from hsfd.inputs.labels import describe_label
 from hsfd.plots import style

@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.dependence import Units
 from hsfd.problem import Problem
+from hsfd.problem.dependence import Units
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training

@@ -10,12 +10,12 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, split_evenly
-from hsfd.fields import Field, Reader
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.layout import Layout
 from hsfd.messages import counted, warn
+from hsfd.problem.fields import Field, Reader
 from hsfd.results.effects import Axis, Effect, refuse_unlike
 from hsfd.sbf.evaluation import OTHERWISE, Extrapolation
 from hsfd.sbf.grids import Line, stencil

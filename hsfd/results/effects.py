@@ -17,7 +17,7 @@ from hsfd.sbf.basis import Basis
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges
 from hsfd.sbf.evaluation import OTHERWISE, Evaluation, Extrapolation, Query
-from hsfd.sbf.grids import Continuum, Grid, Line
+from hsfd.sbf.grids import Circle, Continuum, Grid, Line
 from hsfd.spaces.validity import refuse_flags
 from hsfd.terms.scales import Scale
 from hsfd.terms.term import BoundTerm, Key, Nesting, Term, Tuning
@@ -295,3 +295,17 @@ def _report(
     continued = design.extrapolate == "auto" and any(effect.edges for effect in left)
     fate = "continues as far as the data support" if continued else "is held at its edge value"
     warn(f"{found}. There the component {fate}; see extrapolate=.")
+
+
+def encode_on_grid(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:
+    """Return a term's predictors as numbers ``(n, k)``, each within its grid."""
+    return within_grid(effect, effect.encode(predictors))
+
+
+def within_grid(effect: Effect, values: FloatArray) -> FloatArray:
+    """Wrap or clip a term's `values` ``(n, k)`` onto its grids, in place."""
+    for x, axis in zip(values.T, effect.axes, strict=False):
+        if isinstance(cycle := axis.grid, Circle):
+            x[:] = cycle.lower + (x - cycle.lower) % cycle.span
+        x[:] = axis.held(x)[0]
+    return values

@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.fields import Field
 from hsfd.inputs.alignment import Samples, match_values
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem import Problem, read_cell_weights
+from hsfd.problem.fields import Field
 from hsfd.results import by_cell, residuals
 from hsfd.results.difference import Difference
 from hsfd.results.effects import Axis, Effect, in_words

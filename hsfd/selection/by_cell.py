@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.cell_model import CellModel, Records
-from hsfd.dependence import Units
 from hsfd.messages import counted
+from hsfd.problem.by_cell import CellModel, Records
+from hsfd.problem.dependence import Units
 from hsfd.sbf.own_terms import OwnTerm
 from hsfd.sbf.system import spans
 from hsfd.selection.criterion import Noise, noise_cap

@@ -7,7 +7,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray
-from hsfd.dependence import Units
+from hsfd.problem.dependence import Units
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.edges import Edges, Ranking
 from hsfd.sbf.evaluation import Evaluation, Query

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.dependence import Units
+from hsfd.problem.dependence import Units
 
 CAUTION = 0.3
 """A degree of freedom costs ``1 + CAUTION / D``, for noise that amounts to D independent columns.

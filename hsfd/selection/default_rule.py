@@ -10,7 +10,8 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray
-from hsfd.dependence import Units
+from hsfd.problem.dependence import Units
+from hsfd.sbf.system import MOST_COEFFICIENTS
 from hsfd.selection.criterion import Noise, cell_weights
 from hsfd.selection.gram_factor import narrow
 from hsfd.selection.partial_residuals import PartialResiduals, RunningFit
@@ -23,7 +24,7 @@ from hsfd.selection.search import (
     Selection,
     trial_table,
 )
-from hsfd.terms.model import MOST_COEFFICIENTS, Model
+from hsfd.terms.model import Model
 from hsfd.terms.term import Candidates, Tuning
 
 # The factor is narrowed to about this many values: 8 to 32 columns, or 4 for a very long record.

@@ -8,11 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import IntArray
-from hsfd.dependence import Units
 from hsfd.inputs import times
 from hsfd.inputs.alignment import Samples, match_values
 from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted, is_whole
+from hsfd.problem.dependence import Units
 
 MOST_FOLDS = 20_000
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hsfd.datasets import election, electricity
 from hsfd.datasets.files import FILES
+from hsfd.datasets.korea import election, electricity
 
 PINNED = {name: file for name, file in FILES.items() if file.folder == "paper"}
 VOTES = "170509_Elec_Data-utf8.csv"

@@ -11,13 +11,13 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.forecasting.autoregression import PICKED_CELLS, Memory, Outlook
+from hsfd.forecasting.by_cell import own_values, ranks
+from hsfd.forecasting.history import Observed, read_history
+from hsfd.forecasting.spread import Spread, recent_factor
+from hsfd.forecasting.time_steps import Timeline
+from hsfd.forecasting.training_errors import TrainingErrors, shared_values, unbroken_length
 from hsfd.geometry import Geometry
-from hsfd.inference.heldout import TrainingErrors, shared_values, unbroken_length
-from hsfd.inference.history import Observed, read_history
-from hsfd.inference.memory import PICKED_CELLS, Memory, Outlook
-from hsfd.inference.own_spread import own_values, ranks
-from hsfd.inference.spread import Spread, recent_factor
-from hsfd.inference.timeline import Timeline
 from hsfd.inputs.alignment import Samples
 from hsfd.messages import check_count
 from hsfd.results.fit import Fit

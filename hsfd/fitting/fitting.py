@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.fitting_by_cell import fit_by_cell
-from hsfd.inputs.alignment import Alignment, Stamps
+from hsfd.fitting.by_cell import fit_by_cell
 from hsfd.inputs.labels import Align
+from hsfd.inputs.stamps import Alignment, Stamps
 from hsfd.problem import Problem, undetermined
 from hsfd.results.assembly import assemble
 from hsfd.results.fit import Fit

@@ -11,14 +11,18 @@ import pandas as pd
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.dependence import Units, numbered
 from hsfd.inputs.alignment import Samples
+from hsfd.problem.dependence import Units, numbered
 
 _RUN_APART = 2**40  # in steps
+
 _CYCLES = (1, 7, 365.25)  # in days
+
 _LONGEST_CYCLE = 336  # in steps: a week of half-hours
+
 # Of a step. Months differ from their mean by 8%, and a day on which the clocks change by 4%.
 _SLACK = 0.15
+
 # The weights of so many half-lives stay within the range of a float.
 _HALF_LIVES = 512
 

@@ -8,21 +8,21 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.cell_model import CellModel, Records, out_of_fold_residuals
-from hsfd.dependence import DEFAULT_FOLDS
-from hsfd.inference.errors import Bins, Errors
-from hsfd.inference.record import encode
-from hsfd.inference.timeline import Clock, Timeline
+from hsfd.forecasting.time_steps import Clock, Timeline
 from hsfd.inputs.predictors import Predictor
+from hsfd.problem.by_cell import CellModel, Records, out_of_fold_residuals
+from hsfd.results.effects import encode_on_grid
 from hsfd.results.fit import Fit
 from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.regression import flat_dtype
 from hsfd.streaming.responses import Responses
+from hsfd.terms.bins import Bins
 from hsfd.terms.model import Model
 
 _STRETCH, _LEAST_STRETCHES = 32, 4
+
 # What the joins between blocks may take from a lag-1 autocorrelation.
 _LOST_CORRELATION = 0.02
 
@@ -94,16 +94,9 @@ def refitted_by_cell(model: CellModel, records: Records, kept: TrainingErrors) -
 
 def shared_values(fit: Fit, predictors: dict[str, Predictor], count: int) -> list[FloatArray]:
     """Return the predictors ``(count, k)`` of each term that all cells share, or else zeros."""
-    return [encode(effect, predictors) for effect in fit._shared_effects] or [np.zeros((count, 1))]
-
-
-def block_folds(errors: Errors, block: int | None, seed: int) -> IntArray:
-    """Deal blocks of the given length into folds, or of one that keeps the errors' memory."""
-    units, length = errors.units, 1
-    if errors.serial:
-        own = unbroken_length(errors.rho[errors.sampled])
-        length = max(units.block_length(errors.serial.persistence), own)
-    return units.folds(max(min(block or length, units.count // DEFAULT_FOLDS), 1), seed)
+    return [encode_on_grid(effect, predictors) for effect in fit._shared_effects] or [
+        np.zeros((count, 1))
+    ]
 
 
 def unbroken_length(rho: FloatArray) -> int:

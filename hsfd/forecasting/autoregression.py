@@ -17,19 +17,22 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.inference.errors import TINY
-from hsfd.inference.ridge import ROUNDS, Ridge, autocorrelation, redundancy
-from hsfd.inference.timeline import Timeline
+from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
+from hsfd.forecasting.ridge import ROUNDS, Ridge, autocorrelation, redundancy
+from hsfd.forecasting.time_steps import Timeline
 from hsfd.sbf.system import spans
 
 PICKED_CELLS, _MODES = 256, 32
+
 # Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
 # the evidence for trusting it.
 LEVEL, EVIDENCE = 3, 7
+
 # Longer leads share the next of these. Past the last, the history is of no use.
 _LEADS = np.array([*range(17), 24, 32, 48, 64, 96, 128, 192, 256, 384, 0])
+
 _LEAST_PAIRS = 8
+
 # Of the mean spread. A cell that has hardly varied must not sway the others when it does.
 _LEAST_SCALE = 0.03
 

@@ -7,13 +7,12 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.dependence import Units
 from hsfd.inference.series import within_budget
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.predictors import Predictor
-from hsfd.results.effects import Effect
+from hsfd.problem.dependence import Units
+from hsfd.results.effects import encode_on_grid
 from hsfd.results.fit import Fit
-from hsfd.sbf.grids import Circle
 from hsfd.streaming.responses import Responses
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.series import TermSeries
@@ -61,7 +60,7 @@ class Record:
         if len(used) < fit.training.used:
             raise not_training_data(f"it used {fit.training.used:,} samples, not {len(used):,}")
         predictors = {name: column.take(used) for name, column in samples.predictors.items()}
-        values = [encode(effect, predictors) for effect in fit.effects]
+        values = [encode_on_grid(effect, predictors) for effect in fit.effects]
         return cls(
             samples, responses, used, weights[used], values, predictors, Units.of(samples, used)
         )
@@ -114,20 +113,6 @@ class Record:
             nearest = ordered[np.searchsorted(ordered, rug - slack).clip(max=len(ordered) - 1)]
             if np.abs(nearest - rug).max() > slack:
                 raise not_training_data(f"the values of {effect.predictors[0]!r} differ")
-
-
-def encode(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:
-    """Return a term's predictors as numbers ``(n, k)``, each within its grid."""
-    return within_grid(effect, effect.encode(predictors))
-
-
-def within_grid(effect: Effect, values: FloatArray) -> FloatArray:
-    """Wrap or clip a term's `values` ``(n, k)`` onto its grids, in place."""
-    for x, axis in zip(values.T, effect.axes, strict=False):
-        if isinstance(cycle := axis.grid, Circle):
-            x[:] = cycle.lower + (x - cycle.lower) % cycle.span
-        x[:] = axis.held(x)[0]
-    return values
 
 
 def _has_known_levels(fit: Fit, samples: Samples) -> BoolArray:

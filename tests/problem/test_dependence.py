@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from hsfd.dependence import Units
 from hsfd.inputs.alignment import match_samples
+from hsfd.problem.dependence import Units
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import IntArray, as_run
-from hsfd.inference.timeline import Clock, Timeline
+from hsfd.forecasting.time_steps import Clock, Timeline
 from hsfd.inputs.alignment import Samples, match_samples
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.layout import Layout, as_dims

@@ -8,8 +8,8 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.method import Cells
-from hsfd.inference.memory import Memory
-from hsfd.inference.timeline import Clock
+from hsfd.forecasting.autoregression import Memory
+from hsfd.forecasting.time_steps import Clock
 from hsfd.problem import Problem
 from hsfd.streaming.responses import Responses
 from hsfd.streaming.scheduling import compute_if_local

@@ -7,11 +7,10 @@ from typing import Any, cast
 import numpy as np
 
 from hsfd.arrays import FloatArray
-from hsfd.fields import Reader
-from hsfd.inference.record import within_grid
 from hsfd.inputs.alignment import Samples
+from hsfd.problem.fields import Reader
 from hsfd.results.by_cell import open_fields
-from hsfd.results.effects import Effect
+from hsfd.results.effects import Effect, within_grid
 from hsfd.results.fit import Fit
 from hsfd.sbf.grids import Line
 from hsfd.streaming.whole_records import map_blocks

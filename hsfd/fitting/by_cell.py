@@ -7,8 +7,8 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray
-from hsfd.cell_model import CellEstimator, CellModel, Records
 from hsfd.problem import Problem, undetermined
+from hsfd.problem.by_cell import CellEstimator, CellModel, Records
 from hsfd.results.assembly import dates_of, finished
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit

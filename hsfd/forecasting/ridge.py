@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
-from hsfd.inference.errors import TINY
+from hsfd.arrays import TINY, FloatArray, IntArray
 
 ROUNDS = 8
 

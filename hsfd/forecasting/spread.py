@@ -14,24 +14,28 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray
-from hsfd.inference.errors import TINY, Bins
-from hsfd.inference.heldout import TrainingErrors
-from hsfd.inference.memory import EVIDENCE, PICKED_CELLS, History, Memory, strips
-from hsfd.inference.own_spread import RANKS
-from hsfd.inference.ridge import Ridge
-from hsfd.inference.timeline import Timeline
+from hsfd.arrays import TINY, FloatArray, IntArray
+from hsfd.forecasting.autoregression import EVIDENCE, PICKED_CELLS, History, Memory, strips
+from hsfd.forecasting.by_cell import RANKS
+from hsfd.forecasting.ridge import Ridge
+from hsfd.forecasting.time_steps import Timeline
+from hsfd.forecasting.training_errors import TrainingErrors
 from hsfd.sbf.system import spans
+from hsfd.terms.bins import Bins
 
 # In log-likelihood per cell: what a variance that follows a term must gain over a constant one.
 _WORTHWHILE = 2.0
+
 # In samples: how much a cell's overall variance counts in each bin.
 _PRIOR_COUNT = 8.0
+
 # The recent errors' share in a row's size, which leaves a band after errors of zero; and the
 # steps after which that share has halved.
 _RECENT_SHARE, _STALE = 0.9, 30
+
 # A row counts as at most this many times its expected size, so that a wild one sways little.
 _WILD = 8.0
+
 _SCORING_STEPS, _MOST_BINS, _KNOTS = 3, 256, 10
 
 

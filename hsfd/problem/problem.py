@@ -9,18 +9,12 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.dependence import Units, padding
-from hsfd.fields import Field
-from hsfd.inputs.alignment import (
-    Alignment,
-    Samples,
-    match_field,
-    match_groups,
-    match_samples,
-    match_values,
-)
+from hsfd.inputs.alignment import Samples, match_field, match_groups, match_samples, match_values
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.stamps import Alignment
 from hsfd.messages import counted, warn
+from hsfd.problem.dependence import Units, padding
+from hsfd.problem.fields import Field
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.validity import refuse_flags, require_valid
 from hsfd.streaming.first_pass import Fault, Summary

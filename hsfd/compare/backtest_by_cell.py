@@ -13,13 +13,13 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.cell_model import CellEstimator, CellModel, Records
 from hsfd.compare import additive
+from hsfd.compare.backtest_step import Step
 from hsfd.compare.method import Cells
-from hsfd.compare.step import Step
-from hsfd.fitting_by_cell import edges_by_cell
+from hsfd.fitting.by_cell import edges_by_cell
 from hsfd.inputs.predictors import read_predictor
 from hsfd.problem import Problem
+from hsfd.problem.by_cell import CellEstimator, CellModel, Records
 from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.diagnostics import Diagnostics

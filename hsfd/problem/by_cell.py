@@ -14,9 +14,9 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.fields import Reader
 from hsfd.geometry import Geometry
-from hsfd.problem import Problem
+from hsfd.problem.fields import Reader
+from hsfd.problem.problem import Problem
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import CellSolver, parameters
 from hsfd.sbf.grids import Circle, Line

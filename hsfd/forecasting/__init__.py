@@ -1,0 +1,1 @@
+"""Forecasts, prediction bands and draws, from a fit and its training errors."""
