@@ -18,6 +18,9 @@ _REACHES = (1, 3, 6, 18)
 _MOST_COMPONENTS, _LEAST_EMPHASIS = 64, 0.02
 # The moments are taken over blocks of units. More of them would cost time and gain nothing.
 _MOST_BLOCKS = 128
+# An autoregression only approximates the errors' spectrum, and no number of cells averages that
+# away. This share of the logarithm of its factor is taken as the standard error that remains.
+_MISFIT = 0.1
 
 
 def discoveries(pvalue: FloatArray, rate: float) -> BoolArray:
@@ -86,7 +89,8 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
         # Serial correlation makes the mean noisy: through its own estimate, and the squares'.
         shares = parts.sum(axis=1)
         variance = (parts.sum(axis=0) @ np.sqrt(uncertainty)) ** 2 + 2 * shares @ shares * memory
-        variance /= errors.independent_cells
+        misfit = _MISFIT * parts.sum(axis=0) @ np.log(factor)
+        variance = variance / errors.independent_cells + misfit**2
         gram = np.tensordot(emphasis, products, 1)
         pvalues.append(_tail(ratio, variance, shares, gram))
     return _combined(pvalues)
