@@ -13,6 +13,7 @@ import hsfd
 from hsfd.inference.inference import Inference
 
 _SPLINE_COLUMNS = 10
+DRAWS = 10
 
 
 class Size(NamedTuple):
@@ -43,6 +44,28 @@ class Workload:
         return self.X.assign(level=("sample", np.resize(list("abcdefg"), self.size.n)))
 
     @cached_property
+    def by_cell(self) -> xr.Dataset:
+        """The predictors, of which x0 differs a little from cell to cell."""
+        noise = np.random.default_rng([self.seed, 2]).normal(0, 0.05, self.y.shape)
+        return self.X.assign(x0=self.X.x0 + self.y.copy(data=noise))
+
+    @cached_property
+    def for_each_term(self) -> xr.Dataset:
+        """The predictors, repeated until a prediction is as large as a decomposition."""
+        return xr.concat([self.X] * self.size.d, "sample")
+
+    @cached_property
+    def for_each_draw(self) -> xr.Dataset:
+        """The predictors, repeated until a prediction is as large as a simulation."""
+        return xr.concat([self.X] * DRAWS, "sample")
+
+    @cached_property
+    def runs(self) -> xr.Dataset:
+        """The predictors and responses, folded into four members."""
+        folded = self.X.assign(y=self.y).coarsen(sample=self.size.n // 4)
+        return folded.construct(sample=("member", "step"))
+
+    @cached_property
     def y(self) -> xr.DataArray:
         """Responses (sample, u): signal and noise on six modes, plus a little rough noise."""
         n, width, _ = self.size
@@ -66,6 +89,11 @@ class Workload:
         return xr.DataArray(self.y.values.ravel(), {"time": times})
 
     @cached_property
+    def curves(self) -> xr.DataArray:
+        """The series, cut into days."""
+        return self.series.hsbf.to_curves()
+
+    @cached_property
     def fit(self) -> hsfd.Fit:
         """The default fit."""
         return self.y.hsbf.fit(self.X)
@@ -74,6 +102,19 @@ class Workload:
     def inference(self) -> Inference:
         """The default inference on `fit`."""
         return self.fit.infer(self.y, self.X)
+
+    @cached_property
+    def forecaster(self) -> Inference:
+        """The inference, once it has learned the errors' memory and spread, which it keeps."""
+        self.inference.simulate(self.X, 1)
+        self.inference.simulate(self.X, 1, history=self.y)
+        return self.inference
+
+    @cached_property
+    def inference_file(self) -> Path:
+        """The saved inference."""
+        self.inference.to_netcdf(path := self.folder / "inference.nc")
+        return path
 
     @cached_property
     def data_file(self) -> Path:
