@@ -4,7 +4,7 @@ This is the layout of Li and Wood (2020), except that no predictor is rounded: a
 exact combination of a few rows of the tables.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from math import prod
@@ -124,6 +124,14 @@ def mixing(index: IntArray, weight: FloatArray, nodes: int) -> Any:
 
     starts = np.arange(0, index.size + 1, index.shape[1])
     return csr_array((weight.ravel(), index.ravel(), starts), shape=(len(index), nodes))
+
+
+def joint_mixing(parts: Sequence[Factored]) -> Any:
+    """Return the `Factored.mixing` of several side by side, without building each."""
+    nodes, widths = np.array([(part.nodes, part.index.shape[1]) for part in parts]).T
+    index = np.hstack([part.index for part in parts])
+    index += np.repeat(nodes.cumsum() - nodes, widths)
+    return mixing(index, np.hstack([part.weight for part in parts]), int(nodes.sum()))
 
 
 def compressed(matrix: FloatArray, weights: FloatArray) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.factored import Factors, mixing
+from hsfd.sbf.factored import Factors, joint_mixing
 
 TOLERANCE = 1e-11
 """Of the residual, relative to the centred right-hand side."""
@@ -55,9 +55,7 @@ class MatrixFree:
         self._parts = [slice(part.start, part.start + columns.width) for part, columns in pairs]
         self._multipliers = np.setdiff1d(np.arange(parts[-1].stop), np.r_[*self._parts])
 
-        index = [c.index + at.start for c, at in zip(self._columns, self._nodes, strict=True)]
-        weight = np.hstack([columns.weight for columns in self._columns])
-        self._mixing = mixing(np.hstack(index), weight, self._nodes[-1].stop)
+        self._mixing = joint_mixing(self._columns)
         own = [c.scaled(weights).mixing.T @ c.mixing for c in self._columns]
         self._own = sparse.block_diag(own, format="csr")
 

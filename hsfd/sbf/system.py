@@ -16,7 +16,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.factored import Factors, compressed
+from hsfd.sbf.factored import Factors, compressed, joint_mixing
 from hsfd.sbf.matrix_free import MatrixFree
 from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation
 
@@ -339,14 +339,18 @@ class System:
         """``Phi' W`` as a product of two sparse matrices, for when n is too large to form it."""
         from scipy import sparse
 
-        outer, inner = [], []
-        for basis, (columns, *_) in zip(self.bases, self.factors, strict=True):
-            table, summed = columns.table.T, columns.scaled(self.design.weights).mixing.T
-            few = columns.nodes <= max(_FEW_SAMPLES, min(len(self.design.weights) / 4, _MOST_NODES))
-            outer.append(sparse.eye_array(basis.size, columns.width))
-            outer[-1] = outer[-1] @ table if few else outer[-1]
-            inner.append(summed if few else table @ summed)
-        return sparse.block_diag(outer, format="csr"), sparse.vstack(inner, format="csc")
+        weights, terms = self.design.weights, [each.columns for each in self.factors]
+        pairs = zip(self.bases, terms, strict=True)
+        tables = [sparse.eye_array(basis.size, term.width) @ term.table.T for basis, term in pairs]
+        summed = joint_mixing(terms)
+        summed.data.reshape(len(weights), -1)[:] *= weights[:, None]
+        most = max(_FEW_SAMPLES, min(len(weights) / 4, _MOST_NODES))
+        if all(term.nodes <= most for term in terms):
+            return sparse.block_diag(tables, format="csr"), summed.T
+        # A term with too many nodes to sum over meets its table first.
+        outer = [t if t.shape[1] <= most else sparse.eye_array(t.shape[0]) for t in tables]
+        inner = [sparse.eye_array(t.shape[1]) if t.shape[1] <= most else t for t in tables]
+        return sparse.block_diag(outer, "csr"), sparse.block_diag(inner, "csc") @ summed.T
 
     def moments(self, responses: FloatArray) -> FloatArray:
         """Return ``Phi' W Y`` for responses ``(n, t)`` in memory."""

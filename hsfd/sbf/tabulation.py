@@ -8,6 +8,7 @@ cross-tabulations, so the work for each table no longer grows with their number.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -168,9 +169,10 @@ class ByValue(Tabulation):
     def gram(self, tables: Sequence[FloatArray]) -> FloatArray:
         """Multiply the tables pair by pair."""
         terms = range(len(tables))
-        upper = {
-            (a, b): self.cross(a, tables[a], b, tables[b])[0] for a in terms for b in terms[a:]
-        }
+        upper = {}
+        for a, b in combinations_with_replacement(terms, 2):
+            upper[a, b] = self.cross(a, tables[a], b, tables[b])[0]
+            self._pairs.clear()  # each serves once here
         return np.block([[upper[a, b] if a <= b else upper[b, a].T for b in terms] for a in terms])
 
 
