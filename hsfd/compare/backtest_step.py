@@ -8,15 +8,15 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.method import Cells
-from hsfd.forecasting.autoregression import Memory
-from hsfd.forecasting.time_steps import Clock
+from hsfd.forecasting.autoregression import HilbertAR
+from hsfd.forecasting.time_steps import TimeAxis
 from hsfd.problem import Problem
 from hsfd.streaming.responses import Responses
 from hsfd.streaming.scheduling import compute_if_local
 
 # A backtest that is too long to learn the autoregression in every step learns it so many times.
 # In between it reads only so many steps of the history, as older ones have next to no weight.
-_LESSONS, _RECENT_STEPS = 24, 256
+_REFITS, _RECENT_STEPS = 24, 256
 
 
 def loaded(problem: Problem, lead: int | None) -> Problem:
@@ -53,29 +53,29 @@ class Forecasts:
 
     def __init__(self, problem: Problem, labels: FloatArray, lead: int) -> None:
         self._labels, self._lead, self._observed = labels, lead, problem.weights > 0
-        clock = Clock.of(problem.samples, np.flatnonzero(labels < 0))
-        self._timeline = clock.place(problem.samples, strict=True)
+        time_axis = TimeAxis.of(problem.samples, np.flatnonzero(labels < 0))
+        self._time = time_axis.place(problem.samples, strict=True)
         steps = np.unique(labels[labels >= 0])
         is_long = len(steps) * problem.responses.data.size > budgets.RELEARNED_VALUES
-        self._lessons = set(steps[:: math.ceil(len(steps) / _LESSONS) if is_long else 1])
+        self._refits = set(steps[:: math.ceil(len(steps) / _REFITS) if is_long else 1])
 
     def __call__(self, step: int, rows: IntArray, fitted: FloatArray, cells: Cells) -> FloatArray:
         """Return a step's forecasts, given its fitted values in all `rows` up to its end."""
-        timeline, is_new = self._timeline[rows], self._labels[rows] == step
+        time, is_new = self._time[rows], self._labels[rows] == step
         known = self._observed[rows]
-        if step not in self._lessons:
-            known = known & (timeline.steps > timeline.steps[is_new].min() - self._reach)
+        if step not in self._refits:
+            known = known & (time.steps > time.steps[is_new].min() - self._reach)
         errors = cells.values[rows[known]] - fitted[known]
         errors[cells.missing[rows[known]]] = np.nan
-        if step in self._lessons:
+        if step in self._refits:
             earlier = ~is_new[known]
-            self._memory = Memory.of(errors[earlier], timeline[known][earlier])
-        expected = self._memory.expected(errors, timeline[known], timeline[is_new], self._lead)
+            self._ar = HilbertAR.of(errors[earlier], time[known][earlier])
+        expected = self._ar.expected(errors, time[known], time[is_new], self._lead)
         return np.asarray(fitted[is_new] + expected)
 
     @property
     def _reach(self) -> int:
-        return self._lead + max(_RECENT_STEPS, 32 * max(self._timeline.periods, default=1))
+        return self._lead + max(_RECENT_STEPS, 32 * max(self._time.periods, default=1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
 from hsfd.forecasting.ridge import ROUNDS, Ridge, autocorrelation, redundancy
-from hsfd.forecasting.time_steps import Timeline
+from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.sbf.system import spans
 
 PICKED_CELLS, _MODES = 256, 32
@@ -38,12 +38,12 @@ _LEAST_SCALE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class HilbertAR:
     """How errors carry over, as learned from training errors.
 
     Attributes
     ----------
-    errors, timeline
+    errors, time
         ``(n, cells)`` in flat coordinates with NaN in gaps, run by run in time order.
     scales, rho
         ``(cells,)``: the spread, NaN without errors, and the lag-1 autocorrelation.
@@ -54,7 +54,7 @@ class Memory:
     """
 
     errors: FloatArray
-    timeline: Timeline
+    time: TimeSteps
     scales: FloatArray
     rho: FloatArray
     picked: IntArray
@@ -64,12 +64,12 @@ class Memory:
     _operators: dict[int, "Operator | None"] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, errors: FloatArray, timeline: Timeline) -> Self:
+    def of(cls, errors: FloatArray, time: TimeSteps) -> Self:
         """Take in-sample errors ``(n, cells)``, in any order."""
-        if (np.diff(timeline.order) < 0).any():
-            errors, timeline = errors[timeline.order], timeline[timeline.order]
+        if (np.diff(time.order) < 0).any():
+            errors, time = errors[time.order], time[time.order]
         counts, squares, products = np.empty((3, errors.shape[1]))
-        adjacent = np.diff(timeline.keys) == 1
+        adjacent = np.diff(time.keys) == 1
         for cells in strips(errors):
             values = errors[:, cells].astype(np.float64)
             seen = values == values
@@ -92,21 +92,21 @@ class Memory:
         noise = max(variances[:-count].sum() / max(len(picked) - count, 1), 1e-4)
         rho = (products / (squares + TINY)).clip(-0.99, 0.99)
         leading = modes[:, -count:], variances[-count:].clip(noise)
-        return cls(errors, timeline, scales, rho, picked, *leading, noise)
+        return cls(errors, time, scales, rho, picked, *leading, noise)
 
-    def history(self, errors: FloatArray, timeline: Timeline) -> "History":
+    def history(self, errors: FloatArray, time: TimeSteps) -> "History":
         """Take the errors ``(n, m)`` of the picked cells. Each row must have some."""
-        return History(self, errors / self.scales[self.picked], timeline)
+        return History(self, errors / self.scales[self.picked], time)
 
     def expected(
-        self, errors: FloatArray, past: Timeline, wanted: Timeline, lead: int
+        self, errors: FloatArray, past: TimeSteps, wanted: TimeSteps, lead: int
     ) -> FloatArray:
         """Return the errors to expect in the `wanted` rows, after errors ``(n, cells)``."""
         result = np.zeros((len(wanted), errors.shape[1]))
         if len(seen := np.flatnonzero(~np.isnan(errors[:, self.picked]).all(axis=1))):
             errors = errors[seen]
-            outlook = self.history(errors[:, self.picked], past[seen]).outlook(wanted, lead)
-            result[outlook.rows] = outlook(errors, np.arange(errors.shape[1]))
+            plan = self.history(errors[:, self.picked], past[seen]).plan(wanted, lead)
+            result[plan.rows] = plan(errors, np.arange(errors.shape[1]))
         return result
 
     def operator(self, lead: int) -> "Operator | None":
@@ -118,7 +118,7 @@ class Memory:
     @cached_property
     def training(self) -> "History":
         """The training errors as a history."""
-        return self.history(self.errors[:, self.picked], self.timeline)
+        return self.history(self.errors[:, self.picked], self.time)
 
     @cached_property
     def loadings(self) -> FloatArray:
@@ -142,9 +142,9 @@ class Memory:
         if not (gaps := np.isnan(values) & ~np.isnan(self.scales)).any():
             return values
         sample, filled = values[:, self.picked], values.copy()
-        news = self.scores(sample - borrowed(sample))
+        innovations = self.scores(sample - borrowed(sample))
         for cells in strips(values):
-            guess = borrowed(values[:, cells]) + news @ self.loadings[:, cells]
+            guess = borrowed(values[:, cells]) + innovations @ self.loadings[:, cells]
             np.copyto(filled[:, cells], guess, where=gaps[:, cells])
         return filled
 
@@ -182,7 +182,7 @@ class Origins(NamedTuple):
 class Past:
     """The standardised errors ``(n, t)`` of some `cells` in a history, with their gaps filled."""
 
-    timeline: Timeline
+    time: TimeSteps
     cells: IntArray
     errors: FloatArray
     _cycles: dict[int, FloatArray] = field(default_factory=dict)
@@ -190,7 +190,7 @@ class Past:
     @cached_property
     def level(self) -> FloatArray:
         """``(n, t)``: their recent mean."""
-        return self.timeline.mean(self.errors, LEVEL)
+        return self.time.mean(self.errors, LEVEL)
 
     def feature(self, number: int, origins: Origins) -> FloatArray:
         """Return the latest error, its latest change, or after those each cycle's level."""
@@ -198,7 +198,7 @@ class Past:
             latest = self.errors[origins.latest]
             return latest - self.errors[origins.previous] if number else latest
         if number not in self._cycles:
-            self._cycles[number] = self.timeline.phases[number - 2].mean(self.errors, LEVEL)
+            self._cycles[number] = self.time.phases[number - 2].mean(self.errors, LEVEL)
         rows, weights = origins.cycles[number - 2]
         return self._cycles[number][rows] * weights
 
@@ -216,42 +216,42 @@ class Past:
 class History:
     """The standardised errors ``(n, m)`` of the picked cells, and when they occurred."""
 
-    memory: Memory
+    ar: HilbertAR
     sample: FloatArray
-    timeline: Timeline
+    time: TimeSteps
     _gains: dict[int, FloatArray] = field(default_factory=dict)
 
     def past(self, errors: FloatArray, cells: IntArray) -> Past:
         """Prepare the errors ``(n, t)`` of any cells."""
-        if np.array_equal(cells, self.memory.picked):
+        if np.array_equal(cells, self.ar.picked):
             return self.picked
-        return self._filled(errors * (1 / self.memory.scales[cells]), cells)
+        return self._filled(errors * (1 / self.ar.scales[cells]), cells)
 
     @cached_property
     def picked(self) -> Past:
         """The past of the picked cells."""
-        return self._filled(self.sample.copy(), self.memory.picked)
+        return self._filled(self.sample.copy(), self.ar.picked)
 
     def _filled(self, values: FloatArray, cells: IntArray) -> Past:
-        values[:, np.isnan(self.memory.scales[cells])] = 0
+        values[:, np.isnan(self.ar.scales[cells])] = 0
         if (missing := np.isnan(values)).any():
-            # A gap gets the cell's own last error, and the news that the other cells bring.
-            guess = self._carried(values, cells) + self._news @ self.memory.loadings[:, cells]
+            # A gap gets the cell's own last error, and the innovations that the other cells bring.
+            guess = self._carried(values, cells) + self._innovations @ self.ar.loadings[:, cells]
             values[missing] = guess[missing]
-        return Past(self.timeline, cells, values)
+        return Past(self.time, cells, values)
 
     @cached_property
     def scores(self) -> tuple[FloatArray, FloatArray]:
         """``(n, k)``: of the errors and of their level."""
-        return self.picked.errors @ self.memory.modes, self.picked.level @ self.memory.modes
+        return self.picked.errors @ self.ar.modes, self.picked.level @ self.ar.modes
 
-    def origins(self, wanted: Timeline, lead: int) -> Origins:
+    def origins(self, wanted: TimeSteps, lead: int) -> Origins:
         """Find what is known of some rows, `lead` steps before each."""
-        latest = self.timeline.latest(wanted, lead)[0]
-        previous, age = self.timeline.latest(self.timeline[latest], 1)
+        latest = self.time.latest(wanted, lead)[0]
+        previous, age = self.time.latest(self.time[latest], 1)
         cycles = []
         for period, phases, own in zip(
-            wanted.periods, self.timeline.phases, wanted.phases, strict=True
+            wanted.periods, self.time.phases, wanted.phases, strict=True
         ):
             turns = math.ceil(lead / period)
             rows, ages = phases.latest(own, turns)
@@ -260,41 +260,41 @@ class History:
 
     def pairs(self, lead: int) -> tuple[IntArray, Origins]:
         """Return the rows that lie exactly `lead` steps after another, and their origins."""
-        rows = np.flatnonzero(self.timeline.latest(self.timeline, lead)[1] == lead)
-        return rows, self.origins(self.timeline[rows], lead)
+        rows = np.flatnonzero(self.time.latest(self.time, lead)[1] == lead)
+        return rows, self.origins(self.time[rows], lead)
 
-    def outlook(self, wanted: Timeline, lead: int) -> "Outlook":
+    def plan(self, wanted: TimeSteps, lead: int) -> "ForecastPlan":
         """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
-        ages = self.timeline.latest(wanted, lead)[1]
+        ages = self.time.latest(wanted, lead)[1]
         leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
         parts = []
         for own in map(int, np.unique(leads[leads > 0])):
-            if operator := self.memory.operator(own):
+            if operator := self.ar.operator(own):
                 rows = np.flatnonzero(leads == own)
                 origins = self.origins(wanted[rows], min(own, int(ages[rows].min())))
                 if own not in self._gains:
                     self._gains[own] = operator.gains(self)
                 parts.append(Part(rows, operator, origins, self._gains[own][origins.latest]))
-        return Outlook(self, parts)
+        return ForecastPlan(self, parts)
 
     def left(self, lead: int, errors: FloatArray, cells: IntArray) -> tuple[IntArray, FloatArray]:
         """Return the rows that can be forecast at exactly `lead`, and their errors after that."""
         rows = self.pairs(lead)[0]
-        outlook = self.outlook(self.timeline[rows], lead)
-        rows = rows[outlook.rows]
-        expected = outlook(errors, cells)
+        plan = self.plan(self.time[rows], lead)
+        rows = rows[plan.rows]
+        expected = plan(errors, cells)
         return rows, np.subtract(errors[rows], expected, out=expected)
 
     @cached_property
-    def _news(self) -> FloatArray:
-        return self.memory.scores(self.sample - self._carried(self.sample, self.memory.picked))
+    def _innovations(self) -> FloatArray:
+        return self.ar.scores(self.sample - self._carried(self.sample, self.ar.picked))
 
     def _carried(self, values: FloatArray, cells: IntArray) -> FloatArray:
         """Predict each value from the last observed one in its cell, as an AR(1)."""
-        order = self.timeline.order
-        keys, values = self.timeline.keys[order], values[order]
+        order = self.time.order
+        keys, values = self.time.keys[order], values[order]
         last = np.maximum.accumulate((values == values) * np.arange(len(keys))[:, None])[:-1]
-        decay = self.memory.rho[cells].clip(0) ** (keys[1:, None] - keys[last])
+        decay = self.ar.rho[cells].clip(0) ** (keys[1:, None] - keys[last])
         carried = np.zeros_like(values)
         carried[order[1:]] = decay * np.nan_to_num(np.take_along_axis(values, last, axis=0))
         return carried
@@ -313,7 +313,7 @@ class Operator:
     """
 
     lead: int
-    memory: Memory
+    ar: HilbertAR
     shared: FloatArray
     own: FloatArray
     ridge: Ridge
@@ -322,7 +322,7 @@ class Operator:
     @classmethod
     def of(cls, training: History, lead: int) -> Self | None:
         """Fit the shared coefficients and the penalty to the picked cells, and then every cell."""
-        memory, (rows, origins) = training.memory, training.pairs(lead)
+        ar, (rows, origins) = training.ar, training.pairs(lead)
         if len(rows) < max(_LEAST_PAIRS, lead):
             return None
         scores, targets = training.scores[0][origins.latest], training.picked.errors[rows]
@@ -337,10 +337,10 @@ class Operator:
             ridge = Ridge.tuned(scores, groups, rest - own * features[0])
             left = ridge.residuals(features)
 
-        found = np.empty((2, len(memory.scales)))
-        moments = np.empty((2, scores.shape[1], len(memory.scales)))
-        for cells in strips(memory.errors):
-            past = training.past(memory.errors[:, cells], np.arange(cells.start, cells.stop))
+        found = np.empty((2, len(ar.scales)))
+        moments = np.empty((2, scores.shape[1], len(ar.scales)))
+        for cells in strips(ar.errors):
+            past = training.past(ar.errors[:, cells], np.arange(cells.start, cells.stop))
             latest = past.feature(0, origins)
             rest = past.errors[rows] - past.combined(shared[0], shared[1:], origins)
             moments[..., cells] = ridge.coefficients(np.stack([rest, latest]))
@@ -348,7 +348,7 @@ class Operator:
             found[:, cells] = _slopes(latest, latest - fitted[1], rest - fitted[0])
         slopes = _shrunk(*found)
         coupling = moments[0] - moments[1] * slopes
-        return cls(lead, memory, shared, shared[0] + slopes, ridge, coupling)
+        return cls(lead, ar, shared, shared[0] + slopes, ridge, coupling)
 
     def plain(self, history: History, past: Past, origins: Origins) -> FloatArray:
         """Forecast the errors of some cells, as if their level were 0."""
@@ -369,17 +369,17 @@ class Operator:
     @cached_property
     def _chance(self) -> float:
         """The evidence that the training errors give by chance: two standard deviations."""
-        return 2 * float(self._evidence(self.memory.training)[:, 0].std())
+        return 2 * float(self._evidence(self.ar.training)[:, 0].std())
 
     def _evidence(self, history: History) -> FloatArray:
         """``(n, 2)``: the recent moments for regressing what is left on what the level adds."""
         rows, origins = history.pairs(self.lead)
-        moments, past = np.zeros((len(history.timeline), 2)), history.picked
+        moments, past = np.zeros((len(history.time), 2)), history.picked
         for run, own in origins.in_runs(len(past.cells)):
             left = past.errors[rows[run]] - self.plain(history, past, own)
             added = self.correction(history, past, own.latest)
             moments[rows[run]] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
-        return history.timeline.mean(moments, EVIDENCE)
+        return history.time.mean(moments, EVIDENCE)
 
 
 class Part(NamedTuple):
@@ -392,7 +392,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Outlook:
+class ForecastPlan:
     """Planned forecasts, lead by lead."""
 
     history: History
@@ -405,14 +405,14 @@ class Outlook:
 
     def __call__(self, errors: FloatArray, cells: IntArray) -> FloatArray:
         """Return the expected errors in `rows`, from the history's errors ``(n, t)`` at `cells`."""
-        history, memory = self.history, self.history.memory
+        history, ar = self.history, self.history.ar
         result = np.empty((len(self.rows), len(cells)))
         places = spans([len(part.rows) for part in self.parts])
         # If all cells are picked, their past is known already.
         cuts = strips(errors) if len(cells) > PICKED_CELLS else [slice(None)]
         for strip in cuts if self.parts else ():
             past = history.past(errors[:, strip], cells[strip])
-            scales = np.nan_to_num(memory.scales[past.cells])
+            scales = np.nan_to_num(ar.scales[past.cells])
             for place, (_, operator, origins, gains) in zip(places, self.parts, strict=True):
                 for run, own in origins.in_runs(len(scales)):
                     found = operator.plain(history, past, own)
@@ -448,7 +448,7 @@ def _shared_coefficients(features: FloatArray, left: FloatArray, targets: FloatA
 
     The ridge is adaptive (Frommlet and Nuel 2016), and drops what is within two standard errors.
     """
-    # Cells may differ in their first coefficient, and that must not pass for a longer memory.
+    # Cells may differ in their first coefficient, and that must not pass for a longer lag.
     moments = np.einsum("ptc,tc->pc", left, features[0])
     left = np.concatenate([left[:1], left[1:] - moments[1:, None] / (moments[0] + TINY) * left[0]])
     flat = left.reshape(len(left), -1)

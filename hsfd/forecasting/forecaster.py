@@ -11,11 +11,11 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.forecasting.autoregression import PICKED_CELLS, Memory, Outlook
+from hsfd.forecasting.autoregression import PICKED_CELLS, ForecastPlan, HilbertAR
 from hsfd.forecasting.by_cell import own_values, ranks
 from hsfd.forecasting.history import Observed, read_history
 from hsfd.forecasting.spread import Spread, recent_factor
-from hsfd.forecasting.time_steps import Timeline
+from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.forecasting.training_errors import TrainingErrors, shared_values, unbroken_length
 from hsfd.geometry import Geometry
 from hsfd.inputs.alignment import Samples
@@ -49,14 +49,14 @@ class Forecaster:
             return self.kept.pending(self.kept) if self.kept.pending else self.kept
 
     @cached_property
-    def memory(self) -> Memory:
+    def ar(self) -> HilbertAR:
         """How errors carry over."""
-        return Memory.of(self.training.errors, self.training.timeline[self.training.rows])
+        return HilbertAR.of(self.training.errors, self.training.time[self.training.rows])
 
     @cached_property
     def spread(self) -> Spread:
         """How large they are."""
-        return Spread.of(self.training, self.memory)
+        return Spread.of(self.training, self.ar)
 
     def forecast(self, X: Any, history: Any, lead: int, rule: Extrapolation) -> xr.DataArray:
         """Return the prediction plus the error to expect, for each row of `X`."""
@@ -106,7 +106,7 @@ class Forecaster:
             if at_once and by_axis is not None and isinstance(rows.centres, np.ndarray):
                 rows = replace(rows, centres=in_chunks(rows.centres, domain.element_ndim, by_axis))
             shapes = [self.spread.complete(lead) for lead in rows.leads]
-            paths = Paths.of(self.memory, rows.timeline, rows.lead_of, draws, seed)
+            paths = Paths.of(self.ar, rows.time, rows.lead_of, draws, seed)
             values = draw(
                 rows.centres,
                 rows.scales,
@@ -123,7 +123,7 @@ class Forecaster:
         check_count("lead", lead)
         if history is None:
             return self.fit._read(X), None
-        return read_history(self.fit, self.kept.clock, X, history)
+        return read_history(self.fit, self.kept.time_axis, X, history)
 
     def _elements(self, lead: int) -> FloatArray:
         """Return the shapes of some whole elements at a lead, ``(count, size)``."""
@@ -144,14 +144,14 @@ class Rows:
     ----------
     centres
         ``(m, *shape)``: the forecasts, in flat coordinates.
-    outlook, known
+    plan, known
         What a history tells of them, and the rows that it has.
     """
 
     forecaster: Forecaster
     samples: Samples
     centres: Any
-    outlook: Outlook | None = None
+    plan: ForecastPlan | None = None
     known: IntArray | None = None
 
     @classmethod
@@ -171,16 +171,16 @@ class Rows:
         rows = cls(forecaster, samples, centres)
         if observed is None:
             return rows
-        memory, errors = forecaster.memory, observed.errors(centres)
-        [sample], _ = read_crosswise([(errors, memory.picked)])
+        ar, errors = forecaster.ar, observed.errors(centres)
+        [sample], _ = read_crosswise([(errors, ar.picked)])
         if not (seen := ~np.isnan(sample).all(axis=1)).any():
             return rows
         known, errors = observed.rows[seen], errors if seen.all() else errors[seen]
-        history = memory.history(sample[seen], observed.timeline[known])
-        outlook = history.outlook(observed.timeline, lead)
-        if outlook.parts:
-            centres = add_by_cell(centres, outlook.rows, outlook, errors)
-        return replace(rows, centres=centres, outlook=outlook, known=known)
+        history = ar.history(sample[seen], observed.time[known])
+        plan = history.plan(observed.time, lead)
+        if plan.parts:
+            centres = add_by_cell(centres, plan.rows, plan, errors)
+        return replace(rows, centres=centres, plan=plan, known=known)
 
     @property
     def subject(self) -> str:
@@ -194,23 +194,23 @@ class Rows:
         return map_elements(domain.geometry.project, self.centres, element_ndim=domain.element_ndim)
 
     @property
-    def timeline(self) -> Timeline:
+    def time(self) -> TimeSteps:
         """The rows' runs and steps."""
-        return self.forecaster.kept.clock.place(self.samples)
+        return self.forecaster.kept.time_axis.place(self.samples)
 
     @cached_property
     def leads(self) -> list[int]:
         """The leads at which the rows are forecast; 0 stands for no history."""
-        if not (self.outlook and self.outlook.parts):
+        if not (self.plan and self.plan.parts):
             return [0]
-        leads = [part.operator.lead for part in self.outlook.parts]
-        return leads + [0] * (len(self.outlook.rows) < self.samples.size)
+        leads = [part.operator.lead for part in self.plan.parts]
+        return leads + [0] * (len(self.plan.rows) < self.samples.size)
 
     @cached_property
     def lead_of(self) -> IntArray:
         """``(m,)``: each row's place in `leads`."""
         places = np.full(self.samples.size, len(self.leads) - 1)
-        for place, part in enumerate(self.outlook.parts if self.outlook else ()):
+        for place, part in enumerate(self.plan.parts if self.plan else ()):
             places[part.rows] = place
         return places
 
@@ -277,10 +277,10 @@ class Rows:
     def _recent(self, bins: list[FloatArray], own: list[Any]) -> FloatArray:
         """``(m,)``: what the size of the history's recent errors multiplies the spread by."""
         factors, forecaster, known = np.ones(self.samples.size), self.forecaster, self.known
-        if self.outlook and self.outlook.parts:
-            picked = read_crosswise([(x, forecaster.memory.picked) for x in own])[0]
+        if self.plan and self.plan.parts:
+            picked = read_crosswise([(x, forecaster.ar.picked) for x in own])[0]
             excess = forecaster.spread.recent(
-                self.outlook.history,
+                self.plan.history,
                 [shares[known] for shares in bins],
                 [
                     ranks(edges, x[known])
@@ -288,7 +288,7 @@ class Rows:
                 ],
                 self._design.inflation[known],
             )
-            for part in self.outlook.parts:
+            for part in self.plan.parts:
                 factors[part.rows] = recent_factor(excess[part.origins.latest], part.operator.lead)
         return factors
 
@@ -331,14 +331,14 @@ class Paths:
     first: IntArray
 
     @classmethod
-    def of(cls, memory: Memory, rows: Timeline, lead_of: IntArray, draws: int, seed: int) -> Self:
+    def of(cls, ar: HilbertAR, rows: TimeSteps, lead_of: IntArray, draws: int, seed: int) -> Self:
         """Draw the blocks."""
-        count, (runs, sizes) = len(memory.timeline), np.unique_counts(memory.timeline.runs)
-        length = min(unbroken_length(memory.rho[memory.picked]), max(count // len(runs) // 4, 1))
+        count, (runs, sizes) = len(ar.time), np.unique_counts(ar.time.runs)
+        length = min(unbroken_length(ar.rho[ar.picked]), max(count // len(runs) // 4, 1))
         # Runs that were trained on the same dates draw the same dates, and so share their weather.
-        aligned = len(np.unique(memory.timeline.steps)) == sizes.min()
+        aligned = len(np.unique(ar.time.steps)) == sizes.min()
         streams, offsets = np.divmod(rows.runs, len(runs) if aligned else 1)
-        distinct, place = np.unique_inverse(Timeline(streams, rows.steps).keys)
+        distinct, place = np.unique_inverse(TimeSteps(streams, rows.steps).keys)
         steps = np.append(0, np.diff(distinct).clip(max=length).cumsum())
         uniform = np.random.default_rng(seed).random((draws, steps[-1] // length + 3), np.float32)
         starts, phases = (uniform[:, 1:] * count).astype(np.int32), uniform[:, 0] * length

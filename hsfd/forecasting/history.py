@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import IntArray, as_run
-from hsfd.forecasting.time_steps import Clock, Timeline
+from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs.alignment import Samples, match_samples
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.layout import Layout, as_dims
@@ -19,11 +19,11 @@ from hsfd.results.residuals import flat_responses
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """Responses ``(n, *shape)`` in flat coordinates, their `rows` of X, and all rows' timeline."""
+    """Responses ``(n, *shape)`` in flat coordinates, their `rows` of X, and each row's time."""
 
     responses: Any
     rows: IntArray
-    timeline: Timeline
+    time: TimeSteps
 
     @property
     def is_chunked(self) -> bool:
@@ -35,7 +35,7 @@ class Observed:
         return self.responses - predictions[as_run(self.rows)]
 
 
-def read_history(fit: Fit, clock: Clock, X: Any, history: Any) -> tuple[Samples, Observed]:
+def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[Samples, Observed]:
     """Read `X`, and match each sample of `history` to one of its rows."""
     if not isinstance(history, xr.DataArray):
         raise TypeError(
@@ -62,14 +62,14 @@ def read_history(fit: Fit, clock: Clock, X: Any, history: Any) -> tuple[Samples,
         raise ValueError(f"The history does not lie on the fit's grid. {error}") from error
     require_same_units("The history", domain.units, domain.space.response_units(history))
     own, rows = _matched(history, dims, samples)
-    timeline = clock.place(samples, strict=True)
-    if own.size and len(dims) == 1 and not samples.coords and not timeline.runs.any():
+    time = time_axis.place(samples, strict=True)
+    if own.size and len(dims) == 1 and not samples.coords and not time.runs.any():
         # X has no stamps of its own, so it follows the history's.
-        past, more = clock.place(own, strict=True), samples.size - own.size
+        past, more = time_axis.place(own, strict=True), samples.size - own.size
         steps = np.append(past.steps, past.steps.max() + 1 + np.arange(more))
-        timeline = Timeline(np.pad(past.runs, (0, more)), steps, clock.periods)
+        time = TimeSteps(np.pad(past.runs, (0, more)), steps, time_axis.periods)
     responses = flat_responses(Problem.on(domain, history, own, None).screened())
-    return samples, Observed(responses, rows, timeline)
+    return samples, Observed(responses, rows, time)
 
 
 def _matched(

@@ -15,10 +15,10 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray
-from hsfd.forecasting.autoregression import EVIDENCE, PICKED_CELLS, History, Memory, strips
+from hsfd.forecasting.autoregression import EVIDENCE, PICKED_CELLS, HilbertAR, History, strips
 from hsfd.forecasting.by_cell import RANKS
 from hsfd.forecasting.ridge import Ridge
-from hsfd.forecasting.time_steps import Timeline
+from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.forecasting.training_errors import TrainingErrors
 from hsfd.sbf.system import spans
 from hsfd.terms.bins import Bins
@@ -85,7 +85,7 @@ class Spread:
         they are in-sample, and too small by the factor `optimism`.
     """
 
-    memory: Memory
+    ar: HilbertAR
     bins: Sequence[FloatArray]
     ranks: Sequence[IntArray]
     term: int | None
@@ -97,7 +97,7 @@ class Spread:
     _completed: dict[int, FloatArray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, training: TrainingErrors, memory: Memory) -> Self:
+    def of(cls, training: TrainingErrors, ar: HilbertAR) -> Self:
         """Find each cell's variance."""
         held_out, rows, cells = training.held_out, training.rows, training.cells
         if np.isnan(held_out).all():
@@ -111,7 +111,7 @@ class Spread:
         spreads = _spreads(None if term is None else bins[term], held_out, training.folds)[rows]
         bins, held_out = [own[rows] for own in bins], held_out[rows]
         shares, errors = np.ones((len(rows), 1)) if term is None else bins[term], training.errors
-        if whole := np.isnan(np.delete(memory.scales, cells)).all():
+        if whole := np.isnan(np.delete(ar.scales, cells)).all():
             # A sample that no other fold can predict keeps its in-sample error.
             errors = errors.astype(np.float64)
             errors[:, cells] = np.where(np.isnan(held_out), errors[:, cells], held_out)
@@ -124,21 +124,21 @@ class Spread:
         variances = squares.sum(axis=0, keepdims=True) / counts.sum(axis=0).clip(TINY)
         if term is not None:
             variances = (squares + _PRIOR_COUNT * variances) / (counts + _PRIOR_COUNT)
-        variances[:, np.isnan(memory.scales + sum(own[0] for own in training.counts))] = np.nan
+        variances[:, np.isnan(ar.scales + sum(own[0] for own in training.counts))] = np.nan
         own = np.sqrt(variances if term is None else shares @ variances).astype(errors.dtype)
         own = np.broadcast_to(own, errors.shape)
         if whole:
             own = own.copy()
             own[:, cells] = spreads
         optimism = _size_ratio(_over(held_out, spreads), _over(errors[:, cells], own[:, cells]))
-        return cls(memory, bins, training.ranks, term, variances, errors, own, float(optimism))
+        return cls(ar, bins, training.ranks, term, variances, errors, own, float(optimism))
 
     def shares(self, bins: Sequence[FloatArray]) -> FloatArray:
         """Return the rows' shares ``(m, bins)`` in `variances`."""
         return np.ones((len(bins[0]), 1)) if self.term is None else bins[self.term]
 
     def at(self, lead: int) -> Calibration:
-        """Return the calibration at a lead that the memory spans, or with 0 that without one."""
+        """Return the calibration at a lead that `ar` spans, or with 0 that without a history."""
         if lead not in self._calibrations:
             self._calibrations[lead] = self._calibrate(lead)
         return self._calibrations[lead]
@@ -146,7 +146,7 @@ class Spread:
     def complete(self, lead: int) -> FloatArray:
         """Return the shapes at a lead, with their gaps filled."""
         if lead not in self._completed:
-            self._completed[lead] = self.memory.completed(self.at(lead).shapes)
+            self._completed[lead] = self.ar.completed(self.at(lead).shapes)
         return self._completed[lead]
 
     def recent(
@@ -157,43 +157,43 @@ class Spread:
         inflation: FloatArray,
     ) -> FloatArray:
         """``(n,)``: by what share the errors of a history have lately exceeded their spread."""
-        if not self.memory.operator(1):
+        if not self.ar.operator(1):
             return np.zeros(len(inflation))
         sizes = self._sizes_in(history, bins, ranks) / np.sqrt(inflation)
         # Training samples recur in most histories, with errors that are too small.
         known, usual = self._in_sample
         sizes[np.isin(_fingerprints(history), known)] /= usual
-        return _excess(history.timeline, sizes)
+        return _excess(history.time, sizes)
 
     def _sizes_in(
         self, history: History, bins: Sequence[FloatArray], ranks: Sequence[IntArray]
     ) -> FloatArray:
         """Return the size of each row's error one step ahead, over that expected."""
-        picked, calibration = self.memory.picked, self.at(1)
-        rows, errors = history.left(1, history.sample * self.memory.scales[picked], picked)
+        picked, calibration = self.ar.picked, self.at(1)
+        rows, errors = history.left(1, history.sample * self.ar.scales[picked], picked)
         spreads = np.sqrt(self.shares(bins)[rows] @ self.variances[:, picked])
         for curve, own in zip(calibration.curves, ranks, strict=True):
             spreads *= curve[own[rows]]
-        sizes = np.full(len(history.timeline), np.nan)
+        sizes = np.full(len(history.time), np.nan)
         sizes[rows] = _sizes(_over(errors, spreads * calibration.factors[picked]))
         return sizes / calibration.sizes(bins)
 
     @cached_property
     def _in_sample(self) -> tuple[FloatArray, float]:
         """What the training rows are known by, and their errors' size over held-out ones."""
-        ranks = [own[:, self.memory.picked] for own in self.ranks]
-        usual = np.nanmean(self._sizes_in(self.memory.training, self.bins, ranks).clip(max=_WILD))
-        return _fingerprints(self.memory.training), float(usual) or 1.0
+        ranks = [own[:, self.ar.picked] for own in self.ranks]
+        usual = np.nanmean(self._sizes_in(self.ar.training, self.bins, ranks).clip(max=_WILD))
+        return _fingerprints(self.ar.training), float(usual) or 1.0
 
     @cached_property
     def _history(self) -> History:
-        return self.memory.history(self.errors[:, self.memory.picked], self.memory.timeline)
+        return self.ar.history(self.errors[:, self.ar.picked], self.ar.time)
 
     def _calibrate(self, lead: int) -> Calibration:
-        picked, timeline = self.memory.picked, self.memory.timeline
+        picked, time = self.ar.picked, self.ar.time
         errors, factors = self.errors, np.ones(self.errors.shape[1])
-        rows: IntArray = np.arange(len(timeline))
-        if operator := self.memory.operator(lead) if lead else None:
+        rows: IntArray = np.arange(len(time))
+        if operator := self.ar.operator(lead) if lead else None:
             rows, errors = self._history.left(lead, errors, np.arange(len(factors)))
             errors /= 1 - operator.ridge.leverage
         shapes = np.empty(errors.shape, np.float32)
@@ -209,13 +209,13 @@ class Spread:
         bins = [own[rows] for own in self.bins]
         intercept, slopes, expected = _size_model(bins, _sizes(shapes[:, picked]))
         shapes /= expected[:, None]
-        sizes = np.full(len(timeline), np.nan)
+        sizes = np.full(len(time), np.nan)
         sizes[rows] = _sizes(shapes[:, picked])
         if not operator:
             return Calibration(factors, curves, intercept, slopes, shapes, sizes)
-        if self.memory.operator(1):
-            excess = _excess(timeline, sizes if lead == 1 else self.at(1).observed)
-            shapes /= recent_factor(excess[timeline.latest(timeline[rows], lead)[0]], lead)[:, None]
+        if self.ar.operator(1):
+            excess = _excess(time, sizes if lead == 1 else self.at(1).observed)
+            shapes /= recent_factor(excess[time.latest(time[rows], lead)[0]], lead)[:, None]
         # A row that lacks a past keeps its shape without one, so that the rows of all leads agree.
         whole = self.at(0).shapes.copy()
         whole[rows] = shapes
@@ -227,8 +227,8 @@ def recent_factor(excess: FloatArray, lead: int) -> FloatArray:
     return np.asarray(1 + _RECENT_SHARE * 0.5 ** ((lead - 1) / _STALE) * excess)
 
 
-def _excess(timeline: Timeline, sizes: FloatArray) -> FloatArray:
-    return timeline.mean(np.nan_to_num(sizes.clip(max=_WILD) - 1)[:, None], EVIDENCE)[:, 0]
+def _excess(time: TimeSteps, sizes: FloatArray) -> FloatArray:
+    return time.mean(np.nan_to_num(sizes.clip(max=_WILD) - 1)[:, None], EVIDENCE)[:, 0]
 
 
 def _size_model(

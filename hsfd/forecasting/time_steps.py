@@ -28,7 +28,7 @@ _HALF_LIVES = 512
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
+class TimeSteps:
     """Each row's run and time step ``(n,)``, and the lengths in steps of the calendar's cycles."""
 
     runs: IntArray
@@ -54,11 +54,11 @@ class Timeline:
         return np.argsort(self.keys, kind="stable")
 
     @cached_property
-    def phases(self) -> list["Timeline"]:
+    def phases(self) -> list["TimeSteps"]:
         """For each cycle, the rows with a run for each of its phases, such as the Mondays."""
-        return [Timeline(self.runs * p + self.steps % p, self.steps // p) for p in self.periods]
+        return [TimeSteps(self.runs * p + self.steps % p, self.steps // p) for p in self.periods]
 
-    def latest(self, wanted: "Timeline", lead: int) -> tuple[IntArray, IntArray]:
+    def latest(self, wanted: "TimeSteps", lead: int) -> tuple[IntArray, IntArray]:
         """Find the last row `lead` or more steps before each wanted one, and its age or 0."""
         before = wanted.keys - min(lead, _RUN_APART // 2)
         places = np.searchsorted(self.keys[self.order], before, side="right") - 1
@@ -102,8 +102,8 @@ def _accumulate(values: FloatArray, run: int = 16) -> FloatArray:
 
 
 @dataclass(frozen=True)
-class Clock:
-    """The coordinate that counts time, if any, with its step and the periods of a `Timeline`."""
+class TimeAxis:
+    """The coordinate that counts time, if any, with its step and the periods of `TimeSteps`."""
 
     name: Hashable | None = None
     step: float = 1.0
@@ -129,10 +129,10 @@ class Clock:
                 return cls(name, float(gaps.min()))
         return cls()
 
-    def place(self, samples: Samples, *, strict: bool = False) -> Timeline:
+    def place(self, samples: Samples, *, strict: bool = False) -> TimeSteps:
         """Put the samples in runs and steps. If `strict`, they must lie whole steps apart."""
         if not samples.size:
-            return Timeline(np.arange(0), np.arange(0))
+            return TimeSteps(np.arange(0), np.arange(0))
         labels = numbered(samples)
         if (self.name in samples.coords or self.name in samples.predictors) and self.name in labels:
             time = labels[self.name] / self.step
@@ -141,7 +141,7 @@ class Clock:
         else:
             units = Units.in_time(samples, np.arange(samples.size))
             time = np.asarray(units.steps, np.float64)[units.of_sample]
-            # Only a clock of days has periods, and it can read dates under any name.
+            # Only an axis of days has periods, and it can read dates under any name.
             if self.periods and units.days is not None:
                 time = units.days[units.of_sample] / self.step
         # Rows without a time pad their runs.
@@ -160,7 +160,7 @@ class Clock:
         since = np.append(0, np.rint(gaps).clip(1, 2**31).cumsum())
         first = np.flatnonzero(np.append(True, is_first))[runs[order]]
         steps[order] = since - since[first] + np.rint(time[order][first] - time.min())
-        return Timeline(runs, steps, self.periods)
+        return TimeSteps(runs, steps, self.periods)
 
 
 def _is_off(gaps: FloatArray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.forecasting.time_steps import Clock, Timeline
+from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem.by_cell import CellModel, Records, out_of_fold_residuals
 from hsfd.results.effects import encode_on_grid
@@ -49,8 +49,8 @@ class TrainingErrors:
         If given, what finishes these on first use. It saves most of the time where none comes.
     """
 
-    clock: Clock
-    timeline: Timeline
+    time_axis: TimeAxis
+    time: TimeSteps
     values: Sequence[FloatArray]
     binnings: Sequence[Bins]
     cells: IntArray
@@ -104,19 +104,19 @@ def unbroken_length(rho: FloatArray) -> int:
     return max(math.ceil(np.quantile(np.abs(rho), 0.9) / _LOST_CORRELATION), 1)
 
 
-def rows_to_keep(timeline: Timeline, responses: Responses) -> IntArray:
+def rows_to_keep(time: TimeSteps, responses: Responses) -> IntArray:
     """Choose all rows in their runs' order or, if they are too large, stretches of them."""
     count, size = (
-        len(timeline),
+        len(time),
         math.prod(responses.data.shape[1:]) * flat_dtype(responses).itemsize,
     )
     stretches = max(budgets.FIELD_BYTES // (size * _STRETCH), _LEAST_STRETCHES)
     if count <= stretches * _STRETCH:
-        return timeline.order
+        return time.order
     # One in each part of the record, at places that no cycle lines up with.
     part, places = count // stretches, np.arange(stretches) * (5**0.5 - 1) / 2 % 1
     starts = np.arange(stretches) * part + (places * (part - _STRETCH)).astype(int)
-    return timeline.order[np.add.outer(starts, np.arange(_STRETCH)).ravel()]
+    return time.order[np.add.outer(starts, np.arange(_STRETCH)).ravel()]
 
 
 def _out_of_fold(solver: CellSolver, responses: FloatArray, folds: IntArray) -> FloatArray:

@@ -188,7 +188,7 @@ def _yule_walker(
 
 
 def most_persistent(count: int) -> float:
-    """Return the AR(1) coefficient whose memory is a quarter of a record; more is a trend."""
+    """Return the AR(1) coefficient whose time scale is a quarter of a record; more is a trend."""
     return count / (count + 4)
 
 

@@ -75,7 +75,7 @@ class Inference:
     _maxima: dict[tuple[int, int], FloatArray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        """Show the errors' units and memory, and the tests."""
+        """Show the errors' units and autocorrelation, and the tests."""
         table = self._tests.to_string(float_format="{:.3g}".format)
         return f"<hsfd.Inference>\n{self._description}\n{table}"
 
@@ -170,8 +170,8 @@ class Inference:
         values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, True)
         long_name, per = f"change per unit of {axis.name}", [effect.multiplier, axis.scale]
         if effect.own_range:
-            stretch = by_cell.stretch(effect, self.fit.coefficients[self.fit._ends_of(effect)])
-            values |= {k: v * stretch.ravel() for k, v in values.items() if k != "pvalue"}
+            factor = by_cell.grid_units(effect, self.fit.coefficients[self.fit._ends_of(effect)])
+            values |= {k: v * factor.ravel() for k, v in values.items() if k != "pvalue"}
         slopes = self._label(values, level, long_name, _grid(effect.axes), per)
         return self.fit._on_own_grid(slopes, effect)
 
@@ -255,7 +255,7 @@ class Inference:
         return plot_forecast(self, X, history, **options)
 
     def plot_residuals(self, *, ax: Any = None) -> Any:
-        """Draw the training residuals through time, their size, their memory and their shape."""
+        """Draw the training residuals through time, their size, autocorrelation and shape."""
         from hsfd.plots.forecasts import plot_residuals
 
         return plot_residuals(self, ax=ax)

@@ -13,7 +13,7 @@ from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.forecasting.by_cell import rank_edges, ranks
 from hsfd.forecasting.forecaster import Forecaster
-from hsfd.forecasting.time_steps import Clock
+from hsfd.forecasting.time_steps import TimeAxis
 from hsfd.forecasting.training_errors import (
     TrainingErrors,
     refitted,
@@ -27,7 +27,7 @@ from hsfd.inference.errors import Errors, Residuals
 from hsfd.inference.inference import Inference
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
-from hsfd.inference.training import Record, not_training_data
+from hsfd.inference.training import TrainingSamples, not_training_data
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import check_count, counted, warn
@@ -81,7 +81,7 @@ def infer(
     if fit.training.by_cell:
         with single_threaded_blas():
             return _infer_by_cell(fit.compute(), da, X, block, draws, seed, progress)
-    record = Record.of(fit, da, X)
+    record = TrainingSamples.of(fit, da, X)
     length = _block_length(block, record.units)
     if not isinstance(fit.coefficients, np.ndarray):
         fit = fit.compute()
@@ -89,9 +89,9 @@ def infer(
         record, series, gaps, coefficients, picks = _fit_series(fit, record, progress)
         binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
         bins = [binning.at(x) for binning, x in zip(binnings, record.values, strict=True)]
-        clock = Clock.of(record.samples, record.rows)
-        timeline = clock.place(record.samples)[record.rows]
-        rows = rows_to_keep(timeline, record.responses)
+        time_axis = TimeAxis.of(record.samples, record.rows)
+        time = time_axis.place(record.samples)[record.rows]
+        rows = rows_to_keep(time, record.responses)
         slots = _slots(record.units, coefficients.shape[1])
         residuals, cells, responses, fields = _read_residuals(
             record, series, coefficients, bins, picks, rows, slots, progress
@@ -103,8 +103,8 @@ def infer(
     if record.units.count < LEAST_UNITS:
         warn(f"Limits and p-values are NaN: {too_few(record.units)}")
     kept = TrainingErrors(
-        clock=clock,
-        timeline=timeline,
+        time_axis=time_axis,
+        time=time,
         values=record.values,
         binnings=binnings,
         cells=cells,
@@ -130,9 +130,9 @@ def _infer_by_cell(
     series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     _require_freedom(series)
     binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
-    clock = Clock.of(record.samples, record.rows)
-    timeline = clock.place(record.samples)[record.rows]
-    rows, slots = rows_to_keep(timeline, record.responses), _slots(units, fit.coefficients[0].size)
+    time_axis = TimeAxis.of(record.samples, record.rows)
+    time = time_axis.place(record.samples)[record.rows]
+    rows, slots = rows_to_keep(time, record.responses), _slots(units, fit.coefficients[0].size)
 
     picks = _some_of(eligible, len(record.rows), size)
     source = CellSeries(cells, fit.effects, series, binnings, slots, rows)
@@ -162,9 +162,9 @@ def _infer_by_cell(
     predictors = [by_cell(f"values of {e.name}").repeat(size, 1) for e in fit.effects if e.by_cell]
     edges = [rank_edges(x[:, picked][~np.isnan(fields[:, picked])]) for x in predictors]
     training = TrainingErrors(
-        clock=clock,
-        timeline=timeline,
-        values=[record.values[term] for term in shared] or [np.zeros((len(timeline), 1))],
+        time_axis=time_axis,
+        time=time,
+        values=[record.values[term] for term in shared] or [np.zeros((len(time), 1))],
         binnings=[binnings[term] for term in shared] or [Bins((np.zeros(1),))],
         cells=picked,
         held_out=np.empty(0),
@@ -184,7 +184,7 @@ def _infer_by_cell(
 
 def _training_by_cell(
     fit: Fit, da: xr.DataArray, X: Any, progress: bool | None
-) -> tuple[Problem, Record, IntArray]:
+) -> tuple[Problem, TrainingSamples, IntArray]:
     """Bind the fit's terms again. Also give the typical cell, and the well-observed elements."""
     problem = replace(fit._match_training(da, X), terms=fit.terms)
     summary = first_pass(
@@ -194,7 +194,7 @@ def _training_by_cell(
     problem = replace(problem.checked(summary), observed=observed > 0)
     _require_same_range(fit, summary.value_range)
     model, values = problem.model, [term.values for term in problem.model.terms]
-    record = Record(
+    record = TrainingSamples(
         problem.samples, problem.responses, model.rows, model.weights, values, {}, problem.units
     )
     record.require_same_predictors(fit)
@@ -212,8 +212,8 @@ def _require_freedom(series: SeriesEstimator) -> None:
 
 
 def _fit_series(
-    fit: Fit, record: Record, progress: bool | None
-) -> tuple[Record, SeriesEstimator, Gaps, FloatArray, IntArray]:
+    fit: Fit, record: TrainingSamples, progress: bool | None
+) -> tuple[TrainingSamples, SeriesEstimator, Gaps, FloatArray, IntArray]:
     """Make the first pass, which also shows the samples that have no response."""
     series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     weighted = record.spread(series.columns * series.columns[:, :1])
@@ -256,7 +256,7 @@ def _by_unit(residuals: Residuals, units: Units) -> Residuals:
 
 
 def _read_residuals(
-    record: Record,
+    record: TrainingSamples,
     series: SeriesEstimator,
     coefficients: FloatArray,
     bins: list[FloatArray],
@@ -368,7 +368,7 @@ def _block_length(block: Any, units: Units) -> int | None:
 
 
 def block_folds(errors: Errors, block: int | None, seed: int) -> IntArray:
-    """Deal blocks of the given length into folds, or of one that keeps the errors' memory."""
+    """Deal blocks into folds: of the given length, or one that keeps the autocorrelation."""
     units, length = errors.units, 1
     if errors.serial:
         own = unbroken_length(errors.rho[errors.sampled])

@@ -27,7 +27,7 @@ def not_training_data(reason: str) -> ValueError:
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class TrainingSamples:
     """The samples in use.
 
     Attributes

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from hsfd.forecasting.time_steps import Clock, Timeline
+from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.forecasting.training_errors import TrainingErrors
 from hsfd.inference.area import AreaErrors
 from hsfd.inference.autoregression import Autoregression
@@ -98,12 +98,12 @@ _INFERENCE = {
     "area_errors": Record(AreaErrors, "sums", "slots", "block"),
     "training_errors": Record(
         TrainingErrors,
-        *("clock", "timeline", "values", "binnings", "cells", "held_out", "folds", "rows"),
+        *("time_axis", "time", "values", "binnings", "cells", "held_out", "folds", "rows"),
         *("errors", "variances", "counts", "edges", "ranks"),
     ).without("pending"),
     "bins": Record(Bins, "knots"),
-    "clock": Record(Clock, "name", "step", "periods"),
-    "timeline": Record(Timeline, "runs", "steps", "periods"),
+    "time_axis": Record(TimeAxis, "name", "step", "periods"),
+    "time_steps": Record(TimeSteps, "runs", "steps", "periods"),
 }
 
 RECORDS = {

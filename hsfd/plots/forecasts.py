@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hsfd.arrays import FloatArray
-from hsfd.forecasting.time_steps import Timeline
+from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.inputs import times
 from hsfd.inputs.labels import describe_label
 from hsfd.plots import style
@@ -65,8 +65,8 @@ def plot_forecast(
         bands = [band.assign(observed=seen) for band in bands]
     shown = xr.concat([band.to_array("_limit") for band in bands], "_level", join="exact")
     dims = [dim for dim in bands[0].estimate.dims if dim not in domain.dims]
-    clock = inference._forecaster.kept.clock.name
-    time = clock if clock in dims else max(dims, key=shown.sizes.__getitem__)
+    time_axis = inference._forecaster.kept.time_axis.name
+    time = time_axis if time_axis in dims else max(dims, key=shown.sizes.__getitem__)
     rows = {dim: sel.pop(dim) for dim in dims if dim in sel}
     part = Subdomain.of(domain, sel)
     along, panelled, cells, words = _roles(part)
@@ -93,27 +93,27 @@ def plot_forecast(
 
 
 def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
-    """Draw the training residuals through time, their size, their memory and their shape.
+    """Draw the training residuals through time, their size, autocorrelation and shape.
 
     Residuals are divided by their cell's spread, and a large domain shows a sample of its cells.
     `ax` takes four axes.
     """
     from scipy.special import ndtri
 
-    memory, spread = inference._forecaster.memory, inference._forecaster.spread
-    history, timeline = memory.training, memory.timeline
+    ar, spread = inference._forecaster.ar, inference._forecaster.spread
+    history, time = ar.training, ar.time
     axes = style.share_axes(style.given_axes(ax) or style.new_axes([4], 2), [4])[0]
     course, size, lags, shape = axes
 
-    first = np.flatnonzero(timeline.runs == timeline.runs[0])
-    breaks = np.flatnonzero(np.diff(timeline.steps[first]) > 1) + 1
+    first = np.flatnonzero(time.runs == time.runs[0])
+    breaks = np.flatnonzero(np.diff(time.steps[first]) > 1) + 1
     values = np.ma.masked_invalid(history.sample[first])
-    held_out = np.ma.masked_invalid(spread.at(0).shapes[:, memory.picked])
+    held_out = np.ma.masked_invalid(spread.at(0).shapes[:, ar.picked])
     held_out = held_out[:, (held_out != 0).any(axis=0).filled(False) | ~held_out.any()]
     held_out /= np.sqrt(np.mean(held_out**2)) or 1
 
     def line(one: Axes, y: np.ma.MaskedArray, **look: Any) -> None:
-        pair = np.insert([timeline.steps[first], y.filled(np.nan)], breaks, np.nan, axis=1)
+        pair = np.insert([time.steps[first], y.filled(np.nan)], breaks, np.nan, axis=1)
         one.plot(*pair, lw=0.8, **look)
         one.set_xlabel("time step")
 
@@ -125,10 +125,10 @@ def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
     size.set(ylabel="root mean square / expected", ylim=(0, None))
 
     steps = np.arange(1, min(_LAGS, len(first) // 4 + 1) + 1)
-    series = {"residuals": (timeline, history.sample, _BLUE)}
-    rows, left = history.left(1, history.sample * memory.scales[memory.picked], memory.picked)
+    series = {"residuals": (time, history.sample, _BLUE)}
+    rows, left = history.left(1, history.sample * ar.scales[ar.picked], ar.picked)
     if len(rows):
-        series["forecast errors"] = timeline[rows], left / memory.scales[memory.picked], _ORANGE
+        series["forecast errors"] = time[rows], left / ar.scales[ar.picked], _ORANGE
     for name, (own, errors, colour) in series.items():
         found = [_autocorrelation(own, errors, int(lag)) for lag in steps]
         lags.plot(steps, found, "o-", ms=2.5, lw=1, color=colour, label=name)
@@ -142,7 +142,7 @@ def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
     shape.axline((0, 0), slope=1, color=style.INK, lw=0.7)
     shape.set(xlabel="normal quantile", ylabel="held-out error / expected")
 
-    over = " over the domain" * (len(memory.picked) > 1)
+    over = " over the domain" * (len(ar.picked) > 1)
     titles = f"Mean residual{over}", f"Size of the errors{over}", "Memory", "Shape"
     for one, title in zip(axes, titles, strict=True):
         one.spines[["top", "right"]].set_visible(False)
@@ -221,7 +221,7 @@ def _draw_fan(
     return handles, words
 
 
-def _autocorrelation(timeline: Timeline, errors: FloatArray, lag: int) -> float:
-    earlier, ages = timeline.latest(timeline, lag)
+def _autocorrelation(time: TimeSteps, errors: FloatArray, lag: int) -> float:
+    earlier, ages = time.latest(time, lag)
     products = np.ma.masked_invalid(errors[ages == lag] * errors[earlier[ages == lag]])
     return float(np.ma.filled(products.mean() / (np.nanmean(errors**2) or 1), np.nan))

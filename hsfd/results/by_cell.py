@@ -151,7 +151,7 @@ def varies(effect: Effect, a: Any, b: Any) -> bool:
     return any(isinstance(value, xr.DataArray) and value.size > 1 for value in values)
 
 
-def stretch(effect: Effect, ends: Any) -> Any:
+def grid_units(effect: Effect, ends: Any) -> Any:
     """Return how many units of the effect's grid one unit of the predictor is, in each cell."""
     line, (lower, upper) = cast(Line, effect.axes[0].grid), ends
     return (line.upper - line.lower) / np.where(upper > lower, upper - lower, np.inf)

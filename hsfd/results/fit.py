@@ -249,7 +249,7 @@ class Fit(AdditiveFunction):
         long_name = f"change in {self.domain.subject} per unit of {axis.name}"
         flat, per = self._combined(effect, matrix), [effect.multiplier, axis.scale]
         if effect.own_range:
-            flat = flat * by_cell.stretch(effect, self.coefficients[self._ends_of(effect)])
+            flat = flat * by_cell.grid_units(effect, self.coefficients[self._ends_of(effect)])
         slopes = label_along_axes(
             self.domain, flat, effect.axes, name="derivative", long_name=long_name, per=per
         )
