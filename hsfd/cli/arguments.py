@@ -16,7 +16,8 @@ from hsfd.inputs.stamps import Stamps
 from hsfd.io.schema import SPACES, TERMS
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.selection.folds import Blocks
-from hsfd.terms import Functional, Interaction, Metric
+from hsfd.terms import Functional
+from hsfd.terms.term import Term
 
 _TERMS = (*TERMS, Functional)
 
@@ -195,11 +196,8 @@ def read_terms(texts: Sequence[str]) -> Any:
                 raise ValueError(f"Among several, --term {text!r} needs a name: --term NAME=TERM.")
             return _read_call("--term", text, _TERMS)
         term = _read_call("--term", call, _TERMS)
-        key = (
-            tuple(name.split(":"))
-            if isinstance(term, Interaction | Metric) and ":" in name
-            else name
-        )
+        is_joint = ":" in name and isinstance(term, Term) and term.takes_several
+        key = tuple(name.split(":")) if is_joint else name
         if key in terms:
             raise ValueError(f"--term is given twice for {name!r}. Keep one.")
         terms[key] = term

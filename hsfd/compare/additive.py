@@ -14,7 +14,6 @@ from hsfd.compare.neighbours import continuous_coordinates, margins, plain_predi
 from hsfd.fitting.fitting import solve
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
-from hsfd.problem.dependence import Units
 from hsfd.sbf.backfitting import Backfitting
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import CellSolver
@@ -82,12 +81,14 @@ class Formula:
         return replace(self, terms=terms, tunings=chosen)
 
 
-def backfitting(problem: Problem) -> Formula:
-    """The model of ``fit``."""
-    return Formula(problem.terms)
+def formula_of(method: str, problem: Problem) -> Formula:
+    """Return the model of ``fit``, or that of the yardstick ``"linear"`` or ``"mean"``."""
+    if method == "linear":
+        return _linear(problem)
+    return Formula(None, {}) if method == "mean" else Formula(problem.terms)
 
 
-def linear(problem: Problem) -> Formula:
+def _linear(problem: Problem) -> Formula:
     """Least squares on every predictor; a periodic one enters as a cosine and a sine."""
     predictors: dict[str, Predictor] = {}
     terms: dict[str, Term] = {}
@@ -102,11 +103,6 @@ def linear(problem: Problem) -> Formula:
             predictors[name] = plain[name]
             terms[name] = Categorical() if isinstance(margin.outline, Levels) else Linear()
     return Formula(terms, predictors)
-
-
-def mean(problem: Problem) -> Formula:
-    """The intercept alone."""
-    return Formula(None, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,15 +132,13 @@ def train(
     tunings = None if model.is_tuned else selector.select(problem, summary, model).tunings
     system = model.system(tunings)
     solution, _ = solve(system, iteration, summary, model)
-    gappy, dates = bool(summary.gappy.any()), Units.in_time(problem.samples, model.rows)
-    factor = gram_factor(summary, model)
+    gappy, factor = bool(summary.gappy.any()), gram_factor(summary, model)
     heights = solution @ system.moments(factor)
-    edges = choose_edges(model, system, heights, factor, dates, gappy=gappy)
-    design, shape = (
-        evaluation(problem, model, system.bases, edges, held_out),
-        problem.responses.data.shape,
+    edges = choose_edges(model, system, heights, factor, problem.dates, gappy=gappy)
+    design = evaluation(problem, model, system.bases, edges, held_out)
+    estimator_of = partial(
+        Estimator.of, system, used=model.rows, shape=problem.responses.data.shape
     )
-    estimator_of = partial(Estimator.of, system, used=model.rows, shape=shape)
     if gappy:
         sums = estimator_of(None)
         solver = CellSolver(system, model.null_space, model.rows)

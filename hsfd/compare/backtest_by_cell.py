@@ -27,8 +27,7 @@ from hsfd.sbf.grids import Continuum
 from hsfd.sbf.running import solutions
 from hsfd.sbf.system import spans
 from hsfd.selection.search import Selection
-from hsfd.terms.categorical import Categorical
-from hsfd.terms.model import named_terms
+from hsfd.terms.model import stated_factors
 
 # Fewer steps are quicker to fit afresh, all cells at once.
 _FEWEST_STEPS = 4
@@ -36,9 +35,9 @@ _FEWEST_STEPS = 4
 
 def as_of(problem: Problem, terms: object, later: BoolArray) -> Problem:
     """Blank the `later` values of predictors by cell, so that their grids are those of a slice."""
-    fields, constants, named = dict(problem.fields), {}, named_terms(terms)
+    fields, constants, factors = dict(problem.fields), {}, stated_factors(terms)
     for name, field in problem.fields.items():
-        if field.reader.distinct is None and not isinstance(named.get(name), Categorical):
+        if field.reader.distinct is None and name not in factors:
             data = np.where(later, np.nan, field.values.data.T).T
             fields[name] = replace(field, values=replace(field.values, data=data))
             if not (np.diff(fields[name].ranges, axis=0) > 0).any():

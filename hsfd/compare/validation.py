@@ -16,8 +16,8 @@ from hsfd.compare.method import FoldFit, Trainer, check_fold_count
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
 from hsfd.compare.prediction import out_of_fold
 from hsfd.compare.rolling import Rolling
-from hsfd.fitting.by_cell import fit_by_cell
-from hsfd.fitting.fitting import fit, require_direct
+from hsfd.fitting.by_cell import fit_by_cell, require_direct
+from hsfd.fitting.fitting import fit
 from hsfd.inputs.stamps import Alignment
 from hsfd.messages import check_count
 from hsfd.problem import Problem
@@ -26,12 +26,10 @@ from hsfd.sbf.backfitting import Backfitting, read_solver
 from hsfd.selection.folds import Folds, Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import factor_width
 from hsfd.selection.selector import Selector
-from hsfd.streaming.first_pass import Summary, first_pass
+from hsfd.streaming.first_pass import Summary
 from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
 
 Method = Literal["sbf", "nw", "knn", "linear", "mean"]
-
-_FORMULAS = {"sbf": additive.backfitting, "linear": additive.linear, "mean": additive.mean}
 
 _WINDOWS: dict[str, type[Windows]] = {"nw": FixedWindows, "knn": NearestWindows}
 
@@ -103,10 +101,7 @@ def cross_validate(
     if is_rolling:
         problem = loaded(problem, lead)
     with single_threaded_blas():
-        summary = first_pass(
-            problem.responses,
-            problem.weights,
-            probed=problem.maybe_padding,
+        summary = problem.first_pass(
             factor_width=factor_width(problem.samples.size, exact=selector.rule is not None),
             seed=selector.sketch_seed,
             progress=progress,
@@ -153,7 +148,7 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
 def _method(method: str, problem: Problem) -> additive.Formula | type[Windows]:
     if problem.is_by_cell:
         return by_cell.formula_of(method, problem)
-    return _WINDOWS.get(method) or _FORMULAS[method](problem)
+    return _WINDOWS.get(method) or additive.formula_of(method, problem)
 
 
 def _by_cell(
@@ -165,10 +160,8 @@ def _by_cell(
         labels, words = rule.label(problem.samples, rows), repr(rule)
         folds = [(labels >= step, labels == step) for step in np.unique(labels[labels >= 0])]
     else:
-        division, labels = (
-            _divide(problem, None, rule, selector.seed),
-            np.full(problem.samples.size, -1),
-        )
+        division = _divide(problem, None, rule, selector.seed)
+        labels = np.full(problem.samples.size, -1)
         labels[rows], words = division.labels, division.rule
         folds = [(labels == fold,) * 2 for fold in range(labels.max() + 1)]
     check_fold_count(problem, len(folds))
@@ -188,7 +181,7 @@ def _trainer(
     if method == "sbf":
         # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
         selector.check_size(problem.model)
-    formula, solver = _FORMULAS[method](problem), iteration if method == "sbf" else None
+    formula, solver = additive.formula_of(method, problem), iteration if method == "sbf" else None
     return lambda rows: additive.train(formula.on(problem, rows), summary, selector, solver, rows)
 
 

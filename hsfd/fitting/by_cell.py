@@ -9,9 +9,10 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.problem import Problem, undetermined
 from hsfd.problem.by_cell import CellEstimator, CellModel, Records
-from hsfd.results.assembly import dates_of, finished
+from hsfd.results.assembly import finished
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
+from hsfd.sbf.backfitting import Backfitting
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges, Ranking
 from hsfd.selection.by_cell import CellSearch, diagnose, stand_ins
@@ -40,9 +41,7 @@ _LENIENCE = 2
 
 def fit_by_cell(problem: Problem, selector: Selector, progress: bool | None) -> Fit:
     """Validate the responses, choose on some cells, and then solve each on its whole record."""
-    summary = first_pass(
-        problem.responses, problem.weights, probed=problem.maybe_padding, progress=progress
-    )
+    summary = problem.first_pass(progress=progress)
     problem = replace(problem.checked(summary), observed=summary.observed_by_element > 0)
     selector.check_size(problem.model)
     cells, model = CellModel.of(problem), problem.model
@@ -77,6 +76,15 @@ def fit_by_cell(problem: Problem, selector: Selector, progress: bool | None) -> 
     problem.warn_of_omissions()
     lost = int(np.sum(unfitted & problem.observed))
     return finished(problem, summary, selection, effects, coefficients, gappy + lost, lost)
+
+
+def require_direct(iteration: Backfitting | None) -> None:
+    """Refuse the paper's iteration for a problem in which each cell has its own system."""
+    if iteration is not None:
+        raise ValueError(
+            "The backfitting iteration cannot take predictors by cell, weights by cell or "
+            "loss='huber'. Leave solver='direct', which gives the same estimate."
+        )
 
 
 def _select(
@@ -199,8 +207,7 @@ class _Tile:
 
     def __call__(self, responses: np.ndarray, *columns: np.ndarray) -> FloatArray:
         cells, geometry = self.estimator.cells, self.estimator.cells.geometry
-        with np.errstate(all="ignore"):  # a sample that is left out may be invalid
-            records = cells.records(geometry.encode(responses.astype(np.float64)), *columns)
+        records = cells.encoded(responses, *columns)
         result = np.full((sum(self.sizes), *responses.shape[1:]), np.nan)
         for some, fit in self.estimator.fits(records):
             own = records[some]
@@ -267,7 +274,7 @@ def _choose_edges(
         records.weights * model.weights,
         scaled(components),
         scaled(records.responses - fit.heights[0]),
-        dates_of(problem),
+        problem.dates,
         gappy=gappy,
     )
     pairs = zip(model.terms, found, strict=True)

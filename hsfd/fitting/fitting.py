@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.fitting.by_cell import fit_by_cell
+from hsfd.fitting.by_cell import fit_by_cell, require_direct
 from hsfd.inputs.labels import Align
 from hsfd.inputs.stamps import Alignment, Stamps
 from hsfd.problem import Problem, undetermined
@@ -24,7 +24,7 @@ from hsfd.selection.gram_factor import centre, factor_width, fill_sketch, gram_f
 from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
 from hsfd.spaces import Space
-from hsfd.streaming.first_pass import Summary, first_pass
+from hsfd.streaming.first_pass import Summary
 from hsfd.streaming.passes import apply_operator
 from hsfd.streaming.scheduling import single_threaded_blas
 from hsfd.terms.model import Model
@@ -106,18 +106,9 @@ def fit(
     """
     with single_threaded_blas():
         # 1. Prepare: match the predictors to the samples, and give each its term.
+        samples: dict[str, Any] = {"dim": dim, "weights": weights, "groups": groups}
         times = Alignment(align, stamps)
-        problem = Problem.of(
-            da,
-            X,
-            dim=dim,
-            space=space,
-            terms=terms,
-            weights=weights,
-            groups=groups,
-            align=times,
-            loss=loss,
-        )
+        problem = Problem.of(da, X, space=space, terms=terms, loss=loss, align=times, **samples)
         selector = Selector.of(da, problem.samples, cv=cv, search=search, seed=seed)
         iteration = read_solver(solver)
         if problem.is_by_cell or iteration:
@@ -132,10 +123,7 @@ def fit(
         selects = cv is not None or not model.is_tuned
         known = None if selects or iteration or not compute else _known_estimator(problem)
         exact = cv is not None or (iteration is not None and not selects)
-        summary = first_pass(
-            problem.responses,
-            problem.weights,
-            probed=problem.maybe_padding,
+        summary = problem.first_pass(
             operator=known.operator if known else None,
             factor_width=factor_width(problem.samples.size, exact=exact),
             seed=selector.sketch_seed,
@@ -210,12 +198,3 @@ def _second_pass(
     if not lazy and np.isnan(estimate[0]).all():
         raise undetermined("each lacks a level of a factor, or the spread of a predictor")
     return estimate
-
-
-def require_direct(iteration: Backfitting | None) -> None:
-    """Refuse the paper's iteration for a problem in which each cell has its own system."""
-    if iteration is not None:
-        raise ValueError(
-            "The backfitting iteration cannot take predictors by cell, weights by cell or "
-            "loss='huber'. Leave solver='direct', which gives the same estimate."
-        )

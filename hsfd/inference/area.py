@@ -113,6 +113,12 @@ class AreaErrors:
     slots: IntArray
     block: int | None
 
+    @classmethod
+    def of(cls, residuals: Residuals, errors: Errors, slots: IntArray, block: int | None) -> Self:
+        """Standardise the sums that a pass kept."""
+        sums = np.empty(residuals.sums.shape, np.float32)
+        return cls(np.divide(residuals.sums, np.sqrt(errors.overall), out=sums), slots, block)
+
     def estimates(
         self, pilot: UndersmoothedFit, area: Area, term: int, functionals: FloatArray
     ) -> Iterator[tuple[IntArray, Estimates]]:

@@ -250,9 +250,7 @@ class _Packed:
         self, responses: np.ndarray, coefficients: FloatArray, *columns: Any
     ) -> FloatArray:
         """Take a tile of the responses, the fit's coefficients and the arrays by cell."""
-        cells, (_, count, size) = self.source.cells, responses.shape
-        with np.errstate(all="ignore"):  # a sample that is left out may be invalid
-            records = cells.records(cells.geometry.encode(responses.astype(np.float64)), *columns)
+        records, (_, count, size) = self.source.cells.encoded(responses, *columns), responses.shape
         packed = np.zeros((count, self.rows * size))
         for run in self.source.strips(records):
             found = self.source.moments(records[run], coefficients[:, run])

@@ -13,7 +13,6 @@ from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.forecasting.by_cell import rank_edges, ranks
 from hsfd.forecasting.forecaster import Forecaster
-from hsfd.forecasting.time_steps import TimeAxis
 from hsfd.forecasting.training_errors import (
     TrainingErrors,
     refitted,
@@ -35,7 +34,6 @@ from hsfd.problem import Problem
 from hsfd.problem.by_cell import CellModel
 from hsfd.problem.dependence import DEFAULT_FOLDS, Units
 from hsfd.results.fit import Fit
-from hsfd.streaming.first_pass import first_pass
 from hsfd.streaming.regression import read_residuals, read_sums
 from hsfd.streaming.scheduling import single_threaded_blas
 from hsfd.terms.bins import Bins
@@ -62,54 +60,42 @@ def infer(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Inference:
-    """Read the training data twice, and keep what any band, contrast or test needs.
-
-    Parameters
-    ----------
-    fit, da, X
-        A fit, and the response and predictors that it was trained on.
-    block
-        How far the errors' correlation is estimated freely, as a number of units or a duration.
-        1 declares them independent. By default it follows the residuals.
-    draws, seed
-        The number of random draws behind simultaneous bands, and their seed.
-    progress
-        Whether to show a progress bar; by default only for long passes.
-    """
+    """Read the training data twice, and keep what any band or test needs; see `Fit.infer`."""
     check_count("draws", draws, 1, MOST_DRAWS)
     check_count("seed", seed, least=0)
-    if fit.training.by_cell:
-        with single_threaded_blas():
-            return _infer_by_cell(fit.compute(), da, X, block, draws, seed, progress)
+    read = _read_by_cell if fit.training.by_cell else _read_shared
+    with single_threaded_blas():
+        pilot, forecaster, in_areas = read(fit, da, X, block, seed, progress)
+    if pilot.errors.units.count < LEAST_UNITS:
+        warn(f"Limits and p-values are NaN: {too_few(pilot.errors.units)}")
+    return Inference(forecaster.fit, pilot, forecaster, in_areas, draws, seed)
+
+
+def _read_shared(
+    fit: Fit, da: xr.DataArray, X: Any, block: Any, seed: int, progress: bool | None
+) -> tuple[UndersmoothedFit, Forecaster, AreaErrors]:
+    """Fit the series to all cells in one pass, and sum up its residuals in another."""
     record = TrainingSamples.of(fit, da, X)
     length = _block_length(block, record.units)
-    if not isinstance(fit.coefficients, np.ndarray):
-        fit = fit.compute()
-    with single_threaded_blas():
-        record, series, gaps, coefficients, picks = _fit_series(fit, record, progress)
-        binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
-        bins = [binning.at(x) for binning, x in zip(binnings, record.values, strict=True)]
-        time_axis = TimeAxis.of(record.samples, record.rows)
-        time = time_axis.place(record.samples)[record.rows]
-        rows = rows_to_keep(time, record.responses)
-        slots = _slots(record.units, coefficients.shape[1])
-        residuals, cells, responses, fields = _read_residuals(
-            record, series, coefficients, bins, picks, rows, slots, progress
-        )
-        sums, residuals = residuals.sums, _by_unit(residuals, record.units)
-        errors = Errors.of(series, gaps, record.units, bins, residuals, coefficients, length)
-        scaled = np.divide(sums, np.sqrt(errors.overall), out=np.empty(sums.shape, np.float32))
-    in_areas = AreaErrors(scaled, slots, length)
-    if record.units.count < LEAST_UNITS:
-        warn(f"Limits and p-values are NaN: {too_few(record.units)}")
+    fit = fit if isinstance(fit.coefficients, np.ndarray) else fit.compute()
+    record, series, gaps, coefficients, picks = _fit_series(fit, record, progress)
+    binnings = list(map(Bins.of, series.terms, record.values))
+    bins = list(map(Bins.at, binnings, record.values))
+    rows = rows_to_keep(record.time, record.responses)
+    slots = _slots(record.units, coefficients.shape[1])
+    residuals, cells, responses, fields = _read_residuals(
+        record, series, coefficients, bins, picks, rows, slots, progress
+    )
+    by_unit = _by_unit(residuals, record.units)
+    errors = Errors.of(series, gaps, record.units, bins, by_unit, coefficients, length)
     kept = TrainingErrors(
-        time_axis=time_axis,
-        time=time,
+        time_axis=record.time_axis,
+        time=record.time,
         values=record.values,
         binnings=binnings,
         cells=cells,
         held_out=responses,
-        folds=block_folds(errors, length, seed),
+        folds=_block_folds(errors, length, seed),
         rows=rows,
         errors=fields,
         variances=errors.variances,
@@ -117,22 +103,22 @@ def infer(
         pending=partial(refitted, fit, record.predictors, record.weights),
     )
     pilot = UndersmoothedFit(series, gaps, errors, coefficients)
-    return Inference(fit, pilot, Forecaster(fit, kept), in_areas, draws, seed)
+    return pilot, Forecaster(fit, kept), AreaErrors.of(residuals, errors, slots, length)
 
 
-def _infer_by_cell(
-    fit: Fit, da: xr.DataArray, X: Any, block: Any, draws: int, seed: int, progress: bool | None
-) -> Inference:
+def _read_by_cell(
+    fit: Fit, da: xr.DataArray, X: Any, block: Any, seed: int, progress: bool | None
+) -> tuple[UndersmoothedFit, Forecaster, AreaErrors]:
     """Do the same for a fit in which each cell has its own system, from whole records."""
+    fit = fit.compute()
     problem, record, eligible = _training_by_cell(fit, da, X, progress)
     cells, units, size = CellModel.of(problem), record.units, fit.domain.geometry.size
     length = _block_length(block, units)
     series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     _require_freedom(series)
-    binnings = [Bins.of(*pair) for pair in zip(series.terms, record.values, strict=True)]
-    time_axis = TimeAxis.of(record.samples, record.rows)
-    time = time_axis.place(record.samples)[record.rows]
-    rows, slots = rows_to_keep(time, record.responses), _slots(units, fit.coefficients[0].size)
+    binnings = list(map(Bins.of, series.terms, record.values))
+    rows = rows_to_keep(record.time, record.responses)
+    slots = _slots(units, fit.coefficients[0].size)
 
     picks = _some_of(eligible, len(record.rows), size)
     source = CellSeries(cells, fit.effects, series, binnings, slots, rows)
@@ -144,31 +130,25 @@ def _infer_by_cell(
     def by_cell(name: str) -> FloatArray:
         return found[name].swapaxes(0, 1).reshape(found[name].shape[1], -1)
 
-    picked, coefficients = (
-        (picks[:, None] * size + np.arange(size)).ravel(),
-        by_cell("coefficients"),
-    )
-    some = np.random.default_rng(0).permutation(len(picked))[:_SAMPLED_CELLS]
+    coefficients, (picked, some) = by_cell("coefficients"), _cells_of(picks, size)
     some = some[gaps.pattern_of[picked[some]] >= 0]
     kept = np.unique(units.of_sample[slots >= 0])
     residuals = Residuals(by_cell("squares"), by_cell("sums"), kept, sample[:, some], picked[some])
     errors = Errors.of(
         series, gaps, units, source.bins, _by_unit(residuals, units), coefficients, length
     )
-    if units.count < LEAST_UNITS:
-        warn(f"Limits and p-values are NaN: {too_few(units)}")
     shared = [term for term, effect in enumerate(fit.effects) if not effect.by_cell]
     fields = np.where(gaps.pattern_of >= 0, by_cell("errors"), np.nan)
     predictors = [by_cell(f"values of {e.name}").repeat(size, 1) for e in fit.effects if e.by_cell]
     edges = [rank_edges(x[:, picked][~np.isnan(fields[:, picked])]) for x in predictors]
     training = TrainingErrors(
-        time_axis=time_axis,
-        time=time,
-        values=[record.values[term] for term in shared] or [np.zeros((len(time), 1))],
+        time_axis=record.time_axis,
+        time=record.time,
+        values=[record.values[term] for term in shared] or [np.zeros((len(record.rows), 1))],
         binnings=[binnings[term] for term in shared] or [Bins((np.zeros(1),))],
         cells=picked,
         held_out=np.empty(0),
-        folds=block_folds(errors, length, seed),
+        folds=_block_folds(errors, length, seed),
         rows=rows,
         errors=fields,
         edges=edges,
@@ -177,9 +157,7 @@ def _infer_by_cell(
     )
     own = {"grams": found["grams"].copy(), "present": found["present"].copy()}
     pilot = UndersmoothedByCell(series, gaps, errors, coefficients, **own)
-    scaled = (residuals.sums / np.sqrt(errors.overall)).astype(np.float32)
-    in_areas = AreaErrors(scaled, slots, length)
-    return Inference(fit, pilot, Forecaster(fit, training), in_areas, draws, seed)
+    return pilot, Forecaster(fit, training), AreaErrors.of(residuals, errors, slots, length)
 
 
 def _training_by_cell(
@@ -187,9 +165,7 @@ def _training_by_cell(
 ) -> tuple[Problem, TrainingSamples, IntArray]:
     """Bind the fit's terms again. Also give the typical cell, and the well-observed elements."""
     problem = replace(fit._match_training(da, X), terms=fit.terms)
-    summary = first_pass(
-        problem.responses, problem.weights, probed=problem.maybe_padding, progress=progress
-    )
+    summary = problem.first_pass(progress=progress)
     observed = summary.observed_by_element
     problem = replace(problem.checked(summary), observed=observed > 0)
     _require_same_range(fit, summary.value_range)
@@ -279,10 +255,9 @@ def _read_residuals(
         record.rows[rows],
         progress=progress,
     )
-    cells = (picks[:, None] * size + np.arange(size)).ravel()
+    cells, some = _cells_of(picks, size)
     responses = sums.picked[record.rows].reshape(len(record.rows), -1)
     whole = responses * roots - series.columns @ coefficients[:, cells]
-    some = np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
     residuals = Residuals(sums.squares, sums.sums, kept, whole[:, some], cells[some])
     return residuals, cells, responses, sums.fields
 
@@ -344,6 +319,12 @@ def _some_of(eligible: IntArray, samples: int, size: int) -> IntArray:
     return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])
 
 
+def _cells_of(elements: IntArray, size: int) -> tuple[IntArray, IntArray]:
+    """Return the cells of some elements, and the places of a random sample among them."""
+    cells = (elements[:, None] * size + np.arange(size)).ravel()
+    return cells, np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
+
+
 def _block_length(block: Any, units: Units) -> int | None:
     """Return `block` as a number of units."""
     if block is None:
@@ -367,7 +348,7 @@ def _block_length(block: Any, units: Units) -> int | None:
     return int(np.median(within[: units.count // 2 + 1]))
 
 
-def block_folds(errors: Errors, block: int | None, seed: int) -> IntArray:
+def _block_folds(errors: Errors, block: int | None, seed: int) -> IntArray:
     """Deal blocks into folds: of the given length, or one that keeps the autocorrelation."""
     units, length = errors.units, 1
     if errors.serial:

@@ -1,12 +1,14 @@
 """A fit's training samples, found again in the data."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inference.series import within_budget
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.predictors import Predictor
@@ -64,6 +66,16 @@ class TrainingSamples:
         return cls(
             samples, responses, used, weights[used], values, predictors, Units.of(samples, used)
         )
+
+    @cached_property
+    def time_axis(self) -> TimeAxis:
+        """What dates the samples."""
+        return TimeAxis.of(self.samples, self.rows)
+
+    @cached_property
+    def time(self) -> TimeSteps:
+        """Their runs and steps."""
+        return self.time_axis.place(self.samples)[self.rows]
 
     def keep(self, kept: BoolArray) -> Self:
         """Leave out some samples."""

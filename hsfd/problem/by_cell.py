@@ -116,6 +116,11 @@ class CellModel:
         columns = [field.read(elements) for field in problem.arrays_by_cell]
         return self.records(read_elements(problem.responses, elements), *columns)
 
+    def encoded(self, responses: np.ndarray, *columns: np.ndarray) -> Records:
+        """Do as `records` does, with responses as they are stored."""
+        with np.errstate(all="ignore"):  # a sample that is left out may be invalid
+            return self.records(self.geometry.encode(responses.astype(np.float64)), *columns)
+
     def records(self, flat: FloatArray, *columns: np.ndarray) -> Records:
         """Take flat coordinates ``(all samples, e, size)``, each field, and then any weights."""
         rows, count = self.model.rows, flat.shape[1]

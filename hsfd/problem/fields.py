@@ -18,7 +18,6 @@ from hsfd.spaces import Domain
 from hsfd.streaming.passes import read_elements
 from hsfd.streaming.responses import Responses, open_responses, screen
 from hsfd.streaming.scheduling import compute_if_local
-from hsfd.terms.categorical import Categorical
 from hsfd.terms.term import Term
 
 
@@ -149,7 +148,7 @@ class Field:
         record = self.read(varying[np.argsort(widths, kind="stable")[[len(widths) // 2]]]).ravel()
         missing = np.isnan(record)
         record[missing] = np.resize(record[~missing], missing.sum())
-        if isinstance(term, Categorical) or self.reader(record[:1]).kind == "label":
+        if (term is not None and term.is_factor) or self.reader(record[:1]).kind == "label":
             record[rows[: len(self.distinct)]] = self.distinct[: len(rows)]
         elif len(np.unique(record[rows])) < 3:
             # Whether it has more than two values decides its default term.

@@ -17,11 +17,10 @@ from hsfd.problem.dependence import Units, padding
 from hsfd.problem.fields import Field
 from hsfd.spaces import Domain, Space
 from hsfd.spaces.validity import refuse_flags, require_valid
-from hsfd.streaming.first_pass import Fault, Summary
+from hsfd.streaming.first_pass import Fault, Summary, first_pass
 from hsfd.streaming.responses import Responses, screen
-from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores
-from hsfd.terms.model import Model, complete_model, named_terms
+from hsfd.terms.model import Model, complete_model, named_terms, stated_factors
 from hsfd.terms.term import Term
 from hsfd.terms.vectors import curve_terms, reduce_curves
 
@@ -80,11 +79,12 @@ class Problem:
         by_cell = read_cell_weights(da, weights, samples, domain)
         given = None if weights is None or by_cell else _read_weights(da, weights, samples)
         fields = {name: Field.of(name, x, samples, domain) for name, x in samples.fields.items()}
+        factors = stated_factors(terms)
         for name in fields:
-            if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
+            if name not in factors:
                 fields[name].require_no_flag()
         for name, predictor in samples.predictors.items():
-            if not (isinstance(terms, Mapping) and isinstance(terms.get(name), Categorical)):
+            if name not in factors:
                 refuse_flags(predictor, samples, used=True if given is None else given > 0)
         counted_as = np.ones(samples.size) if given is None else np.nan_to_num(given)
         projections, reduced = reduce_curves(terms, samples, counted_as)
@@ -171,7 +171,13 @@ class Problem:
         return Units.of(self.samples, np.flatnonzero(self.weights))
 
     @property
-    def maybe_padding(self) -> BoolArray | None:
+    def dates(self) -> Units:
+        """The dates of the samples in use, whatever their groups."""
+        is_grouped = self.samples.groups is not None
+        return Units.in_time(self.samples, self.model.rows) if is_grouped else self.units
+
+    @property
+    def _maybe_padding(self) -> BoolArray | None:
         """The samples of an ensemble that lack a predictor or weight, and perhaps a response."""
         lacking = self.no_predictor | np.isnan(
             0 if self.given_weights is None else self.given_weights
@@ -185,11 +191,15 @@ class Problem:
         weights[samples] = 0
         return replace(self, given_weights=weights)
 
+    def first_pass(self, **options: Any) -> Summary:
+        """Read the responses once. The options are those of `hsfd.streaming.first_pass`."""
+        return first_pass(self.responses, self.weights, probed=self._maybe_padding, **options)
+
     def checked(self, summary: Summary) -> Self:
         """Refuse the invalid responses that the first pass found, and leave out the empty ones."""
         require_valid(summary, self.domain, _name(self.domain), self.samples)
         empty = (summary.observed_by_sample == 0) & (self.weights > 0)
-        if (probed := self.maybe_padding) is not None and summary.present is not None:
+        if (probed := self._maybe_padding) is not None and summary.present is not None:
             empty |= probed & ~summary.present
             if self.given_weights is not None:
                 _refuse_weights(self.given_weights, summary.present, self.samples)

@@ -10,7 +10,6 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.problem import Problem
-from hsfd.problem.dependence import Units
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training
@@ -50,23 +49,16 @@ def assemble(
         flat = estimate.reshape(len(estimate), -1)
         coefficients = system.readout(flat).reshape(-1, *domain.shape)
         undetermined = int(np.sum(np.isnan(flat[0, :: domain.geometry.size]) & summary.gappy))
-    dates = dates_of(problem)
-    edges = choose_edges(model, system, stand_in, factor, dates, gappy=bool(summary.gappy.any()))
+    gappy = int(summary.gappy.sum())
+    edges = choose_edges(model, system, stand_in, factor, problem.dates, gappy=gappy > 0)
     column_sums = [system.column_sums[part] for part in system.parts[1:]]
     by_term = model.terms, system.bases[1:], selection.tunings, diagnostics, edges, column_sums
     effects = [Effect.of(*parts) for parts in zip(*by_term, strict=True)]
-    gaps = int(summary.gappy.sum()), undetermined
-    fit = finished(problem, summary, selection, effects, coefficients, *gaps)
+    fit = finished(problem, summary, selection, effects, coefficients, gappy, undetermined)
     if changes is None:
         return fit
     iterations = pd.RangeIndex(1, len(changes) + 1, name="iteration")
     return replace(fit, changes=pd.DataFrame(changes, iterations, [e.name for e in effects]))
-
-
-def dates_of(problem: Problem) -> Units:
-    """Return the dates of the samples in use, whatever their groups."""
-    samples = problem.samples
-    return problem.units if samples.groups is None else Units.in_time(samples, problem.model.rows)
 
 
 def finished(

@@ -14,10 +14,10 @@ from hsfd.inputs.alignment import Samples
 from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.layout import Layout
-from hsfd.messages import counted, warn
+from hsfd.messages import counted
 from hsfd.problem.fields import Field, Reader
-from hsfd.results.effects import Axis, Effect, refuse_unlike
-from hsfd.sbf.evaluation import OTHERWISE, Extrapolation
+from hsfd.results.effects import Axis, Effect, refuse_unlike, report_outside
+from hsfd.sbf.evaluation import Extrapolation
 from hsfd.sbf.grids import Line, stencil
 from hsfd.sbf.system import spans
 from hsfd.spaces import Domain
@@ -63,16 +63,10 @@ def _evaluate(
 def _report(
     outside: int, total: int, effects: Sequence[Effect], extrapolate: Extrapolation
 ) -> None:
-    if not outside or extrapolate in ("linear", "nan"):
-        return
-    names = " or ".join(repr(effect.axes[0].name) for effect in effects)
-    found = f"{outside:,} of {counted(total, 'value')} lie outside their cell's range of {names}"
-    if extrapolate == "raise":
-        raise ValueError(f"{found}. {OTHERWISE}")
-    fate = (
-        "continues as far as the data support" if extrapolate == "auto" else "is held at its edge"
-    )
-    warn(f"{found}. There the component {fate}; see extrapolate=.")
+    if outside:
+        names = " or ".join(repr(effect.axes[0].name) for effect in effects)
+        found = f"{outside:,} of {counted(total, 'value')}"
+        report_outside(f"{found} lie outside their cell's range of {names}", extrapolate)
 
 
 @dataclass(frozen=True, eq=False)

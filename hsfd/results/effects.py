@@ -285,14 +285,21 @@ def _report(
     """Warn of the rows outside the data, or refuse them. Lazy `coefficients` are left unread."""
     flags = design.outside(coefficients if isinstance(coefficients, np.ndarray) else None)
     left = [e for e, rows in zip(effects, flags[-len(effects) :], strict=True) if rows.any()]
-    if not left or design.extrapolate in ("linear", "nan"):
+    if not left:
         return
     outside = np.any(flags, axis=0)
     subject = subject or f"{outside.sum():,} of {counted(len(outside), 'row')} lie"
     found = f"{subject} outside {' or '.join(effect.support() for effect in left)}"
-    if design.extrapolate == "raise":
+    report_outside(found, design.extrapolate, has_edges=any(effect.edges for effect in left))
+
+
+def report_outside(found: str, extrapolate: Extrapolation, *, has_edges: bool = True) -> None:
+    """Refuse what was `found` outside the data, or warn of it, unless the rule settles it."""
+    if extrapolate in ("linear", "nan"):
+        return
+    if extrapolate == "raise":
         raise ValueError(f"{found}. {OTHERWISE}")
-    continued = design.extrapolate == "auto" and any(effect.edges for effect in left)
+    continued = extrapolate == "auto" and has_edges
     fate = "continues as far as the data support" if continued else "is held at its edge value"
     warn(f"{found}. There the component {fate}; see extrapolate=.")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -161,9 +160,7 @@ class Fit(AdditiveFunction):
     ) -> xr.DataArray:
         """Return observed minus predicted, in the space; lazy for chunked data."""
         problem = self._match(da, X).screened()
-        values = residuals.residuals(
-            problem, partial(self._flat, problem.samples, extrapolate, observed=True)
-        )
+        values = residuals.residuals(self, problem, extrapolate)
         long_name = f"residual of {self.domain.subject}"
         return label_along_samples(
             self.domain, values, problem.samples, name="residual", long_name=long_name, change=True
@@ -179,9 +176,7 @@ class Fit(AdditiveFunction):
         groups = self._groups(terms)
         part = self._only(*groups.values())
         problem = part._match(da, X).screened()
-        values = residuals.remainder(
-            problem, partial(part._flat, problem.samples, extrapolate, observed=True)
-        )
+        values = residuals.remainder(part, problem, extrapolate)
         long_name = f"{self.domain.subject} less the effect of {' and '.join(groups)}"
         result = label_along_samples(
             self.domain, values, problem.samples, name=da.name, long_name=long_name
@@ -202,9 +197,7 @@ class Fit(AdditiveFunction):
 
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> float:
         """Return the squared error, averaged over the samples and the observed domain."""
-        problem = self._match(da, X).screened()
-        predict = partial(self._flat, problem.samples, extrapolate, observed=True)
-        return residuals.mean_squared_error(problem, predict)
+        return residuals.mean_squared_error(self, self._match(da, X).screened(), extrapolate)
 
     def contrast(
         self, name: str, a: Any, b: Any, *, extrapolate: Extrapolation = "auto"
@@ -270,10 +263,12 @@ class Fit(AdditiveFunction):
         Parameters
         ----------
         block
-            The length, as a count or a duration, over which errors may be correlated. By default
-            it follows the residuals.
+            How far the errors' correlation is estimated freely, as a number of units or a duration.
+            1 declares them independent. By default it follows the residuals.
         draws, seed
-            The number of random draws behind simultaneous bands and tests, and their seed.
+            The number of random draws behind simultaneous bands, and their seed.
+        progress
+            Whether to show a progress bar; by default only for long passes.
         """
         from hsfd.inference.reading import infer
 

@@ -8,30 +8,29 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.problem import Problem, invalid_response
+from hsfd.results.function import AdditiveFunction
+from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.elements import Check, apply, weighted_sum
 from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.scheduling import compute_if_local
 
-Predict = Callable[[Any], Any]
-"""Gives the flat predictions ``(n, *shape)``, in the given chunks if any."""
 
-
-def residuals(problem: Problem, predict: Predict) -> Any:
+def residuals(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
     """Return the residuals as vectors of the space, ``(n, *shape)``; lazy for chunked data."""
-    vectors = _map_residuals(problem.domain.geometry.decode, problem, predict)
+    vectors = _map_residuals(problem.domain.geometry.decode, fit, problem, extrapolate)
     return compute_if_local(vectors.data)
 
 
-def remainder(problem: Problem, predict: Predict) -> Any:
+def remainder(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
     """Return the responses less some effects, which unlike predictions may be any vectors."""
-    decode, chunks = problem.domain.geometry.decode, getattr(problem.responses.data, "chunks", None)
-    vectors = _map_responses(lambda flat, effect: decode(flat - effect), problem, predict(chunks))
+    decode, fitted = problem.domain.geometry.decode, _fitted(fit, problem, extrapolate)
+    vectors = _map_responses(lambda flat, effect: decode(flat - effect), problem, fitted)
     return compute_if_local(vectors.data)
 
 
-def flat_residuals(problem: Problem, predict: Predict) -> Any:
+def flat_residuals(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
     """Return the residuals in flat coordinates, ``(n, *shape)``."""
-    return _map_residuals(np.asarray, problem, predict).data
+    return _map_residuals(np.asarray, fit, problem, extrapolate).data
 
 
 def flat_responses(problem: Problem) -> Any:
@@ -39,10 +38,12 @@ def flat_responses(problem: Problem) -> Any:
     return _map_responses(lambda flat: flat, problem).data
 
 
-def mean_squared_error(problem: Problem, predict: Predict) -> float:
+def mean_squared_error(
+    fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation
+) -> float:
     """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
-    squares = _map_residuals(domain.geometry.square, problem, predict, to_number=True)
+    squares = _map_residuals(domain.geometry.square, fit, problem, extrapolate, to_number=True)
     by_element = weighted_sum(squares, over=problem.samples.dims[:1], average=True)
     means = np.asarray(compute_if_local(by_element.data)).ravel()
     if not (extent := domain.extent(~np.isnan(means))):
@@ -53,17 +54,22 @@ def mean_squared_error(problem: Problem, predict: Predict) -> float:
     return float(np.nansum(means * domain.measure)) / extent
 
 
+def _fitted(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
+    """Return the flat predictions ``(n, *shape)``, in any chunks that the responses have."""
+    chunks = getattr(problem.responses.data, "chunks", None)
+    return fit._flat(problem.samples, extrapolate, chunks, observed=True)
+
+
 def _map_residuals(
     function: Callable[[FloatArray], FloatArray],
+    fit: AdditiveFunction,
     problem: Problem,
-    predict: Predict,
+    extrapolate: Extrapolation,
     *,
     to_number: bool = False,
 ) -> xr.Variable:
     """Apply `function` to the flat coordinates of each residual."""
-    responses, geometry = problem.responses, problem.domain.geometry
-    chunks = responses.data.chunks if responses.chunked else None
-    fitted = predict(chunks)
+    geometry, fitted = problem.domain.geometry, _fitted(fit, problem, extrapolate)
 
     def of_residuals(flat: FloatArray, fitted: FloatArray) -> FloatArray:
         return function(flat - geometry.as_predicted(fitted))

@@ -35,7 +35,7 @@ def score(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -
         raise ValueError("'term' names a dimension of the response. Rename it and refit.")
     if not samples.size:
         raise ValueError("The response has no samples to score. Check the selection.")
-    errors = flat_residuals(problem, partial(fit._flat, samples, extrapolate, observed=True))
+    errors = flat_residuals(fit, problem, extrapolate)
     chunks, centred = getattr(errors, "chunks", None), partial(_with_responses, domain.geometry)
     found = [
         sum_over_samples(centred, errors, problem.responses.data, fit.coefficients[:1], rows=6)

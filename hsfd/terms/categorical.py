@@ -32,6 +32,7 @@ class Categorical(Term):
 
     kind = "categorical"
     is_parametric = True
+    is_factor = True
 
     def margin(self, predictor: Predictor) -> Margin:
         """Encode the levels."""

@@ -14,7 +14,6 @@ from hsfd.sbf.basis import EMPTY, Basis, Diagonals, Form, Interleaved
 from hsfd.sbf.factored import Factored, Factors
 from hsfd.sbf.grids import Grid, Levels, Line, interpolation, row_products
 from hsfd.sbf.tabulation import summation
-from hsfd.terms.categorical import Categorical
 from hsfd.terms.scales import NumberScale
 from hsfd.terms.series import LevelModes, Modes, TermSeries
 from hsfd.terms.support import Support
@@ -52,7 +51,7 @@ class ContinuousTerm(Term):
         if self.by is None:
             return self.bind_alone(predictor, centred=True)
         by, its_term = predictors[self.by], model.get(self.by)
-        if isinstance(its_term, Categorical):
+        if its_term is not None and its_term.is_factor:
             margin = its_term.margin(by)
             factor = Levels(margin.outline.size)
             bound = self.bind_alone(predictor, centred=True)

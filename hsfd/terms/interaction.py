@@ -78,6 +78,7 @@ class Interaction(Term):
     debias: bool | None = None
 
     kind = "interaction"
+    takes_several = True
 
     def __post_init__(self) -> None:
         """Check the options."""

@@ -64,6 +64,7 @@ class Metric(CurveTerm):
     space: Space | str = "l2"
 
     kind = "metric"
+    takes_several = True
 
     def __post_init__(self) -> None:
         """Check the bandwidth, and freeze a sequence of candidates."""

@@ -214,6 +214,12 @@ def named_terms(terms: Any) -> dict[Key, Term]:
     return named
 
 
+def stated_factors(terms: Any) -> set[Key]:
+    """Name the predictors that `terms` makes factors, so that any number is just a label."""
+    given = terms.items() if isinstance(terms, Mapping) else ()
+    return {key for key, term in given if isinstance(term, Term) and term.is_factor}
+
+
 def complete_model(terms: Any, predictors: Mapping[str, Predictor]) -> dict[Key, Term]:
     """Return a term for each predictor, in their order, followed by the interactions."""
     named = named_terms(terms)

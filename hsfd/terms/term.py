@@ -154,6 +154,10 @@ class Term(ABC):
     """Its name in summaries and saved files."""
     is_parametric: ClassVar[bool] = False
     """Whether least squares determines it, with nothing smoothed."""
+    is_factor: ClassVar[bool] = False
+    """Whether it reads its predictor as labels."""
+    takes_several: ClassVar[bool] = False
+    """Whether its key may be a tuple of predictors."""
     holds_at_edge: ClassVar[bool] = True
     """Whether ``extrapolate=`` applies; if not, the component always continues."""
     continues: ClassVar[bool] = False
