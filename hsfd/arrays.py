@@ -14,12 +14,8 @@ BoolArray: TypeAlias = NDArray[np.bool_]
 
 # Added to a divisor that may be 0. Its square is still a number.
 TINY = float(np.finfo(float).tiny ** 0.5)
-
-
-def is_monotonic(values: FloatArray) -> bool:
-    """Tell whether values ``(n,)`` in time order never fall, or never rise."""
-    steps = np.diff(values)
-    return bool((steps >= 0).all() or (steps <= 0).all())
+# The fractional parts of its multiples spread evenly, and line up with no cycle.
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def fit_box(shape: Sequence[int], limit: int) -> tuple[int, ...]:
@@ -36,8 +32,8 @@ def fit_box(shape: Sequence[int], limit: int) -> tuple[int, ...]:
 
 
 def split_evenly(size: int, limit: int) -> list[slice]:
-    """Cut ``range(size)`` into the fewest near-equal runs of at most `limit`."""
-    count = -(-size // limit)
+    """Cut ``range(size)`` into the fewest near-equal runs of at most `limit`, or of 1."""
+    count = -(-size // max(limit, 1))
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 

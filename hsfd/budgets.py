@@ -15,6 +15,8 @@ TABLE_VALUES = 2**23
 PIECE_VALUES = 2**24
 # A fit is walked this many cells at a time, so that a large one is never copied whole.
 STRIP_CELLS = 2**12
+# A noisy curve is smoothed at this many points at a time.
+STRIP_TARGETS = 128
 
 # A block is what a reduction's function sees at once: few enough values to stay in the cache.
 BLOCK_VALUES = 2**20
@@ -54,6 +56,8 @@ MOST_LAZY_WEIGHTS = 2**25
 # if their values times its steps are so few.
 FORECAST_VALUES = 2**26
 RELEARNED_VALUES = 2**23
+# Inference holds about four arrays of its samples times its modes.
+SERIES_VALUES = 500_000_000
 # The largest matrix whose eigenvectors are found directly.
 EXACT_SIDE = 4096
 
@@ -71,3 +75,13 @@ RESIDUAL_VALUES = 2**21
 SUBSAMPLE_VALUES = 2**14
 # The whole responses that are kept for forecasts and draws.
 FIELD_BYTES = 64 * _MIB
+# Where the grids are ours to choose, predictors are binned beyond so many samples, and predictors
+# by cell beyond so many values of the response.
+UNBINNED_SAMPLES = 30_000
+UNBINNED_VALUES = 2**17
+# What stands in for all: the cells that show what errors have in common, the errors behind a
+# prediction limit, the samples that tune a kernel average, and the values that tune a term by cell.
+SAMPLED_CELLS = 256
+QUANTILE_ERRORS = 1000
+SCORED_SAMPLES = 2000
+STAND_IN_VALUES = 24_000

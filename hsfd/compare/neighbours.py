@@ -12,7 +12,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.compare.method import Cells, Trainer
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem import Problem
@@ -33,8 +33,6 @@ MARGIN = 0.001
 _BANDWIDTHS = 200
 
 _MOST_NEIGHBOURS = 30
-
-_MOST_SCORED = 2000
 
 _MOST_FROM_A_CURVE = 6
 
@@ -64,7 +62,7 @@ class Neighbours:
         """Yield runs of the queries with their unnormalised weights, as CSR ``(run, n)``."""
         from scipy.sparse import csr_array
 
-        for run in _runs(len(queries), len(self)):
+        for run in split_evenly(len(queries), budgets.KEPT_VALUES // len(self)):
             query, sample, distance = self._pairs(queries[run], radii[run])
             weights = epanechnikov(distance / radii[run][query]) * self._weights[sample]
             yield run, csr_array((weights, (query, sample)), (len(radii[run]), len(self)))
@@ -81,7 +79,8 @@ class Neighbours:
 
         errors = np.empty(radii.shape)
         summed = np.c_[np.ones(len(self)), responses] * self._weights[:, None]
-        for run in _runs(len(queries), max(len(self), 8 * radii.shape[1] * summed.shape[1])):
+        each = max(len(self), 8 * radii.shape[1] * summed.shape[1])
+        for run in split_evenly(len(queries), budgets.KEPT_VALUES // each):
             edges = radii[run]
             query, sample, distance = self._pairs(queries[run], edges[:, -1])
             # Setting the queries apart lets one search place every pair in its ring.
@@ -111,11 +110,6 @@ class Neighbours:
         return near["i"][inside], near["j"][inside], near["v"][inside]
 
 
-def _runs(count: int, values_each: int) -> list[slice]:
-    step = max(budgets.KEPT_VALUES // values_each, 1)
-    return [slice(start, start + step) for start in range(0, count, step)]
-
-
 @dataclass(frozen=True, eq=False)
 class Windows(ABC):
     """A rule for the radius of a window, at each of some ascending `settings`."""
@@ -137,7 +131,7 @@ class Windows(ABC):
     ) -> Self:
         """Keep the candidate of least CV error, given a Gram factor ``(n, r)``."""
         # Scoring only some samples of a long record keeps the cost linear in its length.
-        scored = np.random.default_rng(0).permutation(len(folds))[:_MOST_SCORED]
+        scored = np.random.default_rng(0).permutation(len(folds))[: budgets.SCORED_SAMPLES]
         held = {fold: scored[folds[scored] == fold] for fold in np.unique(folds[scored])}
         splits = [
             (Neighbours(points[folds != fold], weights[folds != fold]), points[rows])

@@ -24,9 +24,8 @@ from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.whole_records import map_records
 from hsfd.terms.term import Tuning
 
-# Stand-ins: as many as make this many values for each kernel to try, and one for so many cells of
-# a large domain.
-_STAND_IN_VALUES, _CELLS_A_STAND_IN, _STAND_INS = 24_000, 200, (5, 64)
+# A large domain has a stand-in for so many cells, and any has from the least to the most.
+_CELLS_A_STAND_IN, _STAND_INS = 200, (5, 64)
 
 # Roughly what a stand-in's solve costs, and how many columns it holds for each sample.
 _SAMPLES_A_SOLVE, _DRAFT_COLUMNS = 200, 64
@@ -144,7 +143,7 @@ def _stand_in_count(cells: CellModel, elements: int) -> int:
         count = max(_FACTOR_COLUMNS // cells.geometry.size, least)
         return min(count, max(budgets.TABLE_VALUES // samples, 2))
     kernels = max(sum(not term.spec.is_parametric for term in cells.model.terms), 1)
-    affordable = _STAND_IN_VALUES // ((samples + _SAMPLES_A_SOLVE) * kernels)
+    affordable = budgets.STAND_IN_VALUES // ((samples + _SAMPLES_A_SOLVE) * kernels)
     count = max(affordable, elements // _CELLS_A_STAND_IN, least)
     return min(count, most, max(budgets.TABLE_VALUES // (samples * _DRAFT_COLUMNS), 2))
 

@@ -22,7 +22,7 @@ from hsfd.forecasting.ridge import ROUNDS, Ridge, autocorrelation, redundancy
 from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.sbf.system import spans
 
-PICKED_CELLS, _MODES = 256, 32
+_MODES = 32
 
 # Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
 # the evidence for trusting it.
@@ -81,10 +81,11 @@ class HilbertAR:
         scales = np.sqrt(np.where(counts > 0, squares, np.nan))
         least = _LEAST_SCALE * np.nanmean(scales) + TINY
         picked = np.flatnonzero(counts > 0)
-        if len(picked) > PICKED_CELLS:
+        if len(picked) > budgets.SAMPLED_CELLS:
             weights = counts[picked] * np.minimum(scales[picked], least) + TINY
             rng = np.random.default_rng(0)
-            picked = np.sort(rng.choice(picked, PICKED_CELLS, False, weights / weights.sum()))
+            chances = weights / weights.sum()
+            picked = np.sort(rng.choice(picked, budgets.SAMPLED_CELLS, False, chances))
         scales = np.maximum(scales, least)
         sample = np.nan_to_num(errors[:, picked] / scales[picked])
         variances, modes = np.linalg.eigh(sample.T @ sample / len(sample))
@@ -153,7 +154,7 @@ class HilbertAR:
         seen, signal = ~np.isnan(sample), self.variances - self.noise
         scores = np.where(seen, sample, 0) @ self.modes
         gappy, prior = np.flatnonzero(~seen.all(axis=1)), np.diag(self.noise / (signal + TINY))
-        for part in split_evenly(len(gappy), max(budgets.CACHE_VALUES // self.modes.size, 1)):
+        for part in split_evenly(len(gappy), budgets.CACHE_VALUES // self.modes.size):
             rows = gappy[part]
             gram = (self.modes.T * seen[rows, None]) @ self.modes + prior
             scores[rows] = np.linalg.solve(gram, scores[rows, :, None])[..., 0]
@@ -173,7 +174,7 @@ class Origins(NamedTuple):
 
     def in_runs(self, width: int) -> Iterator[tuple[slice, "Origins"]]:
         """Yield runs of the forecasts that suit the cache with `width` cells, and their origins."""
-        for run in split_evenly(len(self.latest), max(budgets.STRIP_VALUES // (2 * width or 1), 1)):
+        for run in split_evenly(len(self.latest), budgets.STRIP_VALUES // (2 * width or 1)):
             cycles = [(rows[run], weights[run]) for rows, weights in self.cycles]
             yield run, Origins(self.latest[run], self.previous[run], cycles)
 
@@ -409,7 +410,7 @@ class ForecastPlan:
         result = np.empty((len(self.rows), len(cells)))
         places = spans([len(part.rows) for part in self.parts])
         # If all cells are picked, their past is known already.
-        cuts = strips(errors) if len(cells) > PICKED_CELLS else [slice(None)]
+        cuts = strips(errors) if len(cells) > budgets.SAMPLED_CELLS else [slice(None)]
         for strip in cuts if self.parts else ():
             past = history.past(errors[:, strip], cells[strip])
             scales = np.nan_to_num(ar.scales[past.cells])

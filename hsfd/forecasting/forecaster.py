@@ -11,7 +11,7 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.forecasting.autoregression import PICKED_CELLS, ForecastPlan, HilbertAR
+from hsfd.forecasting.autoregression import ForecastPlan, HilbertAR
 from hsfd.forecasting.by_cell import own_values, ranks
 from hsfd.forecasting.history import Observed, read_history
 from hsfd.forecasting.spread import Spread, recent_factor
@@ -28,7 +28,7 @@ from hsfd.streaming.draws import add_by_cell, draw, read_crosswise, rows_in_a_ch
 from hsfd.streaming.expansion import expand, in_chunks
 from hsfd.streaming.scheduling import single_threaded_blas
 
-_MOST_ERRORS, _ROW = 1000, "_row"
+_ROW = "_row"
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +128,7 @@ class Forecaster:
     def _elements(self, lead: int) -> FloatArray:
         """Return the shapes of some whole elements at a lead, ``(count, size)``."""
         size, cells = self.fit.domain.geometry.size, self.training.cells
-        elements = cells.reshape(-1, size)[:: math.ceil(len(cells) / PICKED_CELLS)]
+        elements = cells.reshape(-1, size)[:: math.ceil(len(cells) / budgets.SAMPLED_CELLS)]
         shapes = self.spread.at(lead).shapes[:, elements]
         # Constant cells would only pull the quantiles of the others towards zero.
         varies = (np.abs(shapes) > 0).any(axis=(0, 2))
@@ -382,9 +382,10 @@ class Limit:
         )
         leads = np.broadcast_to(leads[..., 0], predictions.shape[:-1]).ravel()
         for lead, own in enumerate(self.errors):
-            errors = own[np.linspace(0, len(own) - 1, min(len(own), _MOST_ERRORS)).astype(int)]
+            count = min(len(own), budgets.QUANTILE_ERRORS)
+            errors = own[np.linspace(0, len(own) - 1, count).astype(int)]
             found = np.flatnonzero(known & (leads == lead))
-            for part in split_evenly(len(found), max(budgets.BATCH_VALUES // errors.size, 1)):
+            for part in split_evenly(len(found), budgets.BATCH_VALUES // errors.size):
                 outcomes = self.geometry.project(
                     centres[found[part]] + spreads[found[part]] * errors
                 )

@@ -15,7 +15,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray
-from hsfd.forecasting.autoregression import EVIDENCE, PICKED_CELLS, HilbertAR, History, strips
+from hsfd.forecasting.autoregression import EVIDENCE, HilbertAR, History, strips
 from hsfd.forecasting.by_cell import RANKS
 from hsfd.forecasting.ridge import Ridge
 from hsfd.forecasting.time_steps import TimeSteps
@@ -106,7 +106,7 @@ class Spread:
                 "calibrated. Merge the rarest levels, leave the penalty on, or give more samples."
             )
         bins = [own.at(x) for own, x in zip(training.binnings, training.values, strict=True)]
-        some = slice(None, None, math.ceil(len(cells) / PICKED_CELLS))
+        some = slice(None, None, math.ceil(len(cells) / budgets.SAMPLED_CELLS))
         term = _best_term(bins, held_out[:, some], training.folds)
         spreads = _spreads(None if term is None else bins[term], held_out, training.folds)[rows]
         bins, held_out = [own[rows] for own in bins], held_out[rows]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import GOLDEN, FloatArray, IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem.by_cell import CellModel, Records, out_of_fold_residuals
@@ -114,7 +114,7 @@ def rows_to_keep(time: TimeSteps, responses: Responses) -> IntArray:
     if count <= stretches * _STRETCH:
         return time.order
     # One in each part of the record, at places that no cycle lines up with.
-    part, places = count // stretches, np.arange(stretches) * (5**0.5 - 1) / 2 % 1
+    part, places = count // stretches, np.arange(stretches) * GOLDEN % 1
     starts = np.arange(stretches) * part + (places * (part - _STRETCH)).astype(int)
     return time.order[np.add.outer(starts, np.arange(_STRETCH)).ravel()]
 

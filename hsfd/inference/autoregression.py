@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
 
 _MOVING_AVERAGES = -np.arange(0, 1, 0.05)
 _MOST_ITERATIONS, _TOLERANCE = 50, 1e-3
@@ -106,7 +106,7 @@ class Autoregression:
         others : (k, len(rhos))
             The factor under AR(1) errors with the coefficients `rhos`.
         """
-        power = _power(self.places, weights) + np.finfo(float).tiny ** 0.5
+        power = _power(self.places, weights) + TINY
         power[:, [0, -1]] /= 2
         power /= power.sum(axis=1, keepdims=True)
         factor = power @ self.spectrum
@@ -209,7 +209,7 @@ def _power(places: IntArray, columns: np.ndarray, mixes: FloatArray | None = Non
         np.matmul(mixes.T, columns.T, out=power[:, : len(places)])
     rows = columns.T if mixes is None else power[:, : len(places)]
     # A few at a time, so that the transforms stay in the cache.
-    for some in split_evenly(count, max(budgets.STRIP_VALUES * 4 // length, 1)):
+    for some in split_evenly(count, budgets.STRIP_VALUES * 4 // length):
         series = np.zeros((len(power[some]), length), power.dtype)
         series[:, places if places[-1] >= len(places) else slice(len(places))] = rows[some]
         transform = rfft(series, overwrite_x=True)

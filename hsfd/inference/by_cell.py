@@ -192,7 +192,7 @@ class CellSeries:
 
     def strips(self, records: Records) -> list[slice]:
         """Cut some records into as many elements as suit the cache."""
-        return split_evenly(len(records), max(budgets.CACHE_VALUES // self.series.columns.size, 1))
+        return split_evenly(len(records), budgets.CACHE_VALUES // self.series.columns.size)
 
     def read(
         self,

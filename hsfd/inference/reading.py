@@ -40,8 +40,6 @@ from hsfd.terms.bins import Bins
 
 MOST_DRAWS = 1_000_000
 
-_SAMPLED_CELLS = 256
-
 # Of a large field, the sums of only some units are kept, in stretches spread over the record.
 _STRETCH, _LEAST_STRETCHES = 32, 4
 
@@ -315,14 +313,14 @@ def _pick_elements(fit: Fit, gaps: Gaps, varies: BoolArray) -> IntArray:
 
 
 def _some_of(eligible: IntArray, samples: int, size: int) -> IntArray:
-    wanted = max(min(_SAMPLED_CELLS, budgets.RESIDUAL_VALUES // samples) // size, 1)
+    wanted = max(min(budgets.SAMPLED_CELLS, budgets.RESIDUAL_VALUES // samples) // size, 1)
     return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])
 
 
 def _cells_of(elements: IntArray, size: int) -> tuple[IntArray, IntArray]:
     """Return the cells of some elements, and the places of a random sample among them."""
     cells = (elements[:, None] * size + np.arange(size)).ravel()
-    return cells, np.random.default_rng(0).permutation(len(cells))[:_SAMPLED_CELLS]
+    return cells, np.random.default_rng(0).permutation(len(cells))[: budgets.SAMPLED_CELLS]
 
 
 def _block_length(block: Any, units: Units) -> int | None:

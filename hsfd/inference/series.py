@@ -15,8 +15,6 @@ from hsfd.terms.series import TermSeries
 
 # Per sample. It keeps undetermined modes solvable, and gives them a vast variance.
 _RIDGE = 1e-10
-# Inference holds about four arrays of this many values.
-_MOST_VALUES = 500_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +114,7 @@ class SeriesEstimator:
         _require_room(len(weights), parts[-1].stop)
         columns = np.ones((len(weights), parts[-1].stop))
         for term, x, part in zip(terms, values, parts[1:], strict=True):
-            for rows in split_evenly(len(x), max(budgets.CACHE_VALUES // term.size, 1)):
+            for rows in split_evenly(len(x), budgets.CACHE_VALUES // term.size):
                 columns[rows, part] = term.columns(x[rows])
         columns *= weights[:, None] ** 0.5
         return cls(terms, columns)
@@ -204,11 +202,11 @@ class SeriesEstimator:
 
 
 def _require_room(count: int, modes: int) -> None:
-    if modes > MOST_DENSE or count * modes > _MOST_VALUES:
+    if modes > MOST_DENSE or count * modes > budgets.SERIES_VALUES:
         raise ValueError(
             f"Inference on this model takes {modes:,} series terms at {count:,} samples. The "
-            f"limits are {MOST_DENSE:,} terms and {_MOST_VALUES:,} for the product of the two. "
-            "Fit fewer levels, terms or samples at a time."
+            f"limits are {MOST_DENSE:,} terms and {budgets.SERIES_VALUES:,} for the product of the "
+            "two. Fit fewer levels, terms or samples at a time."
         )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.arrays import IntArray
+from hsfd.arrays import IntArray, as_run
 from hsfd.inputs.columns import (
     Column,
     Margin,
@@ -301,8 +301,7 @@ def _read_curves(column: Column, found: _Found, layout: Layout) -> xr.DataArray:
         if margin.dim != dim:
             curves = curves.drop_vars(dim, errors="ignore").rename({margin.dim: dim})
         if rows is not None:
-            is_run = len(rows) and (np.diff(rows) == 1).all()  # which a file reads far faster
-            curves = curves.isel({dim: slice(rows[0], rows[-1] + 1) if is_run else rows})
+            curves = curves.isel({dim: as_run(rows)})  # a file reads a run far faster
     like = layout.label(np.broadcast_to(0, layout.size))
     return curves.assign_coords(coords_along(like, set(layout.dims) & set(curves.dims)))
 

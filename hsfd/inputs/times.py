@@ -33,12 +33,12 @@ def is_cftime(value: object) -> bool:
 def is_time(values: ArrayLike) -> bool:
     """Whether an array holds datetime64 or cftime dates."""
     values = np.asarray(values)
-    return values.dtype.kind == "M" or is_cftime(_first_object(values))
+    return values.dtype.kind == "M" or is_cftime(first_object(values))
 
 
 def calendar_of(values: ArrayLike) -> str:
     """The CF calendar of an array of times; datetime64 is Gregorian even before 1582."""
-    first = _first_object(np.asarray(values))
+    first = first_object(np.asarray(values))
     return str(first.calendar) if is_cftime(first) else PROLEPTIC
 
 
@@ -255,7 +255,7 @@ def _parse(items: np.ndarray, calendar: str) -> np.ndarray:
     return np.array([dates[0] for dates in ranges], dtype=object)
 
 
-def _first_object(values: np.ndarray) -> Any:
+def first_object(values: np.ndarray) -> Any:
     """The first entry of an object array that is not missing, else None."""
     if values.dtype != object:
         return None

@@ -26,9 +26,6 @@ from hsfd.prepare.raw import (
 )
 from hsfd.streaming.records import map_rows, range_and_subsample
 
-_TARGETS_PER_BLOCK = 128
-
-
 # Points beyond 6 bandwidths (12 standard deviations) weigh under 1e-31 each. Dropping them is
 # exact in floating point wherever the rest weigh more than _FAINT.
 _REACH = 6.0
@@ -305,8 +302,8 @@ def _kernel_sums(
 ) -> FloatArray:
     """Kernel sums ``(k, g)`` of ``(k, m)``; with `leave_out`, without each target's own point."""
     sums = np.empty((len(rows), targets.size))
-    for start in range(0, targets.size, _TARGETS_PER_BLOCK):
-        block = slice(start, start + _TARGETS_PER_BLOCK)
+    for start in range(0, targets.size, budgets.STRIP_TARGETS):
+        block = slice(start, start + budgets.STRIP_TARGETS)
         ends = targets[block].min() - _REACH * bandwidth, targets[block].max() + _REACH * bandwidth
         near = slice(np.searchsorted(points, ends[0]), np.searchsorted(points, ends[1], "right"))
         weights = np.exp(_log_kernel(points[near, None] - targets[block], bandwidth))

@@ -27,9 +27,6 @@ from hsfd.streaming.passes import read_elements
 from hsfd.terms.model import Model
 from hsfd.terms.term import BoundTerm, Tuning
 
-# Responses of more values have their predictors by cell binned, where the grids are ours to choose.
-_BINNED_ABOVE = 2**17
-
 
 @dataclass(frozen=True, eq=False)
 class Records:
@@ -83,7 +80,7 @@ class CellModel:
         """Describe a problem's model."""
         readers = {name: field.reader for name, field in problem.fields.items()}
         values = len(problem.model.rows) * math.prod(problem.domain.shape)
-        geometry, is_large = problem.domain.geometry, values > _BINNED_ABOVE
+        geometry, is_large = problem.domain.geometry, values > budgets.UNBINNED_VALUES
         return cls(problem.model, readers, geometry, problem.loss == "huber", is_large)
 
     def fields_of(self, term: BoundTerm) -> tuple[str, ...]:
@@ -202,7 +199,7 @@ class CellEstimator:
         usable = usable[np.argsort(widenings[0][usable])] if widenings else usable
         is_whole = records.weights.min(axis=1)[usable] == 1
         for alike in (usable[is_whole], usable[~is_whole]):
-            for run in split_evenly(len(alike), max(budgets.CACHE_VALUES // cost, 1)):
+            for run in split_evenly(len(alike), budgets.CACHE_VALUES // cost):
                 yield alike[run], self.fit(records[alike[run]])
 
     def fit(self, records: Records) -> CellFit:

@@ -19,6 +19,7 @@ from hsfd.inputs import times
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.labels import index_of
 from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.messages import counted
 
 DEFAULT_FOLDS = 10
 
@@ -84,7 +85,7 @@ class Units:
 
     def __str__(self) -> str:
         """Count the units, as in "730 dates"."""
-        return f"{self.count:,} {self.kind}{'s' * (self.count != 1)}"
+        return counted(self.count, self.kind)
 
     @cached_property
     def sizes(self) -> IntArray:
@@ -231,8 +232,7 @@ def _are_years(values: FloatArray) -> bool:
 def _holds_dates(values: xr.Variable) -> bool:
     if values.dtype.kind != "O":
         return values.dtype.kind == "M"
-    first = next((item for item in values.values.flat if pd.isna(item) is not True), None)
-    return hasattr(first, "year")  # cftime, datetime, date and Period alike
+    return hasattr(times.first_object(values.values), "year")  # cftime, date and Period alike
 
 
 def _coordinate(samples: Samples, name: Hashable) -> FloatArray:

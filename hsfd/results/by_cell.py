@@ -83,7 +83,7 @@ class _Sum:
         *columns, coefficients = blocks
         parts = spans([effect.points + effect.own_ends for effect in self.effects])
         result, outside, left = total.copy() if self.is_lazy else total, 0, set()
-        for run in split_evenly(len(total), max(budgets.STRIP_VALUES // total.shape[1], 1)):
+        for run in split_evenly(len(total), budgets.STRIP_VALUES // total.shape[1]):
             found = {name: c[run] for name, c in zip(self.readers, columns, strict=True)}
             predictors = {name: self.readers[name](numbers) for name, numbers in found.items()}
             for name, predictor in predictors.items():

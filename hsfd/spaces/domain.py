@@ -226,7 +226,7 @@ class Domain:
         elements = coordinates.reshape(count, self.measure.size, size)
         gram = np.zeros((count, count))
         # In strips, so that a large fit is never copied whole.
-        for strip in split_evenly(self.measure.size, max(budgets.STRIP_CELLS // size, 1)):
+        for strip in split_evenly(self.measure.size, budgets.STRIP_CELLS // size):
             embedded = self.geometry.embed(elements[:, strip]) * np.sqrt(self.measure[strip, None])
             embedded = np.where(np.isnan(embedded), 0, embedded).reshape(count, -1)
             gram += embedded @ embedded.T

@@ -231,7 +231,7 @@ def _in_strips(
     ):
         return function(*arrays)
     result: FloatArray = np.empty((*shape[:-1], size), dtype)
-    for rows in split_evenly(shape[0], max(budgets.STRIP_VALUES // math.prod(shape[1:]), 1)):
+    for rows in split_evenly(shape[0], budgets.STRIP_VALUES // math.prod(shape[1:])):
         result[rows] = function(*(array[rows] if len(array) > 1 else array for array in arrays))
     return result
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted
@@ -23,9 +24,6 @@ from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.functional import Functional
 from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import BoundTerm, Key, Term, Tuning
-
-# Longer records have their predictors binned, where the grids are the default ones.
-_BINNED_ABOVE = 30_000
 
 _FINAL_BINS = 1024
 
@@ -94,7 +92,7 @@ class Model:
 
     def final_design(self, tunings: Sequence[Tuning]) -> Design:
         """Return the samples as the final system sees them."""
-        long = len(self.rows) > _BINNED_ABOVE
+        long = len(self.rows) > budgets.UNBINNED_SAMPLES
         return self.design(
             [
                 term.coarse_values(_FINAL_BINS, adaptive=tuning.adaptive)

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, is_monotonic
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.sbf.grids import Circle, Continuum, Grid, row_products
 
 _MOST_MODES = 160
@@ -185,7 +185,7 @@ def kernel_modes(grid: Continuum, x: FloatArray, wanted: float) -> Modes:
 def series_length(x: FloatArray, windows: float) -> float:
     """Return how many modes a curve needs whose range holds so many bandwidths."""
     most: float = _MOST_MODES
-    if is_monotonic(x):
+    if (np.diff(x) >= 0).all() or (np.diff(x) <= 0).all():
         # A flexible trend would absorb the very frequencies that show the autocorrelation.
         most = min(len(x) / _SAMPLES_PER_TREND_MODE, most)
     return max(2.3 * len(x) ** 0.25, min(1.5 * windows + 2, most))
