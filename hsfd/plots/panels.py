@@ -227,7 +227,7 @@ def _in_cells(plan: Plan, values: FloatArray, cell_ends: FloatArray) -> FloatArr
     """Move values from each cell's own grid, if it has one, to the predictor's units."""
     picture, source = plan.picture, plan.picture.source
     if source.own_range and picture.per:
-        values = values * by_cell.stretch(source, cell_ends[:2])
+        values = values * by_cell.grid_units(source, cell_ends[:2])
     if not picture.follows_cells:
         return values
     ends = cell_ends[:2].reshape(2, -1)
