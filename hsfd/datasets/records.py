@@ -69,7 +69,7 @@ def ontario(*, cache: Cache = None) -> xr.Dataset:
             "demand": _series(demand.OntDemand * 1.0, long_name="electricity demand", units="MW"),
             "temperature": _series(weather.Temperature, long_name="air temperature", units="degC"),
         },
-        {"time": output.index.to_numpy(), "fuel": [fuel.lower() for fuel in output]},
+        {"time": output.index.to_numpy(), "fuel": list(output.columns.str.lower())},
         {
             "title": "Generation by fuel in Ontario, 2016",
             "source": "IESO, via github.com/mtanneau/DER_instances",
