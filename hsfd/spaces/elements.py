@@ -195,6 +195,8 @@ def _is_huge(values: FloatArray) -> bool:
 
 def _contract(values: np.ndarray, weight: FloatArray, axes: tuple[int, ...]) -> FloatArray:
     """Sum the product along `axes`, which stay; by BLAS if the weight varies along no other."""
+    if values.dtype == np.float64 and weight.size and not any(weight.strides):  # equal weights
+        return np.asarray(values.sum(axes, keepdims=True) * weight.flat[0])
     lengths = [weight.shape[axis] for axis in axes]
     if weight.size != math.prod(lengths):
         return np.asarray((values * weight).sum(axes, keepdims=True))
