@@ -153,8 +153,8 @@ def forecast(options: Namespace) -> None:
             draws = inference.simulate(X, options.draws, seed=options.seed, **given)
             results[f"{name}_draws"] = draws
         if options.last:
-            clock, result = inference._forecaster.training.clock.name, results[name]
-            dims = result[clock].dims if clock in result.coords else result.dims
+            time, result = inference._forecaster.training.time_axis.name, results[name]
+            dims = result[time].dims if time in result.coords else result.dims
             last = {[d for d in dims if d not in model.domain.dims][-1]: slice(-options.last, None)}
             results = {key: values.isel(last) for key, values in results.items()}
         _write(results, options)
