@@ -249,6 +249,11 @@ def read_cell_weights(
     da: xr.DataArray, weights: Any, samples: Samples, domain: Domain
 ) -> Field | None:
     """Match weights that vary by cell, or return None for any others. NaN counts as 0."""
+    if isinstance(weights, xr.DataArray) and weights.dims and {*weights.dims} <= {*domain.dims}:
+        raise ValueError(
+            f"weights lies along {weights.dims} alone, so it is the same in all samples of a cell. "
+            "Give the domain's measure as space=hsfd.L2(weights=...), or weights for each sample."
+        )
     if (matched := match_field(da, weights, samples, "weights")) is None:
         return None
     if matched.dtype.kind not in "biuf":
