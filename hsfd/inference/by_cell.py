@@ -32,8 +32,8 @@ from hsfd.terms.bins import Bins
 # Weights need not be inverse variances, so the weighted residuals' size may follow them.
 _BY_WEIGHT = Bins((2.0 ** np.arange(-3, 4),))
 
-# The common shape is refined this often.
-_ROUNDS = 2
+# The common shape is refined this often, and each time keeps at least this share.
+_ROUNDS, _LEAST_CHANGE = 2, 0.25
 
 _ABOVE, _BELOW = [(0, 0), (1, 0), (0, 0)], [(0, 0), (0, 1), (0, 0)]
 
@@ -108,31 +108,34 @@ class CellSeries:
         """Model the errors' variance ``(e, n)`` by a factor for the weight and each term by cell.
 
         A cell's factors differ from the common `shape` by as much as chance cannot explain (James
-        and Stein 1961). Also give ``(e, 2, bins)``: what its `squares` add up to, and should.
+        and Stein 1961). Also give ``(e, bins, bins + 1)``: the normal equations of its `squares`'
+        excess on the bins.
         """
         pairs = zip(self.effects, self.binnings, strict=True)
         along = [(_BY_WEIGHT, columns[..., :1] ** 2)]
         along += [(binning, records.values[e.name]) for e, binning in pairs if e.by_cell]
         binned = [b.at(x.reshape(-1, x.shape[2])).reshape(*squares.shape, -1) for b, x in along]
-        variances, found = np.ones(squares.shape), []
-        for bins, part in zip(binned, spans([bins.shape[2] for bins in binned]), strict=True):
+        variances, parts = np.ones(squares.shape), spans([bins.shape[2] for bins in binned])
+        equations = np.zeros((len(squares), parts[-1].stop, parts[-1].stop + 1))
+        for bins, part in zip(binned, parts, strict=True):
             variances *= 1 if self.shape is None else bins @ self.shape[part]
         # A residual holds some of the other samples' errors, which may be far larger than its own.
         others = np.vecdot(reach @ ((columns * variances[..., None]).mT @ columns), reach)
         left = (1 - 2 * np.vecdot(reach, columns) + others / variances).clip(0)
         left *= records.weights > 0
-        for bins in binned:
+        for bins, part in zip(binned, parts, strict=True):
             relative = squares / variances
             relative *= (left.sum(axis=1) / relative.sum(axis=1).clip(TINY))[:, None]
-            found.append(np.stack([relative, left], axis=1) @ bins)
-            sums, counts = np.moveaxis(found[-1], 1, 0)
+            sums, counts = np.moveaxis(np.stack([relative, left], axis=1) @ bins, 1, 0)
+            equations[:, part, part] = (bins * left[..., None]).mT @ bins
+            equations[:, part, -1] = sums - counts
             excess = (sums - counts) / (counts + PRIOR_DF)
             # Chance gives each bin's term below a mean of 4/3, since neighbouring bins overlap.
             evidence = np.sum(counts * excess**2, axis=1, keepdims=True)
             chance = 4 / 3 * (np.count_nonzero(counts > 1, axis=1, keepdims=True) - 1).clip(0)
             trust = (1 - chance / evidence.clip(TINY)).clip(0)
             variances *= 1 + (bins @ (trust * excess)[..., None])[..., 0]
-        return variances, np.concatenate(found, axis=2)
+        return variances, equations
 
     def moments(self, records: Records, coefficients: FloatArray) -> dict[str, FloatArray]:
         """Return what is kept of e elements, each ``(e, ...)``, given the fit's coefficients."""
@@ -214,10 +217,13 @@ class CellSeries:
 
         source, found = self, of_picks(self)
         for _ in range(_ROUNDS if problem.arrays_by_cell else 0):
-            sums, counts = found["shape"].sum(axis=0) + PRIOR_DF
-            shape = sums / counts * (1 if source.shape is None else source.shape)
+            # A regression on the bins reaches the far tail, where their own means fall short.
+            gram, excess = np.hsplit(found["shape"].sum(axis=0), [-1])
+            change = np.linalg.solve(gram + PRIOR_DF * np.eye(len(gram)), excess[:, 0])
+            shape = (1 + change).clip(_LEAST_CHANGE) * (1 if source.shape is None else source.shape)
             source = replace(self, shape=shape)
             found = of_picks(source)
+        del found["shape"]
         residuals = np.hstack(list(found.pop("residuals")))
         filled, span = np.nan_to_num(residuals), self.series.span
         moved = filled - span @ (span.T @ filled)

@@ -118,3 +118,21 @@ def test_compositions_on_a_chunked_field_and_a_metric_predict_and_pickle():
     inference = fit.infer(da, X, draws=9)
     copy = pickle.loads(pickle.dumps(inference))
     xr.testing.assert_identical(copy.simulate(X, 2), inference.simulate(X, 2))
+
+
+def test_errors_follow_noise_that_grows_in_each_cell_s_far_tail():
+    rng = np.random.default_rng(0)
+    x = xr.DataArray(rng.normal(size=(400, 100)), dims=("sample", "cell"))
+    variance = 1 + 9 * (x - 1).clip(0)
+    da, X = np.sqrt(variance) * rng.normal(size=x.shape), {"x": x}
+    inference = da.hsbf.fit(X, dim="sample", terms={"x": hsfd.Linear()}).infer(da, X, draws=9)
+    squares = (x - x.mean("sample")) ** 2
+    exact = (squares * variance).sum("sample") / squares.sum("sample") ** 2
+    found = inference.contrast("x", 1, 0).stderr ** 2
+    assert float(found.mean() / exact.mean()) == pytest.approx(1, abs=0.08)
+
+
+def test_weights_of_the_domain_alone_are_sent_to_the_space():
+    da = xr.DataArray(np.random.default_rng(0).normal(size=(20, 2)), dims=("time", "lat"))
+    with pytest.raises(ValueError, match=r"L2\(weights="):
+        da.hsbf.fit({"x": np.arange(20.0)}, weights=xr.DataArray([1, 2], dims="lat"))
