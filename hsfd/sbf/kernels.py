@@ -170,7 +170,7 @@ class Local(Basis):
             differences[:, 0, 2:] = grid.steps[:, None] / (-2 * reach)
             differences[:, 1, 2:] = _RISE / reach * ((reach[:, :1] + reach[:, 1:]) / 2)
         squares = differences.mT @ differences * (self.penalty * self.bandwidth / grid.step)
-        return np.bincount(places, squares.ravel(), size * size).reshape(size, size)
+        return np.asarray(np.bincount(places, squares.ravel(), size**2).reshape(size, size), float)
 
 
 @lru_cache(256)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def edges_of(
     step = max(budgets.CACHE_VALUES // (responses[:, 0].size + len(queries)), _FEWEST_ROWS)
     slabs = [slice(start, start + step) for start in range(0, count, step)]
     found = (_residual_sums(queries, weights, components, responses, rows) for rows in slabs)
-    masses, sums, squares, totals = map(sum, zip(*found, strict=True))
+    masses, sums, squares, totals = (reduce(np.add, each) for each in zip(*found, strict=True))
     # One wild cell must not hide the bends of all the others.
     cap = noise_cap(squares, totals)
     says = np.divide(cap, squares, out=np.ones(len(squares)), where=squares > cap)

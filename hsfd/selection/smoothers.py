@@ -91,8 +91,8 @@ class Bins:
 
     def _tabulate(self, noise: Noise) -> Any:
         if noise.is_independent:
-            values = self._times_z(self._weights) * noise.variances
-            return np.bincount(self._slot, values, self.masses.size)
+            variances = self._times_z(self._weights) * noise.variances
+            return np.bincount(self._slot, variances, self.masses.size)
         first, second, values = noise.entries
         if self._multiplier is not None:
             values = values * self._multiplier[first] * self._multiplier[second]
