@@ -147,7 +147,10 @@ class Field:
         widths = (upper - lower)[varying]
         record = self.read(varying[np.argsort(widths, kind="stable")[[len(widths) // 2]]]).ravel()
         missing = np.isnan(record)
-        record[missing] = np.resize(record[~missing], missing.sum())
+        # The order of the rows follows the response's chunks, and the result must not.
+        rank = self.layout.positions(tuple(sorted(self.layout.dims, key=str)))
+        order, rows = np.argsort(rank), rows[np.argsort(rank[rows])]
+        record[order[missing[order]]] = np.resize(record[order[~missing[order]]], missing.sum())
         if (term is not None and term.is_factor) or self.reader(record[:1]).kind == "label":
             record[rows[: len(self.distinct)]] = self.distinct[: len(rows)]
         elif len(np.unique(record[rows])) < 3:

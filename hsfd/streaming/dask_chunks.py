@@ -25,6 +25,12 @@ def join_runs(variable: xr.Variable, samples: Sequence[Hashable]) -> xr.Variable
     chunks = [variable.chunksizes[dim] for dim in samples]
     last_cut = max((i for i, lengths in enumerate(chunks) if len(lengths) > 1), default=0)
     first_long = next((i for i, lengths in enumerate(chunks) if max(lengths) > 1), len(chunks) - 1)
+    outer, inner = samples[first_long], samples[first_long + 1 :]
+    is_crosswise = first_long < last_cut and variable.sizes[outer] > sum(chunks[last_cut])
+    if is_crosswise and variable.nbytes <= budgets.SWEEP_BYTES:
+        # Many short runs, as of the members at each time, would each be cut into tiny chunks.
+        length = math.ceil(max(chunks[first_long]) / math.prod(map(len, chunks[first_long + 1 :])))
+        return join_runs(variable.chunk({outer: length} | dict.fromkeys(inner, -1)), samples)
     if not (leading := samples[: max(last_cut, first_long)]):
         return variable
     places = np.ndindex(*(variable.sizes[dim] for dim in leading))

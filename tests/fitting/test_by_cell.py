@@ -324,3 +324,24 @@ def test_new_predictors_are_matched_by_label_and_checked():
     ]:
         with pytest.raises(ValueError, match=message):
             fit.predict(wrong)
+
+
+def ensemble():
+    rng, dims = np.random.default_rng(0), ("time", "member", "cell")
+    x, noise, chance = (xr.DataArray(own, dims=dims) for own in rng.random((3, 60, 3, 2)))
+    return np.sin(4 * x) + noise, {"x": x.where(chance > 0.1), "wet": chance > 0.5}
+
+
+def test_bands_do_not_follow_the_order_in_which_runs_are_read():
+    y, X = ensemble()
+    fit = y.hsbf.fit(X, dim=("member", "time"))
+    expected = fit.infer(y, X, draws=9).band("x")
+    assert_allclose(fit.infer(y.chunk(member=1), X, draws=9).band("x"), expected)
+
+
+def test_a_chunk_for_each_member_does_not_become_one_for_each_row():
+    y, X = ensemble()
+    fit = y.hsbf.fit(X, dim=("member", "time"), terms={"x": Linear()})
+    lazy = fit.predict(X | {"x": X["x"].chunk(member=1)})
+    assert lazy.data.npartitions <= 3
+    assert_allclose(lazy, fit.predict(X))
