@@ -133,8 +133,10 @@ class Field:
         """Return the whole records of some elements, ``(n, elements, 1)``."""
         return read_elements(self.values, elements)
 
-    def typical(self, term: Term | None, eligible: BoolArray | bool, rows: IntArray) -> Predictor:
-        """Return a predictor to bind `term` to: that of the eligible element of median range.
+    def typical(
+        self, term: Term | None, eligible: BoolArray | bool, rows: IntArray, element: int | None
+    ) -> Predictor:
+        """Return a predictor to bind `term` to: of `element`, or the eligible one of median range.
 
         Its gaps are filled, and the samples at `rows` hold every level that any element has.
         """
@@ -145,7 +147,8 @@ class Field:
                 "each cell, so its effect cannot be told from the intercept. Drop it from X."
             )
         widths = (upper - lower)[varying]
-        record = self.read(varying[np.argsort(widths, kind="stable")[[len(widths) // 2]]]).ravel()
+        median = varying[np.argsort(widths, kind="stable")[len(widths) // 2]]
+        record = self.read(np.array([median if element is None else element])).ravel()
         missing = np.isnan(record)
         # The order of the rows follows the response's chunks, and the result must not.
         rank = self.layout.positions(tuple(sorted(self.layout.dims, key=str)))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
@@ -143,16 +144,26 @@ class Problem:
     @property
     def typical(self) -> dict[str, Predictor]:
         """Each predictor by cell in a typical cell, which is what its term is bound to."""
-        rows, named, found = np.flatnonzero(self.weights), named_terms(self.terms), {}
+        rows, named = np.flatnonzero(self.weights), named_terms(self.terms)
         for key in named:
             if isinstance(key, tuple) and self.fields.keys() & key:
                 raise ValueError(
                     f"The term for {key!r} cannot take a predictor by cell. Use by=, or multiply "
                     "the two predictors yourself."
                 )
-        for name, own in self.fields.items():
+
+        def read(name: str, element: int | None = None) -> Predictor:
             term = self.terms if isinstance(self.terms, Term) else named.get(name)
-            found[name] = own.typical(term, self.observed, rows)
+            return self.fields[name].typical(term, self.observed, rows, element)
+
+        found = {name: read(name) for name in self.fields}
+        # A predictor and its neighbour's copy find one record in different cells, and would pass
+        # for collinear. All are then taken from the same cell.
+        orders = {pd.factorize(x.values[rows], sort=True)[0].tobytes() for x in found.values()}
+        if len(orders) < len(found):
+            varies = np.all([np.less(*own.ranges) for own in self.fields.values()], axis=0)
+            if len(cells := np.flatnonzero(varies & self.observed)):
+                return {name: read(name, cells[len(cells) // 2]) for name in self.fields}
         return found
 
     @property
