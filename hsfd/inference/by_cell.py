@@ -20,6 +20,7 @@ from hsfd.inference.series import SeriesEstimator
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
 from hsfd.problem import Problem
 from hsfd.problem.by_cell import CellModel, Records
+from hsfd.problem.dependence import Units
 from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.evaluation import Evaluation, Query
@@ -226,8 +227,7 @@ class CellSeries:
         del found["shape"]
         residuals = np.hstack(list(found.pop("residuals")))
         filled, span = np.nan_to_num(residuals), self.series.span
-        moved = filled - span @ (span.T @ filled)
-        moved *= np.linalg.norm(filled, axis=0) / np.linalg.norm(moved, axis=0).clip(TINY)
+        moved = _resized(filled - span @ (span.T @ filled), filled, problem.units)
         if len(picks) < len(problem.domain.measure):
             pack = _Packed(source, {name: values.shape[1:] for name, values in found.items()})
             arrays = problem.responses.data, coefficients, *(a.data for a in problem.arrays_by_cell)
@@ -236,6 +236,17 @@ class CellSeries:
                 map_records(pack, arrays, element_ndim=ndim, rows=pack.rows, progress=progress)
             )
         return found, moved + 0 * residuals
+
+
+def _resized(values: FloatArray, like: FloatArray, units: Units) -> FloatArray:
+    """Give each column the norms of `like`, both between units and within them."""
+    between = [(units.sum(x) / units.sizes[:, None])[units.of_sample] for x in (values, like)]
+    within = values - between[0], like - between[1]
+    parts = (
+        own * np.linalg.norm(wanted, axis=0) / np.linalg.norm(own, axis=0).clip(TINY)
+        for own, wanted in (between, within)
+    )
+    return np.asarray(sum(parts))
 
 
 @dataclass(frozen=True, eq=False)

@@ -136,3 +136,26 @@ def test_weights_of_the_domain_alone_are_sent_to_the_space():
     da = xr.DataArray(np.random.default_rng(0).normal(size=(20, 2)), dims=("time", "lat"))
     with pytest.raises(ValueError, match=r"L2\(weights="):
         da.hsbf.fit({"x": np.arange(20.0)}, weights=xr.DataArray([1, 2], dims="lat"))
+
+
+def test_few_groups_keep_their_share_of_the_variance():
+    rng = np.random.default_rng(0)
+    group, dims = np.arange(12).repeat(8), ("sample", "cell")
+    x = xr.DataArray(rng.normal(size=(12, 250))[group], dims=dims)
+    noise = rng.normal(size=(12, 250))[group] + 2 * rng.normal(size=x.shape)
+    da, X = xr.DataArray(noise, dims=dims), {"x": x, "z": x.roll(cell=1), "w": x.roll(cell=2)}
+    fit = da.hsbf.fit(X, dim="sample", groups=group, terms=dict.fromkeys(X, hsfd.Linear()))
+    found = fit.infer(da, X, draws=9).contrast("x", 1, 0).stderr ** 2
+    design = np.stack([np.ones(x.shape), *X.values()], axis=2)[::8].swapaxes(0, 1)
+    exact = (1 + 4 / 8) * np.linalg.inv(design.mT @ design)[:, 1, 1]
+    assert float((found / exact).mean()) > 0.9
+
+
+def test_a_predictor_and_its_neighbour_s_copy_are_not_collinear():
+    rng = np.random.default_rng(0)
+    x = xr.DataArray(rng.normal(size=(50, 5)), dims=("day", "hour"))
+    X, options = {"now": x, "before": x.roll(hour=1)}, {"dim": "day", "terms": hsfd.Linear()}
+    da = 2 * X["now"] - X["before"]
+    np.testing.assert_allclose(da.hsbf.fit(X, **options).contrast("before", 1, 0), -1, rtol=1e-6)
+    with pytest.raises(ValueError, match="collinear"):
+        da.hsbf.fit(X | {"before": 2 * x}, **options)
