@@ -114,6 +114,11 @@ class Autoregression:
         cosines = np.cos(np.linspace(0, np.pi, len(self.spectrum)))[:, None]
         return factor, variance, power @ ((1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines))
 
+    def excess(self, weights: FloatArray) -> float:
+        """Return what correlation adds to the variance of ``errors**2 @ weights``, as a share."""
+        pairs = np.fft.irfft(_power(self.places, weights[:, None])[0])
+        return max(float(pairs[1:] @ np.fft.irfft(self.spectrum)[1:] ** 2 / pairs[0]), 0)
+
     def retained(self, span: FloatArray) -> FloatArray:
         """Return each unit's variance after a fit of `span`, over that of uncorrelated errors."""
         series = np.zeros((span.shape[1], _length(self.places)))

@@ -81,16 +81,15 @@ def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, roug
     by_block = np.array([*sandwich.scores(blocks, scaled / np.sqrt(factor), residuals)])
     products = by_block @ by_block.mT
 
-    unevenness = np.var(errors.serial.spectrum) if errors.serial else 0.0
     pvalues = []
     for emphasis in _emphases(signal, pilot.series.terms[term].frequencies):
         parts = by_unit * emphasis
         parts, ratio = parts / parts.sum(), emphasis @ squares / parts.sum()
         # Serial correlation makes the mean noisy: through its own estimate, and the squares'.
         shares = parts.sum(axis=1)
-        variance = (
-            parts.sum(axis=0) @ np.sqrt(uncertainty)
-        ) ** 2 + 2 * shares @ shares * unevenness
+        variance = (parts.sum(axis=0) @ np.sqrt(uncertainty)) ** 2
+        if errors.serial:
+            variance += 2 * shares @ shares * errors.serial.excess(units.sum(weights**2 @ emphasis))
         misfit = _MISFIT * parts.sum(axis=0) @ np.log(factor)
         variance = variance / errors.independent_cells + misfit**2
         gram = np.tensordot(emphasis, products, 1)

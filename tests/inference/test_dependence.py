@@ -173,3 +173,11 @@ def test_what_a_fit_leaves_of_red_noise_at_each_date():
     expected = np.diag(left @ 0.6 ** np.abs(places - places[:, None]) @ left) / np.diag(left)
     found = Autoregression(places, spectrum, np.empty((0, 46)), 0).retained(span)
     np.testing.assert_allclose(found, expected, atol=0.002)
+
+
+def test_correlated_squares_count_only_where_both_have_weight():
+    places, weights = np.arange(40), np.random.default_rng(0).random(40) ** 8
+    spectrum = (1 - 0.6**2) / (1.36 - 1.2 * np.cos(np.linspace(0, np.pi, 41)))
+    expected = weights @ toeplitz(0.36**places) @ weights / (weights @ weights) - 1
+    found = Autoregression(places, spectrum, np.empty((0, 41)), 0).excess(weights)
+    assert found == pytest.approx(expected)
