@@ -50,6 +50,8 @@ QUICK_VALUES = 2**24
 # solved afterwards.
 MOST_WEIGHTS = 2**22
 NARROW_CELLS = 2048
+# A pass sums the responses at up to so many of a term's nodes, and otherwise by its columns.
+SUMMED_NODES = 10_000
 # A lazy cross-validation keeps every fold's fit, each with at least one weight for every sample.
 MOST_LAZY_WEIGHTS = 2**25
 # A backtest with forecasts loads the responses. It learns their autoregression again in every step
@@ -85,3 +87,9 @@ SAMPLED_CELLS = 256
 QUANTILE_ERRORS = 1000
 SCORED_SAMPLES = 2000
 STAND_IN_VALUES = 24_000
+# The default rule narrows the Gram factor to about this many values, in 4 to 32 columns. Beyond so
+# many pairs of correlated samples, an even spread of them stands for all.
+NARROWED_VALUES = 2**14
+CORRELATED_PAIRS = 2**18
+# Cross-validation on the user's folds bins the predictors of a longer record.
+EXACT_CV_SAMPLES = 100_000

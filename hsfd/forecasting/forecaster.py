@@ -24,7 +24,7 @@ from hsfd.results.fit import Fit
 from hsfd.results.labelling import chunks_by_axis, chunks_by_name, label_along_samples
 from hsfd.sbf.evaluation import Evaluation, Extrapolation, Query
 from hsfd.spaces.elements import apply, map_elements
-from hsfd.streaming.draws import add_by_cell, draw, read_crosswise, rows_in_a_chunk
+from hsfd.streaming.draws import add_by_cell, draw, read_cells, rows_in_a_chunk
 from hsfd.streaming.expansion import expand, in_chunks
 from hsfd.streaming.scheduling import single_threaded_blas
 
@@ -172,7 +172,7 @@ class Rows:
         if observed is None:
             return rows
         ar, errors = forecaster.ar, observed.errors(centres)
-        [sample], _ = read_crosswise([(errors, ar.picked)])
+        [sample] = read_cells([errors], ar.picked)
         if not (seen := ~np.isnan(sample).all(axis=1)).any():
             return rows
         known, errors = observed.rows[seen], errors if seen.all() else errors[seen]
@@ -278,7 +278,7 @@ class Rows:
         """``(m,)``: what the size of the history's recent errors multiplies the spread by."""
         factors, forecaster, known = np.ones(self.samples.size), self.forecaster, self.known
         if self.plan and self.plan.parts:
-            picked = read_crosswise([(x, forecaster.ar.picked) for x in own])[0]
+            picked = read_cells(own, forecaster.ar.picked)
             excess = forecaster.spread.recent(
                 self.plan.history,
                 [shares[known] for shares in bins],

@@ -18,7 +18,7 @@ from hsfd.inputs.predictors import read_predictor
 from hsfd.inputs.stamps import Stamps, stated_stamps
 from hsfd.messages import warn
 from hsfd.prepare.raw import describe, descriptive_attrs, real_variable, relabel
-from hsfd.streaming.records import fold_series
+from hsfd.streaming.preparing import fold_series
 
 SECONDS_PER_DAY = 86_400
 

@@ -24,7 +24,7 @@ from hsfd.prepare.raw import (
     relabel,
 )
 from hsfd.spaces.measure import trapezoid
-from hsfd.streaming.records import range_and_subsample, reduce_rows
+from hsfd.streaming.preparing import range_and_subsample, reduce_rows
 
 DEFAULT_GRID_POINTS = 101
 

@@ -24,7 +24,7 @@ from hsfd.prepare.raw import (
     real_variable,
     relabel,
 )
-from hsfd.streaming.records import map_rows, range_and_subsample
+from hsfd.streaming.preparing import map_rows, range_and_subsample
 
 # Points beyond 6 bandwidths (12 standard deviations) weigh under 1e-31 each. Dropping them is
 # exact in floating point wherever the rest weigh more than _FAINT.

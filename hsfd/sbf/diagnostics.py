@@ -130,7 +130,7 @@ def _own_traces(system: System) -> list[float]:
         system.factors, system.parts, probes, strict=True
     ):
         shared = columns.scaled(system.design.weights).mixing.T @ evaluation.mixing
-        for some in split_evenly(own.shape[1], max(budgets.BATCH_VALUES // columns.nodes, 1)):
+        for some in split_evenly(own.shape[1], budgets.BATCH_VALUES // columns.nodes):
             summed = columns.from_nodes(shared @ evaluation.at_nodes(own[:, some]))
             reach[part][: len(summed), some] = summed
     smoothed, constraints = system.matrix_free.solve_own(reach), system.matrix_free.constraints

@@ -28,8 +28,6 @@ MOST_DENSE = 8000
 
 _FEW_SAMPLES = 4000
 
-# A pass sums the responses at up to so many of a term's nodes, and otherwise by its columns.
-_MOST_NODES = 10_000
 
 _FEW_COLUMNS, _MANY_COLUMNS = 16, 100
 
@@ -344,7 +342,7 @@ class System:
         tables = [sparse.eye_array(basis.size, term.width) @ term.table.T for basis, term in pairs]
         summed = joint_mixing(terms)
         summed.data.reshape(len(weights), -1)[:] *= weights[:, None]
-        most = max(_FEW_SAMPLES, min(len(weights) / 4, _MOST_NODES))
+        most = max(_FEW_SAMPLES, min(len(weights) / 4, budgets.SUMMED_NODES))
         if all(term.nodes <= most for term in terms):
             return sparse.block_diag(tables, format="csr"), summed.T
         # A term with too many nodes to sum over meets its table first.

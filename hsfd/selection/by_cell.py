@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import GOLDEN, BoolArray, FloatArray, IntArray
 from hsfd.messages import counted
 from hsfd.problem.by_cell import CellModel, Records
 from hsfd.problem.dependence import Units
@@ -34,8 +34,6 @@ _WORTH_A_SWEEP, _MOST_SWEEPS = 4, 3
 # Of the diagonal. It settles what a cell or a fold leaves open.
 _RIDGE = 1e-9
 
-_GOLDEN = (math.sqrt(5) - 1) / 2
-
 
 def stand_ins(eligible: BoolArray, measure: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
     """Spread up to `count` elements evenly over the measure, and give each its share of it."""
@@ -44,7 +42,7 @@ def stand_ins(eligible: BoolArray, measure: FloatArray, count: int) -> tuple[Int
         return elements, measure[elements] / measure[elements].sum()
     totals = np.cumsum(measure[elements])
     # A constant stride could line up with the rows of a grid. The first few are spread too.
-    places = np.searchsorted(totals, (0.5 + np.arange(count) * _GOLDEN) % 1 * totals[-1])
+    places = np.searchsorted(totals, (0.5 + np.arange(count) * GOLDEN) % 1 * totals[-1])
     _, first, repeats = np.unique(places, return_index=True, return_counts=True)
     return elements[places[np.sort(first)]], repeats[np.argsort(first)] / count
 

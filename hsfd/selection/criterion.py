@@ -14,13 +14,15 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd import budgets
+from hsfd.arrays import GOLDEN, FloatArray, IntArray
 from hsfd.problem.dependence import Units
 
-CAUTION = 0.3
-"""A degree of freedom costs ``1 + CAUTION / D``, for noise that amounts to D independent columns.
-At a cost of 1, chance now and then favours a far too narrow bandwidth (Kim and Gu 2004), and the
-more rarely the more columns there are. Against a known truth, 0.2 to 0.4 do equally well."""
+DF_PENALTY = 0.3
+"""A degree of freedom costs ``1 + DF_PENALTY / D``, for noise that amounts to D independent
+columns. At a cost of 1, chance now and then favours a far too narrow bandwidth (Kim and Gu 2004),
+and the more rarely the more columns there are. Against a known truth, 0.2 to 0.4 do equally well.
+"""
 
 LEAST_LEFT = 0.25
 """Below this the logarithm of the bracket continues along its tangent. A trend in very slow noise
@@ -38,9 +40,6 @@ SLOWEST_DECAY = 0.99
 
 # Correlations are followed until they have fallen by this many factors of e, to 2%.
 _REACH = 4
-# Beyond this many pairs of correlated samples, an even spread of them stands for all.
-_MOST_PAIRS = 2**18
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def cell_weights(
@@ -85,7 +84,7 @@ class Noise:
         ``(n,)``: the diagonal. As in a sandwich estimator it is each sample's own squared residual,
         so that fitting a noisy tail or a heavily weighted sample costs what it should.
     cost
-        That of a degree of freedom; see `CAUTION`.
+        That of a degree of freedom; see `DF_PENALTY`.
     within
         The correlation of two samples of one unit.
     between, decay
@@ -108,7 +107,7 @@ class Noise:
             return cls(units, weights, np.ones(len(weights)))
         sums, sizes = units.sum(residuals), units.sizes
         shared = (np.vdot(sums, sums) - squares.sum()) / max(sizes @ (sizes - 1), 1)
-        cost = 1 + CAUTION * float(np.square(residuals.T @ residuals / squares.sum()).sum())
+        cost = 1 + DF_PENALTY * float(np.square(residuals.T @ residuals / squares.sum()).sum())
         own = units, weights, squares / variance, cost, float(np.clip(shared / variance, 0, 1))
         rho = units.autocorrelation(sums)
         if rho <= STANDARD_ERRORS / math.sqrt(units.count):
@@ -154,12 +153,12 @@ class Noise:
         reach = math.ceil(-_REACH / math.log(self.decay)) if self.between else 0
         partners = np.searchsorted(step, step + reach, side="right") - np.arange(1, len(step) + 1)
         ends, count = partners.cumsum(), int(partners.sum())
-        if count <= _MOST_PAIRS:
+        if count <= (most := budgets.CORRELATED_PAIRS):
             pair, first = np.arange(count), np.arange(len(step)).repeat(partners)
         else:
             # A constant stride could line up with the lags, or with a cycle.
-            place = np.arange(_MOST_PAIRS) + np.arange(_MOST_PAIRS) ** 2 * _GOLDEN % 1
-            pair = (place * (count / _MOST_PAIRS)).astype(np.intp)
+            place = np.arange(most) + np.arange(most) ** 2 * GOLDEN % 1
+            pair = (place * (count / most)).astype(np.intp)
             first = np.searchsorted(ends, pair, side="right")
         second = first + ends[first] - pair
-        return order[first], order[second], step[second] - step[first], max(count / _MOST_PAIRS, 1)
+        return order[first], order[second], step[second] - step[first], max(count / most, 1)

@@ -27,8 +27,6 @@ from hsfd.selection.search import (
 from hsfd.terms.model import Model
 from hsfd.terms.term import Candidates, Tuning
 
-# The factor is narrowed to about this many values: 8 to 32 columns, or 4 for a very long record.
-_NARROWED_VALUES = 2**14
 # A search settles within this many sweeps, unless it goes in circles.
 _MOST_SWEEPS = 4
 # Says that differ by less than this factor are not worth another search.
@@ -45,7 +43,8 @@ def by_default_rule(
     The errors are reported times `scale`.
     """
     fewest = np.clip(budgets.BATCH_VALUES // len(factor), 4, 8)
-    fit, width = RunningFit(model), int(np.clip(_NARROWED_VALUES // len(factor), fewest, 32))
+    fit = RunningFit(model)
+    width = int(np.clip(budgets.NARROWED_VALUES // len(factor), fewest, 32))
 
     def begin(columns: FloatArray) -> _Search:
         return _Search(fit.copy(narrow(columns, width)), units)

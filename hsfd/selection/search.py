@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.tabulation import Design, pool
@@ -33,8 +34,8 @@ MOST_TRIED = 1000
 _MANY_FOLDS = 25
 # Pooling equal values pays beyond these numbers of samples, if no term has more values than this.
 _FEW_SAMPLES, _SAMPLES_A_TERM, _MOST_VALUES = 2500, 1280 / 3, 4096
-# Beyond this, values are binned so that they can be pooled.
-_MOST_EXACT_SAMPLES, _BINS = 100_000, 256
+# A longer record than the budget is put in so many bins, so that it can be pooled.
+_BINS = 256
 
 Choice = tuple[int, ...]
 """For each term, the position of a candidate among its own."""
@@ -237,6 +238,6 @@ def _design(model: Model) -> tuple[Design, bool, bool]:
         return design, False, True
     if all(len(pool(values)[0]) <= min(_MOST_VALUES, count // 8) for values in design.values):
         return design, True, True
-    if count <= _MOST_EXACT_SAMPLES:
+    if count <= budgets.EXACT_CV_SAMPLES:
         return design, False, True
     return model.design([term.coarse_values(_BINS) for term in model.terms]), True, False

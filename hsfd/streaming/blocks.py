@@ -127,7 +127,7 @@ def reduce_array(
     """
     height = max(budgets.BLOCK_VALUES // (len(elements) * geometry.size), budgets.BLOCK_SAMPLES)
     height = min(height, len(samples), max(8 * budgets.BLOCK_VALUES // geometry.size, 1))
-    strips = split_evenly(len(elements), max(budgets.BLOCK_VALUES // (height * geometry.size), 1))
+    strips = split_evenly(len(elements), budgets.BLOCK_VALUES // (height * geometry.size))
     totals = Totals(into or {})
     for run in split_evenly(len(samples), height):
         used = samples.inputs["weights"][run] > 0

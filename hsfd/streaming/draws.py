@@ -19,18 +19,16 @@ Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
 _DRAWS_TOGETHER = 16
 
 
-def read_crosswise(
-    by_cells: Sequence[tuple[Any, IntArray]], whole: Sequence[Any] = ()
-) -> tuple[list[FloatArray], list[FloatArray]]:
-    """Read some flat positions ``(n, m)`` of arrays ``(n, *shape)``, and others whole, at once."""
-    arrays = [*(_take_cells(*pair) for pair in by_cells), *whole]
+def read_cells(sources: Sequence[Any], cells: IntArray) -> list[FloatArray]:
+    """Read some flat positions ``(n, m)`` of several arrays ``(n, *shape)``, at once."""
+    arrays = [_take_cells(values, cells) for values in sources]
     if lazy := [array for array in arrays if not isinstance(array, np.ndarray)]:
         import dask
 
         from hsfd.streaming.dask_internals import scheduler_for
 
         arrays = list(dask.compute(*arrays, scheduler=scheduler_for(*lazy)))
-    return arrays[: len(by_cells)], arrays[len(by_cells) :]
+    return arrays
 
 
 def _take_cells(values: Any, cells: IntArray) -> Any:
@@ -131,7 +129,7 @@ def _draw(
     result = np.empty((len(draws), *centres.shape))
     height = max(budgets.STRIP_VALUES // shapes[0].size, 1)
     for run in split_evenly(len(rows), height):
-        for some in split_evenly(len(draws), max(height // len(rows[run]), 1)):
+        for some in split_evenly(len(draws), height // len(rows[run])):
             part = result[some, run]
             np.multiply(shapes[choose(draws[some], rows[run])], scales[run], out=part)
             part += centres[run]

@@ -88,7 +88,7 @@ def _expand_array(
         part.amend(result[run], flat)
     if finish:
         elements = result.reshape(-1, size)
-        for run in split_evenly(len(elements), max(budgets.CACHE_VALUES // (8 * size), 1)):
+        for run in split_evenly(len(elements), budgets.CACHE_VALUES // (8 * size)):
             elements[run] = finish(elements[run])
     return result.reshape(m, *coefficients.shape[1:])
 
