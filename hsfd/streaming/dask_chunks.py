@@ -143,8 +143,13 @@ def read_part(data: Any, box: tuple[slice, ...]) -> Any:
 
 def extremes(data: Any) -> Any:
     """Give the least and the greatest value along the first axis, lazily and skipping NaN."""
-    ends = [partial(ufunc.reduce, dtype=data.dtype) for ufunc in (np.fmin, np.fmax)]
+    ends = [partial(_reduce, ufunc) for ufunc in (np.fmin, np.fmax)]
     return dask.array.stack([dask.array.reduction(data, f, f, 0, dtype=data.dtype) for f in ends])
+
+
+def _reduce(ufunc: np.ufunc, values: np.ndarray, axis: Any, keepdims: bool) -> Any:
+    # Dask inspects a reduction's signature, and `ufunc.reduce` has none in older NumPy.
+    return ufunc.reduce(values, axis, keepdims=keepdims)
 
 
 def in_sweeps(data: Any, element_ndim: int, rows: int) -> Any:
