@@ -178,7 +178,7 @@ def test_residuals_need_the_same_domain(curves):
 def test_huge_requests_are_refused(curves, options, words):
     da, X = curves
     with refused(*words):
-        da.hsbf.fit(X.assign(f=list("wxyz") * 20), **options)
+        da.hsbf.fit(X.assign(f=list("ghijklmnopqrstuv") * 5), **options)
 
 
 def test_too_many_folds_are_refused(make_curves):
