@@ -87,3 +87,16 @@ def reopened(tmp_path_factory):
         return hsfd.open_fit(path)
 
     return reopen
+
+
+@pytest.fixture(scope="session")
+def index_points():
+    """Return a function that gives two coordinates along one dimension an `NDPointIndex`."""
+
+    def index(data, names):
+        try:
+            return data.set_xindex(names, xr.indexes.NDPointIndex)
+        except ValueError:
+            pytest.skip("this xarray cannot index scattered points")
+
+    return index

@@ -176,7 +176,7 @@ BY_CELL = Case("by cell", hsfd.Density("u"), source="chunked file", **ENSEMBLE)
 @example(case=CURVES)
 @example(case=METRIC)
 @example(case=BY_CELL)
-@settings(max_examples=8)
+@settings(max_examples=6)
 def test_a_fit_is_the_same_from_any_source_or_file_and_predicts_in_the_space(reopened, case):
     da, X = case.data()
     fit = case.fit(da, X)

@@ -251,7 +251,7 @@ def test_a_zone_whose_file_is_lost_is_an_error():
 
 
 @pytest.mark.parametrize("kind", ["text", "range", "points"])
-def test_samples_may_have_newer_kinds_of_label(rng, kind):
+def test_samples_may_have_newer_kinds_of_label(index_points, rng, kind):
     x = xr.DataArray(rng.normal(size=20), dims="s")
     if kind == "text":
         x["s"] = np.array([f"n{i}" for i in range(20)], np.dtypes.StringDType())
@@ -260,7 +260,7 @@ def test_samples_may_have_newer_kinds_of_label(rng, kind):
         x = x.assign_coords(xr.Coordinates.from_xindex(index))
     else:
         x = x.assign_coords(a=("s", rng.random(20)), b=("s", rng.random(20)))
-        x = x.set_xindex(["a", "b"], xr.indexes.NDPointIndex)
+        x = index_points(x, ["a", "b"])
     y = x.copy(data=2 * x.values)
     fit = y.hsbf.fit({"x": x if kind == "points" else x[::-1]}, terms=LINE, weights=x * 0 + 1)
     assert slope(fit) == pytest.approx(2)

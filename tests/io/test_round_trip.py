@@ -184,7 +184,10 @@ def test_names(small, round_trip, names):
 )
 def test_labels(small, round_trip, labels):
     da, X = small
-    round_trip(da.assign_coords(lon=labels).hsbf.fit(X, terms=GIVEN), X)
+    da = da.assign_coords(lon=labels)
+    if not da.identical(da.copy()):
+        pytest.skip("this xarray cannot compare such labels")
+    round_trip(da.hsbf.fit(X, terms=GIVEN), X)
 
 
 def test_dimensions_that_are_not_strings(small, round_trip):
@@ -210,10 +213,10 @@ def test_a_stacked_grid_keeps_the_levels_that_it_does_not_use(small, round_trip,
     assert hsfd.open_fit(tmp_path / "fit.nc").mse(da, X) == fit.mse(da, X)
 
 
-def test_a_point_index(small, round_trip):
+def test_a_point_index(small, round_trip, index_points):
     da, X = small
     da = da.assign_coords(a=("lon", [1.0, 2, 3]), b=("lon", [5.0, 4, 6]))
-    round_trip(da.set_xindex(["a", "b"], xr.indexes.NDPointIndex).hsbf.fit(X, terms=GIVEN), X)
+    round_trip(index_points(da, ["a", "b"]).hsbf.fit(X, terms=GIVEN), X)
 
 
 def test_a_nested_factor(small, round_trip):

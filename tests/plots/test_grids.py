@@ -114,9 +114,9 @@ def test_labels_of_numpys_string_type_are_drawn_and_selected():
     assert [text.get_text() for text in legend.get_texts()] == ["c", "a"]
 
 
-def test_indexes_that_are_not_pandas_are_drawn():
+def test_indexes_that_are_not_pandas_are_drawn(index_points):
     ranged = xr.Coordinates.from_xindex(xr.indexes.RangeIndex.arange(0.0, 5, 0.5, dim="u"))
     assert fit_on(ranged).plot(sel={"u": slice(1, 3)}).axes[0].get_xlim() == (1, 3)
     places = xr.Dataset(coords={"lat": ("site", [1.0, 2, 3]), "lon": ("site", [5.0, 4, 6])})
-    fit = fit_on(places.set_xindex(["lat", "lon"], xr.indexes.NDPointIndex).coords)
+    fit = fit_on(index_points(places, ["lat", "lon"]).coords)
     assert len(fit.plot().axes[0].get_legend().get_texts()) == 3

@@ -20,13 +20,13 @@ def record(time):
     "zone", ["Europe/Paris", "Australia/Lord_Howe", "America/Sao_Paulo", "Asia/Kathmandu"]
 )
 def test_every_instant_comes_back_once(zone, period, stamps):
-    time = pd.date_range("2017-01-04", "2018-01-03", freq="30min")
+    time = pd.date_range("2017-01-04", "2018-01-03", freq="30min", unit="us")
     clock = (time - pd.Timedelta(minutes=30 if stamps else 0)).tz_localize("UTC").tz_convert(zone)
     # The two passes through a repeated slot are averaged.
     expected = record(time).to_series().groupby(clock.tz_localize(None)).transform("mean")
     curves = record(time).hsbf.to_curves(period, tz=zone, stamps=stamps)
     series = curves.drop_attrs().hsbf.to_series(zone, stamps=stamps)
-    assert set(np.diff(series.time)) == {np.timedelta64(30, "m")}
+    assert (np.diff(series.time) == np.timedelta64(30, "m")).all()
     xr.testing.assert_equal(series.dropna("time"), expected.to_xarray())
     xr.testing.assert_equal(series.hsbf.to_curves(period, tz=zone), curves)
 

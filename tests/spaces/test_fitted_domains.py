@@ -91,7 +91,7 @@ def test_results_name_their_grid_mapping_and_nothing_that_they_lack(held):
 
 
 @pytest.mark.parametrize("kind", ["StringDType", "NDPointIndex", "RangeIndex"])
-def test_any_kind_of_label_serves_on_the_domain(kind):
+def test_any_kind_of_label_serves_on_the_domain(index_points, kind):
     da = xr.DataArray(noise(3), dims=("s", "u"))
     if kind == "StringDType":
         da["u"] = np.array(list("abc"), np.dtypes.StringDType())
@@ -100,7 +100,7 @@ def test_any_kind_of_label_serves_on_the_domain(kind):
         da = da.assign_coords(xr.Coordinates.from_xindex(index))
     else:
         da = da.assign_coords(a=("u", [1.0, 2, 3]), b=("u", [5.0, 4, 6]))
-        da = da.set_xindex(["a", "b"], xr.indexes.NDPointIndex)
+        da = index_points(da, ["a", "b"])
     fit = da.hsbf.fit(X, dim="s", terms=LINE)
     weights = [1, 2, 1] if kind == "RangeIndex" else None
     squares = np.average((da - fit.predict(X)).values ** 2, axis=1, weights=weights)
