@@ -29,9 +29,9 @@ from hsfd.problem.by_cell import CellModel
 from hsfd.results.fit import Fit
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import CellSolver
+from hsfd.sbf.estimating_equation import System
 from hsfd.sbf.grids import Line
 from hsfd.sbf.running import alike, growing
-from hsfd.sbf.system import System
 from hsfd.selection.continuation import rankings
 from hsfd.selection.gram_factor import factor_width
 from hsfd.selection.search import Selection

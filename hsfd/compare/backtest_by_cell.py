@@ -23,9 +23,9 @@ from hsfd.problem.by_cell import CellEstimator, CellModel, Records
 from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.diagnostics import Diagnostics
+from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.grids import Continuum
 from hsfd.sbf.running import solutions
-from hsfd.sbf.system import spans
 from hsfd.selection.search import Selection
 from hsfd.terms.model import stated_factors
 

@@ -87,7 +87,8 @@ def hadisst(*, cache: Cache = None) -> xr.Dataset:
     -------
     xarray.Dataset
         ``sst`` (time, lat, lon), NaN on land, and the anomalies ``nino12``, ``nino3``, ``nino4``
-        and ``nino34`` (time), over the months that both sources cover.
+        and ``nino34`` (time), over the months that both sources cover. The field spans the Indian
+        and Pacific Oceans, from 20 to 300 degrees east.
     """
     sst = xr.load_dataset(FILES["HadISST_sst_5x5.nc"].fetch(cache)).sst.drop_encoding()
     table = pd.read_csv(FILES["enso_data.csv"].fetch(cache), index_col=0, parse_dates=True)

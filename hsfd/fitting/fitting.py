@@ -17,8 +17,8 @@ from hsfd.results.assembly import assemble
 from hsfd.results.fit import Fit
 from hsfd.sbf.backfitting import Backfitting, read_solver
 from hsfd.sbf.cells import CellSolver, parameters
+from hsfd.sbf.estimating_equation import System, require_dense
 from hsfd.sbf.estimator import Completion, Estimator
-from hsfd.sbf.system import System, require_dense
 from hsfd.selection.continuation import rankings
 from hsfd.selection.gram_factor import centre, factor_width, fill_sketch, gram_factor
 from hsfd.selection.search import Selection

@@ -20,7 +20,7 @@ from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
 from hsfd.forecasting.ridge import ROUNDS, Ridge, autocorrelation, redundancy
 from hsfd.forecasting.time_steps import TimeSteps
-from hsfd.sbf.system import spans
+from hsfd.sbf.estimating_equation import spans
 
 _MODES = 32
 

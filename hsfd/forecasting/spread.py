@@ -20,7 +20,7 @@ from hsfd.forecasting.by_cell import RANKS
 from hsfd.forecasting.ridge import Ridge
 from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.forecasting.training_errors import TrainingErrors
-from hsfd.sbf.system import spans
+from hsfd.sbf.estimating_equation import spans
 from hsfd.terms.bins import Bins
 
 # In log-likelihood per cell: what a variance that follows a term must gain over a constant one.

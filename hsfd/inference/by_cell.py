@@ -23,9 +23,9 @@ from hsfd.problem.by_cell import CellModel, Records
 from hsfd.problem.dependence import Units
 from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
+from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.sbf.robust import huber_weights
-from hsfd.sbf.system import spans
 from hsfd.sbf.tabulation import summation
 from hsfd.streaming.whole_records import map_records
 from hsfd.terms.bins import Bins

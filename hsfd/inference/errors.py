@@ -16,7 +16,7 @@ from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.inference.autoregression import Autoregression, most_persistent
 from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.problem.dependence import Units
-from hsfd.sbf.system import spans
+from hsfd.sbf.estimating_equation import spans
 
 # What a coarser estimate of a variance counts for beside a finer one, in degrees of freedom, as in
 # the moderated t (Smyth 2004). It is the fewest that leave Student's t a finite variance.

@@ -9,8 +9,8 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
+from hsfd.sbf.estimating_equation import MOST_DENSE, spans
 from hsfd.sbf.grids import Levels
-from hsfd.sbf.system import MOST_DENSE, spans
 from hsfd.terms.series import TermSeries
 
 # Per sample. It keeps undetermined modes solvable, and gives them a vast variance.

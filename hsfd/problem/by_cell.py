@@ -19,10 +19,10 @@ from hsfd.problem.fields import Reader
 from hsfd.problem.problem import Problem
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import CellSolver, parameters
+from hsfd.sbf.estimating_equation import require_dense, spans
 from hsfd.sbf.grids import Circle, Line
 from hsfd.sbf.own_terms import OwnTerm
 from hsfd.sbf.robust import reweighted
-from hsfd.sbf.system import require_dense, spans
 from hsfd.streaming.passes import read_elements
 from hsfd.terms.model import Model
 from hsfd.terms.term import BoundTerm, Tuning

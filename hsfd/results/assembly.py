@@ -14,7 +14,7 @@ from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training
 from hsfd.sbf.diagnostics import diagnose, diagnose_large
-from hsfd.sbf.system import System, spans
+from hsfd.sbf.estimating_equation import System, spans
 from hsfd.selection.continuation import choose_edges
 from hsfd.selection.gram_factor import gram_factor
 from hsfd.selection.search import Selection

@@ -17,9 +17,9 @@ from hsfd.inputs.layout import Layout
 from hsfd.messages import counted
 from hsfd.problem.fields import Field, Reader
 from hsfd.results.effects import Axis, Effect, refuse_unlike, report_outside
+from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.sbf.grids import Line, stencil
-from hsfd.sbf.system import spans
 from hsfd.spaces import Domain
 from hsfd.streaming.expansion import Finish
 from hsfd.streaming.whole_records import map_blocks

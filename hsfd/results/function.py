@@ -19,8 +19,8 @@ from hsfd.results import by_cell
 from hsfd.results.effects import Effect, design_matrix
 from hsfd.results.labelling import Named
 from hsfd.results.summary import Training
+from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.sbf.system import spans
 from hsfd.spaces import Domain
 from hsfd.streaming.expansion import Finish, expand
 from hsfd.terms.functional import PrincipalScores

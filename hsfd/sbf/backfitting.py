@@ -8,7 +8,7 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.messages import is_whole
-from hsfd.sbf.system import System
+from hsfd.sbf.estimating_equation import System
 
 
 @dataclass(frozen=True, kw_only=True)

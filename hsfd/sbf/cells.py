@@ -16,8 +16,8 @@ from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.conjugate_gradients import Iteration
 from hsfd.sbf.downdating import Shares, batches
+from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.own_terms import OwnColumns
-from hsfd.sbf.system import System, spans
 
 # Shares of the null space's information: below the first is rounding error, and below the second a
 # small residual no longer implies a small error.

@@ -12,8 +12,8 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, split_evenly
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
+from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.grids import Levels
-from hsfd.sbf.system import System, spans
 from hsfd.sbf.tabulation import Design
 
 _SINGULAR = 1e-11

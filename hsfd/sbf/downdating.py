@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.sbf.system import System, spans
+from hsfd.sbf.estimating_equation import System, spans
 
 
 def list_gaps(shortfall: np.ndarray) -> tuple[IntArray, FloatArray]:

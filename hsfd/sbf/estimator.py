@@ -11,7 +11,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.edges import Ranking
-from hsfd.sbf.system import MOST_DENSE, Implicit, System
+from hsfd.sbf.estimating_equation import MOST_DENSE, Implicit, System
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.edges import Edges
+from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.grids import Grid, Levels, Line, interpolation, stencil
-from hsfd.sbf.system import spans
 
 Extrapolation = Literal["auto", "hold", "linear", "nan", "raise"]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.basis import Basis, Form
-from hsfd.sbf.system import Products, System, spans
+from hsfd.sbf.estimating_equation import Products, System, spans
 from hsfd.sbf.tabulation import Design
 
 # One factorisation serves for this many more samples.

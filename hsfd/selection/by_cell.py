@@ -17,8 +17,8 @@ from hsfd.arrays import GOLDEN, BoolArray, FloatArray, IntArray
 from hsfd.messages import counted
 from hsfd.problem.by_cell import CellModel, Records
 from hsfd.problem.dependence import Units
+from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.own_terms import OwnTerm
-from hsfd.sbf.system import spans
 from hsfd.selection.criterion import Noise, noise_cap
 from hsfd.selection.default_rule import downhill
 from hsfd.selection.folds import Folds

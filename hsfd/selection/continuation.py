@@ -11,8 +11,8 @@ from hsfd.arrays import FloatArray
 from hsfd.problem.dependence import Units
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.edges import Edges, Ranking
+from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.evaluation import Evaluation, Query
-from hsfd.sbf.system import System, spans
 from hsfd.selection.criterion import noise_cap
 from hsfd.terms import BoundTerm
 from hsfd.terms.model import Model

@@ -9,7 +9,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.system import height_rows, spans
+from hsfd.sbf.estimating_equation import height_rows, spans
 from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation
 
 # A fold may hold all of a level. This sets that level to the mean and moves nothing else.

@@ -11,7 +11,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.problem.dependence import Units
-from hsfd.sbf.system import MOST_COEFFICIENTS
+from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS
 from hsfd.selection.criterion import Noise, cell_weights
 from hsfd.selection.gram_factor import narrow
 from hsfd.selection.partial_residuals import PartialResiduals, RunningFit

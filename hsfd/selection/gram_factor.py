@@ -11,8 +11,8 @@ from hsfd.arrays import FloatArray
 from hsfd.problem import Problem
 from hsfd.sbf.basis import Constant
 from hsfd.sbf.cells import CellSolver
+from hsfd.sbf.estimating_equation import System
 from hsfd.sbf.estimator import Completion, Estimator
-from hsfd.sbf.system import System
 from hsfd.streaming.first_pass import Summary
 from hsfd.streaming.passes import apply_operator
 from hsfd.terms.model import Model

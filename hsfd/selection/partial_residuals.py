@@ -18,7 +18,7 @@ from hsfd.arrays import FloatArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Constant
 from hsfd.sbf.cells import parameters
-from hsfd.sbf.system import System, spans
+from hsfd.sbf.estimating_equation import System, spans
 from hsfd.selection.smoothers import Bins, Smoother, Smoothers
 from hsfd.terms.model import Model
 

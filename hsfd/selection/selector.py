@@ -11,7 +11,7 @@ from hsfd.inputs.alignment import Samples
 from hsfd.messages import check_count
 from hsfd.problem import Problem
 from hsfd.problem.dependence import Units
-from hsfd.sbf.system import require_dense
+from hsfd.sbf.estimating_equation import require_dense
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import centre, fill_sketch, gram_factor, narrow

@@ -15,8 +15,8 @@ from hsfd.messages import counted
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import parameters
 from hsfd.sbf.diagnostics import collinear, equally_ranked
+from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS, System
 from hsfd.sbf.grids import Circle, Levels, Line
-from hsfd.sbf.system import MOST_COEFFICIENTS, System
 from hsfd.sbf.tabulation import Design
 from hsfd.spaces import Domain
 from hsfd.terms.categorical import Categorical, absorb_nested

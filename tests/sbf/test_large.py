@@ -7,9 +7,9 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from hsfd import Interaction, Linear, Periodic, Smooth, budgets
+from hsfd.sbf.estimating_equation import System
 from hsfd.sbf.grids import AdaptiveScale, Circle, Line, TailTransform
 from hsfd.sbf.kernels import KERNELS, Local
-from hsfd.sbf.system import System
 
 GRIDS = [
     Line(9, 0, 1),
