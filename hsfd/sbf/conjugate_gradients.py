@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.sbf.basis import Form
 from hsfd.sbf.downdating import Shares, list_gaps
+from hsfd.sbf.forms import Form
 
 _TOLERANCE = 5e-8
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.sbf.basis import EMPTY, Basis, Diagonals, Form
+from hsfd.sbf.basis import Basis
 from hsfd.sbf.factored import Factored, mixing
+from hsfd.sbf.forms import EMPTY, Diagonals, Form
 from hsfd.sbf.grids import Continuum, Grid
 
 

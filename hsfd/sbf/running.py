@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.sbf.basis import Basis, Form
+from hsfd.sbf.basis import Basis
 from hsfd.sbf.estimating_equation import Products, System, spans
+from hsfd.sbf.forms import Form
 from hsfd.sbf.tabulation import Design
 
 # One factorisation serves for this many more samples.

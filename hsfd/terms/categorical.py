@@ -9,8 +9,9 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import Basis, Diagonals, Form
+from hsfd.sbf.basis import Basis
 from hsfd.sbf.factored import Factored, Factors
+from hsfd.sbf.forms import Diagonals, Form
 from hsfd.sbf.grids import Grid, Levels
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.series import LevelModes, TermSeries

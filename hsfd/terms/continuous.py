@@ -10,8 +10,9 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import EMPTY, Basis, Diagonals, Form, Interleaved
+from hsfd.sbf.basis import Basis
 from hsfd.sbf.factored import Factored, Factors
+from hsfd.sbf.forms import EMPTY, Diagonals, Form, Interleaved
 from hsfd.sbf.grids import Grid, Levels, Line, interpolation, row_products
 from hsfd.sbf.tabulation import summation
 from hsfd.terms.scales import NumberScale

@@ -9,8 +9,9 @@ import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import EMPTY, THIN, Basis, Bordered, Diagonals, Form
+from hsfd.sbf.basis import THIN, Basis
 from hsfd.sbf.factored import Factored, Factors, kron_times, sparse_kron
+from hsfd.sbf.forms import EMPTY, Bordered, Diagonals, Form
 from hsfd.sbf.grids import Continuum, Grid, Levels, row_products, stencil
 from hsfd.sbf.kernels import Local
 from hsfd.terms.categorical import Indicators

@@ -6,7 +6,8 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import Basis, Diagonals, Form
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.forms import Diagonals, Form
 from hsfd.sbf.grids import Grid, Line, row_products
 from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import continuous_scale

@@ -13,7 +13,8 @@ import xarray as xr
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import EMPTY, Basis, Constrained, Dense, Form, Products
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.forms import EMPTY, Constrained, Dense, Form, Products
 from hsfd.sbf.grids import Grid, Line, VectorGrid, row_products
 from hsfd.spaces import L2, Domain, Space, units
 from hsfd.spaces.measure import positions

@@ -12,7 +12,8 @@ import xarray as xr
 from hsfd.arrays import FloatArray
 from hsfd.inputs.alignment import Samples
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import Basis, Diagonals, Form
+from hsfd.sbf.basis import Basis
+from hsfd.sbf.forms import Diagonals, Form
 from hsfd.sbf.grids import Grid, interpolation
 from hsfd.sbf.kernels import epanechnikov
 from hsfd.sbf.landmarks import Landmarks
