@@ -207,6 +207,22 @@ def _print_header(names: list[str]) -> None:
     _print_row(["---"] * len(names))
 
 
+def _print_table(
+    title: str,
+    measures: list[str],
+    designs: Iterable[tuple[str, int]],
+    replicate: Callable[[str, int, np.random.Generator], dict[str, float]],
+    options: argparse.Namespace,
+) -> None:
+    """Print a row of mean scores for each design and size."""
+    _print_header([title, "n", *measures])
+    for design, n in designs:
+        rng = np.random.default_rng([options.seed, n])
+        rows = [replicate(design, n, rng) for _ in range(options.replications)]
+        scores = 100 * pd.DataFrame(rows, dtype=float).mean()
+        _print_row([design, n, *(_figure(scores, what) for what in measures)])
+
+
 def main() -> None:
     """Print the tables."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -227,29 +243,21 @@ def main() -> None:
                 scores = calibrate(scenario, options.replications, options.seed)
                 _print_row([*astuple(scenario), *(_figure(scores, what) for what in TARGETS)])
     if options.only in (None, "vectors"):
+        designs = itertools.product(vector_terms.DESIGNS, options.sizes)
         measures = ["pointwise", "simultaneous", "test of zero"]
-        _print_header(["term", "n", *measures])
-        for design, n in itertools.product(vector_terms.DESIGNS, options.sizes):
-            rng = np.random.default_rng([options.seed, n])
-            rows = [vector_terms.replicate(design, n, rng) for _ in range(options.replications)]
-            scores = 100 * pd.DataFrame(rows, dtype=float).mean()
-            _print_row([design, n, *(_figure(scores, what) for what in measures)])
+        _print_table("term", measures, designs, vector_terms.replicate, options)
     if options.only in (None, "cells"):
+        designs = itertools.product(cell_bands.DESIGNS, options.sizes)
         measures = ["pointwise", "simultaneous", "test of zero", "test of line"]
-        _print_header(["by cell", "n", *measures])
-        for design, n in itertools.product(cell_bands.DESIGNS, options.sizes):
-            rng = np.random.default_rng([options.seed, n])
-            rows = [cell_bands.replicate(design, n, rng) for _ in range(options.replications)]
-            scores = 100 * pd.DataFrame(rows, dtype=float).mean()
-            _print_row([design, n, *(_figure(scores, what) for what in measures)])
+        _print_table("by cell", measures, designs, cell_bands.replicate, options)
     if options.only in (None, "areas"):
-        measures = ["pointwise", "test of zero"]
-        _print_header(["area mean", "n", *measures])
-        for design, n in areas.DESIGNS.items():
-            rng = np.random.default_rng([options.seed, n])
-            rows = [areas.replicate(design, rng) for _ in range(options.replications)]
-            scores = 100 * pd.DataFrame(rows, dtype=float).mean()
-            _print_row([design, n, *(_figure(scores, what) for what in measures)])
+        _print_table(
+            "area mean",
+            ["pointwise", "test of zero"],
+            areas.DESIGNS.items(),
+            lambda design, _, rng: areas.replicate(design, rng),
+            options,
+        )
     if options.only in (None, "mgcv"):
         pairs = [f"{what}, {who}" for what in ("coverage", "rejects") for who in ("hsfd", "mgcv")]
         _print_header(["n", "effect", "width over mgcv's", *pairs])
