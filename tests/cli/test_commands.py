@@ -208,7 +208,7 @@ def test_on_a_cluster(data, run):
         "processes": False,
         "host": "127.0.0.1",
         "protocol": "tcp",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
     }
     with LocalCluster(n_workers=1, **options) as cluster:
         run(f"{FIT} --lazy --scheduler {cluster.scheduler_address} -o fit.nc")

@@ -119,7 +119,7 @@ def test_other_processes_write(small, fit, tmp_path):
     lazy = da.chunk(lon=1).hsbf.fit(X, terms=GIVEN, compute=False)
     with dask.config.set(scheduler="processes", num_workers=2):
         lazy.to_netcdf(tmp_path / "first.nc")
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
         hsfd.open_fit(tmp_path / "first.nc", chunks=1).to_netcdf(tmp_path / "second.nc")
     assert_holds(tmp_path / "second.nc", fit)

@@ -135,7 +135,7 @@ def test_cluster_keeps_the_responses_and_survives_a_killed_worker(tmp_path, caps
         "distributed.comm.timeouts.connect": "2s",
         "distributed.admin.large-graph-warning-threshold": "10 kB",
     }
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         dask.config.set(settings),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,

@@ -128,7 +128,7 @@ def test_cluster_survives_the_loss_of_a_worker(field, operator, tmp_path, capsys
         return block
 
     source = dask.array.from_array(field, (10, -1, -1)).map_blocks(die_once, meta=field[:0])
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         # By default the survivor keeps calling the dead worker for 30 seconds.
         dask.config.set({"distributed.comm.timeouts.connect": "3s"}),

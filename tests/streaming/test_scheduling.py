@@ -10,7 +10,7 @@ import hsfd
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with Client(n_workers=1, threads_per_worker=1, **options) as client:
         yield client
 
