@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from hsfd.results.fit import Fit
     from hsfd.sbf.backfitting import Backfitting
     from hsfd.selection.folds import Blocks
-    from hsfd.spaces import L2, Density, Positive, Quantiles, Simplex, Sobolev, Space
+    from hsfd.spaces.density import Density
+    from hsfd.spaces.l2 import L2
+    from hsfd.spaces.positive import Positive
+    from hsfd.spaces.quantiles import Quantiles
+    from hsfd.spaces.simplex import Simplex
+    from hsfd.spaces.sobolev import Sobolev
+    from hsfd.spaces.space import Space
     from hsfd.terms.categorical import Categorical
     from hsfd.terms.functional import Functional
     from hsfd.terms.interaction import Interaction

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from hsfd import __version__
-from hsfd.inputs.labels import ALIGNMENTS
-from hsfd.inputs.stamps import Stamps
+from hsfd.inputs.alignment import ALIGNMENTS, Stamps
 from hsfd.io.schema import SPACES, TERMS
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.selection.folds import Blocks
-from hsfd.terms import Functional
+from hsfd.terms.functional import Functional
 from hsfd.terms.term import Term
 
 _TERMS = (*TERMS, Functional)

@@ -13,7 +13,7 @@ from hsfd.compare.method import Cells
 from hsfd.compare.neighbours import continuous_coordinates, margins, plain_predictors
 from hsfd.fitting.fitting import solve
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 from hsfd.sbf.backfitting import Backfitting
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import CellSolver

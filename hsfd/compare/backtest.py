@@ -24,8 +24,8 @@ from hsfd.compare.backtest_step import Forecasts, Step
 from hsfd.compare.method import Cells, FoldFit, check_fold_count
 from hsfd.compare.rolling import Rolling
 from hsfd.fitting.by_cell import fit_by_cell
-from hsfd.problem import Problem
 from hsfd.problem.by_cell import CellModel
+from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import CellSolver

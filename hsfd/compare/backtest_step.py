@@ -10,7 +10,7 @@ from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.method import Cells
 from hsfd.forecasting.autoregression import HilbertAR
 from hsfd.forecasting.time_steps import TimeAxis
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 from hsfd.streaming.responses import Responses
 from hsfd.streaming.scheduling import compute_if_local
 

@@ -12,8 +12,8 @@ from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.additive import Formula
 from hsfd.compare.prediction import errors_of
 from hsfd.fitting.by_cell import fit_by_cell
-from hsfd.inputs.alignment import Samples
-from hsfd.problem import Problem
+from hsfd.inputs.samples import Samples
+from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.results.residuals import flat_responses
 from hsfd.sbf.grids import Levels

@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,8 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.compare.method import Cells, Trainer
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.problem import Problem
 from hsfd.problem.dependence import DEFAULT_FOLDS, Units
+from hsfd.problem.problem import Problem
 from hsfd.sbf.grids import Circle, Continuum, Levels
 from hsfd.sbf.kernels import epanechnikov
 from hsfd.selection.folds import make_folds

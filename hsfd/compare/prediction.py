@@ -10,7 +10,7 @@ import xarray as xr
 from hsfd.arrays import FloatArray
 from hsfd.compare.method import Cells, FoldFit
 from hsfd.geometry import Geometry
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 from hsfd.spaces.elements import apply, weighted_sum
 from hsfd.streaming.passes import apply_operator, read_elements
 from hsfd.streaming.scheduling import compute_if_local

@@ -9,9 +9,9 @@ import pandas as pd
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs import times
-from hsfd.inputs.alignment import Samples
 from hsfd.inputs.labels import index_of
 from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.inputs.samples import Samples
 from hsfd.messages import is_whole
 from hsfd.problem.dependence import Units
 from hsfd.selection.folds import Blocks

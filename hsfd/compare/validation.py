@@ -18,9 +18,9 @@ from hsfd.compare.prediction import out_of_fold
 from hsfd.compare.rolling import Rolling
 from hsfd.fitting.by_cell import fit_by_cell, require_direct
 from hsfd.fitting.fitting import fit
-from hsfd.inputs.stamps import Alignment
+from hsfd.inputs.alignment import Alignment
 from hsfd.messages import check_count
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 from hsfd.results.labelling import label_along_samples
 from hsfd.sbf.backfitting import Backfitting, read_solver
 from hsfd.selection.folds import Folds, Rule, make_folds, read_rule

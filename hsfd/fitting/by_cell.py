@@ -7,8 +7,8 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray
-from hsfd.problem import Problem, undetermined
 from hsfd.problem.by_cell import CellEstimator, CellModel, Records
+from hsfd.problem.problem import Problem, undetermined
 from hsfd.results.assembly import finished
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit

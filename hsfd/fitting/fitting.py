@@ -10,9 +10,8 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.fitting.by_cell import fit_by_cell, require_direct
-from hsfd.inputs.labels import Align
-from hsfd.inputs.stamps import Alignment, Stamps
-from hsfd.problem import Problem, undetermined
+from hsfd.inputs.alignment import Align, Alignment, Stamps
+from hsfd.problem.problem import Problem, undetermined
 from hsfd.results.assembly import assemble
 from hsfd.results.fit import Fit
 from hsfd.sbf.backfitting import Backfitting, read_solver
@@ -23,7 +22,7 @@ from hsfd.selection.continuation import rankings
 from hsfd.selection.gram_factor import centre, factor_width, fill_sketch, gram_factor
 from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
-from hsfd.spaces import Space
+from hsfd.spaces.space import Space
 from hsfd.streaming.first_pass import Summary
 from hsfd.streaming.passes import apply_operator
 from hsfd.streaming.scheduling import single_threaded_blas

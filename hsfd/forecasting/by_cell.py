@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.alignment import Samples
+from hsfd.inputs.samples import Samples
 from hsfd.problem.fields import Reader
 from hsfd.results.by_cell import open_fields
 from hsfd.results.effects import Effect, within_grid

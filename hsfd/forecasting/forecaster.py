@@ -18,7 +18,7 @@ from hsfd.forecasting.spread import Spread, recent_factor
 from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.forecasting.training_errors import TrainingErrors, shared_values, unbroken_length
 from hsfd.geometry import Geometry
-from hsfd.inputs.alignment import Samples
+from hsfd.inputs.samples import Samples
 from hsfd.messages import check_count
 from hsfd.results.fit import Fit
 from hsfd.results.labelling import chunks_by_axis, chunks_by_name, label_along_samples

@@ -9,10 +9,10 @@ import xarray as xr
 
 from hsfd.arrays import IntArray, as_run
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
-from hsfd.inputs.alignment import Samples, match_samples
-from hsfd.inputs.attributes import require_same_units
-from hsfd.inputs.layout import Layout, as_dims
-from hsfd.problem import Problem
+from hsfd.inputs.labels import Layout, as_dims
+from hsfd.inputs.samples import Samples, match_samples
+from hsfd.inputs.units import require_same_units
+from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.results.residuals import flat_responses
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.alignment import Samples
+from hsfd.inputs.samples import Samples
 from hsfd.problem.dependence import Units, numbered
 
 _RUN_APART = 2**40  # in steps

@@ -17,8 +17,8 @@ from hsfd.inference.by_cell import UndersmoothedByCell, typical
 from hsfd.inference.errors import Errors, Residuals, squared_norms
 from hsfd.inference.series import Gaps
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
-from hsfd.spaces import Domain
-from hsfd.spaces.arguments import carry_coords, require_aligned
+from hsfd.inputs.labels import carry_coords, require_aligned
+from hsfd.spaces.domain import Domain
 
 
 @dataclass(frozen=True, eq=False)

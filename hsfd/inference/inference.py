@@ -19,7 +19,7 @@ from hsfd.inference.area import Area, AreaErrors
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.simultaneous import maxima, pointwise_rate
 from hsfd.inference.undersmoothing import UndersmoothedFit
-from hsfd.inputs.layout import Layout
+from hsfd.inputs.labels import Layout
 from hsfd.messages import warn
 from hsfd.results import by_cell
 from hsfd.results.difference import Difference
@@ -28,7 +28,7 @@ from hsfd.results.fit import Fit
 from hsfd.results.labelling import along, label_flat
 from hsfd.results.views import View
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces import Domain
+from hsfd.spaces.domain import Domain
 from hsfd.streaming.scheduling import single_threaded_blas
 from hsfd.terms.scales import Scale
 

@@ -30,9 +30,9 @@ from hsfd.inference.training import TrainingSamples, not_training_data
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import check_count, counted, warn
-from hsfd.problem import Problem
 from hsfd.problem.by_cell import CellModel
 from hsfd.problem.dependence import DEFAULT_FOLDS, Units
+from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.streaming.regression import read_residuals, read_sums
 from hsfd.streaming.scheduling import single_threaded_blas

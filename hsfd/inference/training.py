@@ -10,8 +10,8 @@ import xarray as xr
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inference.series import within_budget
-from hsfd.inputs.alignment import Samples
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.samples import Samples
 from hsfd.problem.dependence import Units
 from hsfd.results.effects import encode_on_grid
 from hsfd.results.fit import Fit

@@ -1,360 +1,424 @@
-"""Aligning the columns of ``X`` with the samples: by label, by period of time or by position."""
+"""Finding each sample's row by its label, or by the day, month or year that a stamp stands for."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+import datetime as dt
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.arrays import IntArray, as_run
-from hsfd.inputs.columns import (
-    Column,
-    Margin,
-    as_column,
-    as_field,
-    dim_followed_by,
-    dim_named_by,
-    find_sample_dim,
-    split_columns,
-    too_many_dims,
-)
-from hsfd.inputs.faults import MESSAGES, storage_faults
+from hsfd.arrays import IntArray
+from hsfd.inputs import times
 from hsfd.inputs.labels import (
-    coords_along,
-    match_labels,
+    calendar_of_labels,
+    describe_label,
+    identical,
+    index_of,
 )
-from hsfd.inputs.layout import Layout, as_dims, sample_dims
-from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.inputs.rows import Rows
-from hsfd.inputs.stamps import Alignment, inside_periods, mark_closing_stamps
+from hsfd.inputs.predictors import Column, Predictor, read_predictor
+
+_NO_ROW, _SEVERAL_ROWS = -1, -2
+
+_BY_POSITION = "pass its values alone (.to_numpy()) to match by position"
+
+_WINTER = (
+    " Under align='year' a winter mean stamped in December goes with the year in which that winter "
+    "began. To pair it with the next, move its stamps forward by a month first."
+)
+
+Stamps: TypeAlias = Literal["start", "end"]
+
+_MOMENT = dt.timedelta(seconds=1)
 
 
-@dataclass(frozen=True, eq=False)
-class Samples(Layout):
-    """The predictors of the samples in a layout.
+@dataclass(frozen=True)
+class Alignment:
+    """How times are matched.
 
     Attributes
     ----------
-    predictors
-        The columns of ``X`` that have one value per sample, in its order.
-    curves
-        Its functional columns, each over some of the sample dimensions and its own.
-    alignment
-        How they were matched, and how anything else should be.
-    groups
-        Each sample's group, if the user gave any.
-    fields
-        The columns by cell, each over some of the sample dimensions and some of the domain's.
-    names
-        Those of all columns, in order.
+    period, stamps
+        The options ``align`` and ``stamps`` of ``fit``.
+    scope
+        The time axes that ``stamps="end"`` holds for. An axis is *ambiguous* if it has bounds and
+        all its stamps lie on the edge between two periods, as 1 February does for monthly means.
+    unbounded
+        Whether ``stamps="end"`` was given for a training response without bounds, and for nothing
+        else that it could be meant for. None until the training data are seen.
+    closing
+        If so, the stamps of the response and of the predictors that are times.
     """
 
-    predictors: dict[str, Predictor]
-    curves: dict[str, xr.DataArray]
-    alignment: Alignment = field(default_factory=Alignment)
-    groups: Predictor | None = None
-    fields: dict[str, xr.DataArray] = field(default_factory=dict)
-    names: tuple[str, ...] = ()
+    period: str = "exact"
+    stamps: str | None = None
+    unbounded: bool | None = None
+    scope: Literal["ambiguous", "bounded"] = "ambiguous"
+    closing: tuple[pd.Index, ...] = field(default=(), compare=False)
 
+    def __post_init__(self) -> None:
+        """Refuse unknown options."""
+        if self.period not in ALIGNMENTS:
+            raise ValueError(f"align must be one of {ALIGNMENTS}, not {self.period!r}.")
+        _checked_stamps(self.stamps)
 
-def match_samples(
-    da: xr.DataArray,
-    X: Any,
-    *,
-    dim: Hashable | None = None,
-    align: Alignment | str = "exact",
-    names: Collection[str] | None = None,
-    functional: Collection[str] = (),
-) -> Samples:
-    """Match each column of `X` to the samples of `da`.
+    @classmethod
+    def of(cls, align: Alignment | str) -> Alignment:
+        """Accept a bare period, such as ``"month"``, in place of an alignment."""
+        return align if isinstance(align, cls) else cls(str(align))
 
-    Parameters
-    ----------
-    da
-        The response. Its values are not read.
-    X
-        A Dataset, a DataFrame, a mapping, a named 1-D DataArray or Series, or a 2-D DataArray.
-    dim
-        The sample dimension or a tuple of several, by default the one that `X` points to.
-        A column is repeated along those that it lacks.
-    align
-        ``"exact"``, or the resolution at which times match: ``"day"``, ``"month"``, ``"year"``.
-    names
-        The columns needed, which may be scalars. By default all, and none may be a scalar.
-    functional
-        The columns whose rows are curves or fields.
+    def among(self, columns: Sequence[Column], response: xr.DataArray | None = None) -> Alignment:
+        """Set the scope for these inputs.
 
-    Examples
-    --------
-    >>> da = xr.DataArray([1.0, 2.0], coords={"site": ["b", "a"]})
-    >>> height = pd.Series({"a": 10, "b": 20, "c": 30}, name="height")
-    >>> match_samples(da, height).predictors["height"].values
-    array([20., 10.])
-    """
-    align = Alignment.of(align)
-    split = partial(split_columns, X, names=names, functional=functional)
-    if isinstance(X, xr.DataArray) and X.name and set(X.dims) <= set(da.dims):
-        split = partial(split_columns, {X.name: X}, names=names, functional=functional)
-    columns = split(sample_dims=da.dims if dim is None else sample_dims(da, dim))
-    for column in columns:
-        if not column.margins and names is None:
-            raise ValueError(
-                f"{column.name!r} is a single value, not one per sample. Drop it from X."
-            )
-    if dim is None:
-        dim = find_sample_dim(da, columns, align.period)
-    if functional or names is not None or any(column.margins[1:] for column in columns):
-        dims = sample_dims(da, dim)
-        columns = split(sample_dims=dims, domain=[name for name in da.dims if name not in dims])
-        for column in columns:
-            if column.by_cell and not column.margins and names is None:
+        If none has an ambiguous axis, ``stamps="end"`` must be meant for axes with finer steps than
+        the period, such as hourly means matched by day, or for a response that has lost its bounds.
+        """
+        if self.stamps != "end" or self.period == "exact":
+            return self
+        arrays, own = [column.data for column in columns], _time_axes([response])
+        axes, unbounded = own + _time_axes(arrays), self.unbounded
+        is_ambiguous = any(map(self._is_ambiguous, axes))
+        if unbounded is None:
+            is_marked = any("stamps" in axis.attrs for axis in axes)
+            unbounded = not (is_ambiguous or is_marked or any(map(_has_bounds, own)))
+        closing = tuple(map(_stamps, [*own, *filter(_is_time_axis, arrays)])) if unbounded else ()
+        for axis in _time_axes(array for array in arrays if not _is_time_axis(array)):
+            is_bare = not (_has_bounds(axis) or "stamps" in axis.attrs)
+            if is_bare and _is_among(axis, closing) and self._lies_on_edges(axis):
                 raise ValueError(
-                    f"{column.name!r} lies along {column.data.dims}, but the samples lie along "
-                    f"{dim!r}. The intercept already holds what never changes in a cell; drop it."
+                    f"stamps='end' holds for the response, but a predictor has the same stamps "
+                    f"along {axis.name!r}, and no bounds to tell if it holds for that too. Say so "
+                    f"for each, as in da[{axis.name!r}].attrs['stamps'] = 'end'."
                 )
-    return _match(da, columns, dim, align.among(columns, da))
+        scope: Any = "ambiguous" if is_ambiguous else "bounded"
+        return replace(self, unbounded=unbounded, scope=scope, closing=closing)
+
+    def ends(self, axis: Any) -> bool:
+        """Whether each stamp of an axis closes its interval, so that it may lie in the next period.
+
+        Raises
+        ------
+        ValueError
+            If that matters to every stamp, and nothing tells.
+        """
+        if self.period == "exact" or not _is_time_axis(axis):
+            return False
+        stamps = stated_stamps(axis, self.stamps)
+        if "stamps" in axis.attrs or (self.scope == "bounded" and _has_bounds(axis)):
+            return stamps == "end"
+        if self.unbounded and not _has_bounds(axis):
+            return _is_among(axis, self.closing) or is_finer_than(_stamps(axis), self.period)
+        if not self._is_ambiguous(axis):
+            return False
+        if stamps is None:
+            raise ValueError(
+                f"{axis.name!r} has bounds, and all its stamps lie on the edge between two "
+                f"{self.period}s, so each may stand for either. Compare them with the bounds, and "
+                "fit with stamps='start' or stamps='end'; or say so for this axis alone, as in "
+                f"da[{axis.name!r}].attrs['stamps'] = 'end'."
+            )
+        return stamps == "end"
+
+    def labels(self, coords: xr.Coordinates, name: Hashable) -> pd.Index | None:
+        """The labels in a 1-D coordinate, with each time inside the period that it stands for."""
+        index = index_of(coords, name)
+        if index is None or self.period == "exact":
+            return index
+        if isinstance(index, pd.MultiIndex):
+            for place, level in enumerate(index.names):
+                if self.ends(coords.get(level)):
+                    index = index.set_levels(_earlier(index.levels[place]), level=place)
+            return index
+        return _earlier(index) if self.ends(coords[name]) else index
+
+    def values(self, column: Any) -> Any:
+        """A column's values, with each time inside the period that it stands for."""
+        if not self.ends(column):
+            return column
+        return xr.DataArray(_earlier(_stamps(column)), attrs=column.attrs)
+
+    def _is_ambiguous(self, axis: xr.DataArray) -> bool:
+        return _has_bounds(axis) and self._lies_on_edges(axis)
+
+    def _lies_on_edges(self, axis: xr.DataArray) -> bool:
+        stamps = read_predictor(str(axis.name), axis)
+        clock = times.local_clock(stamps.values[~stamps.missing], stamps.timezone)
+        if not clock.size or times.day_and_clock(clock)[1].any():
+            return False
+        return bool((times.own_days(clock) == times.period_spans(clock, self.period)[0]).all())
 
 
-def read_samples(
-    X: Any,
-    *,
-    dim: Hashable,
-    align: Alignment | str = "exact",
-    names: Collection[str] | None = None,
-    functional: Collection[str] = (),
-    domain: Collection[Hashable] = (),
-) -> Samples:
-    """Read `X` on its own, as `predict` does.
+def mark_closing_stamps(
+    coords: xr.Coordinates, source: xr.DataArray, align: Alignment
+) -> xr.Coordinates:
+    """Mark stamps that close their intervals: results lose the bounds, and must be read alike."""
+    for name, variable in coords.variables.items():
+        if align.period != "exact" and align.ends(source[name]):
+            variable.attrs["stamps"] = "end"
+    return coords
 
-    Columns are broadcast over those of `dim` that they have, and over any that one has several of.
-    Along each, one column sets the rows and the others are matched to it. The last of `dim` names
-    the rows unless that column does. A column with dimensions of the `domain` is by cell. The other
-    parameters are those of `match_samples`.
 
-    Examples
-    --------
-    >>> samples = read_samples({"x": [1, 2], "day": "Mon"}, dim="time")
-    >>> samples.dim, samples.size, samples.predictors["day"].values
-    ('time', 2, array(['Mon', 'Mon'], dtype=object))
+def inside_periods(column: Column, align: Alignment) -> Column:
+    """The column with each time label inside the period that it stands for."""
+    if not isinstance(column.data, xr.DataArray) or align.period == "exact":
+        return column
+    coords = column.data.coords
+    margins = tuple(replace(m, index=align.labels(coords, m.dim)) for m in column.margins)
+    return replace(column, margins=margins)
+
+
+def stated_stamps(axis: xr.DataArray, given: str | None) -> str | None:
+    """Which end of their intervals the stamps mark: the axis's attribute, else as `given`."""
+    return _checked_stamps(axis.attrs.get("stamps", given))
+
+
+def _checked_stamps(stamps: str | None) -> str | None:
+    if stamps not in (None, *get_args(Stamps)):
+        raise ValueError(f"stamps must be 'start' or 'end', not {stamps!r}.")
+    return stamps
+
+
+def _has_bounds(axis: xr.DataArray) -> bool:
+    return "bounds" in axis.attrs or "bounds" in axis.encoding  # after decode_coords="all"
+
+
+def _is_time_axis(axis: Any) -> bool:
+    if not isinstance(axis, xr.DataArray) or axis.ndim > 1:
+        return False
+    if axis.dtype != object:
+        return axis.dtype.kind == "M"
+    labels = _stamps(axis)
+    return isinstance(labels, pd.DatetimeIndex) or times.is_time(labels[:1].to_numpy())
+
+
+def _time_axes(arrays: Iterable[Any]) -> list[xr.DataArray]:
+    found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
+    return [axis for coords in found for axis in coords if _is_time_axis(axis)]
+
+
+def _is_among(axis: xr.DataArray, others: Iterable[pd.Index]) -> bool:
+    return any(identical(_stamps(axis), stamps) for stamps in others)
+
+
+def _stamps(axis: xr.DataArray) -> pd.Index:
+    return axis.to_index() if axis.ndim else pd.Index(np.ravel(axis.values))
+
+
+def _earlier(stamps: Any) -> Any:
+    """Move stamps that close their intervals a moment back, to lie inside them."""
+    if isinstance(stamps, pd.DatetimeIndex):
+        return stamps - _MOMENT
+    return pd.Index([t if pd.isna(t) else t - _MOMENT for t in stamps], name=stamps.name)
+
+
+Align: TypeAlias = Literal["exact", "day", "month", "year"]
+
+ALIGNMENTS: tuple[str, ...] = get_args(Align)
+
+
+def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) -> IntArray | None:
+    """The position in `labels` of each sample, or None if the two are identical.
+
+    Raises
+    ------
+    ValueError
+        If a sample has no row, or several, in the predictor called `name`, or if the times of
+        only one side have a zone.
     """
-    align = Alignment.of(align)
-    known = as_dims(dim)
-    columns = split_columns(X, sample_dims=known, names=names, functional=functional, domain=domain)
-    align = align.among(columns)
-    for place, column in enumerate(columns):
-        if len(column.margins) == len(known) > 1 and column.margins[0].dim is None:
-            column = as_column(column.name, xr.DataArray(column.data, dims=known), known)
-        columns[place] = inside_periods(column, align)
-    margins = [margin for column in columns for margin in column.margins]
-    if len(dims := _broadcast_dims(columns, known)) > 1:
-        axes = [Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
-    else:
-        axes = [Rows.led(margins, (dims or known)[-1], align)]
-    coords = reduce(xr.Coordinates.assign, [rows.coords for rows in axes])
-    dims, shape = tuple(rows.dim for rows in axes), tuple(rows.size for rows in axes)
-    layout = Layout(dims if dims[1:] else dims[0], dims, shape, coords)
-    like = layout.label(np.broadcast_to(0, layout.size))
-    return _assemble(columns, layout, axes, _followed(like, columns, dims, align), align)
-
-
-def match_values(
-    da: xr.DataArray, values: Any, *, dim: Hashable, align: Alignment | str, what: str
-) -> Predictor:
-    """Match weights, groups or fold labels, called `what` in messages, to the samples of `da`."""
-    column = as_column(what, values, as_dims(dim))
-    if not column.margins:
-        raise ValueError(f"{what} is a single value. Give one per sample along {dim!r}.")
-    if len(column.margins) > len(as_dims(dim)):
-        raise ValueError(
-            f"{what} has dimensions {getattr(values, 'dims', np.shape(values))}. "
-            f"Give one value per sample along {dim!r}."
-        )
-    return _match(da, [column], dim, Alignment.of(align)).predictors[what]
-
-
-def match_field(da: xr.DataArray, values: Any, samples: Samples, what: str) -> xr.DataArray | None:
-    """Match `values` to the samples of `da` if they are by cell, or else return None."""
-    column = as_field(what, values, [dim for dim in da.dims if dim not in samples.dims])
-    if column is None or not column.margins:
+    if identical(samples, labels):
         return None
-    return _match(da, [column], samples.dim, samples.alignment).fields[what]
+    for wanted, offered in _paired_levels(samples, labels):
+        _check_zones(wanted, offered, align, name)
+    rows = _find_rows(samples, labels, align)
+    if (rows < 0).any():
+        raise ValueError(_explain(samples, labels, rows, align, name))
+    return rows
 
 
-def match_groups(da: xr.DataArray, groups: Any, samples: Samples) -> Samples:
-    """Give the samples their groups: labels, or names of sample dimensions or coordinates."""
-    if groups is None:
-        return samples
-    choices = list(dict.fromkeys([*samples.dims, *samples.coords]))
-    names = as_dims(groups)
-    if all(isinstance(name, str) and name.partition(".")[0] in choices for name in names):
-        groups = _combinations([da[name] for name in names], samples)
-    elif isinstance(groups, str):
-        raise ValueError(
-            f"groups={groups!r} is not a sample dimension or a coordinate of the samples. "
-            f"Choose from {choices}, or give one label per sample."
+def covers(labels: pd.Index, samples: pd.Index, align: str) -> bool:
+    """Whether every sample has exactly one row in `labels`."""
+    return identical(samples, labels) or bool((_find_rows(samples, labels, align) >= 0).all())
+
+
+def counts_cover(count: int, samples: pd.Index | None) -> bool:
+    """Whether the samples' labels are all integers from 0 to below `count`."""
+    if samples is None or samples.inferred_type != "integer" or samples.hasnans:
+        return False
+    return bool(((samples >= 0) & (samples < count)).all())
+
+
+def holds_times(labels: pd.Index) -> bool:
+    """Whether the labels are dates of any kind."""
+    return _as_times(labels[:1]) is not None
+
+
+def is_finer_than(labels: pd.Index, align: str) -> bool:
+    """Whether several of the labels fall in one day, month or year."""
+    stamps = None if align == "exact" else _as_times(labels)
+    return stamps is not None and not _time_keys(stamps, align, stamps.timezone).is_unique
+
+
+def _check_zones(samples: pd.Index, labels: pd.Index, align: str, name: str) -> None:
+    sides = {"The times of the samples": samples, f"The times of {name!r}": labels}
+    zones = {}
+    for side, index in sides.items():
+        # A date or a period is no instant: it is the same on every clock.
+        is_span = align != "exact" and index.inferred_type in ("date", "period")
+        if not is_span and (stamps := _as_times(index[:1])) is not None:
+            zones[side] = stamps.timezone
+    if len(set(map(bool, zones.values()))) > 1:
+        naive, zoned = sorted(zones, key=lambda side: bool(zones[side]))
+        raise times.mixed_zones(zoned, naive.replace("The", "the", 1), zones[zoned])
+
+
+def _paired_levels(samples: pd.Index, labels: pd.Index) -> list[tuple[pd.Index, pd.Index]]:
+    """The levels of two indexes, which pair up by name if they can, else in order."""
+    if samples.nlevels != labels.nlevels:
+        return []
+    by_name = None not in samples.names and set(samples.names) == set(labels.names)
+    return [
+        (
+            samples.get_level_values(level),
+            labels.get_level_values(list(labels.names).index(name) if by_name else level),
         )
-    found = match_values(da, groups, dim=samples.dim, align=samples.alignment, what="groups")
-    if len(pd.unique(found.values[~found.missing])) < 2:
-        raise ValueError("groups has only one group. Give at least two, or leave it out.")
-    return replace(samples, groups=found)
-
-
-def _combinations(coordinates: Sequence[xr.DataArray], samples: Samples) -> xr.DataArray:
-    """Number each combination of the labels in some coordinates; NaN where one is missing."""
-    numbers = np.zeros(samples.size)
-    for labels in coordinates:
-        codes = pd.factorize(labels.to_numpy().ravel(), sort=True)[0]
-        codes = codes[samples.positions(labels.dims)]
-        numbers = numbers * (codes.max() + 1) + np.where(codes < 0, np.nan, codes)
-    return samples.label(numbers)
-
-
-def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignment) -> Samples:
-    layout = Layout.of(da, dim)
-    layout = replace(layout, coords=mark_closing_stamps(layout.coords, da, align))
-    columns = [inside_periods(_named(column, da, as_dims(dim)), align) for column in columns]
-    columns = [_looked_up(column, layout, align) for column in columns]
-    followed = _followed(da, columns, layout.dims, align)
-    axes = [
-        Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
-        for name in layout.dims
+        for level, name in enumerate(samples.names)
     ]
-    return _assemble(columns, layout, axes, followed, align)
 
 
-def _followed(
-    da: xr.DataArray, columns: Sequence[Column], dims: tuple[Hashable, ...], align: Alignment
-) -> dict[Margin, Hashable]:
-    """The sample dimension that each margin lies along."""
-    for column in columns:
-        named = [dim_named_by(da, margin) for margin in column.margins]
-        # Only coordinates can share a dimension, as the levels of a stacked one do.
-        by_labels = len(named) <= len(dims) and all(
-            name is not None or margin.index is not None
-            for name, margin in zip(named, column.margins, strict=True)
-        )
-        if len(named) > 1 and not set(named) <= {*dims, *[None] * by_labels}:
-            raise too_many_dims(column)
-    margins = (margin for column in columns for margin in column.margins)
-    return {margin: dim_followed_by(da, margin, dims, align.period) for margin in margins}
+def _find_rows(samples: pd.Index, labels: pd.Index, align: str) -> IntArray:
+    """Each sample's position in `labels`, or _NO_ROW or _SEVERAL_ROWS."""
+    keys = _comparable_keys(samples, labels, align)
+    if keys is None or labels.empty:
+        return np.full(len(samples), _NO_ROW)
+    wanted, offered = keys
+    if wanted.equals(offered) and (align == "exact" or offered.is_unique):
+        return np.arange(len(samples))
+    if offered.is_unique:
+        return offered.get_indexer(wanted)
+    first = np.flatnonzero(~offered.duplicated())
+    answers = np.where(offered.duplicated(keep=False)[first], _SEVERAL_ROWS, first)
+    rows = np.append(answers, _NO_ROW)[offered[first].get_indexer(wanted)]
+    if align != "exact" and (rows == _SEVERAL_ROWS).any():
+        # Within the periods that hold samples the two indexes may be the same, as when a daily
+        # predictor stands beside a monthly one and the samples are some of its years.
+        exact = _find_rows(samples, labels, "exact")
+        if (exact >= 0).all() and len(pd.unique(exact)) == offered.isin(wanted).sum():
+            return exact
+    return rows
 
 
-def _assemble(
-    columns: Sequence[Column],
-    layout: Layout,
-    axes: Sequence[Rows],
-    followed: Mapping[Margin, Hashable],
-    align: Alignment,
-) -> Samples:
-    predictors, curves, fields = {}, {}, {}
-    for column in columns:
-        along = [axes[layout.dims.index(followed[margin])] for margin in column.margins]
-        found = [(r.dim, r.locate(m)) for r, m in zip(along, column.margins, strict=True)]
-        if column.functional:
-            curves[column.name] = _read_curves(column, found, layout)
-        elif column.by_cell:
-            fields[column.name] = _read_curves(column, found, layout)
-        else:
-            predictors[column.name] = _read_column(column, found, layout, axes)
-    placed, names = (
-        (layout.dim, layout.dims, layout.shape, layout.coords),
-        [c.name for c in columns],
+def _comparable_keys(
+    samples: pd.Index, labels: pd.Index, align: str
+) -> tuple[pd.Index, pd.Index] | None:
+    """Both indexes in a form in which equal means matched; None if nothing could match."""
+    if samples.nlevels != labels.nlevels:
+        return None
+    if samples.nlevels > 1:
+        return _level_keys(samples, labels, align)
+    sample_times, label_times = _as_times(samples), _as_times(labels)
+    if sample_times is None and label_times is None:
+        dtypes = samples.dtype, labels.dtype
+        if np.dtype("float32") in dtypes and all(dtype.kind == "f" for dtype in dtypes):
+            return samples.astype(np.float32), labels.astype(np.float32)
+        return samples, labels
+    if sample_times is None or label_times is None:
+        wanted, offered = _years(samples, sample_times), _years(labels, label_times)
+        return None if align != "year" or wanted is None or offered is None else (wanted, offered)
+    if align == "exact" and not times.same_day_count(
+        calendar_of_labels(samples), calendar_of_labels(labels)
+    ):
+        return None
+    # The predictor's clock says where its days begin. Dates are on that clock already.
+    sample_zone = sample_times.timezone and (label_times.timezone or sample_times.timezone)
+    return (
+        _time_keys(sample_times, align, sample_zone),
+        _time_keys(label_times, align, label_times.timezone),
     )
-    return Samples(*placed, predictors, curves, align, None, fields, tuple(names))
 
 
-_Found = list[tuple[Hashable, IntArray | None]]  # each margin's sample dimension, and its rows
+def _level_keys(
+    samples: pd.Index, labels: pd.Index, align: str
+) -> tuple[pd.Index, pd.Index] | None:
+    """The `_comparable_keys` of two MultiIndexes, level by level."""
+    wanted, offered = [], []
+    for pair in _paired_levels(samples, labels):
+        keys = _comparable_keys(*pair, align)
+        if keys is None:
+            return None
+        wanted.append(keys[0])
+        offered.append(keys[1])
+    return pd.MultiIndex.from_arrays(wanted), pd.MultiIndex.from_arrays(offered)
 
 
-def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[Rows]) -> Predictor:
-    align = axes[0].align
-    predictor = read_predictor(column.name, align.values(column.data))
-    if predictor.kind == "time" and align.period != "exact":
-        predictor = replace(predictor, resolution=align.period)
-    flat = np.zeros(layout.size, np.intp)
-    for margin, (dim, rows) in zip(column.margins, found, strict=True):
-        positions = layout.positions((dim,))
-        flat = flat * margin.size + (positions if rows is None else rows[positions])
-    predictor = predictor.take(flat)
-    if predictor.kind == "number" and (codes := storage_faults(predictor.values[:, None])).any():
-        first = int(np.argmax(codes != 0))
-        places = zip(axes, np.unravel_index(first, layout.shape), strict=True)
-        place = ", ".join(rows.describe(int(position)) for rows, position in places)
-        raise ValueError(MESSAGES[codes[first, 0]].format(name=repr(column.name), place=place))
-    return predictor
+def _as_times(labels: pd.Index) -> Predictor | None:
+    """The labels as times, or None if they are something else."""
+    dates = ("datetime64", "datetime", "date", "period")
+    if labels.nlevels == 1 and (
+        labels.inferred_type in dates or times.is_time(labels[:1].to_numpy())
+    ):
+        return read_predictor(str(labels.name), labels)
+    return None
 
 
-def _read_curves(column: Column, found: _Found, layout: Layout) -> xr.DataArray:
-    curves = column.data
-    if not found:
-        dim = layout.dims[-1]
-        single = curves.drop_vars(dim, errors="ignore").expand_dims([dim])
-        curves = single.isel({dim: np.zeros(layout.shape[-1], np.intp)})
-    for margin, (dim, rows) in zip(column.margins, found, strict=True):
-        curves = curves.drop_vars([k for k, v in curves.coords.items() if margin.dim in v.dims])
-        if margin.dim != dim:
-            curves = curves.drop_vars(dim, errors="ignore").rename({margin.dim: dim})
-        if rows is not None:
-            curves = curves.isel({dim: as_run(rows)})  # a file reads a run far faster
-    like = layout.label(np.broadcast_to(0, layout.size))
-    return curves.assign_coords(coords_along(like, set(layout.dims) & set(curves.dims)))
-
-
-def _named(column: Column, da: xr.DataArray, dims: tuple[Hashable, ...]) -> Column:
-    """Put a bare array with a value for every sample on the sample dimensions."""
-    if len(dims) == 1 or any(margin.dim is not None for margin in column.margins):
-        return column
-    shape = tuple(margin.size for margin in column.margins)
-    orders = {dims, tuple(dim for dim in da.dims if dim in dims)}
-    sizes = {order: tuple(da.sizes[dim] for dim in order) for order in orders}
-    fitting = [order for order, own in sizes.items() if shape in (own, (math.prod(own),))]
-    if len(fitting) == 1:
-        values = np.asarray(column.data).reshape(sizes[fitting[0]])
-        return as_column(column.name, xr.DataArray(values, dims=fitting[0]), dims)
-    if fitting or len(shape) > 1:
-        raise ValueError(
-            f"Cannot tell how {column.name!r}, of shape {shape}, lies over the samples "
-            f"{ {dim: da.sizes[dim] for dim in dims} }. Give a DataArray with named dimensions."
+def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
+    """One integer per instant, or per day, month or year on the clock of `zone`."""
+    keys = np.full(stamps.values.shape, np.iinfo(np.int64).min)
+    present = stamps.values[~stamps.missing]
+    if align == "exact":
+        days, clock = times.day_and_clock(present)
+        keys[~stamps.missing] = days * times.MICROSECONDS_PER_DAY + clock
+    else:
+        year, month, day = times.date_parts(times.local_clock(present, zone))
+        keys[~stamps.missing] = (
+            year * 10_000 + month * 100 * (align != "year") + day * (align == "day")
         )
-    return column
+    return pd.Index(keys)
 
 
-def _looked_up(column: Column, layout: Layout, align: Alignment) -> Column:
-    """Take a column at a coordinate over several sample dimensions, such as each run's times."""
-    if len(column.margins) != 1 or (margin := column.margins[0]).index is None:
-        return column
-    if (labels := layout.coords.variables.get(margin.dim)) is None or labels.ndim < 2:
-        return column
-    present = labels.notnull()
-    wanted = pd.Index(labels.values[present.values])
-    found = match_labels(wanted, margin.index, align=align.period, name=column.name)
-    rows = np.zeros(labels.shape, np.intp)
-    rows[present.values] = np.arange(len(wanted)) if found is None else found
-    data = xr.DataArray(column.data).isel({margin.dim: xr.Variable(labels.dims, rows)})
-    data = data if present.all() else data.where(present)
-    margins = tuple(Margin(column.name, data, size, dim) for dim, size in labels.sizes.items())
-    return replace(column, data=data, margins=margins)
+def _years(labels: pd.Index, stamps: Predictor | None) -> pd.Index | None:
+    """The years of times; integer labels are taken for years, as `groupby` leaves them."""
+    if stamps is not None:
+        return _time_keys(stamps, "year", stamps.timezone) // 10_000
+    return labels if labels.dtype.kind in "iu" else None
 
 
-def _broadcast_dims(columns: Sequence[Column], known: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
-    """The dimensions of a prediction: in the order of a column that has all, else of `known`."""
-    own = sorted((tuple(m.dim for m in column.margins) for column in columns), key=len)
-    arrays = [column.data for column in columns if isinstance(column.data, xr.DataArray)]
-    # A predictor along a level of another's stacked dimension is matched to that.
-    levels = {k for a in arrays for k, v in a.coords.variables.items() if v.dims not in ((), (k,))}
-    found = [dim for dims in own for dim in dims if dims[1:] or dim in known]
-    if known[1:]:  # an ensemble may gain a dimension of new names, such as scenarios
-        labelled = [(m.dim, m.index) for c in columns for m in c.margins if m.index is not None]
-        named = [(dim, index) for dim, index in labelled if index.inferred_type == "string"]
-        seen = {label for dim, index in named if dim in found for label in index}
-        found += [dim for dim, index in named if seen.isdisjoint(index)]
-    found = [dim for dim in dict.fromkeys(found) if dim is not None and dim not in levels]
-    if set(found) == set(own[-1]):
-        return own[-1]
-    return tuple(sorted(found, key=lambda dim: known.index(dim) if dim in known else -1))
+def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, name: str) -> str:
+    """Say which sample failed first, and what would match it."""
+    first = int(np.argmax(rows < 0))
+    sample = describe_label(samples, first)
+    count = f"{np.count_nonzero(rows == rows[first])} of {len(samples)} samples"
+    several = rows[first] == _SEVERAL_ROWS
+    problem = f"{name!r} has {'several rows' if several else 'no row'} for the sample {sample}"
+    problem += f" ({count})." if align == "exact" else f" at align={align!r} ({count})."
+    for other in ALIGNMENTS:
+        if other != align and _would_help(samples, labels, other, several=several):
+            advice = f"{problem} Pass align={other!r}, under which every sample has one row."
+            return advice + _WINTER * (other == "year")
+    if several:
+        unit = "label" if align == "exact" else align
+        return f"{problem} Reduce it to one row per {unit}, by averaging or dropping duplicates."
+    if labels.empty:
+        return f"{problem} It is empty; give it a row for each sample."
+    problem += f" Its labels run from {describe_label(labels, 0)} to {describe_label(labels, -1)}."
+    if holds_times(samples) and labels.inferred_type == "string":
+        return f"{problem} They are strings, not times: convert them with pd.to_datetime."
+    if holds_times(labels) and samples.inferred_type == "string":
+        return f"{problem} The samples are strings, not times: convert them with pd.to_datetime."
+    if samples.nlevels != labels.nlevels or holds_times(samples) != holds_times(labels):
+        return f"{problem} Label it like the samples, or {_BY_POSITION}."
+    if not times.same_day_count(calendar_of_labels(samples), calendar_of_labels(labels)):
+        problem += f" Its calendar is {calendar_of_labels(labels)}, "
+        problem += f"the samples' {calendar_of_labels(samples)}."
+    if align == "exact" and holds_times(samples):
+        problem += " To match times by period, pass align='day', 'month' or 'year'."
+    return f"{problem} Select the samples that it covers, extend it, or {_BY_POSITION}."
+
+
+def _would_help(samples: pd.Index, labels: pd.Index, align: str, *, several: bool) -> bool:
+    """Whether another `align` matches all samples without hiding that rows are absent."""
+    if align == "exact" and several:
+        return False  # it would take each period's first instant for the whole period
+    return covers(labels, samples, align)

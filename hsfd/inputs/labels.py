@@ -1,9 +1,11 @@
-"""The labels of an array: reading them, finding each sample's row by them, and quoting them."""
+"""The labels of arrays: reading, comparing and quoting them, and carrying them over to results."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
-from typing import Literal, TypeAlias, get_args
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,21 +13,26 @@ import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.inputs import times
-from hsfd.inputs.attributes import lasting_attrs
-from hsfd.inputs.predictors import Predictor, read_predictor
 
-Align: TypeAlias = Literal["exact", "day", "month", "year"]
-
-ALIGNMENTS: tuple[str, ...] = get_args(Align)
-
-_NO_ROW, _SEVERAL_ROWS = -1, -2
-
-_BY_POSITION = "pass its values alone (.to_numpy()) to match by position"
-
-_WINTER = (
-    " Under align='year' a winter mean stamped in December goes with the year in which that winter "
-    "began. To pair it with the next, move its stamps forward by a month first."
+# CF attributes that state a range of stored values, or name variables that results do not carry.
+STALE_ATTRS = frozenset(
+    {
+        *("valid_min", "valid_max", "valid_range", "actual_range"),
+        *("bounds", "climatology", "edges", "formula_terms", "ancillary_variables"),
+        *("cell_measures", "coordinates", "geometry", "nodes"),
+    }
 )
+
+
+def lasting_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The attributes of a coordinate that stay true away from the file that it came from.
+
+    Examples
+    --------
+    >>> lasting_attrs({"axis": "T", "bounds": "time_bnds", "valid_min": 613608.0})
+    {'axis': 'T'}
+    """
+    return {key: value for key, value in attrs.items() if key not in STALE_ATTRS}
 
 
 def index_of(da: xr.DataArray | xr.Coordinates, name: Hashable) -> pd.Index | None:
@@ -65,48 +72,6 @@ def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:
     return {dim: index for dim, index in indexes.items() if index is not None}
 
 
-def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) -> IntArray | None:
-    """The position in `labels` of each sample, or None if the two are identical.
-
-    Raises
-    ------
-    ValueError
-        If a sample has no row, or several, in the predictor called `name`, or if the times of
-        only one side have a zone.
-    """
-    if identical(samples, labels):
-        return None
-    for wanted, offered in _paired_levels(samples, labels):
-        _check_zones(wanted, offered, align, name)
-    rows = _find_rows(samples, labels, align)
-    if (rows < 0).any():
-        raise ValueError(_explain(samples, labels, rows, align, name))
-    return rows
-
-
-def covers(labels: pd.Index, samples: pd.Index, align: str) -> bool:
-    """Whether every sample has exactly one row in `labels`."""
-    return identical(samples, labels) or bool((_find_rows(samples, labels, align) >= 0).all())
-
-
-def counts_cover(count: int, samples: pd.Index | None) -> bool:
-    """Whether the samples' labels are all integers from 0 to below `count`."""
-    if samples is None or samples.inferred_type != "integer" or samples.hasnans:
-        return False
-    return bool(((samples >= 0) & (samples < count)).all())
-
-
-def holds_times(labels: pd.Index) -> bool:
-    """Whether the labels are dates of any kind."""
-    return _as_times(labels[:1]) is not None
-
-
-def is_finer_than(labels: pd.Index, align: str) -> bool:
-    """Whether several of the labels fall in one day, month or year."""
-    stamps = None if align == "exact" else _as_times(labels)
-    return stamps is not None and not _time_keys(stamps, align, stamps.timezone).is_unique
-
-
 def quote(label: object) -> str:
     """Write a label as a user would type it."""
     return repr(str(label)) if isinstance(label, str) else str(label)
@@ -137,170 +102,183 @@ def identical(samples: pd.Index, labels: pd.Index) -> bool:
         and samples.dtype == labels.dtype
         and samples.nlevels == labels.nlevels
         and (samples.nlevels == 1 or samples.names == labels.names)
-        and (samples.dtype != object or _calendar(samples) == _calendar(labels))
+        and (samples.dtype != object or calendar_of_labels(samples) == calendar_of_labels(labels))
         and samples.equals(labels)
     )
 
 
-def _check_zones(samples: pd.Index, labels: pd.Index, align: str, name: str) -> None:
-    sides = {"The times of the samples": samples, f"The times of {name!r}": labels}
-    zones = {}
-    for side, index in sides.items():
-        # A date or a period is no instant: it is the same on every clock.
-        is_span = align != "exact" and index.inferred_type in ("date", "period")
-        if not is_span and (stamps := _as_times(index[:1])) is not None:
-            zones[side] = stamps.timezone
-    if len(set(map(bool, zones.values()))) > 1:
-        naive, zoned = sorted(zones, key=lambda side: bool(zones[side]))
-        raise times.mixed_zones(zoned, naive.replace("The", "the", 1), zones[zoned])
-
-
-def _paired_levels(samples: pd.Index, labels: pd.Index) -> list[tuple[pd.Index, pd.Index]]:
-    """The levels of two indexes, which pair up by name if they can, else in order."""
-    if samples.nlevels != labels.nlevels:
-        return []
-    by_name = None not in samples.names and set(samples.names) == set(labels.names)
-    return [
-        (
-            samples.get_level_values(level),
-            labels.get_level_values(list(labels.names).index(name) if by_name else level),
-        )
-        for level, name in enumerate(samples.names)
-    ]
-
-
-def _calendar(labels: pd.Index) -> str:
+def calendar_of_labels(labels: pd.Index) -> str:
     return times.calendar_of(labels[:1].to_numpy())
 
 
-def _find_rows(samples: pd.Index, labels: pd.Index, align: str) -> IntArray:
-    """Each sample's position in `labels`, or _NO_ROW or _SEVERAL_ROWS."""
-    keys = _comparable_keys(samples, labels, align)
-    if keys is None or labels.empty:
-        return np.full(len(samples), _NO_ROW)
-    wanted, offered = keys
-    if wanted.equals(offered) and (align == "exact" or offered.is_unique):
-        return np.arange(len(samples))
-    if offered.is_unique:
-        return offered.get_indexer(wanted)
-    first = np.flatnonzero(~offered.duplicated())
-    answers = np.where(offered.duplicated(keep=False)[first], _SEVERAL_ROWS, first)
-    rows = np.append(answers, _NO_ROW)[offered[first].get_indexer(wanted)]
-    if align != "exact" and (rows == _SEVERAL_ROWS).any():
-        # Within the periods that hold samples the two indexes may be the same, as when a daily
-        # predictor stands beside a monthly one and the samples are some of its years.
-        exact = _find_rows(samples, labels, "exact")
-        if (exact >= 0).all() and len(pd.unique(exact)) == offered.isin(wanted).sum():
-            return exact
-    return rows
-
-
-def _comparable_keys(
-    samples: pd.Index, labels: pd.Index, align: str
-) -> tuple[pd.Index, pd.Index] | None:
-    """Both indexes in a form in which equal means matched; None if nothing could match."""
-    if samples.nlevels != labels.nlevels:
-        return None
-    if samples.nlevels > 1:
-        return _level_keys(samples, labels, align)
-    sample_times, label_times = _as_times(samples), _as_times(labels)
-    if sample_times is None and label_times is None:
-        dtypes = samples.dtype, labels.dtype
-        if np.dtype("float32") in dtypes and all(dtype.kind == "f" for dtype in dtypes):
-            return samples.astype(np.float32), labels.astype(np.float32)
-        return samples, labels
-    if sample_times is None or label_times is None:
-        wanted, offered = _years(samples, sample_times), _years(labels, label_times)
-        return None if align != "year" or wanted is None or offered is None else (wanted, offered)
-    if align == "exact" and not times.same_day_count(_calendar(samples), _calendar(labels)):
-        return None
-    # The predictor's clock says where its days begin. Dates are on that clock already.
-    sample_zone = sample_times.timezone and (label_times.timezone or sample_times.timezone)
-    return (
-        _time_keys(sample_times, align, sample_zone),
-        _time_keys(label_times, align, label_times.timezone),
-    )
-
-
-def _level_keys(
-    samples: pd.Index, labels: pd.Index, align: str
-) -> tuple[pd.Index, pd.Index] | None:
-    """The `_comparable_keys` of two MultiIndexes, level by level."""
-    wanted, offered = [], []
-    for pair in _paired_levels(samples, labels):
-        keys = _comparable_keys(*pair, align)
-        if keys is None:
-            return None
-        wanted.append(keys[0])
-        offered.append(keys[1])
-    return pd.MultiIndex.from_arrays(wanted), pd.MultiIndex.from_arrays(offered)
-
-
-def _as_times(labels: pd.Index) -> Predictor | None:
-    """The labels as times, or None if they are something else."""
-    dates = ("datetime64", "datetime", "date", "period")
-    if labels.nlevels == 1 and (
-        labels.inferred_type in dates or times.is_time(labels[:1].to_numpy())
-    ):
-        return read_predictor(str(labels.name), labels)
-    return None
-
-
-def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
-    """One integer per instant, or per day, month or year on the clock of `zone`."""
-    keys = np.full(stamps.values.shape, np.iinfo(np.int64).min)
-    present = stamps.values[~stamps.missing]
-    if align == "exact":
-        days, clock = times.day_and_clock(present)
-        keys[~stamps.missing] = days * times.MICROSECONDS_PER_DAY + clock
-    else:
-        year, month, day = times.date_parts(times.local_clock(present, zone))
-        keys[~stamps.missing] = (
-            year * 10_000 + month * 100 * (align != "year") + day * (align == "day")
+def require_same_labels(
+    dim: Hashable,
+    sizes: tuple[int, int],
+    indexes: tuple[pd.Index | None, pd.Index | None],
+    names: tuple[str, str],
+) -> None:
+    """Refuse two axes that differ. A float32 copy of a coordinate counts as the same."""
+    remedy = "Select or reindex one of them so that both have the same labels in the same order."
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"Cannot align dimension {dim!r}: its length is {sizes[0]} in {names[0]} and "
+            f"{sizes[1]} in {names[1]}. {remedy}"
         )
-    return pd.Index(keys)
+    first, second = indexes
+    if first is None or second is None or first is second:
+        return
+    if {str(first.dtype), str(second.dtype)} == {"float32", "float64"}:
+        first, second = first.astype("float32"), second.astype("float32")
+    try:
+        if first.equals(second):
+            return
+        differs = np.asarray(first, dtype=object) != np.asarray(second, dtype=object)
+    except TypeError:  # dates of two calendars
+        differs = np.ones(sizes[0], bool)
+    if differs.any():
+        i = int(differs.argmax())
+        raise ValueError(
+            f"Cannot align dimension {dim!r}: label {i} is {quote(first[i])} in {names[0]} and "
+            f"{quote(second[i])} in {names[1]}, or of another type or calendar. {remedy}"
+        )
 
 
-def _years(labels: pd.Index, stamps: Predictor | None) -> pd.Index | None:
-    """The years of times; integer labels are taken for years, as `groupby` leaves them."""
-    if stamps is not None:
-        return _time_keys(stamps, "year", stamps.timezone) // 10_000
-    return labels if labels.dtype.kind in "iu" else None
+def require_aligned(arrays: Mapping[str, xr.DataArray]) -> None:
+    """Refuse named arrays that differ along any dimension that two of them share."""
+    items = [(name, array.sizes, labels_of(array)) for name, array in arrays.items()]
+    for i, (name, sizes, indexes) in enumerate(items):
+        for other, other_sizes, other_indexes in items[:i]:
+            for dim in (dim for dim in sizes if dim in other_sizes):
+                require_same_labels(
+                    dim,
+                    (other_sizes[dim], sizes[dim]),
+                    (other_indexes.get(dim), indexes.get(dim)),
+                    (other, name),
+                )
 
 
-def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, name: str) -> str:
-    """Say which sample failed first, and what would match it."""
-    first = int(np.argmax(rows < 0))
-    sample = describe_label(samples, first)
-    count = f"{np.count_nonzero(rows == rows[first])} of {len(samples)} samples"
-    several = rows[first] == _SEVERAL_ROWS
-    problem = f"{name!r} has {'several rows' if several else 'no row'} for the sample {sample}"
-    problem += f" ({count})." if align == "exact" else f" at align={align!r} ({count})."
-    for other in ALIGNMENTS:
-        if other != align and _would_help(samples, labels, other, several=several):
-            advice = f"{problem} Pass align={other!r}, under which every sample has one row."
-            return advice + _WINTER * (other == "year")
-    if several:
-        unit = "label" if align == "exact" else align
-        return f"{problem} Reduce it to one row per {unit}, by averaging or dropping duplicates."
-    if labels.empty:
-        return f"{problem} It is empty; give it a row for each sample."
-    problem += f" Its labels run from {describe_label(labels, 0)} to {describe_label(labels, -1)}."
-    if holds_times(samples) and labels.inferred_type == "string":
-        return f"{problem} They are strings, not times: convert them with pd.to_datetime."
-    if holds_times(labels) and samples.inferred_type == "string":
-        return f"{problem} The samples are strings, not times: convert them with pd.to_datetime."
-    if samples.nlevels != labels.nlevels or holds_times(samples) != holds_times(labels):
-        return f"{problem} Label it like the samples, or {_BY_POSITION}."
-    if not times.same_day_count(_calendar(samples), _calendar(labels)):
-        problem += f" Its calendar is {_calendar(labels)}, the samples' {_calendar(samples)}."
-    if align == "exact" and holds_times(samples):
-        problem += " To match times by period, pass align='day', 'month' or 'year'."
-    return f"{problem} Select the samples that it covers, extend it, or {_BY_POSITION}."
+def carry_coords(
+    arrays: Sequence[xr.DataArray], dims: Collection[Hashable], *, load: bool = False
+) -> xr.Coordinates:
+    """Collect the coordinates that lie within `dims` from aligned arrays, without their encoding.
+
+    The first array to have a coordinate supplies it; a scalar one on which they differ is dropped.
+    With `load` they are copies in memory, which later changes to the arrays do not reach.
+    """
+    variables: dict[Hashable, xr.Variable] = {}
+    indexes = {}
+    disputed = set()
+    for array in arrays:
+        own_indexes = array.xindexes
+        for name, variable in array.coords.variables.items():
+            if not set(variable.dims) <= set(dims) or (name in dims and not variable.dims):
+                continue
+            if name not in variables:
+                variables[name] = _without_storage(variable.compute().copy() if load else variable)
+                # An index over several coordinates is of no use with only some of them.
+                if name in own_indexes and set(own_indexes.get_all_dims(name)) <= set(dims):
+                    indexes[name] = own_indexes[name]
+            elif name not in indexes and _differ(variables[name], variable):
+                disputed.add(name)
+    kept = {name: variable for name, variable in variables.items() if name not in disputed}
+    return xr.Coordinates(kept, indexes)
 
 
-def _would_help(samples: pd.Index, labels: pd.Index, align: str, *, several: bool) -> bool:
-    """Whether another `align` matches all samples without hiding that rows are absent."""
-    if align == "exact" and several:
-        return False  # it would take each period's first instant for the whole period
-    return covers(labels, samples, align)
+def _differ(first: xr.Variable, second: xr.Variable) -> bool:
+    if first.ndim or second.ndim or first.chunks is not None or second.chunks is not None:
+        return False
+    return not first.equals(second)
+
+
+def _without_storage(variable: xr.Variable) -> xr.Variable:
+    bare = variable.copy(deep=False)
+    bare.encoding = {}
+    bare.attrs = lasting_attrs(bare.attrs)
+    return bare
+
+
+def as_dims(dim: Any) -> tuple[Hashable, ...]:
+    """The dimensions that a ``dim=`` names."""
+    return tuple(dim) if isinstance(dim, tuple | list) else (dim,)
+
+
+def sample_dims(da: xr.DataArray, dim: Any) -> tuple[Hashable, ...]:
+    """Check a ``dim=``, and order it so that neighbouring rows are stored together."""
+    dims = as_dims(dim)
+    if not dims or len(set(dims)) < len(dims):
+        raise ValueError(f"dim={dim!r} must name each sample dimension once, out of {da.dims}.")
+    for name in dims:
+        check_dim(da, name)
+    chunks = dict(zip(da.dims, da.chunks or (), strict=False))
+
+    def nesting(name: Hashable) -> tuple[float, int]:
+        is_cut = len(chunks.get(name, ())) > 1
+        return (max(chunks[name]), da.sizes[name]) if is_cut else (math.inf, da.dims.index(name))
+
+    return tuple(sorted(dims, key=nesting))
+
+
+def check_dim(da: xr.DataArray, dim: Hashable) -> None:
+    """Refuse a ``dim=`` that the array does not have."""
+    if dim not in da.dims:
+        raise ValueError(f"{dim!r} is not a dimension of the data. Pass dim= one of {da.dims}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where samples stand in a labelled array.
+
+    Attributes
+    ----------
+    dim
+        The sample dimension, or a tuple of several, as the user named them.
+    dims, shape
+        The same and their lengths. The rows run through them in C order.
+    coords
+        The coordinates within `dims`, for labelling results.
+    """
+
+    dim: Hashable
+    dims: tuple[Hashable, ...]
+    shape: tuple[int, ...]
+    coords: xr.Coordinates
+
+    @staticmethod
+    def of(da: xr.DataArray, dim: Any) -> Layout:
+        """Describe the samples of `da` along `dim`."""
+        dims = sample_dims(da, dim)
+        shape = tuple(da.sizes[name] for name in dims)
+        return Layout(as_dims(dim) if dims[1:] else dims[0], dims, shape, coords_along(da, dims))
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return math.prod(self.shape)
+
+    @property
+    def sizes(self) -> dict[Hashable, int]:
+        """The length of each dimension."""
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    @property
+    def labels(self) -> dict[Hashable, pd.Index]:
+        """The labels of each dimension that has any."""
+        indexes = {dim: index_of(self.coords, dim) for dim in self.dims}
+        return {dim: index for dim, index in indexes.items() if index is not None}
+
+    def positions(self, dims: tuple[Hashable, ...]) -> IntArray:
+        """Each row's position in a flattened array over some of the dimensions."""
+        if dims == self.dims:
+            return np.arange(self.size)
+        shape = [self.sizes[name] for name in dims]
+        numbered = xr.Variable(dims, np.arange(math.prod(shape)).reshape(shape))
+        return numbered.set_dims(self.sizes).to_numpy().ravel()
+
+    def label(self, values: np.ndarray) -> xr.DataArray:
+        """Put one value for each row on the sample dimensions."""
+        return xr.DataArray(values.reshape(self.shape), self.coords, self.dims)
+
+    def locate(self, row: int) -> str:
+        """Name a row by its labels, such as ``member='r1', year=1990``."""
+        places = map(int, np.unravel_index(row, self.shape))
+        return name_position(dict(zip(self.dims, places, strict=True)), self.labels)

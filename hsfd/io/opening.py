@@ -21,7 +21,7 @@ from hsfd.io.checksums import CELL_CHECKSUMS, checksum, verified
 from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR, from_format_1
 from hsfd.io.values import Node, decode_value, from_storable
 from hsfd.results.fit import Fit
-from hsfd.spaces import Domain
+from hsfd.spaces.domain import Domain
 from hsfd.streaming.expansion import resolve_chunks
 
 # What following a wrong description, or reading a damaged variable, can raise.

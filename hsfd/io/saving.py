@@ -13,7 +13,7 @@ import xarray as xr
 from xarray.indexes import NDPointIndex, PandasIndex, PandasMultiIndex
 
 from hsfd.inference.inference import Inference
-from hsfd.inputs.layout import as_dims
+from hsfd.inputs.labels import as_dims
 from hsfd.io.checksums import CELL_CHECKSUMS, CHECKED_DIM, cell_checksums, checksum
 from hsfd.io.netcdf import write_netcdf
 from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_ATTR
@@ -21,7 +21,8 @@ from hsfd.io.values import Node, encode_value, legal_attrs, legal_name, legal_te
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.views import View
-from hsfd.spaces import Domain, Space
+from hsfd.spaces.domain import Domain
+from hsfd.spaces.space import Space
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.term import Term
 

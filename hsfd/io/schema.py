@@ -28,7 +28,12 @@ from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges
 from hsfd.sbf.grids import AdaptiveScale, Circle, Levels, Line, TailTransform
 from hsfd.sbf.landmarks import Landmarks
-from hsfd.spaces import L2, Density, Positive, Quantiles, Simplex, Sobolev
+from hsfd.spaces.density import Density
+from hsfd.spaces.l2 import L2
+from hsfd.spaces.positive import Positive
+from hsfd.spaces.quantiles import Quantiles
+from hsfd.spaces.simplex import Simplex
+from hsfd.spaces.sobolev import Sobolev
 from hsfd.terms.bins import Bins
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import PrincipalScores

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.attributes import STALE_ATTRS
+from hsfd.inputs.labels import STALE_ATTRS
 from hsfd.inputs.times import zone_name
 
 Node: TypeAlias = Any  # what the json module reads and writes

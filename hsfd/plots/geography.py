@@ -12,7 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
-from hsfd.spaces.geography import frame, geographic_axis, in_degrees, misplaced
+from hsfd.spaces.coordinates import frame, geographic_axis, in_degrees
+from hsfd.spaces.measure import misplaced
 
 
 @dataclass(frozen=True, eq=False)

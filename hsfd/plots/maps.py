@@ -11,10 +11,10 @@ from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from hsfd.arrays import BoolArray, FloatArray
+from hsfd.inputs import units
 from hsfd.plots import geography, style
 from hsfd.plots.panels import Panel, PanelGroup
 from hsfd.plots.subdomain import FEW
-from hsfd.spaces import units
 
 _MOST_VECTOR_CELLS = 500
 _LEAST_DOT_SPACING = 2.0  # In points. Any closer, and dots would hide the colours.

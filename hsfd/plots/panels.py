@@ -11,6 +11,7 @@ from scipy import sparse
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inference.significance import discoveries
+from hsfd.inputs import units
 from hsfd.plots import style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
@@ -19,7 +20,6 @@ from hsfd.plots.subdomain import Subdomain
 from hsfd.results import by_cell
 from hsfd.results.effects import Effect
 from hsfd.sbf.grids import Line, stencil
-from hsfd.spaces import units
 
 if TYPE_CHECKING:
     from hsfd.inference.inference import Inference

@@ -14,8 +14,8 @@ from hsfd.inputs import times
 from hsfd.plots import geography, style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
-from hsfd.spaces import Domain
-from hsfd.spaces.geography import geographic_axis
+from hsfd.spaces.coordinates import geographic_axis
+from hsfd.spaces.domain import Domain
 from hsfd.spaces.measure import positions
 
 FEW = len(style.PALETTE)

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.layout import Layout
+from hsfd.inputs.labels import Layout, carry_coords
 from hsfd.messages import check_count
 from hsfd.prepare.raw import describe
-from hsfd.spaces import Domain, Space
-from hsfd.spaces.arguments import carry_coords
+from hsfd.spaces.domain import Domain
 from hsfd.spaces.principal import Curves
+from hsfd.spaces.space import Space
 
 _NEW_NAMES = ("mode", "mean", "modes", "scores", "variance")
 

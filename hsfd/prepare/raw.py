@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.inputs.layout import check_dim
+from hsfd.inputs.labels import check_dim
 from hsfd.messages import is_whole
 from hsfd.streaming.responses import chunk_if_on_disk, clean
 

@@ -11,9 +11,9 @@ import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.inputs import times
+from hsfd.inputs.alignment import Stamps, stated_stamps
 from hsfd.inputs.labels import index_of
 from hsfd.inputs.predictors import read_predictor
-from hsfd.inputs.stamps import Stamps, stated_stamps
 from hsfd.prepare.curves import (
     CALENDAR_ATTR,
     DAYS_IN_LONGEST_YEAR,

@@ -16,9 +16,9 @@ import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs import times
-from hsfd.inputs.alignment import Samples
 from hsfd.inputs.labels import index_of
 from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.inputs.samples import Samples
 from hsfd.messages import counted
 
 DEFAULT_FOLDS = 10

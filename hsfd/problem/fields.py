@@ -11,10 +11,10 @@ import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.geometry import Geometry
-from hsfd.inputs.faults import MESSAGES, Extremes, storage_faults
-from hsfd.inputs.layout import Layout
+from hsfd.inputs.labels import Layout
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.spaces import Domain
+from hsfd.inputs.validity import MESSAGES, Extremes, storage_faults
+from hsfd.spaces.domain import Domain
 from hsfd.streaming.passes import read_elements
 from hsfd.streaming.responses import Responses, open_responses, screen
 from hsfd.streaming.scheduling import compute_if_local

@@ -10,14 +10,21 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.inputs.alignment import Samples, match_field, match_groups, match_samples, match_values
+from hsfd.inputs.alignment import Alignment
 from hsfd.inputs.predictors import Predictor
-from hsfd.inputs.stamps import Alignment
+from hsfd.inputs.samples import (
+    Samples,
+    match_field,
+    match_groups,
+    match_samples,
+    match_values,
+    refuse_flags,
+)
 from hsfd.messages import counted, warn
 from hsfd.problem.dependence import Units, padding
 from hsfd.problem.fields import Field
-from hsfd.spaces import Domain, Space
-from hsfd.spaces.validity import refuse_flags, require_valid
+from hsfd.spaces.domain import Domain, require_valid
+from hsfd.spaces.space import Space
 from hsfd.streaming.first_pass import Fault, Summary, first_pass
 from hsfd.streaming.responses import Responses, screen
 from hsfd.terms.functional import PrincipalScores

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.summary import Training

@@ -10,17 +10,17 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, split_evenly
-from hsfd.inputs.alignment import Samples
-from hsfd.inputs.attributes import require_same_units
-from hsfd.inputs.faults import MESSAGES, storage_faults
-from hsfd.inputs.layout import Layout
+from hsfd.inputs.labels import Layout
+from hsfd.inputs.samples import Samples
+from hsfd.inputs.units import require_same_units
+from hsfd.inputs.validity import MESSAGES, storage_faults
 from hsfd.messages import counted
 from hsfd.problem.fields import Field, Reader
 from hsfd.results.effects import Axis, Effect, refuse_unlike, report_outside
 from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.sbf.grids import Line, stencil
-from hsfd.spaces import Domain
+from hsfd.spaces.domain import Domain
 from hsfd.streaming.expansion import Finish
 from hsfd.streaming.whole_records import map_blocks
 

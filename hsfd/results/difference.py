@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.alignment import Samples
-from hsfd.inputs.layout import Layout
+from hsfd.inputs.labels import Layout
+from hsfd.inputs.samples import Samples
 from hsfd.results.effects import Effect
 from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import along

@@ -10,15 +10,15 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.samples import refuse_flags
+from hsfd.inputs.units import require_same_units
 from hsfd.messages import counted, warn
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges
 from hsfd.sbf.evaluation import OTHERWISE, Evaluation, Extrapolation, Query
 from hsfd.sbf.grids import Circle, Continuum, Grid, Line
-from hsfd.spaces.validity import refuse_flags
 from hsfd.terms.scales import Scale
 from hsfd.terms.term import BoundTerm, Key, Nesting, Term, Tuning
 

@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.alignment import Samples, match_values
 from hsfd.inputs.predictors import Predictor
-from hsfd.problem import Problem, read_cell_weights
+from hsfd.inputs.samples import Samples, match_values
 from hsfd.problem.fields import Field
+from hsfd.problem.problem import Problem, read_cell_weights
 from hsfd.results import by_cell, residuals
 from hsfd.results.difference import Difference
 from hsfd.results.effects import Axis, Effect, in_words
@@ -30,8 +30,8 @@ from hsfd.results.score import score
 from hsfd.results.summary import as_html, as_text, term_table
 from hsfd.results.views import View
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces import Space
 from hsfd.spaces.elements import map_elements
+from hsfd.spaces.space import Space
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.scheduling import compute_if_local
 from hsfd.terms.categorical import Categorical

@@ -9,19 +9,19 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.alignment import Samples, match_samples, read_samples
-from hsfd.inputs.attributes import require_same_units
-from hsfd.inputs.layout import as_dims
+from hsfd.inputs.alignment import Alignment
+from hsfd.inputs.labels import as_dims
 from hsfd.inputs.predictors import Predictor
-from hsfd.inputs.stamps import Alignment
-from hsfd.problem import Problem
+from hsfd.inputs.samples import Samples, match_samples, read_samples
+from hsfd.inputs.units import require_same_units
+from hsfd.problem.problem import Problem
 from hsfd.results import by_cell
 from hsfd.results.effects import Effect, design_matrix
 from hsfd.results.labelling import Named
 from hsfd.results.summary import Training
 from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces import Domain
+from hsfd.spaces.domain import Domain
 from hsfd.streaming.expansion import Finish, expand
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.term import Key

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.inputs.alignment import Samples
-from hsfd.inputs.layout import Layout
+from hsfd.inputs import units
+from hsfd.inputs.labels import Layout
+from hsfd.inputs.samples import Samples
 from hsfd.results.effects import Axis
-from hsfd.spaces import Domain, units
+from hsfd.spaces.domain import Domain
 from hsfd.spaces.elements import map_elements
 from hsfd.terms.scales import Scale
 

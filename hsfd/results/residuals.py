@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.problem import Problem, invalid_response
+from hsfd.problem.problem import Problem, invalid_response
 from hsfd.results.function import AdditiveFunction
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.elements import Check, apply, weighted_sum

@@ -8,7 +8,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import along, label_flat
 from hsfd.results.residuals import flat_residuals

@@ -10,7 +10,7 @@ import pandas as pd
 from hsfd.messages import counted
 from hsfd.results.effects import Effect
 from hsfd.sbf.grids import Levels
-from hsfd.spaces import Domain
+from hsfd.spaces.domain import Domain
 
 
 @dataclass(frozen=True, kw_only=True)

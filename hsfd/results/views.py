@@ -9,7 +9,7 @@ import xarray as xr
 from hsfd.arrays import FloatArray
 from hsfd.results.effects import Axis, Effect
 from hsfd.sbf.grids import Levels
-from hsfd.spaces import Domain
+from hsfd.spaces.domain import Domain
 from hsfd.terms.scales import NumberScale, Scale
 from hsfd.terms.term import STORED
 

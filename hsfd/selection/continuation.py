@@ -14,9 +14,9 @@ from hsfd.sbf.edges import Edges, Ranking
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.selection.criterion import noise_cap
-from hsfd.terms import BoundTerm
 from hsfd.terms.model import Model
 from hsfd.terms.scales import TimeScale
+from hsfd.terms.term import BoundTerm
 
 # A predictor with more autocorrelation takes hundreds of steps to cross its range.
 _FOLLOWS_TIME = 0.99

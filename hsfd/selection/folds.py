@@ -9,8 +9,8 @@ import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.inputs import times
-from hsfd.inputs.alignment import Samples, match_values
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.samples import Samples, match_values
 from hsfd.messages import counted, is_whole
 from hsfd.problem.dependence import Units
 

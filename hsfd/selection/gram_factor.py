@@ -8,7 +8,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray
-from hsfd.problem import Problem
+from hsfd.problem.problem import Problem
 from hsfd.sbf.basis import Constant
 from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.estimating_equation import System

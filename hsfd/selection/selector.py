@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from hsfd.inputs.alignment import Samples
+from hsfd.inputs.samples import Samples
 from hsfd.messages import check_count
-from hsfd.problem import Problem
 from hsfd.problem.dependence import Units
+from hsfd.problem.problem import Problem
 from hsfd.sbf.estimating_equation import require_dense
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, make_folds, read_rule

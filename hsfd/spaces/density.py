@@ -7,11 +7,10 @@ from typing import ClassVar, Literal
 import xarray as xr
 
 from hsfd.geometry import Geometry
-from hsfd.spaces import units
-from hsfd.spaces.arguments import Dims, as_dims
+from hsfd.inputs import units
 from hsfd.spaces.measure import Quadrature, flat_weights, quadrature_from_coords
-from hsfd.spaces.normalised import checked_zeros, normalised_geometry
-from hsfd.spaces.space import Space
+from hsfd.spaces.simplex import checked_zeros, normalised_geometry
+from hsfd.spaces.space import Dims, Space, checked_dims
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +43,7 @@ class Density(Space):
     zeros: float | None = None
 
     def __post_init__(self) -> None:
-        dims = as_dims(self.dim)
+        dims = checked_dims(self.dim)
         if not dims:
             raise ValueError('Density needs at least one dimension, as in Density("u").')
         object.__setattr__(self, "dim", dims[0] if len(dims) == 1 else dims)
@@ -53,7 +52,7 @@ class Density(Space):
     @property
     def element_dims(self) -> tuple[Hashable, ...]:
         """The dimensions of the grid."""
-        return as_dims(self.dim)
+        return checked_dims(self.dim)
 
     def quadrature(self, like: xr.DataArray) -> list[Quadrature]:
         """Measure the grid, however unevenly it is spaced."""

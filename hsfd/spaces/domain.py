@@ -12,21 +12,26 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, split_evenly
 from hsfd.geometry import Geometry
-from hsfd.inputs.labels import labels_of, name_position
-from hsfd.inputs.layout import Layout, as_dims, sample_dims
-from hsfd.spaces import units
-from hsfd.spaces.arguments import carry_coords, require_real, require_same_labels
-from hsfd.spaces.coordinates import shared_positions
+from hsfd.inputs import units
+from hsfd.inputs.labels import (
+    Layout,
+    as_dims,
+    carry_coords,
+    labels_of,
+    name_position,
+    require_same_labels,
+    sample_dims,
+)
+from hsfd.spaces.coordinates import geographic_axis, grid_mapping, shared_positions
 from hsfd.spaces.density import Density
-from hsfd.spaces.geography import geographic_axis, grid_mapping
 from hsfd.spaces.l2 import L2
 from hsfd.spaces.measure import Quadrature, flat_weights, quadrature_from_coords
 from hsfd.spaces.positive import Positive
 from hsfd.spaces.quantiles import Quantiles
 from hsfd.spaces.simplex import Simplex
 from hsfd.spaces.sobolev import Sobolev
-from hsfd.spaces.space import Space
-from hsfd.streaming.first_pass import Fault
+from hsfd.spaces.space import Space, require_real
+from hsfd.streaming.first_pass import Fault, Summary
 from hsfd.streaming.responses import Responses, open_responses
 
 _DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
@@ -299,3 +304,14 @@ def _resolve_space(space: Space | str, dims: Sequence[Hashable]) -> Space:
     if space not in _KINDS:
         raise ValueError(f"There is no space called {space!r}. Choose from {list(_KINDS)}.")
     return _KINDS[space].along(dims)
+
+
+def require_valid(found: Summary, domain: Domain, name: str, layout: Layout) -> None:
+    """Raise for what the first pass found in the array `name`."""
+    # A flag comes first: -999 among shares is not a negative share, to be clipped.
+    if found.flag is not None:
+        sample, cell = found.flag.place
+        place = [layout.locate(sample), domain.locate(cell)]
+        raise ValueError(found.flag.explain(name, ", ".join(place[: 1 + bool(domain.dims)])))
+    if found.fault is not None:
+        raise domain.fault_error(found.fault, name, layout)

@@ -13,7 +13,7 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.inputs.faults import magnitude
+from hsfd.inputs.validity import magnitude
 from hsfd.streaming.blockwise import positions_along, sum_by_block, unhashed, with_whole_elements
 
 # About the root of netCDF's fill value, which leaves room for a small weight or multiplier.

@@ -9,17 +9,10 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.spaces import units
-from hsfd.spaces.arguments import (
-    Dims,
-    as_dims,
-    carry_coords,
-    require_aligned,
-    require_real,
-    valid_weights,
-)
+from hsfd.inputs import units
+from hsfd.inputs.labels import carry_coords, require_aligned
 from hsfd.spaces.measure import Quadrature
-from hsfd.spaces.space import Space
+from hsfd.spaces.space import Dims, Space, checked_dims, require_real, valid_weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +25,7 @@ class CellSpace(Space):
 
     def __post_init__(self) -> None:
         if self.dims is not None:
-            object.__setattr__(self, "dims", as_dims(self.dims))
+            object.__setattr__(self, "dims", checked_dims(self.dims))
         if self.weights is not None:
             object.__setattr__(self, "weights", _private_copy(self.weights, self.own_dims()))
 

@@ -13,10 +13,9 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.layout import Layout
+from hsfd.inputs.labels import Layout
 from hsfd.messages import counted
-from hsfd.spaces.domain import Domain
-from hsfd.spaces.validity import require_valid
+from hsfd.spaces.domain import Domain, require_valid
 from hsfd.streaming.first_pass import Summary, first_pass
 from hsfd.streaming.principal import Centred, Projection, leading_modes, orthonormalise
 from hsfd.streaming.responses import Responses

@@ -1,15 +1,24 @@
-"""Compositions: the shares of a whole."""
+"""Compositions, the shares of a whole, and their geometries, which densities have too."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import ClassVar, Literal
 
 import numpy as np
 import xarray as xr
 
-from hsfd.geometry import Geometry
+from hsfd.arrays import FloatArray, IntArray
+from hsfd.geometry import Geometry, Transform, WeightedGeometry
+from hsfd.inputs.validity import mass_faults
 from hsfd.spaces.measure import Quadrature, counting
-from hsfd.spaces.normalised import checked_zeros, normalised_geometry, positive_number
 from hsfd.spaces.space import OneDimensionalSpace
+
+# Logs within this bound can be exponentiated, summed and divided by one another in float64.
+_SAFE_LOG = 300.0
+
+# exp() of anything much lower is 0, which is outside the space.
+_LOWEST_LOG = -690.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,3 +71,129 @@ class Simplex(OneDimensionalSpace):
     def response_units(self, like: xr.DataArray) -> str | None:
         """Give the units of a share, for the totals that have any."""
         return {1.0: "1", 100.0: "%"}.get(self.total)
+
+
+def positive_number(name: str, value: object) -> float:
+    """Read an option that must be a positive, finite number."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a positive number, not {value!r}.")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value!r}.")
+    return float(value)
+
+
+def checked_zeros(metric: str, log_ratio_metric: str, zeros: float | None) -> float | None:
+    """Check the metric, and return the replacement for zeros as a plain number."""
+    if metric not in (log_ratio_metric, "euclidean"):
+        raise ValueError(f'metric must be "{log_ratio_metric}" or "euclidean", not {metric!r}.')
+    if zeros is not None and metric == "euclidean":
+        raise ValueError('metric="euclidean" takes zeros as they are. Leave out zeros=.')
+    return None if zeros is None else positive_number("zeros", zeros)
+
+
+def normalised_geometry(
+    weights: FloatArray, *, metric: str, total: float, zeros: float | None
+) -> Geometry:
+    """Build the geometry of elements that integrate to `total` under `weights`."""
+    if metric == "euclidean":
+        return SharesGeometry(weights, total)
+    return LogRatioGeometry(weights, total, zeros)
+
+
+@dataclass(frozen=True, eq=False)
+class LogRatioGeometry(WeightedGeometry):
+    """Positive functions up to a constant factor, whose flat coordinates are centred logs.
+
+    The work is in float64, because centring cancels the leading digits of the logs.
+    """
+
+    transform: ClassVar[Transform | None] = Transform("centred log", "centred log-ratio", "clr")
+
+    total: float = 1.0
+    zeros: float | None = None
+
+    def lift(self, vectors: FloatArray) -> FloatArray:
+        """Take logs."""
+        return np.log(self._without_zeros(vectors), dtype=np.float64)
+
+    def flatten(self, vectors: FloatArray) -> FloatArray:
+        """Take centred logs."""
+        logs = self.lift(vectors)
+        logs -= self.integral(logs) / self.weights.sum()
+        return logs
+
+    def decode(self, coordinates: FloatArray) -> FloatArray:
+        """Exponentiate and normalise."""
+        # The maximum of each short row is slow to find, so shift only when it is needed.
+        if np.fmax.reduce(np.abs(coordinates), axis=None, initial=0) > _SAFE_LOG:
+            shifted = coordinates - coordinates.max(axis=-1, keepdims=True)
+            coordinates = np.maximum(shifted, _LOWEST_LOG)
+        return self._normalise(np.exp(coordinates, dtype=np.float64))
+
+    def as_predicted(self, coordinates: FloatArray) -> FloatArray:
+        """Change nothing, since any centred logs are those of a valid response."""
+        return coordinates
+
+    def add(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Multiply and normalise."""
+        return self._perturb(f, g, np.multiply, np.add)
+
+    def subtract(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Divide and normalise."""
+        return self._perturb(f, g, np.divide, np.subtract)
+
+    def vector_faults(self, vectors: FloatArray) -> IntArray:
+        """Refuse negative values, and zeros unless there is a value to replace them."""
+        return mass_faults(vectors, self.weights, allow_zeros=self.zeros is not None)
+
+    def _perturb(
+        self, f: FloatArray, g: FloatArray, on_values: np.ufunc, on_logs: np.ufunc
+    ) -> FloatArray:
+        """Combine the values directly, which is several times faster, unless that overflows."""
+        try:
+            with np.errstate(over="raise", under="raise"):
+                values = on_values(self._without_zeros(f), self._without_zeros(g), dtype=np.float64)
+                return self._normalise(values)
+        except FloatingPointError:
+            return self.decode(on_logs(self.flatten(f), self.flatten(g)))
+
+    def _normalise(self, values: FloatArray) -> FloatArray:
+        """Scale each element to the total, in place."""
+        values *= self.total / self.integral(values)
+        return values
+
+    def _without_zeros(self, values: FloatArray) -> FloatArray:
+        if self.zeros is None:
+            return values
+        # Scaling the replacement up equals normalising the element and then replacing.
+        return np.where(values == 0, self.integral(values) * (self.zeros / self.total), values)
+
+
+@dataclass(frozen=True, eq=False)
+class SharesGeometry(WeightedGeometry):
+    """Plain vectors, of which the responses are those >= 0 that integrate to `total`."""
+
+    total: float = 1.0
+
+    def encode(self, values: FloatArray) -> FloatArray:
+        """Normalise."""
+        return values * (self.total / self.integral(values))
+
+    def project(self, coordinates: FloatArray) -> FloatArray:
+        """Find the nearest response in the weighted norm, exactly.
+
+        It is ``max(x - level, 0)`` for the level that gives the right integral. Each set of
+        the k largest values proposes a level; none is too high and the true support's is
+        right, so the answer is the highest.
+        """
+        # A shift leaves the answer unchanged, and keeps `total` from being lost to rounding.
+        x = np.subtract(coordinates, coordinates.max(axis=-1, keepdims=True), dtype=np.float64)
+        order = np.argsort(-x, axis=-1)
+        weights = self.weights[order]
+        mass = np.cumsum(weights * np.take_along_axis(x, order, axis=-1), axis=-1)
+        level = ((mass - self.total) / np.cumsum(weights, axis=-1)).max(axis=-1, keepdims=True)
+        return np.maximum(x - level, 0)
+
+    def faults(self, values: FloatArray) -> IntArray:
+        """Refuse negative values and elements with nothing to normalise."""
+        return mass_faults(values, self.weights, allow_zeros=True)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -13,20 +13,18 @@ from numpy.typing import ArrayLike
 
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.inputs.labels import labels_of, name_position
-from hsfd.spaces import units
-from hsfd.spaces.arguments import (
-    Dims,
-    as_dims,
+from hsfd.inputs import units
+from hsfd.inputs.labels import (
     carry_coords,
+    labels_of,
+    name_position,
     require_aligned,
-    require_real,
-    sample_weights,
-    valid_weights,
 )
 from hsfd.spaces.elements import Check, apply, is_ordinary, require_valid, weighted_sum
 from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
 from hsfd.streaming.scheduling import compute_if_local
+
+Dims: TypeAlias = str | Sequence[Hashable]
 
 
 def _result_dtype(geometry: Geometry, *arrays: xr.DataArray) -> type:
@@ -326,7 +324,7 @@ class Space(ABC):
     def _other_dims(self, f: xr.DataArray, dim: Dims) -> tuple[Hashable, ...]:
         self.require_dims("f", f)
         others = [name for name in f.dims if name not in self.element_dims]
-        dims = as_dims(dim)
+        dims = checked_dims(dim)
         if wrong := [name for name in dims if name not in others]:
             raise ValueError(
                 f"Cannot combine elements of {self!r} along {wrong[0]!r}. Choose from {others}."
@@ -341,7 +339,7 @@ class OneDimensionalSpace(Space):
     dim: str
 
     def __post_init__(self) -> None:
-        dims = as_dims(self.dim)
+        dims = checked_dims(self.dim)
         if len(dims) != 1:
             raise ValueError(f"{type(self).__name__} takes one dimension, not {dims}. Name one.")
         object.__setattr__(self, "dim", dims[0])
@@ -367,3 +365,57 @@ def _label(
     labelled = xr.DataArray(result.transpose(*dims).data, coords, dims, attrs=attrs)
     labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
     return labelled
+
+
+def checked_dims(dims: Dims) -> tuple[Hashable, ...]:
+    """Read one dimension name or several as a tuple."""
+    names = tuple(dims) if isinstance(dims, list | tuple) else (dims,)
+    if not all(isinstance(name, Hashable) and name is not None for name in names):
+        raise TypeError(f'Give dimensions by name, such as "hour" or ["lat", "lon"], not {dims!r}.')
+    if len(set(names)) < len(names):
+        raise ValueError(f"The dimensions {names} repeat a name. Give each once.")
+    return names
+
+
+def require_real(name: str, array: object) -> None:
+    """Refuse anything but a DataArray of real numbers."""
+    if not isinstance(array, xr.DataArray):
+        raise TypeError(
+            f"{name} must be an xarray.DataArray, not {type(array).__name__}. "
+            "Wrap values as xr.DataArray(values, dims=...), or pick one variable of a Dataset."
+        )
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{name} has dtype {array.dtype}, but must hold real numbers. Convert it with astype."
+        )
+
+
+def valid_weights(weights: FloatArray) -> FloatArray:
+    """Return float64 weights, refusing those that are negative or not finite."""
+    if not ((weights >= 0) & (weights < np.inf)).all():
+        raise ValueError(
+            "weights must be finite and not negative. Use 0 to leave something out, "
+            "for example with weights.fillna(0)."
+        )
+    return weights.astype(np.float64)
+
+
+def sample_weights(
+    weights: xr.DataArray | ArrayLike,
+    f: xr.DataArray,
+    dims: Sequence[Hashable],
+    element_dims: Sequence[Hashable],
+) -> xr.DataArray:
+    """Read the weights of a mean of `f` along `dims`: one for each element."""
+    if not isinstance(weights, xr.DataArray):
+        if np.ndim(weights) != len(dims):
+            raise ValueError(f"weights must have one axis for each of {dims}, or be a DataArray.")
+        weights = xr.DataArray(weights, dims=dims)
+    require_real("weights", weights)
+    if wrong := [d for d in weights.dims if d in element_dims or d not in f.dims]:
+        raise ValueError(
+            f"weights vary along {wrong[0]!r}. Give one weight an element of f, along {dims}."
+        )
+    if weights.chunks is None and not weights.to_numpy().any():
+        raise ValueError("weights are all zero. Give at least one element a positive weight.")
+    return weights

@@ -13,7 +13,7 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import fit_box, split_evenly
-from hsfd.inputs.layout import as_dims
+from hsfd.inputs.labels import as_dims
 from hsfd.streaming.dask_internals import LOCAL_PREFIX, join_reads, narrow_reads, with_own_tasks
 
 

@@ -20,15 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from hsfd.geometry import Geometry
-from hsfd.streaming.blocks import (
-    FinishTile,
-    Pass,
-    Reduction,
-    Span,
-    Tile,
-    Totals,
-    reduce_array,
-)
+from hsfd.streaming.blocks import FinishTile, Pass, Reduction, Span, Tile, Totals, reduce_array
 from hsfd.streaming.dask_chunks import group_slabs, in_sweeps
 from hsfd.streaming.dask_internals import (
     Source,

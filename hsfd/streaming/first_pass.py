@@ -9,8 +9,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.inputs.attributes import Storage
-from hsfd.inputs.faults import Extremes, Flag, Place
+from hsfd.inputs.validity import Extremes, Flag, Place, Storage
 from hsfd.streaming.block_moments import (
     BlockGaps,
     Deviations,

@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.attributes import Storage
-from hsfd.inputs.faults import Extremes
+from hsfd.inputs.validity import Extremes, Storage
 from hsfd.streaming.block_moments import BlockGaps, Deviations, block_moments, gap_patterns
 from hsfd.streaming.blocks import Block, Reduction, Totals
 from hsfd.streaming.passes import (

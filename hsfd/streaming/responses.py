@@ -14,10 +14,8 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
-from hsfd.inputs.attributes import Storage, decode, storage_of
-from hsfd.inputs.faults import Extremes
-from hsfd.inputs.labels import labels_of, name_position
-from hsfd.inputs.layout import as_dims
+from hsfd.inputs.labels import as_dims, labels_of, name_position
+from hsfd.inputs.validity import Extremes, Storage, decode, storage_of
 from hsfd.inputs.xarray_internals import is_from_file, is_loaded
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.inputs.alignment import Samples
-from hsfd.inputs.attributes import require_same_units
-from hsfd.inputs.layout import as_dims
+from hsfd.inputs.labels import as_dims
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.samples import Samples
+from hsfd.inputs.units import require_same_units
 from hsfd.messages import check_count
-from hsfd.spaces import Domain, Space
+from hsfd.spaces.domain import Domain
 from hsfd.spaces.principal import Curves
+from hsfd.spaces.space import Space
 from hsfd.streaming.principal import Projection
 
 _MOST_BY_DEFAULT = 6

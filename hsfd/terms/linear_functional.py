@@ -11,13 +11,16 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.alignment import Samples
+from hsfd.inputs import units
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.samples import Samples
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.forms import EMPTY, Constrained, Dense, Form, Products
 from hsfd.sbf.grids import Grid, Line, VectorGrid, row_products
-from hsfd.spaces import L2, Domain, Space, units
+from hsfd.spaces.domain import Domain
+from hsfd.spaces.l2 import L2
 from hsfd.spaces.measure import positions
+from hsfd.spaces.space import Space
 from hsfd.streaming.principal import Projection
 from hsfd.terms.functional import Functional, PrincipalScores
 from hsfd.terms.scales import Scale

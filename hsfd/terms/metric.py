@@ -10,14 +10,15 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.alignment import Samples
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.samples import Samples
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.forms import Diagonals, Form
 from hsfd.sbf.grids import Grid, interpolation
 from hsfd.sbf.kernels import epanechnikov
 from hsfd.sbf.landmarks import Landmarks
-from hsfd.spaces import L2, Space
+from hsfd.spaces.l2 import L2
+from hsfd.spaces.space import Space
 from hsfd.streaming.principal import Projection
 from hsfd.terms.functional import Functional, PrincipalScores
 from hsfd.terms.kernel_term import check_bandwidths, frozen, read_bandwidth

@@ -18,7 +18,7 @@ from hsfd.sbf.diagnostics import collinear, equally_ranked
 from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS, System
 from hsfd.sbf.grids import Circle, Levels, Line
 from hsfd.sbf.tabulation import Design
-from hsfd.spaces import Domain
+from hsfd.spaces.domain import Domain
 from hsfd.terms.categorical import Categorical, absorb_nested
 from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.functional import Functional

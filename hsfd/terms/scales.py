@@ -13,8 +13,8 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs import times
-from hsfd.inputs.attributes import require_same_units
 from hsfd.inputs.predictors import Predictor, parse_dates, read_predictor
+from hsfd.inputs.units import require_same_units
 
 _KIND_WORDS = {"number": "numbers", "time": "times", "label": "labels", "curve": "curves"}
 _CALENDAR_NAMES = (day_abbr, day_name, month_abbr, month_name)

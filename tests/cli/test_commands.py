@@ -14,7 +14,7 @@ import xarray as xr
 from distributed import LocalCluster
 
 import hsfd
-from hsfd.cli import main
+from hsfd.cli.commands import main
 
 FIT = "fit all.nc -y t -x x -t 'Smooth(0.5, degree=1)'"
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 import hsfd
 from hsfd import budgets
-from hsfd.cli import main
+from hsfd.cli.commands import main
 
 DIMS = ("member", "time")
 LINES = {"z": hsfd.Linear(), "w": hsfd.Linear()}

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from hsfd.inputs.alignment import match_samples, match_values, read_samples
+from hsfd.inputs.samples import match_samples, match_values, read_samples
 
 DAYS = pd.date_range("2001-01-30", periods=4, name="time")
 MONTHLY = pd.Series([12.0, 1.0, 2.0, 3.0], pd.date_range("2000-12", periods=4, freq="MS"))

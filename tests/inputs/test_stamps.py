@@ -11,7 +11,7 @@ import xarray as xr
 
 import hsfd
 from hsfd.inputs import times
-from hsfd.inputs.alignment import match_samples
+from hsfd.inputs.samples import match_samples
 
 LINE = {"x": hsfd.Linear()}
 BOUNDS = {"bounds": "time_bnds"}

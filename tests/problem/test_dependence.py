@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from hsfd.inputs.alignment import match_samples
+from hsfd.inputs.samples import match_samples
 from hsfd.problem.dependence import Units
 
 

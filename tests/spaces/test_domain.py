@@ -8,8 +8,13 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq, isotonic_regression
 
-from hsfd.spaces import L2, Density, Domain, Quantiles, Simplex, Sobolev
+from hsfd.spaces.density import Density
+from hsfd.spaces.domain import Domain
 from hsfd.spaces.elements import map_elements
+from hsfd.spaces.l2 import L2
+from hsfd.spaces.quantiles import Quantiles
+from hsfd.spaces.simplex import Simplex
+from hsfd.spaces.sobolev import Sobolev
 
 LEVELS = [0.1, 0.2, 0.5, 0.6, 0.9]
 WEIGHTS = np.array([0.05, 0.2, 0.2, 0.2, 0.15])

@@ -7,7 +7,8 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from hsfd.spaces import L2, Density
+from hsfd.spaces.density import Density
+from hsfd.spaces.l2 import L2
 
 
 def weights_of(dim, labels, **attrs):

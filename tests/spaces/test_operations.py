@@ -12,7 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from hsfd.spaces import L2, Density, Quantiles, Simplex, Sobolev
+from hsfd.spaces.density import Density
+from hsfd.spaces.l2 import L2
+from hsfd.spaces.quantiles import Quantiles
+from hsfd.spaces.simplex import Simplex
+from hsfd.spaces.sobolev import Sobolev
 
 U = np.array([0.0, 0.1, 0.35, 0.5, 1.0])
 TRAPEZOID = np.array([0.05, 0.175, 0.2, 0.325, 0.25])

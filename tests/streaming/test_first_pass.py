@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist
 
 from hsfd.geometry import Geometry
-from hsfd.spaces.normalised import LogRatioGeometry
+from hsfd.spaces.simplex import LogRatioGeometry
 from hsfd.spaces.sobolev import SobolevGeometry
 from hsfd.streaming.first_pass import first_pass
 from hsfd.streaming.responses import Responses

@@ -1,21 +1,21 @@
-"""Values that cannot be data, and what to tell the user about each.
+"""Which stored numbers are data: packing, valid ranges, faults and flags.
 
 A *fault* shows in the value itself, such as an infinity or a negative share. A *flag* is a number
 such as -999 that stands for "no value", and shows only beside the rest of the array. So each block
 gives its `Extremes`, which merge exactly: the verdict does not depend on how the array was cut.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.attributes import ROUNDING, Storage
 
-Place: TypeAlias = tuple[int, ...]
+_CODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 INFINITE, UNWRITTEN, PARTLY_MISSING, NEGATIVE, ZERO, ALL_ZERO, DECREASING, NOT_POSITIVE = range(
     1, 9
@@ -61,9 +61,90 @@ FILL_LOW, FILL_HIGH = 9.96e36, 9.98e36
 # Runs of nines and the ends of 16-bit integers, wherever scaling has left the decimal point.
 _DIGITS = (999, 9999, 99999, 999999, 32767, 32768, 65535)
 
+# Values outside the valid range are flags up to this share, or if they repeat so few codes.
+_FEW, _CODES = 0.05, 8
+
+# The relative error of a value that has been stored in single precision.
+ROUNDING = 2 * float(np.finfo(np.float32).eps)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The valid range that an array states, unpacked, and the packing that it came from."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    scale: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the stored numbers differ from the values."""
+        return (self.scale, self.offset) != (1, 0)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The valid range, widened by what rounding may add to a value on its edge."""
+        slack = ROUNDING * (np.abs([self.low, self.high]) + abs(self.offset))
+        return self.low - slack[0], self.high + slack[1]
+
+    def pack(self, value: float) -> float:
+        """Give the number that was stored for a value."""
+        return float(np.rint((value - self.offset) / self.scale))
+
+
+def decode(data: Any, attrs: Mapping[Any, Any]) -> Any:
+    """Apply the packing and fill values that are still among `attrs`; lazily to a Dask array.
+
+    Examples
+    --------
+    >>> decode(np.array([4, -1]), {"scale_factor": 0.5, "_FillValue": -1})
+    array([ 2., nan])
+    """
+    coding = {key: attrs[key] for key in _CODING if key in attrs}
+    if not coding or not isinstance(data.dtype, np.dtype) or data.dtype.kind not in "iuf":
+        return data
+    if data.dtype.kind == "f":
+        coding.pop("_Unsigned", None)
+    dims = [f"axis{number}" for number in range(data.ndim)]
+    return xr.decode_cf(xr.Dataset({"packed": (dims, data, coding)})).packed.data
+
+
+def storage_of(array: Any) -> Storage:
+    """Read the packing and the valid range of any array, whether or not xarray has decoded it."""
+    stated = {**getattr(array, "encoding", {}), **getattr(array, "attrs", {})}
+    scale = _number(stated.get("scale_factor"), 1.0) or 1.0
+    offset = _number(stated.get("add_offset"), 0.0)
+    ends = np.ravel(stated.get("valid_range", ()))
+    low, high = ends if len(ends) == 2 else (stated.get("valid_min"), stated.get("valid_max"))
+    floats_stored = np.dtype(stated.get("dtype", int)).kind == "f" if scale != 1 else False
+
+    def unpack(limit: Any, default: float) -> float:
+        limit = np.asarray(limit)
+        value = _number(limit, default)
+        if limit.dtype.kind == "i" and value < 0 and str(stated.get("_Unsigned")) == "true":
+            value %= 2 ** (8 * limit.itemsize)
+        # CF wants packed limits, but some archives give unpacked ones, as floats.
+        is_packed = limit.dtype.kind != "f" or floats_stored
+        return value * scale + offset if is_packed else value
+
+    low, high = sorted([unpack(low, -np.inf), unpack(high, np.inf)])
+    return Storage(low, high, scale, offset)
+
+
+def _number(attribute: Any, default: float) -> float:
+    try:
+        return float(np.asarray(attribute).item())
+    except (TypeError, ValueError):
+        return default
+
+
+Place: TypeAlias = tuple[int, ...]
+
 _SHIFTED = [digits / 10**shift for digits, shift in product(_DIGITS, range(4))]
 
 _HUGE = [2**31, 2**32, 9999999, 99999999, 9.99e8, 9.99e33, 3.4e38, float(np.finfo("f4").max)]
+
 _HUGE += [10.0**power for power in range(9, 39)]
 
 
@@ -73,9 +154,6 @@ _POSITIVE = [value for value in (*_SHIFTED, *_HUGE) if value > 99.95]
 _NEGATIVE = [-value for value in (*_SHIFTED, *_HUGE) if value > 9]
 
 _SENTINELS = np.array([*_POSITIVE, *_NEGATIVE, -99, -777, -888, -6999, -7777, -8888, -9.96921e36])
-
-# Values outside the valid range are flags up to this share, or if they repeat so few codes.
-_FEW, _CODES = 0.05, 8
 
 
 def magnitude(values: FloatArray) -> float:
