@@ -20,7 +20,7 @@ from hsfd.fitting.by_cell import edges_by_cell
 from hsfd.inputs.predictors import read_predictor
 from hsfd.problem.by_cell import CellEstimator, CellModel, Records
 from hsfd.problem.problem import Problem
-from hsfd.results.by_cell import own_stencil
+from hsfd.results.design import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.estimating_equation import spans

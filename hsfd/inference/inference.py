@@ -21,9 +21,8 @@ from hsfd.inference.simultaneous import maxima, pointwise_rate
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs.labels import Layout
 from hsfd.messages import warn
-from hsfd.results import by_cell
-from hsfd.results.difference import Difference
-from hsfd.results.effects import Axis, Effect, in_words
+from hsfd.results.change import Change
+from hsfd.results.effects import Axis, Effect
 from hsfd.results.fit import Fit
 from hsfd.results.labelling import along, label_flat
 from hsfd.results.views import View
@@ -130,12 +129,11 @@ class Inference:
         """
         _check_level(level)
         effect = self.fit._effect(name)
-        matrices, axes = self.fit._contrast(effect, a, b)
-        is_own = matrices[effect.name].ndim > 2 or effect.own_ends
-        flat = self.fit._contrasted(effect, a, b, "auto")[0] if is_own else None
-        values = self._limits(effect, matrices, (1 - level) / 2, True, flat)
-        long_name = f"change from {effect.name} = {in_words(b)} to {in_words(a)}"
-        return self._label(values, level, long_name, _grid(axes), [effect.multiplier])
+        change = Change.contrast(self.fit, effect, a, b, "auto")
+        values = self._limits(effect, change.matrices(), (1 - level) / 2, True, change.flat())
+        return self._label(
+            values, level, f"change {change.words}", change.rows, [effect.multiplier]
+        )
 
     def difference(
         self,
@@ -154,7 +152,7 @@ class Inference:
             then for the mean over that area, however the errors of its cells are correlated.
         """
         _check_level(level)
-        change, area = Difference.of(self.fit, a, b, "auto"), None
+        change, area = Change.between(self.fit, a, b, "auto"), None
         if mean_over is not None:
             area = Area.of(self.fit.domain, mean_over, self._pilot.gaps.pattern_of >= 0)
         flat = np.asarray(change.flat()).reshape(change.rows.size, -1)
@@ -170,7 +168,7 @@ class Inference:
         values = self._limits(effect, {effect.name: matrix}, (1 - level) / 2, True)
         long_name, per = f"change per unit of {axis.name}", [effect.multiplier, axis.scale]
         if effect.own_range:
-            factor = by_cell.grid_units(effect, self.fit.coefficients[self.fit._ends_of(effect)])
+            factor = effect.stretch(self.fit.coefficients[self.fit._ends_of(effect)])
             values |= {k: v * factor.ravel() for k, v in values.items() if k != "pvalue"}
         slopes = self._label(values, level, long_name, _grid(effect.axes), per)
         return self.fit._on_own_grid(slopes, effect)

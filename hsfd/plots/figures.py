@@ -226,7 +226,7 @@ def _pictures(fit: "Fit", effects: Sequence[Effect], reference: Any, per: Any) -
     for name, step in _by_name("per", per, names, len(names)).items():
         pictures[name] = pictures[name].sloped(step)
     for name, value in _by_name("reference", reference, names, len(names)).items():
-        pictures[name] = pictures[name].relative_to(value)
+        pictures[name] = pictures[name].relative_to(fit, value)
     return list(pictures.values())
 
 

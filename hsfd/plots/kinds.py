@@ -12,6 +12,7 @@ from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.pictures import Picture
 from hsfd.plots.subdomain import FEW, Subdomain
 from hsfd.results.effects import Axis, Effect
+from hsfd.sbf.grids import Line
 
 KINDS = ("line", "heatmap", "curves", "map", "shares", "ternary", "ridges")
 RESPONSE_KINDS = ("shares", "ternary", "ridges")
@@ -227,10 +228,13 @@ def _located(axis: Axis, coord: Coordinate, values: Any) -> FloatArray:
         raise ValueError(
             f"at has {len(listed)} values of {axis.name!r}. Give 1 to {3 * _MOST_PANELS}."
         )
-    picks, outside = axis.held(np.array([axis.scale.locate(value) for value in listed]))
-    if outside.any():
+    picks = np.array([axis.scale.locate(value) for value in listed])
+    if not isinstance(line := axis.grid, Line):
+        return picks
+    held = picks.clip(line.lower, line.upper)
+    if (outside := np.abs(picks - held) > line.slack).any():
         raise ValueError(
             f"at={listed[outside.argmax()]!r} is outside the range of {axis.name!r}. Choose from "
             f"{coord.word(coord.positions[0])} to {coord.word(coord.positions[-1])}."
         )
-    return picks
+    return held

@@ -17,7 +17,7 @@ from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
 from hsfd.plots.kinds import Plan
 from hsfd.plots.subdomain import Subdomain
-from hsfd.results import by_cell
+from hsfd.results.design import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.grids import Line, stencil
 
@@ -227,14 +227,14 @@ def _in_cells(plan: Plan, values: FloatArray, cell_ends: FloatArray) -> FloatArr
     """Move values from each cell's own grid, if it has one, to the predictor's units."""
     picture, source = plan.picture, plan.picture.source
     if source.own_range and picture.per:
-        values = values * by_cell.grid_units(source, cell_ends[:2])
+        values = values * source.stretch(cell_ends[:2])
     if not picture.follows_cells:
         return values
     ends = cell_ends[:2].reshape(2, -1)
 
     def at(points: FloatArray) -> FloatArray:
         everywhere = np.repeat(points[:, None], ends.shape[1], axis=1)
-        matrix, _ = by_cell.own_stencil(source, everywhere, ends, "auto")
+        matrix, _ = own_stencil(source, everywhere, ends, "auto")
         return np.asarray(matrix @ values.ravel()).reshape(-1, *values.shape[1:])
 
     mesh = _mesh(plan, plan.effect)

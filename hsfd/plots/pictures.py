@@ -11,6 +11,7 @@ from scipy import sparse
 from hsfd.inputs import times
 from hsfd.inputs.predictors import read_predictor
 from hsfd.plots import style
+from hsfd.results.change import Change
 from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.views import View
 from hsfd.sbf.grids import Levels, Line
@@ -83,7 +84,7 @@ class Picture:
         """Whether its first axis is one on which each cell has a grid of its own."""
         return self.source.own_range and not (self.per and self.is_straight)
 
-    def relative_to(self, value: Any) -> Self:
+    def relative_to(self, fit: "Fit", value: Any) -> Self:
         """Subtract the component at one value of its predictor, as a contrast does."""
         source, first = self.source, self.source.axes[0]
         is_pair = len(source.read_ends(value, value)[0]) > 1
@@ -98,8 +99,9 @@ class Picture:
             words = style.amount(style.number(float(value)), first.scale.attrs.get("units"))
         matrix = self.matrix
         if not source.own_range:
-            both = source.compared(value, value, "auto")[0].matrix.toarray()
-            there = both[: len(both) // 2, : source.points]
+            there = (
+                Change.contrast(fit, source, value, value, "auto").ends[0].matrices()[source.name]
+            )
             matrix = matrix - sparse.kron(np.ones((matrix.shape[0] // len(there), 1)), there, "csr")
         return replace(self, matrix=matrix, reference=words, origin=origin)
 

@@ -1,23 +1,19 @@
 """A fitted term without its coefficients: its axes, and how to evaluate it at new predictors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import product
 from math import prod
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.inputs.samples import refuse_flags
-from hsfd.inputs.units import require_same_units
-from hsfd.messages import counted, warn
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.edges import Edges
-from hsfd.sbf.evaluation import OTHERWISE, Evaluation, Extrapolation, Query
+from hsfd.sbf.evaluation import Query
 from hsfd.sbf.grids import Circle, Continuum, Grid, Line
 from hsfd.terms.scales import Scale
 from hsfd.terms.term import BoundTerm, Key, Nesting, Term, Tuning
@@ -41,13 +37,6 @@ class Axis:
     def coordinate(self) -> xr.Variable:
         """The grid in the predictor's own units."""
         return self.scale.coordinate(self.grid.points)
-
-    def held(self, x: FloatArray) -> tuple[FloatArray, BoolArray]:
-        """Move values onto the support, and flag those that lay outside by more than rounding."""
-        if not isinstance(self.grid, Line):
-            return x, np.zeros(x.shape, bool)
-        inside = x.clip(self.grid.lower, self.grid.upper)
-        return inside, np.abs(x - inside) > self.grid.slack
 
 
 @dataclass(frozen=True)
@@ -165,31 +154,6 @@ class Effect:
         grids = [axis.grid for axis in self.axes]
         return Query.of(grids, values, self.term.holds_at_edge, self.edges)
 
-    def contrast(self, a: Any, b: Any) -> tuple[FloatArray, tuple[Axis, ...]]:
-        """Return the matrix ``(k, points)`` of the component at `a` minus at `b`, and its axes."""
-        both, axes = self.compared(a, b, "auto")
-        at_a, at_b = np.split(both.matrix.toarray()[:, : self.points], 2)
-        return at_a - at_b, axes
-
-    def compared(
-        self, a: Any, b: Any, extrapolate: Extrapolation, coefficients: Any = None
-    ) -> tuple[Evaluation, tuple[Axis, ...]]:
-        """Return the component's k values at `a` and then those at `b`, and the axes left.
-
-        Single values fix the first axis and leave any other; tuples fix one axis each.
-        """
-        ends = self.read_ends(a, b)
-        count = len(ends[0])
-        free = [axis.grid.points for axis in self.axes[count:]]
-        fixed = [
-            [[axis.scale.locate(v)] for axis, v in zip(self.axes, end, strict=False)]
-            for end in ends
-        ]
-        values = np.array([np.hstack(place) for end in fixed for place in product(*end, *free)])
-        both = Evaluation.of([self.query(values)], extrapolate)
-        _report(both, [self], coefficients, "The contrast reaches")
-        return both, self.axes[count:]
-
     def read_ends(self, a: Any, b: Any) -> list[tuple[Any, ...]]:
         """Return the two ends of a contrast, each with a value for as many axes."""
         is_point = len(self.axes[0].scale.parts) > 1
@@ -202,15 +166,6 @@ class Effect:
             )
         return ends
 
-    def level_contrast(self, a: Any, b: Any) -> tuple[str, FloatArray] | None:
-        """Return the factor's term and its row in a contrast between two levels' curves."""
-        if not self.modifiers or self.multiplier or not (isinstance(a, tuple) and len(a) == 2):
-            return None
-        factor = self.axes[1]
-        first, second = (int(factor.scale.locate(end[1])) for end in (a, b))
-        shares = np.array(self.nesting.shares) if self.nesting else np.eye(factor.grid.size)
-        return self.nesting.host if self.nesting else factor.name, shares[[first]] - shares[second]
-
     def derivative(self) -> tuple[FloatArray, Axis]:
         """Return the matrix that differentiates along the first continuous axis, and that axis."""
         for place, axis in enumerate(self.axes):
@@ -222,6 +177,11 @@ class Effect:
             f"{self.name!r} is categorical, or more than one number, and has no slope. "
             "Use contrast() instead."
         )
+
+    def stretch(self, ends: Any) -> Any:
+        """Return how many units of its grid one unit of the predictor is, given cells' `ends`."""
+        line, (lower, upper) = cast(Line, self.axes[0].grid), ends
+        return (line.upper - line.lower) / np.where(upper > lower, upper - lower, np.inf)
 
     def support(self) -> str:
         """Word the range seen in training."""
@@ -247,63 +207,6 @@ def _brief(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)[:19]
 
 
-def design_matrix(
-    effects: Sequence[Effect],
-    predictors: Mapping[str, Predictor],
-    extrapolate: Extrapolation,
-    coefficients: Any = None,
-    rows: int | None = None,
-) -> Evaluation:
-    """Return what evaluates the intercept and all components, stacked, at each row.
-
-    A row that cannot be predicted holds NaN. Given the `coefficients`, the rows outside the range
-    of a single cell are reported too. Without any effect, `rows` says how many there are.
-    """
-    for name in dict.fromkeys(name for effect in effects for name in effect.predictors):
-        refuse_unlike(effects, name, predictors[name])
-    queries = [effect.query(effect.encode(predictors)) for effect in effects]
-    intercept = Query.intercept(len(queries[0].values) if rows is None else rows)
-    design = Evaluation.of([intercept, *queries], extrapolate)
-    if effects:
-        _report(design, effects, coefficients)
-    return design
-
-
-def refuse_unlike(effects: Sequence[Effect], name: str, predictor: Predictor) -> None:
-    """Refuse a new predictor in other units than in training, or with a flag such as -999."""
-    scale = next(scale for effect in effects for scale in effect.scales if scale.name == name)
-    require_same_units(repr(name), scale.attrs.get("units"), predictor.attrs.get("units"))
-    axes = [axis for effect in effects for axis in effect.axes if axis.name == name]
-    if not axes or isinstance(axes[0].grid, Continuum):
-        seen = axes[0].coordinate.values[[0, -1]] if axes else np.empty(0)
-        refuse_flags(predictor, trained_on=seen.tolist() if seen.dtype.kind == "f" else ())
-
-
-def _report(
-    design: Evaluation, effects: Sequence[Effect], coefficients: Any, subject: str | None = None
-) -> None:
-    """Warn of the rows outside the data, or refuse them. Lazy `coefficients` are left unread."""
-    flags = design.outside(coefficients if isinstance(coefficients, np.ndarray) else None)
-    left = [e for e, rows in zip(effects, flags[-len(effects) :], strict=True) if rows.any()]
-    if not left:
-        return
-    outside = np.any(flags, axis=0)
-    subject = subject or f"{outside.sum():,} of {counted(len(outside), 'row')} lie"
-    found = f"{subject} outside {' or '.join(effect.support() for effect in left)}"
-    report_outside(found, design.extrapolate, has_edges=any(effect.edges for effect in left))
-
-
-def report_outside(found: str, extrapolate: Extrapolation, *, has_edges: bool = True) -> None:
-    """Refuse what was `found` outside the data, or warn of it, unless the rule settles it."""
-    if extrapolate in ("linear", "nan"):
-        return
-    if extrapolate == "raise":
-        raise ValueError(f"{found}. {OTHERWISE}")
-    continued = extrapolate == "auto" and has_edges
-    fate = "continues as far as the data support" if continued else "is held at its edge value"
-    warn(f"{found}. There the component {fate}; see extrapolate=.")
-
-
 def encode_on_grid(effect: Effect, predictors: dict[str, Predictor]) -> FloatArray:
     """Return a term's predictors as numbers ``(n, k)``, each within its grid."""
     return within_grid(effect, effect.encode(predictors))
@@ -314,5 +217,6 @@ def within_grid(effect: Effect, values: FloatArray) -> FloatArray:
     for x, axis in zip(values.T, effect.axes, strict=False):
         if isinstance(cycle := axis.grid, Circle):
             x[:] = cycle.lower + (x - cycle.lower) % cycle.span
-        x[:] = axis.held(x)[0]
+        elif isinstance(line := axis.grid, Line):
+            x.clip(line.lower, line.upper, out=x)
     return values

@@ -1,7 +1,9 @@
 """The fitted model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,30 +11,31 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.inputs.samples import Samples, match_values
 from hsfd.problem.fields import Field
 from hsfd.problem.problem import Problem, read_cell_weights
-from hsfd.results import by_cell, residuals
-from hsfd.results.difference import Difference
-from hsfd.results.effects import Axis, Effect, in_words
+from hsfd.results.change import Change
+from hsfd.results.effects import Effect
 from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import (
     Named,
     chunks_by_axis,
     chunks_by_name,
+    for_predictors,
+    for_responses,
     label_along_axes,
     label_along_samples,
     label_terms,
+    with_own_grid,
 )
+from hsfd.results.residuals import Comparison
 from hsfd.results.score import score
 from hsfd.results.summary import as_html, as_text, term_table
 from hsfd.results.views import View
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.elements import map_elements
 from hsfd.spaces.space import Space
-from hsfd.streaming.expansion import expand
 from hsfd.streaming.scheduling import compute_if_local
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import Functional
@@ -138,7 +141,7 @@ class Fit(AdditiveFunction):
             Dask chunks, as for ``DataArray.chunk``. The result is lazy if they are given or the
             fit came from chunked data.
         """
-        return self._evaluate(self._read(X), extrapolate, chunks)
+        return self._evaluate(X, self._read(X), extrapolate, chunks)
 
     def decompose(
         self, X: Any, terms: Any = None, *, extrapolate: Extrapolation = "auto", chunks: Any = None
@@ -150,21 +153,15 @@ class Fit(AdditiveFunction):
         The options are as for `predict`.
         """
         groups = self._groups(terms)
-        samples = (self if terms is None else self._only(*groups.values()))._read(X)
-        return label_terms(
-            {n: self._only(g)._evaluate(samples, extrapolate, chunks, n) for n, g in groups.items()}
-        )
+        samples = self._read(X, list(chain(*groups.values())))
+        evaluate = partial(self._evaluate, X, samples, extrapolate, chunks)
+        return label_terms({name: evaluate(name, effects) for name, effects in groups.items()})
 
     def residuals(
         self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto"
     ) -> xr.DataArray:
         """Return observed minus predicted, in the space; lazy for chunked data."""
-        problem = self._match(da, X).screened()
-        values = residuals.residuals(self, problem, extrapolate)
-        long_name = f"residual of {self.domain.subject}"
-        return label_along_samples(
-            self.domain, values, problem.samples, name="residual", long_name=long_name, change=True
-        ).transpose(*da.dims)
+        return self._compared(da, X, extrapolate).residuals().transpose(*da.dims)
 
     def remove(
         self, da: xr.DataArray, X: Any, terms: Any, *, extrapolate: Extrapolation = "auto"
@@ -174,13 +171,8 @@ class Fit(AdditiveFunction):
         It keeps its labels and its mean level. Only the predictors of those terms are needed.
         """
         groups = self._groups(terms)
-        part = self._only(*groups.values())
-        problem = part._match(da, X).screened()
-        values = residuals.remainder(part, problem, extrapolate)
-        long_name = f"{self.domain.subject} less the effect of {' and '.join(groups)}"
-        result = label_along_samples(
-            self.domain, values, problem.samples, name=da.name, long_name=long_name
-        )
+        effects = list({e.name: e for e in chain(*groups.values())}.values())
+        result = self._compared(da, X, extrapolate, effects).remainder(da.name, list(groups))
         return result.transpose(*da.dims).reset_coords(drop=True).assign_coords(da.coords)
 
     def score(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> xr.Dataset:
@@ -193,11 +185,11 @@ class Fit(AdditiveFunction):
             ``explained``: each term's share of the variance that the others leave. For log-ratio
             spaces they are on the centred log-ratio scale.
         """
-        return score(self, self._match(da, X).screened(), extrapolate)
+        return score(self._compared(da, X, extrapolate), self._groups())
 
     def mse(self, da: xr.DataArray, X: Any, *, extrapolate: Extrapolation = "auto") -> float:
         """Return the squared error, averaged over the samples and the observed domain."""
-        return residuals.mean_squared_error(self, self._match(da, X).screened(), extrapolate)
+        return self._compared(da, X, extrapolate).mean_squared_error()
 
     def contrast(
         self, name: str, a: Any, b: Any, *, extrapolate: Extrapolation = "auto"
@@ -209,13 +201,11 @@ class Fit(AdditiveFunction):
         A value may be a DataArray over the domain. `extrapolate` is as for `predict`.
         """
         effect = self._effect(name)
-        flat, axes = self._contrasted(effect, a, b, extrapolate)
-        long_name = (
-            f"change in {self.domain.subject} from {effect.name} = {in_words(b)} to {in_words(a)}"
-        )
-        per = [effect.multiplier]
+        change = Change.contrast(self, effect, a, b, extrapolate)
+        axes = effect.axes[len(effect.axes) - len(change.rows.dims) :]
+        long_name, per = f"change in {self.domain.subject} {change.words}", [effect.multiplier]
         return label_along_axes(
-            self.domain, flat, axes, name="contrast", long_name=long_name, per=per
+            self.domain, change.flat(), axes, name="contrast", long_name=long_name, per=per
         )
 
     def difference(
@@ -227,7 +217,7 @@ class Fit(AdditiveFunction):
         name the predictors that change, and those that share a term with one. Several values
         give a row each. `extrapolate` is as for `predict`.
         """
-        domain, change = self.domain, Difference.of(self, a, b, extrapolate)
+        domain, change = self.domain, Change.between(self, a, b, extrapolate)
         flat = change.flat(lazy=self.training.chunked)
         values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)
         long_name = f"change in {domain.subject} {change.words}"
@@ -242,7 +232,7 @@ class Fit(AdditiveFunction):
         long_name = f"change in {self.domain.subject} per unit of {axis.name}"
         flat, per = self._combined(effect, matrix), [effect.multiplier, axis.scale]
         if effect.own_range:
-            flat = flat * by_cell.grid_units(effect, self.coefficients[self._ends_of(effect)])
+            flat = flat * effect.stretch(self.coefficients[self._ends_of(effect)])
         slopes = label_along_axes(
             self.domain, flat, effect.axes, name="derivative", long_name=long_name, per=per
         )
@@ -294,13 +284,21 @@ class Fit(AdditiveFunction):
         return replace(self, coefficients=np.asarray(compute_if_local(self.coefficients)))
 
     def _evaluate(
-        self, samples: Samples, extrapolate: Extrapolation, chunks: Any, term: str | None = None
+        self,
+        X: Any,
+        samples: Samples,
+        extrapolate: Extrapolation,
+        chunks: Any,
+        term: str | None = None,
+        effects: Sequence[Effect] | None = None,
     ) -> xr.DataArray:
-        """Label the prediction, or the effect of the one `term` that is left."""
-        domain, lazy = self.domain, self.training.chunked
-        finish = domain.geometry.decode if term else domain.geometry.project
-        by_axis = chunks_by_axis(chunks, domain, samples)
-        values = self._flat(samples, extrapolate, by_axis, lazy=lazy, finish=finish)
+        """Label the prediction, or the sum of the `effects` of one `term`."""
+        domain = for_predictors(self.domain, X)
+        values = self._design(samples, extrapolate, effects).flat(
+            domain.geometry.decode if term else domain.geometry.project,
+            chunks=chunks_by_axis(chunks, domain, samples),
+            lazy=self.training.chunked,
+        )
         long_name = f"{f'effect of {term} on' if term else 'predicted'} {domain.subject}"
         result = label_along_samples(
             domain, values, samples, name=domain.name, long_name=long_name, change=bool(term)
@@ -309,10 +307,18 @@ class Fit(AdditiveFunction):
             return result
         return result.chunk(chunks_by_name(chunks, result.dims))
 
+    def _compared(
+        self, da: xr.DataArray, X: Any, rule: Extrapolation, effects: Sequence[Effect] | None = None
+    ) -> Comparison:
+        """Put responses beside some terms, by default the whole fit."""
+        problem = self._match(da, X, effects).screened()
+        design = self._design(problem.samples, rule, effects, observed=True)
+        return Comparison(for_responses(self.domain, da), problem, design)
+
     def _on_own_grid(self, result: Any, effect: Effect) -> Any:
         """Give a result along a predictor by cell each cell's own grid."""
         ends = self.coefficients[self._ends_of(effect)] if effect.own_range else None
-        return by_cell.with_own_grid(result, effect, ends, self.domain)
+        return with_own_grid(result, effect, ends, self.domain)
 
     def _match_training(self, da: xr.DataArray, X: Any) -> Problem:
         """Match the training data, and find the fit's weights and groups again among them."""
@@ -355,35 +361,3 @@ class Fit(AdditiveFunction):
                 self.domain, flat, view.axes, name="component", long_name=long_name, per=[view.per]
             )
         )
-
-    def _differs_by_cell(self, effect: Effect, a: Any, b: Any) -> bool:
-        """Tell whether a contrast takes other points of the component in each cell."""
-        takes_curves = effect.predictors[0] in self._read_options["functional"]
-        return effect.own_range or (by_cell.varies(effect, a, b) and not takes_curves)
-
-    def _contrasted(
-        self, effect: Effect, a: Any, b: Any, extrapolate: Extrapolation
-    ) -> tuple[Any, tuple[Axis, ...]]:
-        """Return a contrast in flat coordinates ``(k, *shape)``, and its own axes."""
-        own = self._take(self._rows_of(effect), self._ends_of(effect))
-        if self._differs_by_cell(effect, a, b):
-            flat, axes = by_cell.contrast(effect, a, b, own, self.domain, extrapolate)
-        else:
-            both, axes = effect.compared(a, b, extrapolate, own)
-            values = expand(both, own, element_ndim=self.domain.element_ndim)
-            flat = values[: len(values) // 2] - values[len(values) // 2 :]
-        if between_levels := effect.level_contrast(a, b):
-            flat = flat + self._combined(self._effect(between_levels[0]), between_levels[1])
-        return flat, axes
-
-    def _contrast(
-        self, effect: Effect, a: Any, b: Any
-    ) -> tuple[dict[str, FloatArray], tuple[Axis, ...]]:
-        """Return the matrix that a contrast applies to each component, and its own axes."""
-        if self._differs_by_cell(effect, a, b):
-            places, axes = by_cell.compared(effect, a, b, self.domain)
-            matrix = np.subtract(*np.split(self._by_element(effect, places, "auto"), 2, axis=1))
-        else:
-            matrix, axes = effect.contrast(a, b)
-        between_levels = effect.level_contrast(a, b)
-        return {effect.name: matrix} | dict([between_levels] if between_levels else []), axes

@@ -1,16 +1,18 @@
 """Flat results as labelled arrays and mappings, with their names and units."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from dataclasses import replace
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from hsfd.inputs import units
-from hsfd.inputs.labels import Layout
+from hsfd.inputs.labels import Layout, lasting_attrs
 from hsfd.inputs.samples import Samples
-from hsfd.results.effects import Axis
+from hsfd.results.effects import Axis, Effect
+from hsfd.sbf.grids import Line
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.elements import map_elements
 from hsfd.terms.scales import Scale
@@ -98,6 +100,63 @@ def label_flat(
         variable = xr.Variable((*dims, *domain.dims), flat.reshape(shape), attrs)
         variables[name] = variable.transpose(*like.dims)
     return xr.Dataset(variables, like.coords, scale)
+
+
+def with_own_grid(result: Any, effect: Effect, ends: Any, domain: Domain) -> Any:
+    """Number the points of a result along a predictor by cell, and give each cell its grid."""
+    axis = effect.axes[0]
+    if axis.name not in effect.by_cell or axis.name not in result.dims:
+        return result
+    dims, coordinate = (f"{axis.name}_point", *domain.dims), axis.coordinate
+    points = coordinate.to_numpy().reshape(-1, *[1] * len(domain.dims))
+    if effect.own_range:
+        line, (lower, upper) = cast(Line, axis.grid), np.asarray(ends)
+        shares = ((line.points - line.lower) / (line.upper - line.lower)).reshape(points.shape)
+        points = lower * (1 - shares) + upper * shares
+        known = ~np.isnan(points)
+        decoded = axis.scale.decode(np.where(known, points, line.lower).ravel())
+        points = (
+            xr.Variable(dims, decoded.reshape(known.shape)).where(xr.Variable(dims, known)).data
+        )
+    points = np.broadcast_to(points, (axis.grid.size, *domain.shape))
+    own = xr.Variable(dims, points, coordinate.attrs).transpose(dims[0], *domain.order)
+    return result.drop_vars(axis.name).rename({axis.name: dims[0]}).assign_coords({axis.name: own})
+
+
+def for_predictors(domain: Domain, X: Any) -> Domain:
+    """Return the domain with the scalar coordinates that hold for a prediction at `X`.
+
+    A selection leaves one, such as ``member="a"``. Where `X` says otherwise, a label follows it.
+    A position such as a height may be the predictor's own, so it is dropped, as xarray would.
+    """
+    scalars = _scalars(domain.coords)
+    sources = X.values() if isinstance(X, Mapping) and not isinstance(X, xr.Dataset) else [X]
+    found = [_scalars(x.coords) for x in sources if isinstance(x, xr.DataArray | xr.Dataset)]
+    for name in scalars.keys() - domain.mapping.values():
+        theirs = [own[name] for own in found if name in own]
+        if not all(map(scalars[name].equals, theirs)):
+            scalars[name] = theirs[0]
+            if theirs[0].dtype.kind == "f" or not all(map(theirs[0].equals, theirs)):
+                del scalars[name]
+    return _with_scalars(domain, scalars)
+
+
+def for_responses(domain: Domain, da: xr.DataArray) -> Domain:
+    """Return the domain with the scalar coordinates of other responses, and its grid mapping."""
+    mapping = {k: v for k, v in _scalars(domain.coords).items() if k in domain.mapping.values()}
+    return _with_scalars(domain, _scalars(da.coords) | mapping)
+
+
+def _scalars(coords: xr.Coordinates) -> dict[Hashable, xr.Variable]:
+    return {name: variable for name, variable in coords.variables.items() if not variable.ndim}
+
+
+def _with_scalars(domain: Domain, scalars: Mapping[Hashable, xr.Variable]) -> Domain:
+    own = _scalars(domain.coords)
+    if own.keys() == scalars.keys() and all(own[name].equals(scalars[name]) for name in own):
+        return domain
+    bare = {name: ((), v.values, lasting_attrs(v.attrs)) for name, v in scalars.items()}
+    return replace(domain, coords=domain.coords.to_dataset().drop_vars(own).coords.assign(bare))
 
 
 def along(coords: Mapping[Any, xr.Variable]) -> Layout:

@@ -1,100 +1,141 @@
-"""Observed minus predicted, in flat coordinates."""
+"""Responses beside a fit: what is left of them, and how large that is."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.geometry import Geometry
+from hsfd.inputs.labels import Layout
 from hsfd.problem.problem import Problem, invalid_response
-from hsfd.results.function import AdditiveFunction
-from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces.elements import Check, apply, weighted_sum
+from hsfd.results.design import Block, Design, strips
+from hsfd.results.labelling import label_along_samples
+from hsfd.spaces.domain import Domain
 from hsfd.streaming.first_pass import Fault
 from hsfd.streaming.scheduling import compute_if_local
 
-
-def residuals(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
-    """Return the residuals as vectors of the space, ``(n, *shape)``; lazy for chunked data."""
-    vectors = _map_residuals(problem.domain.geometry.decode, fit, problem, extrapolate)
-    return compute_if_local(vectors.data)
+Strips = Iterator[tuple[FloatArray, FloatArray]]
+"""For each run of a block's rows, the responses and the sum of the terms, in flat coordinates."""
 
 
-def remainder(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
-    """Return the responses less some effects, which unlike predictions may be any vectors."""
-    decode, fitted = problem.domain.geometry.decode, _fitted(fit, problem, extrapolate)
-    vectors = _map_responses(lambda flat, effect: decode(flat - effect), problem, fitted)
-    return compute_if_local(vectors.data)
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Responses, and some terms at their samples. The `domain` labels the results."""
 
+    domain: Domain
+    problem: Problem
+    design: Design
 
-def flat_residuals(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
-    """Return the residuals in flat coordinates, ``(n, *shape)``."""
-    return _map_residuals(np.asarray, fit, problem, extrapolate).data
+    def residuals(self) -> xr.DataArray:
+        """Return the residuals as vectors of the space."""
+        values = compute_if_local(self.elementwise(partial(_residual, self.domain.geometry)))
+        return self._label(values, "residual", f"residual of {self.domain.subject}", change=True)
+
+    def remainder(self, name: Hashable, terms: Sequence[str]) -> xr.DataArray:
+        """Return the responses less the `terms`, which unlike a prediction may be any vector."""
+        values = compute_if_local(self.elementwise(partial(_remainder, self.domain.geometry)))
+        long_name = f"{self.domain.subject} less the effect of {' and '.join(terms)}"
+        return self._label(values, name, long_name)
+
+    def mean_squared_error(self) -> float:
+        """Average each element's squared error over its observed samples, and then the elements."""
+        domain = self.domain
+        sums = np.asarray(self.summed(partial(_squares, domain.geometry), rows=2))
+        counts, squares = sums.reshape(2, len(domain.measure), -1)[..., 0]
+        if not (extent := domain.extent(counts > 0)):
+            raise ValueError(
+                "No sample has both a response and a prediction, so there is no error to average. "
+                "Check the response and X for missing values."
+            )
+        return float(squares / counts.clip(min=1) @ domain.measure) / extent
+
+    def elementwise(self, function: Callable[[FloatArray, FloatArray], FloatArray]) -> Any:
+        """Return ``function(response, sum of the terms)``, ``(n, *shape)``; lazy if either is."""
+        return self._map(partial(_elementwise, function))
+
+    def summed(self, function: Callable[[Block, FloatArray, Strips], FloatArray], rows: int) -> Any:
+        """Add up the `rows` that `function` gives for each block, its total and its strips."""
+        return compute_if_local(self._map(function, sums=rows))
+
+    def _map(self, function: Callable[..., FloatArray], **options: Any) -> Any:
+        samples = self.problem.samples
+        layout = Layout(samples.dim, samples.dims, samples.shape, samples.coords)
+        on_block = partial(_on_block, function, self.domain, layout)
+        return self.design.map(on_block, self.problem.responses.data, **options)
+
+    def _label(self, values: Any, name: Hashable, long_name: str, **options: Any) -> xr.DataArray:
+        samples = self.problem.samples
+        return label_along_samples(
+            self.domain, values, samples, name=name, long_name=long_name, **options
+        )
 
 
 def flat_responses(problem: Problem) -> Any:
     """Return the responses in flat coordinates, ``(n, *shape)``, refusing invalid ones."""
-    return _map_responses(lambda flat: flat, problem).data
-
-
-def mean_squared_error(
-    fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation
-) -> float:
-    """Average each element's squared error over its observed samples, and then the elements."""
     domain = problem.domain
-    squares = _map_residuals(domain.geometry.square, fit, problem, extrapolate, to_number=True)
-    by_element = weighted_sum(squares, over=problem.samples.dims[:1], average=True)
-    means = np.asarray(compute_if_local(by_element.data)).ravel()
-    if not (extent := domain.extent(~np.isnan(means))):
-        raise ValueError(
-            "No sample has both a response and a prediction, so there is no error to average. "
-            "Check the response and X for missing values."
-        )
-    return float(np.nansum(means * domain.measure)) / extent
+    nothing = np.empty((0, *domain.shape))
+    design = Design.of([], nothing, problem.samples.size, "auto", domain.element_ndim)
+    return Comparison(domain, problem, design).elementwise(np.subtract)
 
 
-def _fitted(fit: AdditiveFunction, problem: Problem, extrapolate: Extrapolation) -> Any:
-    """Return the flat predictions ``(n, *shape)``, in any chunks that the responses have."""
-    chunks = getattr(problem.responses.data, "chunks", None)
-    return fit._flat(problem.samples, extrapolate, chunks, observed=True)
+@np.errstate(invalid="ignore", divide="ignore")  # the check of the responses says it better
+def _on_block(
+    function: Callable[..., FloatArray], domain: Domain, layout: Any, block: Block
+) -> FloatArray:
+    total, geometry = block.design.total(block.coefficients, block.columns), domain.geometry
+
+    def checked() -> Strips:
+        for run in strips(total):
+            stored = block.responses[run]
+            values = stored.reshape(total[run].shape).astype(np.float64, copy=False)
+            if np.count_nonzero(codes := geometry.faults(values)):
+                first = np.argmax(codes != 0)
+                row, *place = np.add(np.unravel_index(first, stored.shape), block.origin)
+                cell = int(np.ravel_multi_index(place, domain.shape)) if place else 0
+                fault = Fault(int(run.start + row), cell, int(codes.flat[first]))
+                raise invalid_response(domain, layout, fault)
+            yield geometry.encode(values), total[run]
+
+    return function(block, total, checked())
 
 
-def _map_residuals(
-    function: Callable[[FloatArray], FloatArray],
-    fit: AdditiveFunction,
-    problem: Problem,
-    extrapolate: Extrapolation,
-    *,
-    to_number: bool = False,
-) -> xr.Variable:
-    """Apply `function` to the flat coordinates of each residual."""
-    geometry, fitted = problem.domain.geometry, _fitted(fit, problem, extrapolate)
-
-    def of_residuals(flat: FloatArray, fitted: FloatArray) -> FloatArray:
-        return function(flat - geometry.as_predicted(fitted))
-
-    return _map_responses(of_residuals, problem, fitted, to_number=to_number)
+def _elementwise(
+    function: Callable[..., FloatArray], block: Block, total: FloatArray, runs: Strips
+) -> FloatArray:
+    for observed, fitted in runs:
+        fitted[:] = function(observed, fitted)
+    return total
 
 
-def _map_responses(
-    function: Callable[..., FloatArray], problem: Problem, *others: Any, to_number: bool = False
-) -> xr.Variable:
-    """Apply `function` to each response's flat coordinates and `others`, refusing invalid ones."""
-    domain, samples = problem.domain, problem.samples
-    geometry, element_dims = domain.geometry, domain.space.element_dims
+def _residual(geometry: Geometry, observed: FloatArray, fitted: FloatArray) -> FloatArray:
+    return geometry.decode(observed - geometry.as_predicted(fitted))
 
-    def error(code: int, position: dict[Hashable, int]) -> ValueError:
-        sample, *place = position.values()
-        cell = int(np.ravel_multi_index(place, domain.shape)) if place else 0
-        return invalid_response(domain, samples, Fault(sample, cell, code))
 
-    def of_responses(observed: FloatArray, *others: FloatArray) -> FloatArray:
-        return function(geometry.encode(observed.astype(np.float64, copy=False)), *others)
+def _remainder(geometry: Geometry, observed: FloatArray, effect: FloatArray) -> FloatArray:
+    return geometry.decode(observed - effect)
 
-    dims = (samples.dims[0], *domain.dims)
-    arrays = (xr.Variable(dims, array) for array in (problem.responses.data, *others))
-    checks = [Check(geometry.faults, error)]
-    return apply(
-        of_responses, *arrays, element_dims=element_dims, checks=checks, to_number=to_number
-    )
+
+def _squares(geometry: Geometry, block: Block, total: FloatArray, runs: Strips) -> FloatArray:
+    """Count and sum each element's squared errors."""
+    sums = np.zeros((2, *total.shape[1:]))
+    for observed, fitted in runs:
+        squares = geometry.square(observed - geometry.as_predicted(fitted))
+        sums += count_and_sum(squares)[:2]
+    return sums
+
+
+def count_and_sum(values: FloatArray) -> FloatArray:
+    """Count, sum and square the values that are not NaN, over the samples."""
+    sums = np.empty((3, *values.shape[1:]))
+    sums[0], sums[1] = len(values), np.einsum("i...->...", values)
+    if np.isnan(sums[1]).any():
+        missing = np.isnan(values)
+        values = np.where(missing, 0, values)
+        sums[0] -= missing.sum(axis=0, dtype=np.int32)
+        sums[1] = np.einsum("i...->...", values)
+    sums[2] = np.einsum("i...,i...->...", values, values)
+    return sums

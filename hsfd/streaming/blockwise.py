@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, split_evenly
+from hsfd.arrays import FloatArray
 
 
 def with_whole_elements(array: xr.Variable, element_dims: Sequence[Hashable]) -> xr.Variable:
@@ -60,34 +60,6 @@ def sum_by_block(
         meta=np.empty((0,) * (1 + len(dims))),
     )
     return partial_sums.sum(axis=tuple(1 + dims.index(dim) for dim in over))
-
-
-def sum_over_samples(function: Callable[..., FloatArray], *arrays: Any, rows: int) -> Any:
-    """Add up ``function(*arrays)``, ``(rows, *shape)``, over runs of samples; lazily if they are.
-
-    The first array is ``(n, *shape)``, and the others may also be ``(1, *shape)``.
-    """
-    if all(isinstance(array, np.ndarray) for array in arrays):
-        length = max(budgets.STRIP_VALUES // arrays[0][0].size, 8 * rows)
-        runs = split_evenly(len(arrays[0]), length)
-        return sum(function(*(a[run] if len(a) > 1 else a for a in arrays)) for run in runs)
-    import dask.array
-
-    # Each small chunk would leave sums as large as itself.
-    limit = budgets.CHUNK_BYTES * arrays[0].dtype.itemsize // 8
-    first = dask.array.asarray(arrays[0]).rechunk({0: "auto"}, block_size_limit=limit)
-    alike = [
-        dask.array.asarray(a).rechunk((first.chunks[0] if len(a) > 1 else 1, *first.chunks[1:]))
-        for a in arrays
-    ]
-    sums = dask.array.map_blocks(
-        lambda *blocks: function(*blocks)[None],
-        *alike,
-        new_axis=1,
-        chunks=((1,) * first.numblocks[0], (rows,), *first.chunks[1:]),
-        meta=np.empty((0,) * (1 + first.ndim)),
-    )
-    return sums.sum(axis=0)
 
 
 def _rechunk(array: xr.Variable, chunks: dict[Hashable, int | str]) -> xr.Variable:

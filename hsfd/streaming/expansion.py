@@ -15,7 +15,8 @@ from hsfd.streaming.scheduling import single_threaded_blas
 
 # BLAS does about this many multiplications in the time that a sparse product takes for one.
 DENSE_ADVANTAGE = 12
-
+# BLAS wants many rows at once.
+_BLAS_ROWS = 256
 
 Finish: TypeAlias = Callable[[FloatArray], FloatArray]
 
@@ -28,7 +29,6 @@ def expand(
     element_ndim: int = 0,
     chunks: Any = None,
     lazy: bool = False,
-    out: Any = None,
 ) -> Any:
     """Compute ``design @ coefficients`` and finish each element.
 
@@ -39,14 +39,8 @@ def expand(
         A cell that is NaN here is NaN in every row of the result.
     finish : callable, optional
         Applied to whole elements, shape (..., size).
-    element_ndim : int
-        How many trailing axes form one element.
-    chunks : optional
-        Dask chunks of the result by axis number; axes left out are chosen automatically.
-    lazy : bool
-        Return a Dask array, as also happens with `chunks` or with Dask coefficients.
-    out : optional
-        An earlier result of the same shape, to write over if the new one is in memory.
+    element_ndim, chunks, lazy
+        As for `map_slabs`.
 
     Returns
     -------
@@ -60,75 +54,128 @@ def expand(
     """
     design = design if isinstance(design, Evaluation) else Evaluation(design)
     size = math.prod(coefficients.shape[coefficients.ndim - element_ndim :])
-    if lazy or chunks is not None or not isinstance(coefficients, np.ndarray):
-        multiply = partial(_expand_chunk, finish=finish, size=size)
-        return _expand_lazily(design, coefficients, multiply, element_ndim, chunks)
-    return _expand_array(design, coefficients, finish=finish, size=size, out=out)
+    multiply = partial(_product, finish, size)
+    return map_slabs(
+        multiply, design, coefficients, element_ndim=element_ndim, chunks=chunks, lazy=lazy
+    )
 
 
-def _expand_array(
-    design: Any, coefficients: FloatArray, *, finish: Finish | None, size: int, out: Any = None
+def _product(
+    finish: Finish | None, size: int, design: Evaluation, _: Any, coefficients: FloatArray
 ) -> FloatArray:
-    m, heights = design.shape
-    cells = math.prod(coefficients.shape[1:])
-    flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(heights, cells)
-    unknown = np.flatnonzero(np.isnan(flat.sum(axis=0)))
-    dense = cells >= 64 and design.matrix.nnz * DENSE_ADVANTAGE >= m * heights
-    result = out.reshape(m, cells) if isinstance(out, np.ndarray) else np.empty((m, cells))
-    # BLAS wants many rows at once, while a sparse product is copied from an array of its own.
-    fewest = 256 if dense else 8
-    for run in split_evenly(m, max(budgets.CACHE_VALUES // max(cells, heights * dense), fewest)):
-        part = design if run == slice(0, m) else design[run]
-        if dense:
-            np.matmul(part.matrix.toarray(), flat, out=result[run])
-        else:
-            result[run] = part.matrix @ flat
-            # A sparse product skips the NaN that it has no entry for.
-            result[run, unknown] = np.nan
-        part.amend(result[run], flat)
+    result = product(design, coefficients)
     if finish:
         elements = result.reshape(-1, size)
-        for run in split_evenly(len(elements), budgets.CACHE_VALUES // (8 * size)):
+        for run in split_evenly(len(elements), budgets.STRIP_VALUES // size):
             elements[run] = finish(elements[run])
-    return result.reshape(m, *coefficients.shape[1:])
+    return result
 
 
-def _expand_chunk(design: Any, coefficients: FloatArray, **options: Any) -> FloatArray:
-    with single_threaded_blas():
-        return _expand_array(design, coefficients, **options)
+def product(design: Evaluation, coefficients: FloatArray) -> FloatArray:
+    """Do as `expand` does, in memory."""
+    (m, heights), cells = design.shape, math.prod(coefficients.shape[1:])
+    flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(heights, cells)
+    if cells < 64 or design.matrix.nnz * DENSE_ADVANTAGE < m * heights:
+        result = design.matrix @ flat
+        # A sparse product skips the NaN that it has no entry for.
+        result[:, np.flatnonzero(np.isnan(flat.sum(axis=0)))] = np.nan
+    else:
+        result = np.empty((m, cells))
+        for run in split_evenly(m, max(budgets.CACHE_VALUES // max(cells, heights), _BLAS_ROWS)):
+            rows = design.matrix if run == slice(0, m) else design.matrix[run]
+            np.matmul(rows.toarray(), flat, out=result[run])
+    design.amend(result, flat)
+    return np.asarray(result).reshape(m, *coefficients.shape[1:])
 
 
-def _expand_lazily(
-    design: Any, coefficients: Any, multiply: Callable[..., Any], element_ndim: int, chunks: Any
+def map_slabs(
+    function: Callable[..., FloatArray],
+    design: Any,
+    coefficients: Any,
+    *arrays: Any,
+    element_ndim: int = 0,
+    chunks: Any = None,
+    lazy: bool = False,
+    sums: int = 0,
 ) -> Any:
+    """Join ``function(design[rows], origin, coefficients, *arrays)`` over blocks ``(m, *shape)``.
+
+    A block begins at the position `origin`, and has whole elements. In memory there is just one.
+
+    Parameters
+    ----------
+    design
+        Anything that can be sliced, and whose ``shape`` begins with m.
+    coefficients, arrays : NumPy or Dask arrays, shapes (L, *shape) and (m, *shape)
+        The second may have length 1 along the axes of an element.
+    element_ndim
+        How many trailing axes form one element.
+    chunks
+        Dask chunks of the result by axis number. By default those of the first array that has any.
+    lazy
+        Return a Dask array, as also happens with `chunks` or with any Dask input.
+    sums
+        If given, the function returns so many rows instead, which are added up over the slabs.
+    """
+    chunked = [array for array in arrays if not isinstance(array, np.ndarray)]
+    if not (lazy or chunked) and chunks is None and isinstance(coefficients, np.ndarray):
+        return function(design, (0,) * coefficients.ndim, coefficients, *arrays)
     import dask.array
     from dask.array.core import slices_from_chunks
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task, TaskRef
 
-    shape = (design.shape[0], *coefficients.shape[1:])
+    shape, outer = (design.shape[0], *coefficients.shape[1:]), coefficients.ndim - element_ndim
+    if chunks is None and chunked:
+        chunks = _chunks_like(chunked[0], outer, join=bool(sums))
     wanted = _result_chunks(shape, coefficients, element_ndim, chunks)
-    outer_ndim = len(shape) - element_ndim
-    whole = (*wanted[:outer_ndim], *[(size,) for size in shape[outer_ndim:]])
-    token = uuid.uuid4().hex
-    name, source, lazy_inputs = f"expand-{token}", f"tile-{token}", []
-    tasks: dict[Any, Any] = {}
-    tiles = list(np.ndindex(*map(len, whole[1:])))
-    if isinstance(coefficients, np.ndarray):  # as views, where `from_array` would copy them all
-        for index, box in zip(tiles, slices_from_chunks(whole[1:]), strict=True):
-            tasks[source, 0, *index] = DataNode((source, 0, *index), coefficients[:, *box])
-    else:
-        lazy_inputs.append(coefficients.rechunk((-1, *whole[1:])))
-        source = lazy_inputs[0].name
-    stops = np.cumsum(whole[0])
-    for slab, (stop, length) in enumerate(zip(stops, whole[0], strict=True)):
-        rows = (f"design-{token}", slab)
-        tasks[rows] = DataNode(rows, design[stop - length : stop])
-        for index in tiles:
-            key = (name, slab, *index)
-            tasks[key] = Task(key, multiply, TaskRef(rows), TaskRef((source, 0, *index)))
-    graph = HighLevelGraph.from_collections(name, tasks, lazy_inputs)
-    return dask.array.Array(graph, name, whole, meta=np.empty((0,) * len(shape))).rechunk(wanted)
+    slabs, *tiles = wanted[:outer]
+    token, tasks, inputs = uuid.uuid4().hex, dict[Any, Any](), []
+
+    def cut(array: Any, rows: tuple[int, ...]) -> str:
+        own = (rows, *tiles, *[(size,) for size in array.shape[outer:]])
+        if not isinstance(array, np.ndarray):
+            inputs.append(array.rechunk(own, method="tasks"))
+            return str(inputs[-1].name)
+        name = f"part-{uuid.uuid4().hex}"  # as views, where `from_array` would copy them all
+        for index, box in zip(np.ndindex(*map(len, own)), slices_from_chunks(own), strict=True):
+            tasks[name, *index] = DataNode((name, *index), array[box])
+        return name
+
+    source, others = cut(coefficients, coefficients.shape[:1]), [cut(a, slabs) for a in arrays]
+    whole = (slabs, *tiles, *[(size,) for size in shape[outer:]])
+    name, rows = f"expand-{token}", f"design-{token}"
+    for slab, (run,) in enumerate(slices_from_chunks((slabs,))):
+        tasks[rows, slab] = DataNode((rows, slab), design[run])
+    for index, box in zip(np.ndindex(*map(len, whole)), slices_from_chunks(whole), strict=True):
+        keys = (rows, index[0]), (source, 0, *index[1:]), *((other, *index) for other in others)
+        task = partial(_on_block, function, tuple(side.start for side in box))
+        tasks[name, *index] = Task((name, *index), task, *map(TaskRef, keys))
+    graph, meta = HighLevelGraph.from_collections(name, tasks, inputs), np.empty((0,) * len(shape))
+    if not sums:
+        return dask.array.Array(graph, name, whole, meta=meta).rechunk(wanted)
+    stacked = dask.array.Array(graph, name, ((sums,) * len(slabs), *whole[1:]), meta=meta)
+    return stacked.reshape(len(slabs), sums, *shape[1:]).sum(axis=0)
+
+
+def _on_block(function: Callable[..., FloatArray], origin: Any, design: Any, *blocks: Any) -> Any:
+    with single_threaded_blas():
+        return function(design, origin, *blocks)
+
+
+def _chunks_like(array: Any, outer: int, *, join: bool) -> dict[int, Any]:
+    """Follow an array's chunks along its `outer` axes, making room for whole elements.
+
+    `join` small slabs where each would leave sums as large as itself.
+    """
+    from dask.array.core import normalize_chunks
+
+    chunks, is_split = array.chunks, max(array.numblocks[outer:], default=1) > 1
+    if join or is_split:
+        sizes = "auto", *(["auto"] * (outer - 1) if is_split else chunks[1:outer])
+        sizes += array.shape[outer:]
+        chunks = normalize_chunks(sizes, array.shape, budgets.CHUNK_BYTES, np.float64, chunks)
+    return dict(enumerate(chunks[:outer]))
 
 
 def in_chunks(values: FloatArray, element_ndim: int, chunks: Any) -> Any:
@@ -145,8 +192,8 @@ def _result_chunks(
     """Follow the request; otherwise keep the domain as whole as the coefficients allow."""
     outer_ndim = len(shape) - element_ndim
     if isinstance(coefficients, np.ndarray):
-        cells = 8 * budgets.TILE_BYTES // (8 * len(coefficients) * math.prod(shape[outer_ndim:]))
-        outer = fit_box(shape[1:outer_ndim], cells)
+        values = max(len(coefficients), 1) * math.prod(shape[outer_ndim:])
+        outer = fit_box(shape[1:outer_ndim], budgets.TILE_BYTES // values)
     else:
         outer = coefficients.chunks[1:outer_ndim]
     automatic = dict(enumerate(("auto", *outer, *shape[outer_ndim:])))

@@ -280,3 +280,27 @@ def test_a_predictor_by_cell(record):
         same(fit.score(response, predictors).explained.sel(term="local"), explained)
     high = local.quantile(0.9, "time").drop_vars("quantile")
     same(fit.difference({"local": high}, {"local": 0.05}), fit.contrast("local", high, 0.05))
+
+
+def test_a_scalar_coordinate_follows_the_data_at_hand():
+    rng = np.random.default_rng(1)
+    dims, coords = ("member", "time"), {"member": ["a", "b"], "height": 2.0}
+    data = xr.Dataset({name: (dims, rng.uniform(size=(2, 40))) for name in "xy"}, coords)
+    a, b = data.sel(member="a"), data.sel(member="b")
+    fit = a.y.hsbf.fit(a[["x"]], terms={"x": hsfd.Linear()})
+
+    def scalars(result):
+        return {name: own.item() for name, own in result.coords.items() if not own.ndim}
+
+    for result in (
+        fit.predict(b),
+        fit.predict({"x": b.x}),
+        fit.decompose(b),
+        fit.residuals(b.y, {"x": b.x.values}),
+        fit.remove(b.y, b, "x"),
+        fit.score(b.y, b),
+    ):
+        assert scalars(result) == {"member": "b", "height": 2}
+    assert scalars(fit.predict({"x": [0.5]})) == {"member": "a", "height": 2}
+    assert scalars(fit.predict(b.assign_coords(height=10.0))) == {"member": "b"}
+    assert scalars(fit.residuals(b.y.reset_coords(drop=True), b)) == {}

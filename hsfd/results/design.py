@@ -1,0 +1,328 @@
+"""Terms at some rows of their predictors: the one place where a fit is evaluated.
+
+The terms that all cells share are summed by one sparse product. A term whose predictor differs from
+cell to cell is interpolated in each.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from hsfd import budgets
+from hsfd.arrays import BoolArray, FloatArray, split_evenly
+from hsfd.inputs.units import require_same_units
+from hsfd.inputs.validity import MESSAGES, storage_faults
+from hsfd.messages import counted, warn
+from hsfd.problem.fields import Field, Reader
+from hsfd.results.effects import Effect
+from hsfd.sbf.estimating_equation import spans
+from hsfd.sbf.evaluation import OTHERWISE, Evaluation, Extrapolation, Query
+from hsfd.sbf.grids import Line, stencil
+from hsfd.spaces.domain import Domain
+from hsfd.streaming.expansion import Finish, map_slabs, product
+from hsfd.terms.scales import Scale
+
+# Fewer rows of an array with its samples last would waste most of each cache line.
+_FEWEST_ROWS = 8
+
+
+class Column(NamedTuple):
+    """A predictor in every element, ``(m, *outer, 1, ...)``, and what encodes any part of it."""
+
+    data: Any
+    encode: Callable[[np.ndarray], FloatArray] = np.ravel
+
+    @classmethod
+    def of(cls, scale: Scale, field: Field) -> Self:
+        """Take a predictor by cell, refusing other units than in training, and flags."""
+        stated = field.reader.attrs.get("units")
+        require_same_units(repr(scale.name), scale.attrs.get("units"), stated)
+        return cls(field.screened().data, partial(_encode, scale, field.reader))
+
+    @classmethod
+    def repeated(cls, values: FloatArray, domain: Domain) -> Self:
+        """Broadcast encoded values ``(m, 1 or elements)`` without a copy."""
+        every = np.broadcast_to(values, (len(values), len(domain.measure)))
+        shape = len(values), *domain.outer_sizes.values(), *[1] * domain.element_ndim
+        return cls(every.reshape(shape))
+
+
+def _encode(scale: Scale, reader: Reader, numbers: np.ndarray) -> FloatArray:
+    predictor = reader(numbers)
+    if predictor.kind == "number" and (code := storage_faults(predictor.values[:, None]).max()):
+        raise ValueError(MESSAGES[code].format(name=repr(scale.name), place="some cell"))
+    return scale.encode(predictor)
+
+
+class _Shared(NamedTuple):
+    """A term that all cells share, and where its component and any ends stand."""
+
+    query: Query
+    rows: slice
+    ends: slice
+
+
+class _Own(NamedTuple):
+    """A term by cell, with the encoder of each of its columns by the column's number."""
+
+    effect: Effect
+    encoders: Mapping[int, Callable[[np.ndarray], FloatArray]]
+    rows: slice
+    ends: slice
+
+    def values(self, coefficients: FloatArray, columns: Sequence[np.ndarray]) -> FloatArray:
+        """Return its predictors ``(m, e, k)`` in a `Block`, on the typical cell's range."""
+        encoded = [encode(columns[k]) for k, encode in self.encoders.items()]
+        values = np.stack(encoded, axis=-1).reshape(*columns[0].shape[:2], len(encoded))
+        return _on_typical_range(self.effect, values, coefficients[self.ends, :, 0])
+
+
+class Block(NamedTuple):
+    """What a task has of a design's rows and e elements, from the position `origin` on.
+
+    The `coefficients` are ``(L, e, size)``, the `columns` ``(m, e, 1)``, and any `responses`
+    ``(m, *tile)`` as they are stored.
+    """
+
+    design: "Design"
+    origin: tuple[int, ...]
+    coefficients: FloatArray
+    columns: Sequence[np.ndarray]
+    responses: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The sum of some terms in m rows.
+
+    Attributes
+    ----------
+    shared, own
+        The terms by name. The intercept's is None.
+    coefficients, columns
+        What the terms index, in memory or in chunks. A task's design has its `Block`'s instead.
+    """
+
+    size: int
+    extrapolate: Extrapolation
+    shared: Mapping[str | None, _Shared]
+    own: Mapping[str, _Own]
+    element_ndim: int
+    coefficients: Any = None
+    columns: Sequence[Any] = ()
+
+    @classmethod
+    def of(
+        cls,
+        terms: Sequence[tuple[Effect | None, FloatArray | Sequence[Column], slice, slice]],
+        coefficients: Any,
+        size: int,
+        extrapolate: Extrapolation,
+        element_ndim: int = 0,
+    ) -> Self:
+        """Take each term with its predictors, ``(m, k)`` or by cell, and its rows and ends."""
+        shared, own, columns = dict[str | None, _Shared](), {}, list[Any]()
+        runs = [term[2] for term in terms] + [term[3] for term in terms]
+        kept, coefficients = spans([r.stop - r.start for r in runs]), take(coefficients, runs)
+        for (effect, values, *_), rows, ends in zip(terms, kept, kept[len(terms) :], strict=False):
+            if effect is None:
+                shared[None] = _Shared(Query.intercept(size), rows, ends)
+            elif isinstance(values, np.ndarray):
+                shared[effect.name] = _Shared(effect.query(values), rows, ends)
+            else:
+                encoders = {k: column.encode for k, column in enumerate(values, len(columns))}
+                own[effect.name] = _Own(effect, encoders, rows, ends)
+                columns += [column.data for column in values]
+        return cls(size, extrapolate, shared, own, element_ndim, coefficients, columns)
+
+    @property
+    def shape(self) -> tuple[int]:
+        """The number of rows."""
+        return (self.size,)
+
+    def __getitem__(self, rows: slice) -> Self:
+        """Take some rows, without the arrays. They can refuse to extrapolate, but do not warn."""
+        shared = {k: term._replace(query=term.query.take(rows)) for k, term in self.shared.items()}
+        size = len(range(self.size)[rows])
+        return replace(self, size=size, shared=shared, coefficients=None, columns=())
+
+    def only(self, names: Collection[str]) -> Self:
+        """Keep just some terms."""
+        shared = {name: term for name, term in self.shared.items() if name in names}
+        return replace(self, shared=shared, own={k: v for k, v in self.own.items() if k in names})
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """The sum of the shared terms, which applies to the coefficients `of_shared`."""
+        return Evaluation.of([term.query for term in self.shared.values()], self.extrapolate)
+
+    def of_shared(self, coefficients: Any) -> Any:
+        """Take the components of the shared terms, and then their ends."""
+        terms = self.shared.values()
+        return take(coefficients, [term.rows for term in terms] + [term.ends for term in terms])
+
+    def report(self, effects: Sequence[Effect], *, by_cell: bool, subject: str = "") -> bool:
+        """Warn of the rows outside the data or refuse them, and tell whether there were any.
+
+        With `by_cell` the range of any single cell counts, unless the coefficients are lazy.
+        """
+        if not self.shared:
+            return False
+        by_cell &= isinstance(self.coefficients, np.ndarray) and any(e.own_ends for e in effects)
+        found = self.evaluation.outside(self.of_shared(self.coefficients) if by_cell else None)
+        flags = {name: rows for name, rows in zip(self.shared, found, strict=True) if rows.any()}
+        if left := [effect for effect in effects if effect.name in flags]:
+            count = np.any(found, axis=0).sum()
+            subject = subject or f"{count:,} of {counted(self.size, 'row')} lie"
+            where = " or ".join(effect.support() for effect in left)
+            self._object(f"{subject} outside {where}", left)
+        return bool(left)
+
+    def flat(self, finish: Finish | None = None, **options: Any) -> Any:
+        """Return the sum ``(m, *shape)`` with each element finished; `options` as for `map`."""
+        return self.map(partial(_finished, finish), **options)
+
+    def map(
+        self, function: Callable[[Block], FloatArray], responses: Any = None, **options: Any
+    ) -> Any:
+        """Join the results ``(m, e, size)`` of all blocks. The `options` are `map_slabs`'s."""
+        given = [] if responses is None else [responses]
+        on_block = partial(_on_block, function, len(given))
+        arrays = self.coefficients, *given, *self.columns
+        return map_slabs(on_block, self, *arrays, element_ndim=self.element_ndim, **options)
+
+    def total(self, coefficients: FloatArray, columns: Sequence[np.ndarray]) -> FloatArray:
+        """Sum the terms in a `Block`, as a new array ``(m, e, size)``."""
+        if self.shared:
+            total = product(self.evaluation, self.of_shared(coefficients))
+        else:
+            total = np.zeros((self.size, *coefficients.shape[1:]))
+        count, left = 0, {}
+        for run in split_evenly(self.size * bool(self.own), budgets.STRIP_VALUES // total.shape[1]):
+            strip, flags = total[run], []
+            for name, term in self.own.items():
+                parts = [column[run] for column in columns]
+                matrix, outside = _stencil(
+                    term.effect, term.values(coefficients, parts), self.extrapolate
+                )
+                component = coefficients[term.rows]
+                strip += (matrix @ component.reshape(-1, strip.shape[2])).reshape(strip.shape)
+                if outside.any():
+                    left[name] = term.effect
+                    flags.append(outside)
+            count += int(np.any(flags, axis=0).sum())
+        if count and (self.coefficients is not None or self.extrapolate == "raise"):
+            names = " or ".join(repr(effect.axes[0].name) for effect in left.values())
+            found = f"{count:,} of {counted(total[..., 0].size, 'value')}"
+            self._object(f"{found} lie outside their cell's range of {names}", left.values())
+        return total
+
+    def matrices(self) -> dict[str, FloatArray]:
+        """Return what evaluates each component: ``(m, points)``, or ``(elements, m, points)``."""
+        matrices = {
+            name: Evaluation.of([query], self.extrapolate).matrix[:, : query.points].toarray()
+            for name, (query, *_) in self.shared.items()
+            if name is not None
+        }
+        columns = [np.asarray(column).reshape(self.size, -1, 1) for column in self.columns]
+        for name, term in self.own.items():
+            count = columns[0].shape[1]
+            elements = np.asarray(self.coefficients).reshape(len(self.coefficients), count, -1)
+            found = _stencil(term.effect, term.values(elements, columns), self.extrapolate)[
+                0
+            ].tocoo()
+            places = found.row % count, found.row // count, found.col // count
+            matrices[name] = np.zeros((count, self.size, term.effect.points))
+            np.add.at(matrices[name], places, found.data)
+        return matrices
+
+    def _object(self, found: str, effects: Collection[Effect]) -> None:
+        """Refuse what was `found` outside the data, or warn of it, unless the rule settles it."""
+        if self.extrapolate == "raise":
+            raise ValueError(f"{found}. {OTHERWISE}")
+        fate = "is held at its edge value"
+        if self.extrapolate == "auto" and any(effect.edges for effect in effects):
+            fate = "continues as far as the data support"
+        if self.extrapolate in ("auto", "hold"):
+            warn(f"{found}. There the component {fate}; see extrapolate=.")
+
+
+def _on_block(
+    function: Callable[[Block], FloatArray],
+    given: int,
+    design: Design,
+    origin: tuple[int, ...],
+    coefficients: FloatArray,
+    *arrays: np.ndarray,
+) -> FloatArray:
+    tile = coefficients.shape[1:]
+    size = math.prod(tile[len(tile) - design.element_ndim :])
+    count = math.prod(tile) // size
+    columns = [array.reshape(design.size, count, 1) for array in arrays[given:]]
+    flat = coefficients.reshape(len(coefficients), count, size)
+    result = function(Block(design, origin, flat, columns, arrays[0] if given else None))
+    return result.reshape(len(result), *tile)
+
+
+def _finished(finish: Finish | None, block: Block) -> FloatArray:
+    total = block.design.total(block.coefficients, block.columns)
+    if finish:
+        for run in strips(total):
+            total[run] = finish(total[run])
+    return total
+
+
+def take(coefficients: Any, runs: Sequence[slice]) -> Any:
+    """Return some runs of rows one after another, without a copy if they lie so already."""
+    runs = [run for run in runs if run.stop > run.start] or [slice(0, 0)]
+    if all(a.stop == b.start for a, b in pairwise(runs)):
+        return coefficients[runs[0].start : runs[-1].stop]
+    return np.concatenate([coefficients[run] for run in runs])
+
+
+def strips(values: FloatArray) -> list[slice]:
+    """Cut the rows of ``(m, e, size)`` into runs that fit the cache."""
+    _, count, size = values.shape
+    return split_evenly(len(values), max(budgets.STRIP_VALUES // (count * size), _FEWEST_ROWS))
+
+
+def own_stencil(
+    effect: Effect, values: FloatArray, ends: FloatArray, extrapolate: Extrapolation
+) -> tuple[Any, BoolArray]:
+    """Return what evaluates a component at ``values (m, e, k)``, and which of them lie outside.
+
+    That is a CSR matrix from ``(points, e)`` to ``(m, e)``, both flattened. `ends` is each cell's
+    range ``(2, e)``, if the effect has one.
+    """
+    return _stencil(effect, _on_typical_range(effect, values.copy(), ends), extrapolate)
+
+
+def _on_typical_range(effect: Effect, values: FloatArray, ends: FloatArray) -> FloatArray:
+    """Map the first of `values` ``(m, e, k)`` from any range that each cell has, in place."""
+    if effect.own_range:
+        values[..., 0] = cast(Line, effect.axes[0].grid).mapped(values[..., 0], *ends)
+    return values
+
+
+def _stencil(
+    effect: Effect, values: FloatArray, extrapolate: Extrapolation
+) -> tuple[Any, BoolArray]:
+    from scipy.sparse import csr_array
+
+    rows, count, _ = values.shape
+    query = effect.query(values.reshape(rows * count, -1))
+    index, weight = stencil(query.grids, query.values if extrapolate == "linear" else query.held)
+    outside, cell = query.outside(), np.tile(np.arange(count), rows)[:, None]
+    weight *= np.where(outside & (extrapolate == "nan"), np.nan, query.scale)[:, None]
+    shape, starts = (len(index), effect.points * count), np.arange(len(index) + 1) * index.shape[1]
+    matrix = csr_array((weight.ravel(), (index * count + cell).ravel(), starts), shape=shape)
+    if extrapolate == "auto" and query.edges and outside.any():
+        beyond = query.continuation().tocoo()
+        places = beyond.row, beyond.col * count + cell[beyond.row, 0]
+        matrix += csr_array((beyond.data, places), shape=shape)
+    return matrix, outside.reshape(rows, count)
