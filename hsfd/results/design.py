@@ -156,6 +156,11 @@ class Design:
         shared = {name: term for name, term in self.shared.items() if name in names}
         return replace(self, shared=shared, own={k: v for k, v in self.own.items() if k in names})
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the matrix of its `evaluation` gives the sum in every cell."""
+        return not self.own and not any(term.query.own_ends for term in self.shared.values())
+
     @cached_property
     def evaluation(self) -> Evaluation:
         """The sum of the shared terms, which applies to the coefficients `of_shared`."""

@@ -80,8 +80,12 @@ def label_flat(
     long_names: Mapping[str, str],
     own_units: Mapping[str, str | None],
     per: Sequence[Scale | None] = (),
+    single: Sequence[str] = (),
 ) -> xr.Dataset:
-    """Label statistics of flat coordinates, which have their units unless they have `own_units`."""
+    """Label statistics of flat coordinates, which have their units unless they have `own_units`.
+
+    All but the `single` ones lie along the `leading` dimensions.
+    """
     unit, scale = domain.units, {}
     if transform := domain.geometry.transform:
         unit, scale = "1", {"scale": transform.scale}
@@ -97,8 +101,10 @@ def label_flat(
     for name, flat in values.items():
         attrs = _attrs(long_names[name], own_units.get(name, unit)) | domain.mapping
         attrs |= {} if name in own_units else scale
-        variable = xr.Variable((*dims, *domain.dims), flat.reshape(shape), attrs)
-        variables[name] = variable.transpose(*like.dims)
+        own = {} if name in single else leading.sizes
+        data = flat.reshape((*own.values(), *domain.shape))
+        variable = xr.Variable((*own, *domain.dims), data, attrs)
+        variables[name] = variable.transpose(*own, *domain.order)
     return xr.Dataset(variables, like.coords, scale)
 
 

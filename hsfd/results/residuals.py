@@ -124,18 +124,23 @@ def _squares(geometry: Geometry, block: Block, total: FloatArray, runs: Strips) 
     sums = np.zeros((2, *total.shape[1:]))
     for observed, fitted in runs:
         squares = geometry.square(observed - geometry.as_predicted(fitted))
-        sums += count_and_sum(squares)[:2]
+        gaps = Missing(squares)
+        sums[0] += gaps.counts
+        sums[1] += gaps.cleared(squares).sum(axis=0)
     return sums
 
 
-def count_and_sum(values: FloatArray) -> FloatArray:
-    """Count, sum and square the values that are not NaN, over the samples."""
-    sums = np.empty((3, *values.shape[1:]))
-    sums[0], sums[1] = len(values), np.einsum("i...->...", values)
-    if np.isnan(sums[1]).any():
-        missing = np.isnan(values)
-        values = np.where(missing, 0, values)
-        sums[0] -= missing.sum(axis=0, dtype=np.int32)
-        sums[1] = np.einsum("i...->...", values)
-    sums[2] = np.einsum("i...,i...->...", values, values)
-    return sums
+class Missing:
+    """Where some values ``(m, ...)`` are NaN, and the `counts` of the others along the rows."""
+
+    def __init__(self, values: FloatArray) -> None:
+        self.counts, self._keep = len(values), None
+        if (missing := np.isnan(values)).any():
+            self._keep = np.subtract(missing, 1, dtype=np.int64)
+            self.counts = -self._keep.sum(axis=0)
+
+    def cleared(self, values: FloatArray) -> FloatArray:
+        """Set like values to 0 there, in place; by their bits, since a product keeps NaN."""
+        if self._keep is not None:
+            values.view(np.int64)[:] &= self._keep
+        return values

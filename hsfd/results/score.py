@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import FloatArray, split_evenly
 from hsfd.geometry import Geometry
-from hsfd.results.design import Block
+from hsfd.results.design import Block, Design
 from hsfd.results.effects import Effect
 from hsfd.results.labelling import along, label_flat
-from hsfd.results.residuals import Comparison, Strips, count_and_sum
+from hsfd.results.residuals import Comparison, Missing, Strips
 
 _LONG_NAMES = {
     "count": "number of samples with a response and a prediction",
@@ -23,7 +24,6 @@ _LONG_NAMES = {
 _UNITS = {"count": "1", "r2": "1", "explained": "1"}
 # A variance below this share of the mean square is rounding error.
 _ROUNDING = 1e-12
-_ROWS, _TILE = 2**12, 2**17
 
 
 def score(compared: Comparison, terms: Mapping[str, Sequence[Effect]]) -> xr.Dataset:
@@ -48,11 +48,10 @@ def score(compared: Comparison, terms: Mapping[str, Sequence[Effect]]) -> xr.Dat
         "bias": -means[0],
         "rmse": np.sqrt(squares[0]),
         "r2": 1 - squares[0] / to_explain[1],
+        "explained": 1 - variances[0] / to_explain[2:],
     }
-    explained = {"explained": 1 - variances[0] / to_explain[2:]}
     by_term = along({"term": xr.Variable("term", list(terms))})
-    scores = label_flat(domain, values, along({}), _LONG_NAMES, _UNITS)
-    return scores.assign(label_flat(domain, explained, by_term, _LONG_NAMES, _UNITS))
+    return label_flat(domain, values, by_term, _LONG_NAMES, _UNITS, single=list(values)[:-1])
 
 
 def _sums(
@@ -61,22 +60,44 @@ def _sums(
     """Count the errors. Sum and square them, the responses, and the errors without each term."""
     sums = np.zeros((5 + 2 * len(terms), *errors.shape[1:]))
     for observed, fitted in runs:
-        np.subtract(observed, geometry.as_predicted(fitted), out=fitted)
-        sums[:3] += count_and_sum(fitted)
+        gaps = Missing(np.subtract(observed, geometry.as_predicted(fitted), out=fitted))
+        sums[0] += gaps.counts
+        sums[1:3] += _moments(gaps.cleared(fitted.copy()))
         # Less the intercept, lest a large mean cost their variance its digits.
-        sums[3:5] += count_and_sum(observed - block.coefficients[0] + 0 * fitted)[1:]
-    for rows in split_evenly(len(errors), _ROWS):
-        design = block.design[rows]
-        parts, width = [design.only(names) for names in terms], design.size * geometry.size
-        for cells in split_evenly(errors.shape[1], _TILE // width):
-            own, columns = errors[rows, cells].copy(), [x[rows, cells] for x in block.columns]
-            # All bits are set where there is an error. Unlike a product, this mask also clears NaN.
-            mask = -(own == own).astype(np.int64)
-            for part, (total, square) in zip(parts, np.split(sums[5:], len(parts)), strict=True):
+        sums[3:5] += _moments(gaps.cleared(observed - block.coefficients[0]))
+
+    design, by_term = block.design[:], sums[5:].reshape(len(terms), 2, *errors.shape[1:])
+    counts, direct = sums[0][sums[0] > 0], []
+    has_no_gaps = errors.size > budgets.STRIP_VALUES and (counts == design.size).all()
+    for names, own in zip(terms, by_term, strict=True):
+        if has_no_gaps and (part := design.only(names)).is_linear:
+            own += sums[1:3] + _by_points(part, block.coefficients, errors)
+        else:
+            direct.append((names, own))
+    for rows in split_evenly(design.size * bool(direct), budgets.BLOCK_SAMPLES):
+        slab = design[rows]
+        parts = [(slab.only(names), own) for names, own in direct]
+        width = budgets.STRIP_VALUES // (slab.size * geometry.size)
+        for cells in split_evenly(errors.shape[1], width):
+            tile, columns = errors[rows, cells].copy(), [x[rows, cells] for x in block.columns]
+            gaps = Missing(tile)
+            for part, own in parts:
                 without = part.total(block.coefficients[:, cells], columns)
-                without += own
-                if not mask.all():
-                    without.view(np.int64)[:] &= mask
-                total[cells] += np.einsum("i...->...", without)
-                square[cells] += np.einsum("i...,i...->...", without, without)
+                without += tile
+                own[:, cells] += _moments(gaps.cleared(without))
     return sums
+
+
+def _moments(values: FloatArray) -> FloatArray:
+    return np.array([np.einsum("i...->...", values), np.einsum("i...,i...->...", values, values)])
+
+
+def _by_points(term: Design, coefficients: FloatArray, errors: FloatArray) -> FloatArray:
+    """Return what an effect Bc adds to the `_moments` of errors e: 1'Bc, and c'(B'Bc + 2B'e).
+
+    The effect is never formed, so this takes a single pass.
+    """
+    b, c = term.evaluation.matrix, term.of_shared(coefficients).reshape(-1, errors[0].size)
+    products = (b.T @ b) @ c + 2 * (b.T @ errors.reshape(len(errors), -1))
+    added = b.sum(axis=0) @ c, np.einsum("ij,ij->j", c, products)
+    return np.reshape(added, (2, *errors.shape[1:]))

@@ -15,8 +15,6 @@ from hsfd.streaming.scheduling import single_threaded_blas
 
 # BLAS does about this many multiplications in the time that a sparse product takes for one.
 DENSE_ADVANTAGE = 12
-# BLAS wants many rows at once.
-_BLAS_ROWS = 256
 
 Finish: TypeAlias = Callable[[FloatArray], FloatArray]
 
@@ -75,15 +73,20 @@ def product(design: Evaluation, coefficients: FloatArray) -> FloatArray:
     """Do as `expand` does, in memory."""
     (m, heights), cells = design.shape, math.prod(coefficients.shape[1:])
     flat = np.ascontiguousarray(coefficients, dtype=np.float64).reshape(heights, cells)
-    if cells < 64 or design.matrix.nnz * DENSE_ADVANTAGE < m * heights:
-        result = design.matrix @ flat
-        # A sparse product skips the NaN that it has no entry for.
-        result[:, np.flatnonzero(np.isnan(flat.sum(axis=0)))] = np.nan
+    is_dense = cells >= 64 and design.matrix.nnz * DENSE_ADVANTAGE >= m * heights
+    # BLAS wants many rows at once. A sparse product is slow to fill a large array of its own.
+    length = max(budgets.CACHE_VALUES // max(cells, heights * is_dense), 256 if is_dense else 8)
+    if m <= length:
+        result = (design.matrix.toarray() if is_dense else design.matrix) @ flat
     else:
         result = np.empty((m, cells))
-        for run in split_evenly(m, max(budgets.CACHE_VALUES // max(cells, heights), _BLAS_ROWS)):
-            rows = design.matrix if run == slice(0, m) else design.matrix[run]
-            np.matmul(rows.toarray(), flat, out=result[run])
+        for run in split_evenly(m, length):
+            if is_dense:
+                np.matmul(design.matrix[run].toarray(), flat, out=result[run])
+            else:
+                result[run] = design.matrix[run] @ flat
+    # A sparse product skips the NaN that it has no entry for.
+    result[:, np.flatnonzero(np.isnan(flat.sum(axis=0)))] = np.nan
     design.amend(result, flat)
     return np.asarray(result).reshape(m, *coefficients.shape[1:])
 

@@ -304,3 +304,18 @@ def test_a_scalar_coordinate_follows_the_data_at_hand():
     assert scalars(fit.predict({"x": [0.5]})) == {"member": "a", "height": 2}
     assert scalars(fit.predict(b.assign_coords(height=10.0))) == {"member": "b"}
     assert scalars(fit.residuals(b.y.reset_coords(drop=True), b)) == {}
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_scores_of_a_large_record_match_brute_force(gaps):
+    rng = np.random.default_rng(2)
+    X = pd.DataFrame(rng.uniform(size=(1500, 2)), columns=["x", "z"]).assign(k=np.arange(1500) % 3)
+    values = 1e4 + np.outer(np.sin(4 * X.x) * (1 + X.k) + X.z, np.arange(70) / 9)
+    da = xr.DataArray(values + rng.normal(size=values.shape), dims=("sample", "cell"))
+    da[:, 5] = np.nan
+    terms = {"x": hsfd.Smooth(0.2, by="k"), "z": hsfd.Linear(), "k": hsfd.Categorical()}
+    fit = da.hsbf.fit(X, terms=terms)
+    da, X = da.where(rng.random(da.shape) >= gaps), X.assign(x=1.1 * X.x)
+    errors, explained = fit.residuals(da, X), fit.score(da, X).explained
+    for name, effect in fit.decompose(X).items():
+        same(explained.sel(term=name), 1 - errors.var("sample") / (errors + effect).var("sample"))
