@@ -36,9 +36,9 @@ from hsfd.selection.continuation import rankings
 from hsfd.selection.gram_factor import factor_width
 from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
-from hsfd.streaming.block_moments import gap_patterns
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Summary, first_pass
+from hsfd.streaming.passes import gap_patterns
 from hsfd.streaming.scheduling import progress_bar
 from hsfd.terms.model import Model
 

@@ -1,18 +1,22 @@
 """A reduction, and how it walks an array: by tiles of the domain, and blocks that fit the cache."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, fit_box, split_evenly
+from hsfd.arrays import BoolArray, FloatArray, IntArray, fit_box, split_evenly
 from hsfd.geometry import Geometry
 from hsfd.streaming.responses import Responses
+from hsfd.streaming.scheduling import progress_bar
 
 Arrays: TypeAlias = dict[str, Any]
+Box: TypeAlias = tuple[slice, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +29,7 @@ class Block:
     elements : ndarray of int, shape (e,)
         Increasing positions in the record and in the flattened domain.
     raw : ndarray, shape (s, e, size)
-        The values as stored. This may be the user's own memory, so never write to it.
+        The values as stored; read-only, unless they are a copy made for this block.
     geometry : Geometry
     inputs : mapping
         This block's part of the reduction's inputs, with ``"weights"`` (s,) and ``"measure"`` (e,).
@@ -43,7 +47,7 @@ class Block:
         return self.raw.astype(np.float32 if single else np.float64, copy=False)
 
     def encoded(self) -> FloatArray:
-        """Give the flat coordinates, shape (s, e, size), NaN where missing. Read only."""
+        """Give the flat coordinates, shape (s, e, size), NaN where missing. They may be `raw`."""
         return self.geometry.encode(self.floats())
 
 
@@ -76,7 +80,7 @@ class Reduction:
     Attributes
     ----------
     function : callable
-        Pure and picklable; maps a `Block` to its `Totals`, with the same keys for every block.
+        Pure and picklable; maps a `Block` to its `Totals`, which the pass may then write to.
         Large arrays belong in the inputs below, which are cut up once, and not in the function.
     sample_inputs : mapping of ndarray or CSR array, each (n, ...)
         Of samples marked ``"probed"``, whatever their weight, ``by_sample["present"]`` tells
@@ -86,6 +90,7 @@ class Reduction:
         About how many numbers per cell ``by_element`` holds; this sets the size of tiles.
     mergers : mapping of callable
         How to merge two values of a ``by_element`` key, where that is not by adding.
+        Zeros stand for no samples.
     """
 
     function: Callable[[Block], Totals]
@@ -112,84 +117,19 @@ class Span:
         return Span(self.positions[index], inputs)
 
 
-def reduce_array(
-    reduction: Reduction,
-    geometry: Geometry,
-    values: np.ndarray,
-    samples: Span,
-    elements: Span,
-    advance: Callable[[int], object] | None = None,
-    into: Arrays | None = None,
-) -> Totals:
-    """Reduce `values`, of shape (samples, *tile, *element), one block at a time.
-
-    `into` holds the ``by_element`` sums of earlier samples, and is updated in place.
-    """
-    height = max(budgets.BLOCK_VALUES // (len(elements) * geometry.size), budgets.BLOCK_SAMPLES)
-    height = min(height, len(samples), max(8 * budgets.BLOCK_VALUES // geometry.size, 1))
-    strips = split_evenly(len(elements), budgets.BLOCK_VALUES // (height * geometry.size))
-    totals = Totals(into or {})
-    for run in split_evenly(len(samples), height):
-        used = samples.inputs["weights"][run] > 0
-        if advance:
-            advance(len(used) * len(elements))
-        if "probed" in samples.inputs:
-            probed = run.start + np.flatnonzero(samples.inputs["probed"][run])
-            present = ~np.isnan(values[probed]).all(axis=tuple(range(1, values.ndim)))
-            total = allocate(totals.by_sample, "present", present, axis=0, length=len(samples))
-            total[probed] = present
-        if not used.any():
-            continue
-        rows = run if used.all() else run.start + np.flatnonzero(used)
-        down = samples[rows]
-        slab = values[rows].reshape(len(down), len(elements), geometry.size)
-        is_first = not totals.by_element
-        for strip in strips:
-            across = elements[strip]
-            inputs = {**down.inputs, **across.inputs}
-            block = Block(down.positions, across.positions, slab[:, strip], geometry, inputs)
-            part = reduction.function(block)
-            for name, sums in part.by_element.items():
-                total = allocate(totals.by_element, name, sums, axis=1, length=len(elements))
-                if is_first:
-                    total[:, strip] = sums
-                elif name in reduction.mergers:
-                    total[:, strip] = reduction.mergers[name](total[:, strip], sums)
-                else:
-                    total[:, strip] += sums
-            for name, sums in part.by_sample.items():
-                allocate(totals.by_sample, name, sums, axis=0, length=len(samples))[rows] += sums
-            totals.notes.extend(part.notes)
-    return totals
-
-
-def allocate(arrays: Arrays, name: str, part: np.ndarray, *, axis: int, length: int) -> np.ndarray:
-    """Give ``arrays[name]``, starting it as zeros like `part` but `length` long on `axis`."""
-    if name not in arrays:
-        arrays[name] = np.zeros((*part.shape[:axis], length, *part.shape[axis + 1 :]), part.dtype)
-    return arrays[name]
-
-
 @dataclass(frozen=True)
 class Tile:
     """A box of whole elements that lies within one chunk of the source."""
 
-    index: tuple[int, ...]  # its place in the grid of tiles
-    box: tuple[slice, ...]  # its place in the domain
-    chunk: tuple[int, ...]  # the source chunk that holds it
-    within: tuple[slice, ...]  # its place in that chunk
+    index: tuple[int, ...] = ()  # its place in the grid of tiles
+    box: Box = ()  # its place in the domain
+    chunk: tuple[int, ...] = ()  # the source chunk that holds it
+    within: Box = ()  # its place in that chunk
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of elements along each outer axis."""
-        return tuple(side.stop - side.start for side in self.box)
-
-    def elements(self, outer_shape: Sequence[int]) -> IntArray:
-        """List the flat positions of its elements in the domain, in increasing order."""
-        flat = np.zeros(1, dtype=np.int64)
-        for side, size in zip(self.box, outer_shape, strict=True):
-            flat = (flat[:, None] * size + np.arange(side.start, side.stop)).ravel()
-        return flat
+        return _sides(self.box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,11 +152,11 @@ class Pass:
         sample_weights: FloatArray,
         reduction: Reduction,
         finish: FinishTile | None,
-    ) -> "Pass":
+    ) -> Self:
         """Take the arguments of `reduce_blocks`."""
         n, measure = responses.data.shape[0], responses.measure
         weights = np.asarray(sample_weights, dtype=np.float64)
-        if weights.shape != (n,) or not (weights > 0).any():
+        if weights.shape != (n,) or not weights.max(initial=0) > 0:
             raise ValueError(f"Give one weight for each of the {n} samples, at least one positive.")
         samples = Span(np.arange(n), {**reduction.sample_inputs, "weights": weights})
         elements = Span(np.arange(len(measure)), {**reduction.element_inputs, "measure": measure})
@@ -238,6 +178,137 @@ class Pass:
                 for run in split_evenly(length, limit)
             ]
             axes.append([(index, *side) for index, side in enumerate(sides)])
-        if not axes:
-            return [Tile((), (), (), ())]
         return [Tile(*zip(*sides, strict=True)) for sides in itertools.product(*axes)]
+
+    def elements_of(self, tile: Tile) -> Span:
+        """Give a tile's elements, in increasing order."""
+        positions = self.elements.positions.reshape(self.responses.outer_shape)[tile.box].ravel()
+        first, count = int(positions[0]), len(positions)
+        is_run = positions[-1] - first + 1 == count
+        return self.elements[slice(first, first + count) if is_run else positions]
+
+    def walk(self, progress: bool | None) -> Iterator[tuple[Tile | slice, Totals]]:
+        """Yield the totals of each tile of data in memory, where the whole record is one slab."""
+        data, geometry = self.responses.data, self.responses.geometry
+        quiet = progress is False or (progress is None and data.size < budgets.QUICK_VALUES)
+        with nullcontext() if quiet else progress_bar(progress, len(self.elements)) as bar:
+            for tile in self.tiles():
+                across = self.elements_of(tile)
+                part = reduce_slab(self.reduction, geometry, tile, self.samples, across, [data])
+                yield slice(None), part
+                yield tile, self.finish(part, across.positions) if self.finish else part
+                if bar is not None:
+                    bar.update(len(across))
+
+    def assemble(self, parts: Iterable[tuple[Tile | slice, Totals]]) -> Totals:
+        """Put the tiles' totals in their places in the domain, and the slabs' in the record."""
+        totals, n, cells = Totals(), len(self.samples), len(self.elements)
+        for place, part in parts:
+            if isinstance(place, slice):
+                for name, sums in part.by_sample.items():
+                    _add(totals.by_sample, name, sums, (place,), n)
+                continue
+            totals.notes.extend(part.notes)
+            for name, sums in part.by_element.items():
+                rows, count, width = sums.shape
+                if count == cells:
+                    totals.by_element[name] = np.require(sums, requirements="W")
+                    continue
+                if name not in totals.by_element:
+                    totals.by_element[name] = np.zeros((rows, cells, width), sums.dtype)
+                boxed = totals.by_element[name].reshape(rows, *self.responses.outer_shape, width)
+                boxed[:, *place.box] = sums.reshape(rows, *place.shape, width)
+        return totals
+
+
+def reduce_slab(
+    reduction: Reduction,
+    geometry: Geometry,
+    tile: Tile,
+    samples: Span,
+    elements: Span,
+    chunks: Sequence[np.ndarray],
+    into: Arrays | None = None,
+) -> Totals:
+    """Reduce one tile of some `chunks` that follow each other, a block at a time.
+
+    `into` holds the ``by_element`` sums of earlier samples, and is updated in place.
+    """
+    size = geometry.size
+    height = max(budgets.BLOCK_VALUES // (len(elements) * size), budgets.BLOCK_SAMPLES)
+    height = min(height, len(samples), max(8 * budgets.BLOCK_VALUES // size, 1))
+    strips = boxes(tile.shape, budgets.BLOCK_VALUES // (height * size))
+    chunks = [chunk[:, *tile.within] for chunk in chunks]
+    for view in chunks:
+        view.flags.writeable = False
+    totals = Totals(into or {})
+    for run in split_evenly(len(samples), height):
+        used, parts = samples.inputs["weights"][run] > 0, _rows_of(chunks, run)
+        if "probed" in samples.inputs:
+            present = samples.inputs["probed"][run].copy()
+            present[present] = _has_values(parts, present)
+            _add(totals.by_sample, "present", present, (run,), len(samples))
+        if not used.any():
+            continue
+        rows = run if used.all() else run.start + np.flatnonzero(used)
+        down, flat = samples[rows], slice(0)
+        for strip in strips:
+            flat = slice(flat.stop, flat.stop + math.prod(_sides(strip)))
+            across, cuts = elements[flat], [part[:, *strip] for part in parts]
+            # Chunks are joined block by block, where the copy also brings them into the cache.
+            raw = np.concatenate(cuts) if len(cuts) > 1 else cuts[0]
+            raw = (raw if rows is run else raw[used]).reshape(len(down), len(across), size)
+            inputs = {**down.inputs, **across.inputs}
+            block = Block(down.positions, across.positions, raw, geometry, inputs)
+            part = reduction.function(block)
+            for name, sums in part.by_element.items():
+                merge = reduction.mergers.get(name)
+                _add(totals.by_element, name, sums, (slice(None), flat), len(elements), merge)
+            for name, sums in part.by_sample.items():
+                _add(totals.by_sample, name, sums, (rows,), len(samples))
+            totals.notes.extend(part.notes)
+    return totals
+
+
+def boxes(shape: Sequence[int], limit: int) -> list[Box]:
+    """Cut a shape into boxes of at most `limit` items, which follow each other in C order."""
+    return list(itertools.product(*map(split_evenly, shape, fit_box(shape, limit))))
+
+
+def _sides(box: Box) -> tuple[int, ...]:
+    return tuple(side.stop - side.start for side in box)
+
+
+def _rows_of(chunks: Sequence[np.ndarray], run: slice) -> list[np.ndarray]:
+    starts = itertools.accumulate(map(len, chunks), initial=0)
+    return [
+        chunk[max(run.start - start, 0) : run.stop - start]
+        for chunk, start in zip(chunks, starts, strict=False)
+        if run.start - len(chunk) < start < run.stop
+    ]
+
+
+def _has_values(chunks: Sequence[np.ndarray], wanted: BoolArray) -> BoolArray:
+    own = np.split(wanted, np.cumsum([len(chunk) for chunk in chunks[:-1]], dtype=int))
+    rows = np.concatenate([chunk[some] for chunk, some in zip(chunks, own, strict=True)])
+    return np.asarray(~np.isnan(rows).all(axis=tuple(range(1, rows.ndim))))
+
+
+def _add(
+    totals: Arrays,
+    name: str,
+    sums: np.ndarray,
+    index: tuple[Any, ...],
+    length: int,
+    merge: Callable[[Any, Any], Any] | None = None,
+) -> None:
+    """Add `sums` to ``totals[name][index]``, which is `length` long on the last axis indexed."""
+    if name in totals and merge:
+        totals[name][index] = merge(totals[name][index], sums)
+    elif name in totals:
+        totals[name][index] += sums
+    elif sums.shape[axis := len(index) - 1] == length:
+        totals[name] = np.require(sums, requirements="W")
+    else:
+        totals[name] = np.zeros((*sums.shape[:axis], length, *sums.shape[axis + 1 :]), sums.dtype)
+        totals[name][index] = sums

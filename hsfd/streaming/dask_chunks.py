@@ -116,6 +116,7 @@ def group_slabs(
     """Merge neighbouring chunks along samples; give each slab's chunk numbers and samples."""
     # Every slab emits a full set of sums, so where those are large, short slabs would be slow.
     budget = max(budgets.SLAB_BYTES, min(sum_bytes // 4, budgets.LARGEST_SLAB_BYTES))
+    budget = max(budget, 2 * min(sum_bytes, budgets.SLAB_BYTES))
     limit = min(budget // sample_bytes, budgets.SLAB_SAMPLES)
     starts = [0, *itertools.accumulate(lengths)]
     edges = [0]

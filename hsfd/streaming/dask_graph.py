@@ -20,7 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from hsfd.geometry import Geometry
-from hsfd.streaming.blocks import FinishTile, Pass, Reduction, Span, Tile, Totals, reduce_array
+from hsfd.streaming.blocks import FinishTile, Pass, Reduction, Span, Tile, Totals, reduce_slab
 from hsfd.streaming.dask_chunks import group_slabs, in_sweeps
 from hsfd.streaming.dask_internals import (
     Source,
@@ -123,9 +123,7 @@ class PassGraph:
     def _add_tile(self, tile: Tile, *, in_place: bool) -> tuple[TaskRef, list[TaskRef]]:
         """Add the tasks of one tile; give its finished total and its part of every slab."""
         plan = self.plan
-        across = self._add_data(
-            "elements", plan.elements[tile.elements(plan.responses.outer_shape)]
-        )
+        across = self._add_data("elements", plan.elements_of(tile))
         settings = (plan.reduction, plan.responses.geometry, tile, in_place)
         parts, total = [], None
         for chunks, _, down in self.slabs:
@@ -176,17 +174,12 @@ def _reduce_pieces(
     pieces: tuple[np.ndarray, ...],
     earlier: Totals | None,
 ) -> Totals:
-    cuts = [_unmask(piece[:, *tile.within]) for piece in pieces]
-    values = cuts[0] if len(cuts) == 1 else np.concatenate(cuts)
+    chunks = [np.where(p.mask, np.nan, p) if np.ma.isMaskedArray(p) else p for p in pieces]
     earlier = earlier or Totals()
     into = {name: sums if in_place else sums.copy() for name, sums in earlier.by_element.items()}
     with single_threaded_blas():
-        total = reduce_array(reduction, geometry, values, samples, elements, into=into)
+        total = reduce_slab(reduction, geometry, tile, samples, elements, chunks, into)
     return Totals(total.by_element, total.by_sample, earlier.notes + total.notes)
-
-
-def _unmask(values: np.ndarray) -> np.ndarray:
-    return np.where(values.mask, np.nan, values) if np.ma.isMaskedArray(values) else values
 
 
 def _merge_slabs(reduction: Reduction, earlier: Totals | None, later: Totals) -> Totals:

@@ -1,6 +1,6 @@
 """The first pass: validate, count, and summarise the responses in one read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,22 +10,15 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.inputs.validity import Extremes, Flag, Place, Storage
-from hsfd.streaming.block_moments import (
-    BlockGaps,
-    Deviations,
-    block_moments,
-    merge_moments,
-    note_gaps,
-)
 from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.passes import multiply_block, operator_columns, reduce_blocks
+from hsfd.streaming.passes import BlockGaps, Deviations, operator_columns, own, reduce_blocks
 from hsfd.streaming.responses import Responses
 
 # netCDF's default fill value, 9.97e36, lies above this.
 SUSPICIOUS = 1e36
 
-# Mean squares outside this range have underflowed in float32, or may overflow in its sums.
-SINGLE_RANGE = (1e-28, 1e30)
+# Outside these magnitudes, squares may underflow in float32 or overflow in its sums.
+SINGLE_RANGE = (1e-10, 1e14)
 
 
 @dataclass(frozen=True, order=True)
@@ -130,28 +123,26 @@ def first_pass(
     >>> found.products, found.variance
     (array([[ 2., nan]]), 1.0)
     """
-    geometry = responses.geometry
-    width = len(responses.measure) * geometry.embed(np.zeros((1, geometry.size))).shape[-1]
+    geometry, measure = responses.geometry, responses.measure
+    width = len(measure) * geometry.embed(np.zeros((1, geometry.size))).shape[-1]
     sketch = None if factor_width is None or width <= factor_width else Sketch(factor_width, seed)
-    exact = factor_width is not None and sketch is None
+    exact_width = None if factor_width is None or sketch else width
     inputs = {} if operator is None else {"columns": operator_columns(operator)}
     reduction = Reduction(
-        _BlockSummariser(responses.storage, sketch, width if exact else None),
+        _BlockSummariser(responses.storage, sketch, exact_width),
         sample_inputs=inputs if probed is None else inputs | {"probed": probed},
         rows=4 if operator is None else 4 + operator.shape[0],
-        mergers={"moments": merge_moments},
+        mergers={"moments": _merge_moments},
     )
-    totals = reduce_blocks(
-        responses, sample_weights, reduction, finish=_summarise_moments, progress=progress
-    )
+    totals = reduce_blocks(responses, sample_weights, reduction, progress=progress)
 
-    products = totals.by_element.get("products")
-    factor = totals.by_sample.get("factor")
-    means = totals.by_element["means"][0] * np.sqrt(responses.measure)[:, None]
+    counts, weights, means, squares = totals.by_element["moments"]
+    means = means * np.sqrt(measure)[:, None]
+    products, factor = totals.by_element.get("products"), totals.by_sample.get("factor")
     missing, gaps = None, [note for note in totals.notes if isinstance(note, BlockGaps)]
     if factor is not None:
         if sketch:
-            _fill_sketch(factor, sketch, means, gaps)
+            _fill_sketch(factor, sketch, means, measure, gaps)
             factor -= sample_weights @ factor / np.sum(sample_weights)
         else:
             factor -= means.ravel()
@@ -163,8 +154,8 @@ def first_pass(
         flag=extremes.flag(responses.storage),
         value_range=(extremes.low, extremes.high),
         observed_by_sample=totals.by_sample["observed"],
-        observed_by_element=totals.by_element["counts"].ravel(),
-        variance=float(responses.measure @ totals.by_element["variances"].ravel()),
+        observed_by_element=counts[:, 0].astype(np.int64),
+        variance=float(measure @ (squares / np.where(weights > 0, weights, 1)).sum(axis=1)),
         products=None if products is None else products.reshape(-1, *responses.data.shape[1:]),
         factor=factor,
         means=means,
@@ -198,20 +189,29 @@ class Sketch:
 
     def apply(self, values: FloatArray, elements: IntArray) -> FloatArray:
         """Sketch the values ``(s, e, embedded size)`` of some `elements`, into ``(s, width)``."""
-        positions = _embedded_columns(elements, values.shape[2])
-        matrix = self.matrix(positions, np.ones(len(positions)))
-        return np.asarray(matrix @ values.reshape(len(values), -1).T).T
+        return self.on(elements, np.ones(values.shape[1:]))(values)
 
-    def matrix(self, positions: IntArray, scales: FloatArray) -> Any:
-        """Give the sparse (width, c) matrix that `apply` multiplies by."""
-        from scipy.sparse import csc_array
-
-        positions = positions.astype(np.uint64)
+    def on(self, elements: IntArray, scales: FloatArray) -> Callable[[FloatArray], FloatArray]:
+        """Give `apply` for some `elements`, whose values are to be multiplied by `scales`."""
+        positions = _embedded_columns(elements, scales.shape[1]).astype(np.uint64)
         starts = self._hash(2 * (positions // self.width)) >> 1
-        buckets = ((positions + starts) % self.width).astype(np.int32)
-        signed = np.where(self._hash(2 * positions + 1) >> 63, scales, -scales)
-        pointers = np.arange(len(positions) + 1, dtype=np.int32)
-        return csc_array((signed, buckets, pointers), shape=(self.width, len(positions)))
+        buckets = ((positions + starts) % self.width).astype(np.min_scalar_type(self.width))
+        signs = np.where(self._hash(2 * positions + 1) >> 63, 1.0, -1.0)
+        # List each bucket's columns below it, padded with terms of weight zero.
+        order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets, None, self.width)
+        listed = counts[:, None] > np.arange(counts.max())
+        columns, weights = np.zeros(listed.shape[::-1], np.intp), np.zeros(listed.shape[::-1])
+        columns.T[listed], weights.T[listed] = order, (signs * scales.ravel())[order]
+
+        def apply(values: FloatArray) -> FloatArray:
+            flat, sums = values.reshape(len(values), -1), np.empty((len(values), self.width))
+            factors = weights.astype(flat.dtype, copy=False)
+            for run in split_evenly(len(flat), 2 * budgets.STRIP_VALUES // (columns.size + 1)):
+                terms = flat[run].take(columns, axis=1, mode="wrap")
+                sums[run] = np.einsum("stb,tb->sb", terms, factors)
+            return sums
+
+        return apply
 
     def _hash(self, counters: np.ndarray) -> np.ndarray:
         """Give the SplitMix64 generator's outputs at `counters`, without those in between.
@@ -235,47 +235,42 @@ class _BlockSummariser:
     def __call__(self, block: Block) -> Totals:
         # Invalid values are found and reported here, so NumPy need not warn about them.
         with np.errstate(all="ignore"):
-            # A compact copy stays in the cache, which makes its extremes nearly free.
-            values = block.floats().copy(order="K")
-            extremes = Extremes.of(values, self.storage, partial(_place, block))
-            totals = self._summarise(block, values)
-        totals.notes.append(extremes)
+            deviations, notes = self._validate(block)
+            embedded = replace(
+                deviations,
+                reference=block.geometry.embed(deviations.reference),
+                values=block.geometry.embed(deviations.values),
+            )
+            observed = np.full(len(block.samples), len(deviations.reference))
+            if deviations.gaps is not None:
+                observed -= deviations.gaps.sum(axis=1, dtype=np.int32)
+            moments = block_moments(embedded, block.inputs["weights"])
+            totals = Totals({"moments": moments}, {"observed": observed}, notes)
+            if self.exact_width:
+                totals.by_sample["factor"] = _exact_rows(block, embedded, self.exact_width)
+            if self.sketch:
+                totals.by_sample["factor"] = _sketched_rows(block, embedded, self.sketch)
+                notes += embedded.note_gaps(block)
+            if (columns := block.inputs.get("columns")) is not None:
+                totals.by_element["products"] = deviations.products(columns, fill_gaps=False)
         return totals
 
-    def _summarise(self, block: Block, values: FloatArray) -> Totals:
-        # Plain values are searched for faults only if their moments look wrong, which is quicker.
-        if block.geometry.is_plain:
-            deviations = Deviations.of(values, overwrite=True)
-            moments = block_moments(deviations, block.inputs["weights"])
-            if _looks_sound(deviations, moments):
-                return self._totals(block, deviations, deviations, moments)
-        block, faults = _without_faults(block)
-        deviations = Deviations.of(block.encoded())
-        embedded = replace(
-            deviations,
-            reference=block.geometry.embed(deviations.reference),
-            values=block.geometry.embed(deviations.values),
-        )
-        moments = block_moments(embedded, block.inputs["weights"])
-        totals = self._totals(block, deviations, embedded, moments)
-        totals.notes.extend(faults)
-        return totals
-
-    def _totals(
-        self, block: Block, deviations: Deviations, embedded: Deviations, moments: FloatArray
-    ) -> Totals:
-        observed = np.full(len(block.samples), np.count_nonzero(deviations.present))
-        if deviations.gaps is not None:
-            observed -= np.count_nonzero(deviations.gaps, axis=1)
-        totals = Totals({"moments": moments}, {"observed": observed})
-        if "columns" in block.inputs:
-            totals.by_element.update(multiply_block(block, deviations).by_element)
-        if self.exact_width:
-            totals.by_sample["factor"] = _exact_rows(block, embedded, self.exact_width)
-        if self.sketch:
-            totals.by_sample["factor"] = _sketched_rows(block, embedded, self.sketch)
-            totals.notes.extend(note_gaps(block, deviations))
-        return totals
+    def _validate(self, block: Block) -> tuple[Deviations, list[Any]]:
+        """Give the block with its invalid elements missing, its extremes and any first fault."""
+        values, geometry = own(block.floats()), block.geometry
+        extremes = Extremes.of(values, self.storage, partial(_place, block))
+        notes: list[Any] = [extremes]
+        largest = max(0, -extremes.low, extremes.high, *map(abs, extremes.sentinels))
+        if largest and not SINGLE_RANGE[0] < largest < SINGLE_RANGE[1]:
+            values = values.astype(np.float64, copy=False)
+        # Any number is valid in a plain geometry, unless it is huge.
+        is_sound = geometry.is_plain and largest < SUSPICIOUS
+        if not is_sound and (codes := geometry.faults(values)).any():
+            index = tuple(map(int, np.unravel_index(np.argmax(codes != 0), codes.shape)))
+            sample, cell = _place(block, index)
+            notes.append(Fault(sample, cell, int(codes[index])))
+            values[codes.any(axis=-1)] = np.nan
+        return Deviations.of(own(geometry.encode(values))), notes
 
 
 def _place(block: Block, index: Place) -> Place:
@@ -283,38 +278,37 @@ def _place(block: Block, index: Place) -> Place:
     return int(block.samples[row]), int(block.elements[element]) * block.geometry.size + part
 
 
-def _summarise_moments(totals: Totals, elements: IntArray) -> Totals:
-    """Turn a tile's merged moments into counts, means and variances."""
-    kept = dict(totals.by_element)
-    counts, weights, means, squares = kept.pop("moments")
-    kept["counts"] = counts[None, :, :1].astype(np.int64)
-    kept["means"] = means[None].copy()
-    divisors = np.where(weights[:, :1] > 0, weights[:, :1], 1)
-    kept["variances"] = (squares.sum(axis=1, keepdims=True) / divisors)[None]
-    return Totals(by_element=kept, notes=totals.notes)
+def block_moments(deviations: Deviations, weights: FloatArray) -> FloatArray:
+    """Stack the count, weight, mean and centred sum of squares of each cell: (4, e, size)."""
+    samples, count, size = deviations.values.shape
+    flat, largest = deviations.values.reshape(samples, count * size), weights.max()
+    relative = (weights / largest).astype(flat.dtype)
+    even = relative.min() == 1
+    squares = np.einsum("sc,sc->c", flat, flat) if even else relative @ np.square(flat)
+    first, second = (sums.reshape(count, size) * largest for sums in (relative @ flat, squares))
+    stack = np.empty((4, count, size))
+    if deviations.gaps is None:
+        stack[0], stack[1] = samples, weights.sum()
+    else:
+        stack[0] = samples - deviations.gaps.sum(axis=0, dtype=np.int32)[:, None]
+        stack[1] = stack[0] * largest if even else (weights @ ~deviations.gaps)[:, None]
+    shift = first / stack[1]
+    stack[2] = deviations.reference + shift
+    stack[3] = np.maximum(second - first * shift, 0)
+    return deviations.spread(stack, fill=0.0)
 
 
-def _looks_sound(deviations: Deviations, moments: FloatArray) -> bool:
-    """Tell from a block's moments that it holds no huge value, and that its precision sufficed."""
-    if not deviations.present.any():
-        return True
-    spread = moments[3].max() / moments[1].max()
-    low, high = SINGLE_RANGE if deviations.values.dtype == np.float32 else (0, SUSPICIOUS)
-    precise = low <= spread < high or not deviations.values.any()
-    return bool(precise and np.abs(deviations.reference).max() < SUSPICIOUS)
+def _merge_moments(earlier: FloatArray, later: FloatArray) -> FloatArray:
+    """Merge two results of `block_moments` without cancellation, by the pairwise update.
 
-
-def _without_faults(block: Block) -> tuple[Block, list[Fault]]:
-    """Give the block in float64 with its invalid elements missing, and its first fault if any."""
-    values = block.raw.astype(np.float64)
-    codes = block.geometry.faults(values)
-    faults = []
-    if codes.any():
-        index = tuple(map(int, np.unravel_index(np.argmax(codes != 0), codes.shape)))
-        sample, cell = _place(block, index)
-        faults.append(Fault(sample, cell, int(codes[index])))
-        values[codes.any(axis=-1)] = np.nan
-    return replace(block, raw=values), faults
+    Chan, Golub and LeVeque (1983), "Algorithms for computing the sample variance".
+    """
+    merged = earlier + later
+    share = later[1] / np.where(merged[1] > 0, merged[1], 1)
+    step = later[2] - earlier[2]
+    merged[2] = earlier[2] + share * step
+    merged[3] += earlier[1] * share * step**2
+    return merged
 
 
 def _embedded_columns(elements: IntArray, width: int) -> IntArray:
@@ -337,26 +331,24 @@ def _exact_rows(block: Block, embedded: Deviations, width: int) -> FloatArray:
 
 
 def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatArray:
-    """Sketch the block with zeros where it is missing."""
-    samples, count, width = embedded.values.shape
-    positions = _embedded_columns(block.elements[embedded.present], width)
-    scales = np.sqrt(block.inputs["measure"][embedded.present]).repeat(width)
-    reference = embedded.reference.astype(np.float64)[None]
-    if embedded.gaps is not None:
-        reference = reference * ~embedded.gaps[..., None]
-    matrix, flat = sketch.matrix(positions, scales), embedded.values.reshape(samples, count * width)
-    # The product transposes its operand, which is twice as quick from a strip fresh in the cache.
-    strips = split_evenly(samples, max(budgets.STRIP_VALUES // (flat.shape[1] + 1), 64))
-    narrow = matrix.astype(flat.dtype, copy=False)
-    varying = np.vstack([(narrow @ flat[strip].copy(order="K").T).T for strip in strips])
-    return varying + (matrix @ reference.reshape(len(reference), -1).T).T
+    """Sketch the block with its reference in its gaps, and zeros in its absent elements."""
+    scales = np.sqrt(block.inputs["measure"][embedded.present, None])
+    apply = sketch.on(block.elements[embedded.present], scales.repeat(embedded.values.shape[2], 1))
+    rows = apply(embedded.values)
+    rows += apply(embedded.reference.astype(np.float64)[None])
+    return rows
 
 
 def _fill_sketch(
-    factor: FloatArray, sketch: Sketch, means: FloatArray, gaps: Sequence[BlockGaps]
+    factor: FloatArray,
+    sketch: Sketch,
+    means: FloatArray,
+    measure: FloatArray,
+    gaps: Sequence[BlockGaps],
 ) -> None:
-    """Put each element's mean in its gaps. A block's own mean would vary with the chunking."""
+    """Put each element's mean in its gaps. What a block put there varies with the chunking."""
     for note in gaps:
-        if means[note.elements].any():
-            filling = note.unpack()[..., None] * means[note.elements]
-            factor[note.samples] += sketch.apply(filling, note.elements)
+        steps, roots = means[note.elements], np.sqrt(measure[note.elements[note.present], None])
+        steps[note.present] -= roots * note.reference
+        if steps.any():
+            factor[note.samples] += sketch.apply(note.unpack()[..., None] * steps, note.elements)

@@ -7,11 +7,13 @@ import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.validity import Extremes, Storage
-from hsfd.streaming.block_moments import BlockGaps, Deviations, block_moments, gap_patterns
 from hsfd.streaming.blocks import Block, Reduction, Totals
+from hsfd.streaming.first_pass import block_moments
 from hsfd.streaming.passes import (
+    BlockGaps,
+    Deviations,
+    gap_patterns,
     gather_picked,
-    multiply_block,
     pick_from_block,
     reduce_blocks,
     slots_for,
@@ -156,8 +158,9 @@ def _coordinates(block: Block) -> FloatArray:
 def _sum_block(storage: Storage, block: Block) -> Totals:
     # Invalid values spoil the sums, and the caller reports that.
     with np.errstate(all="ignore"):
-        deviations = Deviations.of(_coordinates(block), overwrite=True)
-        totals = multiply_block(block, deviations, fill_gaps=True)
+        deviations = Deviations.of(_coordinates(block))
+        products = deviations.products(block.inputs["columns"], fill_gaps=True)
+        totals = Totals({"products": products}, notes=deviations.note_gaps(block))
         _, weight, mean, squares = block_moments(deviations, block.inputs["weights"])
         totals.by_element["squares"] = (squares + weight * mean**2)[None]
         totals.notes.append(Extremes.of(block.raw, storage))
