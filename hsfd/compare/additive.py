@@ -11,7 +11,7 @@ import pandas as pd
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.method import Cells
 from hsfd.compare.neighbours import continuous_coordinates, margins, plain_predictors
-from hsfd.fitting.fitting import solve
+from hsfd.fitting.by_operator import invert
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem.problem import Problem
 from hsfd.sbf.backfitting import Backfitting
@@ -131,7 +131,7 @@ def train(
     model = problem.model
     tunings = None if model.is_tuned else selector.select(problem, summary, model).tunings
     system = model.system(tunings)
-    solution, _ = solve(system, iteration, summary, model)
+    solution, _ = invert(system, iteration, summary, model)
     gappy, factor = bool(summary.gappy.any()), gram_factor(summary, model)
     heights = solution @ system.moments(factor)
     edges = choose_edges(model, system, heights, factor, problem.dates, gappy=gappy)

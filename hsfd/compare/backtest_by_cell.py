@@ -16,9 +16,9 @@ from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare import additive
 from hsfd.compare.backtest_step import Step
 from hsfd.compare.method import Cells
-from hsfd.fitting.by_cell import edges_by_cell
+from hsfd.fitting.by_records import edges_by_cell
 from hsfd.inputs.predictors import read_predictor
-from hsfd.problem.by_cell import CellEstimator, CellModel, Records
+from hsfd.problem import CellEstimator, Records
 from hsfd.problem.problem import Problem
 from hsfd.results.design import own_stencil
 from hsfd.results.effects import Effect
@@ -51,7 +51,7 @@ def as_of(problem: Problem, terms: object, later: BoolArray) -> Problem:
 
 def most_steps(window: Problem, count: int) -> int:
     """Return how many of `count` steps to take from one set of sums, or 0 to fit each afresh."""
-    cells = CellModel.of(window)
+    cells = window.cells
     is_plain = all(
         len(t.margins) == 1 and isinstance(t.margins[0].outline, Continuum) for t in cells.own
     )
@@ -142,7 +142,7 @@ class _Sums:
             np.where(cells.missing, np.nan, cells.values),
             *(f.data for f in last.arrays_by_cell),
         )
-        estimator = CellEstimator.of(CellModel.of(last), Selection.given(last.model).tunings)
+        estimator = CellEstimator.of(last.cells, Selection.given(last.model).tunings)
         return cls(estimator, steps, [array.reshape(shape) for array in arrays])
 
     @cached_property
@@ -207,7 +207,7 @@ class _Sums:
 
 def _effects(window: Problem, *, continued: bool) -> list[Effect]:
     """Describe the terms by cell; only if they are `continued` does that take the responses."""
-    cells, effects = CellModel.of(window), []
+    cells, effects = window.cells, []
     edges = edges_by_cell(window) if continued else [None] * len(cells.own)
     for term, own in zip(cells.own, edges, strict=True):
         basis, (tuning,) = term.candidates.basis_at(0), term.candidates.tunings

@@ -11,7 +11,7 @@ import pandas as pd
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.additive import Formula
 from hsfd.compare.prediction import errors_of
-from hsfd.fitting.by_cell import fit_by_cell
+from hsfd.fitting.fitting import fit_problem
 from hsfd.inputs.samples import Samples
 from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
@@ -58,7 +58,7 @@ def out_of_fold(
         for number, (left_out, wanted) in enumerate(folds, start=1):
             training = formula.on(problem, left_out)
             try:
-                fit = fit_by_cell(training, selector, False)
+                fit = fit_problem(training, selector)
             except ValueError as error:
                 raise ValueError(f"Without fold {number}: {error}") from error
             if not retune and number == 1:

@@ -16,8 +16,7 @@ from hsfd.compare.method import FoldFit, Trainer, check_fold_count
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
 from hsfd.compare.prediction import out_of_fold
 from hsfd.compare.rolling import Rolling
-from hsfd.fitting.by_cell import fit_by_cell, require_direct
-from hsfd.fitting.fitting import fit
+from hsfd.fitting.fitting import check_solver, fit, fit_problem
 from hsfd.inputs.alignment import Alignment
 from hsfd.messages import check_count
 from hsfd.problem.problem import Problem
@@ -108,7 +107,7 @@ def cross_validate(
         )
         problem = problem.checked(summary)
         if problem.is_by_cell:
-            require_direct(iteration if method == "sbf" else None)
+            check_solver(problem, iteration if method == "sbf" else None)
         if problem.is_by_cell and (not is_rolling or is_chunked(problem)):
             prediction, errors, rule = _by_cell(method, problem, selector, outer or folds)
         elif is_rolling:
@@ -192,7 +191,7 @@ def _divide(problem: Problem, summary: Summary | None, rule: Rule | None, seed: 
         return make_folds(rule, samples, rows, seed)
     default, unit = Selector(None, "cbs", seed), problem.units.kind
     if summary is None:
-        length = fit_by_cell(problem, default, False).training.block or 1
+        length = fit_problem(problem, default).training.block or 1
     else:
         length = default.select(problem, summary, problem.model).block or 1
     labels = problem.units.folds(length, seed)

@@ -1,32 +1,22 @@
 """From a response and its predictors to a `Fit`: prepare, summarise, select, solve."""
 
-import math
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any, Literal
 
-import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray
-from hsfd.fitting.by_cell import fit_by_cell, require_direct
+from hsfd.fitting import by_operator, by_records
 from hsfd.inputs.alignment import Align, Alignment, Stamps
-from hsfd.problem.problem import Problem, undetermined
-from hsfd.results.assembly import assemble
+from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.sbf.backfitting import Backfitting, read_solver
-from hsfd.sbf.cells import CellSolver, parameters
-from hsfd.sbf.estimating_equation import System, require_dense
-from hsfd.sbf.estimator import Completion, Estimator
-from hsfd.selection.continuation import rankings
-from hsfd.selection.gram_factor import centre, factor_width, fill_sketch, gram_factor
+from hsfd.sbf.estimating_equation import require_dense
+from hsfd.selection.gram_factor import factor_width
 from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
+from hsfd.selection.stand_ins import StandIns
 from hsfd.spaces.space import Space
-from hsfd.streaming.first_pass import Summary
-from hsfd.streaming.passes import apply_operator
 from hsfd.streaming.scheduling import single_threaded_blas
-from hsfd.terms.model import Model
 
 
 def fit(
@@ -110,90 +100,70 @@ def fit(
         problem = Problem.of(da, X, space=space, terms=terms, loss=loss, align=times, **samples)
         selector = Selector.of(da, problem.samples, cv=cv, search=search, seed=seed)
         iteration = read_solver(solver)
-        if problem.is_by_cell or iteration:
-            require_dense(problem.model.starting_size)
-        if problem.is_by_cell:
-            require_direct(iteration)
-            return fit_by_cell(problem, selector, progress)
-        model = problem.model
-        selector.check_size(model)
-
-        # 2. Summarise, in the first read. With nothing to choose, it applies the solution too.
-        selects = cv is not None or not model.is_tuned
-        known = None if selects or iteration or not compute else _known_estimator(problem)
-        exact = cv is not None or (iteration is not None and not selects)
-        summary = problem.first_pass(
-            operator=known.operator if known else None,
-            factor_width=factor_width(problem.samples.size, exact=exact),
-            seed=selector.sketch_seed,
-            progress=progress,
-        )
-        problem = problem.checked(summary)
-        model, is_complete = problem.model, not (summary.gappy.any() or problem.no_response.any())
-        if not known:
-            summary = selector.fill(problem, summary, progress)  # a read, if a sketch has gaps
-
-        # 3. Select the bandwidths and degrees, from the summary alone.
-        selection = selector.select(problem, summary, model) if selects else Selection.given(model)
-
-        # 4. Solve the estimating equation, and apply the solution in the second read.
-        system = model.system(selection.tunings)
-        solution, changes = solve(system, iteration, summary, model)
-        if known and is_complete:
-            estimate = known.complete(np.asarray(summary.products))
-        else:
-            estimate = _second_pass(problem, summary, system, solution, not compute, progress)
-            if known:
-                summary = fill_sketch(problem, summary, progress, estimate)  # no read
-
-        problem.warn_of_omissions()
-        return assemble(problem, summary, selection, system, solution, changes, estimate)
+        return fit_problem(problem, selector, iteration, compute=compute, progress=progress)
 
 
-def solve(
-    system: System, iteration: Backfitting | None, summary: Summary, model: Model
-) -> tuple[Any, FloatArray | None]:
-    """Return the system's solution or what an `iteration` applies in its place, and its changes."""
-    if iteration is None:
-        return system.solution(summary.means.size), None
-    inverse, changes = iteration.solve(system, centre(gram_factor(summary, model), model.weights))
-    return inverse[system.heights], changes
-
-
-def _known_estimator(problem: Problem) -> Estimator:
-    system, shape = problem.model.system(), problem.responses.data.shape
-    return Estimator.of(system, system.solution(math.prod(shape[1:])), problem.model.rows, shape)
-
-
-def _second_pass(
+def fit_problem(
     problem: Problem,
-    summary: Summary,
-    system: System,
-    solution: Any,
-    lazy: bool,
-    progress: bool | None,
-) -> Any:
-    """Return the heights ``(heights, *shape)`` or, if `lazy`, the components themselves.
+    selector: Selector,
+    iteration: Backfitting | None = None,
+    *,
+    compute: bool = True,
+    progress: bool | None = False,
+) -> Fit:
+    """Take the other three steps.
 
-    With gaps, each cell's range of every smooth predictor follows them.
+    With predictors by cell, weights by cell or Huber's loss, the fit is no linear map that all
+    cells share. Then some cells stand in for the Gram factor, and each is solved on its record.
     """
-    model, responses = problem.model, problem.responses
-    read = partial(apply_operator, responses, problem.weights, lazy=lazy, progress=progress)
-    estimator_of = partial(Estimator.of, system, used=model.rows, shape=responses.data.shape)
-    rows = system.points if lazy else len(system.heights)
-    if not summary.gappy.any():
-        estimator = estimator_of(system.components(solution) if lazy else solution)
-        if lazy and estimator.after is not None:
-            return read(estimator.operator, finish=Completion(estimator.after), rows=rows)
-        return estimator.complete(read(estimator.operator))
-    # With gaps each cell has a system of its own, so the pass sums the right-hand sides.
-    most, needed = int(summary.observed_by_element.max()), parameters(model.null_space) + 1
-    if most < needed:
-        raise undetermined(f"none has more than {most}, and the terms need {needed}")
-    sums = estimator_of(None)
-    solver, curves = CellSolver(system, model.null_space, model.rows), rankings(model)
-    finish = Completion(sums.after, solver, lazy, curves)
-    estimate = read(sums.operator, finish=finish, rows=rows + 2 * len(curves))
-    if not lazy and np.isnan(estimate[0]).all():
-        raise undetermined("each lacks a level of a factor, or the spread of a predictor")
-    return estimate
+    check_solver(problem, iteration)
+    selector.check_size(problem.model)
+    selects = selector.rule is not None or not problem.model.is_tuned
+
+    # 2. Summarise, in the first read. With nothing to choose, it applies the solution too.
+    is_known = compute and not (selects or iteration or problem.is_by_cell)
+    known = by_operator.known_estimator(problem) if is_known else None
+    exact = selector.rule is not None or (iteration is not None and not selects)
+    summary = problem.first_pass(
+        operator=known.operator if known else None,
+        factor_width=None
+        if problem.is_by_cell
+        else factor_width(problem.samples.size, exact=exact),
+        seed=selector.sketch_seed,
+        progress=progress,
+    )
+    problem, stand_ins = problem.checked(summary), None
+    if problem.is_by_cell:
+        stand_ins = StandIns.read(problem, summary, progress)
+    elif not known:
+        summary = selector.fill(problem, summary, progress)  # a read, if a sketch has gaps
+
+    # 3. Select the bandwidths and degrees, without a read.
+    if stand_ins:
+        selection, stand_ins = stand_ins.select(selector)
+    elif selects:
+        selection = selector.select(problem, summary, problem.model)
+    else:
+        selection = Selection.given(problem.model)
+
+    # 4. Solve the estimating equation, in the last read.
+    options: dict[str, Any] = {"lazy": not compute, "progress": progress}
+    if stand_ins:
+        solution = by_records.solve(stand_ins, selection.tunings, **options)
+    else:
+        solution = by_operator.solve(
+            problem, summary, selection.tunings, iteration, known, **options
+        )
+    problem.warn_of_omissions()
+    return solution.as_fit(problem, summary, selection)
+
+
+def check_solver(problem: Problem, iteration: Backfitting | None) -> None:
+    """Refuse a model that is too large for its solver, or one that the iteration cannot take."""
+    if problem.is_by_cell and iteration:
+        raise ValueError(
+            "The backfitting iteration cannot take predictors by cell, weights by cell or "
+            "loss='huber'. Leave solver='direct', which gives the same estimate."
+        )
+    if problem.is_by_cell or iteration:
+        require_dense(problem.model.starting_size)

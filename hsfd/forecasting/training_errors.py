@@ -10,7 +10,7 @@ from hsfd import budgets
 from hsfd.arrays import GOLDEN, FloatArray, IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs.predictors import Predictor
-from hsfd.problem.by_cell import CellModel, Records, out_of_fold_residuals
+from hsfd.problem import CellModel, Records, out_of_fold_residuals
 from hsfd.results.effects import encode_on_grid
 from hsfd.results.fit import Fit
 from hsfd.sbf.cells import CellSolver

@@ -18,7 +18,7 @@ from hsfd.forecasting.by_cell import own_predictor
 from hsfd.inference.errors import PRIOR_DF
 from hsfd.inference.series import SeriesEstimator
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
-from hsfd.problem.by_cell import CellModel, Records
+from hsfd.problem import CellModel, Records
 from hsfd.problem.dependence import Units
 from hsfd.problem.problem import Problem
 from hsfd.results.design import own_stencil

@@ -30,7 +30,6 @@ from hsfd.inference.training import TrainingSamples, not_training_data
 from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import check_count, counted, warn
-from hsfd.problem.by_cell import CellModel
 from hsfd.problem.dependence import DEFAULT_FOLDS, Units
 from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
@@ -110,7 +109,7 @@ def _read_by_cell(
     """Do the same for a fit in which each cell has its own system, from whole records."""
     fit = fit.compute()
     problem, record, eligible = _training_by_cell(fit, da, X, progress)
-    cells, units, size = CellModel.of(problem), record.units, fit.domain.geometry.size
+    cells, units, size = problem.cells, record.units, fit.domain.geometry.size
     length = _block_length(block, units)
     series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
     _require_freedom(series)
@@ -120,7 +119,7 @@ def _read_by_cell(
 
     picks = _some_of(eligible, len(record.rows), size)
     source = CellSeries(cells, fit.effects, series, binnings, slots, rows)
-    records = cells.read(problem, picks)
+    records = problem.records(picks)
     found, sample = source.read(problem, fit.coefficients, picks, records, progress)
     patterns = np.unique(found["gaps"].astype(np.uint8), axis=0, return_inverse=True)
     gaps = _find_gaps(fit, np.arange(len(record.rows)), *patterns, series.rank)
@@ -165,7 +164,7 @@ def _training_by_cell(
     problem = replace(fit._match_training(da, X), terms=fit.terms)
     summary = problem.first_pass(progress=progress)
     observed = summary.observed_by_element
-    problem = replace(problem.checked(summary), observed=observed > 0)
+    problem = problem.checked(summary)
     _require_same_range(fit, summary.value_range)
     model, values = problem.model, [term.values for term in problem.model.terms]
     record = TrainingSamples(

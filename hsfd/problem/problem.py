@@ -1,14 +1,16 @@
 """A response and its predictors, matched up and ready for passes."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs.alignment import Alignment
 from hsfd.inputs.predictors import Predictor
@@ -23,10 +25,13 @@ from hsfd.inputs.samples import (
 from hsfd.messages import counted, warn
 from hsfd.problem.dependence import Units, padding
 from hsfd.problem.fields import Field
+from hsfd.problem.records import CellModel, Records
 from hsfd.spaces.domain import Domain, require_valid
 from hsfd.spaces.space import Space
 from hsfd.streaming.first_pass import Fault, Summary, first_pass
+from hsfd.streaming.passes import read_elements
 from hsfd.streaming.responses import Responses, screen
+from hsfd.streaming.whole_records import map_records
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.model import Model, complete_model, named_terms, stated_factors
 from hsfd.terms.term import Term
@@ -48,7 +53,7 @@ class Problem:
     fields, cell_weights
         The predictors by cell, and any weights by cell.
     observed
-        ``(elements,)``: which have any response, once that is known.
+        ``(elements,)``: which may have a response, and so serve as the typical cell.
     """
 
     domain: Domain
@@ -184,6 +189,28 @@ class Problem:
         return [*self.fields.values(), *filter(None, [self.cell_weights])]
 
     @cached_property
+    def cells(self) -> CellModel:
+        """The model, as each cell sees it."""
+        readers = {name: field.reader for name, field in self.fields.items()}
+        is_large = len(self.model.rows) * math.prod(self.domain.shape) > budgets.UNBINNED_VALUES
+        return CellModel(self.model, readers, self.domain.geometry, self.loss == "huber", is_large)
+
+    def records(self, elements: IntArray) -> Records:
+        """Read the whole records of some elements."""
+        columns = [field.read(elements) for field in self.arrays_by_cell]
+        return self.cells.records(read_elements(self.responses, elements), *columns)
+
+    def map_records(self, function: Callable[..., FloatArray], *more: Any, **options: Any) -> Any:
+        """Map the `Records` of e elements at a time to ``(rows, e, size)``, over the whole domain.
+
+        The function also gets those elements of any `more` arrays ``(k, *shape)``. The options are
+        those of `hsfd.streaming.whole_records.map_records`.
+        """
+        arrays = self.responses.data, *more, *(field.data for field in self.arrays_by_cell)
+        on_tile = partial(_on_records, self.cells, function, len(more))
+        return map_records(on_tile, arrays, element_ndim=self.domain.element_ndim, **options)
+
+    @cached_property
     def units(self) -> Units:
         """The units of dependence of the samples in use."""
         return Units.of(self.samples, np.flatnonzero(self.weights))
@@ -221,7 +248,10 @@ class Problem:
             empty |= probed & ~summary.present
             if self.given_weights is not None:
                 _refuse_weights(self.given_weights, summary.present, self.samples)
-        return replace(self, no_response=empty) if empty.any() else self
+        observed = summary.observed_by_element > 0
+        is_same = not empty.any() and (observed.all() or not self.fields)  # and so is the model
+        empty |= self.no_response
+        return self if is_same else replace(self, no_response=empty, observed=observed)
 
     def screened(self) -> Self:
         """Refuse flags in responses that are compared with a fit, and so never scanned."""
@@ -244,6 +274,12 @@ class Problem:
         if reasons:
             total = counted(self.samples.size, "sample")
             warn(f"Left out {count + empty:,} of {total}: {' and '.join(reasons)}.")
+
+
+def _on_records(
+    cells: CellModel, function: Callable[..., FloatArray], count: int, raw: Any, *arrays: Any
+) -> FloatArray:
+    return function(cells.encoded(raw, *arrays[count:]), *arrays[:count])
 
 
 def invalid_response(domain: Domain, samples: Samples, fault: Fault) -> ValueError:

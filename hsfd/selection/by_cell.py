@@ -13,10 +13,11 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import GOLDEN, BoolArray, FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.messages import counted
-from hsfd.problem.by_cell import CellModel, Records
 from hsfd.problem.dependence import Units
+from hsfd.problem.records import CellModel, Records
+from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.own_terms import OwnTerm
 from hsfd.selection.criterion import Noise, noise_cap
@@ -33,18 +34,6 @@ _WORTH_A_SWEEP, _MOST_SWEEPS = 4, 3
 
 # Of the diagonal. It settles what a cell or a fold leaves open.
 _RIDGE = 1e-9
-
-
-def stand_ins(eligible: BoolArray, measure: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
-    """Spread up to `count` elements evenly over the measure, and give each its share of it."""
-    elements = np.flatnonzero(eligible)
-    if len(elements) <= count:
-        return elements, measure[elements] / measure[elements].sum()
-    totals = np.cumsum(measure[elements])
-    # A constant stride could line up with the rows of a grid. The first few are spread too.
-    places = np.searchsorted(totals, (0.5 + np.arange(count) * GOLDEN) % 1 * totals[-1])
-    _, first, repeats = np.unique(places, return_index=True, return_counts=True)
-    return elements[places[np.sort(first)]], repeats[np.argsort(first)] / count
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,7 +252,7 @@ class CellSearch:
         block = units.block_length(self._noise.between) if folds is None else None
         return Selection(tunings(self.choice), table, rule, trials[tuple(self.choice)], block)
 
-    def diagnose(self) -> list[tuple[float, float]]:
+    def diagnose(self) -> list[Diagnostics]:
         """Return each term's degrees of freedom and concurvity, averaged over the cells."""
         whole = self._joined()
         theta, reach = whole.solve(self._responses), whole.columns.mT @ whole.evaluation
@@ -279,13 +268,14 @@ class CellSearch:
             square = self._mean_square(self._intercept.residuals(effect), self._shares)
             left = self._mean_square(effect - whole.evaluation @ refit, self._shares)
             concurvity = float(np.clip(1 - left / square, 0, 1)) if square > 0 else 0.0
-            found.append((max(float(traces[:, part].sum(axis=1) @ self._shares), 0), concurvity))
+            edf = max(float(traces[:, part].sum(axis=1) @ self._shares), 0)
+            found.append(Diagnostics(edf, 0.0, concurvity))
         return found
 
 
 def diagnose(
     cells: CellModel, records: Records, shares: FloatArray, units: Units, tunings: Sequence[Tuning]
-) -> list[tuple[float, float]]:
+) -> list[Diagnostics]:
     """Return each term's degrees of freedom and concurvity, averaged over the first stand-ins."""
     pairs = zip(cells.model.terms, tunings, strict=True)
     terms = [replace(term, draft=replace(term.draft, tunings=[t], start=0)) for term, t in pairs]

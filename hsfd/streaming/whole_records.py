@@ -13,7 +13,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, fit_box, split_evenly
-from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
+from hsfd.streaming.scheduling import compute_if_local, progress_bar, single_threaded_blas
 
 Box = tuple[slice, ...]
 
@@ -24,8 +24,9 @@ def map_records(
     *,
     element_ndim: int,
     rows: int,
+    lazy: bool = False,
     progress: bool | None = None,
-) -> FloatArray:
+) -> Any:
     """Map the whole records ``(n, e, size or 1)`` of e elements at a time to ``(rows, e, size)``.
 
     Chunked arrays are read in sweeps, each of as much of the domain as memory allows.
@@ -33,14 +34,23 @@ def map_records(
     first, tile = arrays[0], _Flat(function, element_ndim)
     shape = first.shape[1 : first.ndim - element_ndim]
     cost = sum(array.nbytes for array in arrays) // math.prod(shape) + 1
-    result = np.empty((rows, *first.shape[1:]))
-    is_chunked = not all(isinstance(array, np.ndarray) for array in arrays)
+    in_sweeps = lazy or not all(isinstance(array, np.ndarray) for array in arrays)
     tile_size = budgets.TILE_BYTES // cost
-    boxes = _boxes(shape, budgets.SWEEP_BYTES // 2 // cost if is_chunked else tile_size)
+    limit = budgets.SWEEP_BYTES // 2 // cost if in_sweeps else tile_size
+    sides = list(map(split_evenly, shape, fit_box(shape, limit)))
+    boxes = list(itertools.product(*sides))
+    if lazy:
+        import dask.array
+
+        sweeps = np.empty((1, *map(len, sides), *[1] * element_ndim), object)
+        for place, box in zip(np.ndindex(sweeps.shape), boxes, strict=True):
+            sweeps[place] = _sweep(tile, arrays, box, tile_size, rows, apart=len(boxes) > 1)
+        return dask.array.block(sweeps.tolist())
+    result = np.empty((rows, *first.shape[1:]))
     with progress_bar(progress, len(boxes)) as bar:
         for box in boxes:
-            if is_chunked:
-                result[:, *box] = _sweep(tile, arrays, box, tile_size, rows)
+            if in_sweeps:
+                result[:, *box] = compute_if_local(_sweep(tile, arrays, box, tile_size, rows))
             else:
                 result[:, *box] = tile(*(array[:, *box] for array in arrays))
             bar.update()
@@ -87,10 +97,6 @@ class _Flat:
         return result.reshape(len(result), *shape)
 
 
-def _boxes(shape: Sequence[int], limit: int) -> list[Box]:
-    return list(itertools.product(*map(split_evenly, shape, fit_box(shape, limit))))
-
-
 def _chunked(array: Any, rows: Any, outer: Sequence[Any]) -> Any:
     import dask.array
 
@@ -100,14 +106,17 @@ def _chunked(array: Any, rows: Any, outer: Sequence[Any]) -> Any:
     return array.rechunk(chunks, method="tasks")
 
 
-def _sweep(tile: _Flat, arrays: Sequence[Any], box: Box, tile_size: int, rows: int) -> FloatArray:
+def _sweep(
+    tile: _Flat, arrays: Sequence[Any], box: Box, tile_size: int, rows: int, *, apart: bool = False
+) -> Any:
+    """Map one box lazily. If `apart`, it shares no chunk with another, which would be held."""
     import dask.array
 
     from hsfd.streaming.dask_chunks import read_part
-    from hsfd.streaming.dask_internals import scheduler_for
+    from hsfd.streaming.dask_internals import with_own_tasks
 
     sides = fit_box([side.stop - side.start for side in box], tile_size)
     parts = [_chunked(read_part(array, box), -1, sides) for array in arrays]
+    parts = list(map(with_own_tasks, parts)) if apart else parts
     chunks, meta = ((rows,), *parts[0].chunks[1:]), np.empty((0,) * parts[0].ndim)
-    result = dask.array.map_blocks(tile, *parts, chunks=chunks, meta=meta)
-    return np.asarray(result.compute(scheduler=scheduler_for(*parts)))
+    return dask.array.map_blocks(tile, *parts, chunks=chunks, meta=meta)

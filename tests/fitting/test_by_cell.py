@@ -345,3 +345,20 @@ def test_a_chunk_for_each_member_does_not_become_one_for_each_row():
     lazy = fit.predict(X | {"x": X["x"].chunk(member=1)})
     assert lazy.data.npartitions <= 3
     assert_allclose(lazy, fit.predict(X))
+
+
+@pytest.mark.parametrize("names", [["x", "u"], ["u"]])
+def test_a_lazy_fit_solves_no_cell_until_it_is_computed(names, monkeypatch):
+    y, X = example()
+    y, reads = with_gaps(y, 0.05), []
+    expected = y.hsbf.fit(X[names], loss="huber")
+    monkeypatch.setattr(hsfd.budgets, "SWEEP_BYTES", 10_000)
+    watched = y.chunk(t=70).data.map_blocks(lambda block: reads.append(1) or block, meta=y.data)
+    fit = y.copy(data=watched).hsbf.fit(X[names], loss="huber", compute=False)
+    reads.clear()
+    predicted = fit.predict(X)
+    assert fit.intercept.chunks is not None
+    assert not reads
+    assert_allclose(predicted, expected.predict(X), atol=1e-8)
+    assert reads
+    assert fit.summary().share.values == pytest.approx(expected.summary().share.values, rel=0.01)
