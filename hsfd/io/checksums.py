@@ -25,7 +25,7 @@ def checksum(variable: xr.Variable) -> int:
     values = variable.to_numpy()
     if values.dtype.kind in "UO":
         return crc32(json.dumps(values.tolist()).encode())
-    return crc32(_canonical(values).tobytes())
+    return crc32(_canonical(values))
 
 
 def cell_checksums(variable: xr.Variable, domain_dims: Sequence[Hashable]) -> xr.Variable:
@@ -75,6 +75,6 @@ def _by_cell(values: np.ndarray, grid_ndim: int) -> np.ndarray:
 
 def _canonical(values: np.ndarray) -> Any:
     """Give equal values equal bytes: little-endian, in C order, with one kind of NaN."""
-    if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), np.nan, values)
+    if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
+        values = np.where(missing, np.nan, values)
     return np.ascontiguousarray(values, values.dtype.newbyteorder("<"))

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -18,18 +18,28 @@ from hsfd.inputs.xarray_internals import NetcdfLock
 from hsfd.streaming.scheduling import store_chunks
 
 
-def write_netcdf(dataset: xr.Dataset, path: str | PathLike[str]) -> None:
+def write_netcdf(
+    coords: Mapping[str, xr.Variable],
+    data: Mapping[str, xr.Variable],
+    attrs: Mapping[str, Any],
+    path: str | PathLike[str],
+) -> None:
     """Write numbers and text as they are. Lazy variables stream, and share one computation.
 
     ``Dataset.to_netcdf`` would not do: it fails under the process scheduler, and takes no lock.
     """
-    lazy = {str(name): v.data for name, v in dataset.variables.items() if v.chunks is not None}
+    lazy = {name: v.data for name, v in {**coords, **data}.items() if v.chunks is not None}
     with _replacing(path) as draft:
         try:
             with _opened(draft, "w") as file:
-                file.setncatts(dataset.attrs)
-                for name in dataset.variables:
-                    _add_variable(file, dataset[name], is_data=name in dataset.data_vars)
+                file.setncatts(attrs)
+                # All are defined first, since netCDF rewrites its header between the two.
+                defined = [
+                    _define(file, name, v, coords) for name, v in (*data.items(), *coords.items())
+                ]
+                for stored, values in defined:
+                    if stored.name not in lazy:
+                        stored[...] = values
             if lazy:
                 store_chunks(list(lazy.values()), [_Target(draft, name) for name in lazy])
         except RuntimeError as error:
@@ -79,10 +89,13 @@ def _opened(path: Path, mode: Any) -> Iterator[Any]:
         yield file
 
 
-def _add_variable(file: Any, array: xr.DataArray, *, is_data: bool) -> None:
-    """Define a variable as xarray would, and write its values unless they are lazy."""
-    values, dims, attrs = array.data, array.dims, dict(array.attrs)
-    if is_data and (others := [str(name) for name in array.coords if name not in dims]):
+def _define(
+    file: Any, name: str, variable: xr.Variable, coords: Mapping[str, xr.Variable]
+) -> tuple[Any, Any]:
+    """Define a variable as xarray would, and return it with the values to write."""
+    values, dims, attrs = variable.data, variable.dims, dict(variable.attrs)
+    others = [k for k, v in coords.items() if k not in dims and set(v.dims) <= set(dims)]
+    if (is_data := name not in coords) and others:
         attrs["coordinates"] = " ".join(others)
     if values.dtype == bool:
         values, attrs["dtype"] = values.astype(np.int8), "bool"
@@ -96,10 +109,11 @@ def _add_variable(file: Any, array: xr.DataArray, *, is_data: bool) -> None:
     # CF allows no missing values in a coordinate.
     has_gaps = values.dtype.kind == "f" and (is_data or bool(np.isnan(values).any()))
     fill = np.nan if has_gaps else None
-    stored = file.createVariable(array.name, values.dtype, dims, fill_value=fill)
-    if array.chunks is None:
-        stored[...] = values
+    stored = file.createVariable(name, values.dtype, dims, fill_value=fill)
+    stored.set_auto_maskandscale(False)
+    stored.set_auto_chartostring(False)
     stored.setncatts(attrs)
+    return stored, values
 
 
 @dataclass(frozen=True)

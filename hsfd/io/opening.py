@@ -18,7 +18,8 @@ from hsfd.forecasting.forecaster import Forecaster
 from hsfd.inference.inference import Inference
 from hsfd.inputs.xarray_internals import NetcdfLock
 from hsfd.io.checksums import CELL_CHECKSUMS, checksum, verified
-from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR, from_format_1
+from hsfd.io.format_1 import from_format_1
+from hsfd.io.schema import ARRAYS, DESCRIPTION, FORMAT_VERSION, RECORDS, VERSION_ATTR
 from hsfd.io.values import Node, decode_value, from_storable
 from hsfd.results.fit import Fit
 from hsfd.spaces.domain import Domain
@@ -27,9 +28,16 @@ from hsfd.streaming.expansion import resolve_chunks
 # What following a wrong description, or reading a damaged variable, can raise.
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
-# The description says what is a time; xarray would guess from the units.
+# The description says what is a time or an index; xarray would guess.
 _UNDECODED: dict[str, Any] = dict.fromkeys(
-    ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
+    (
+        "mask_and_scale",
+        "decode_times",
+        "decode_timedelta",
+        "decode_coords",
+        "create_default_indexes",
+    ),
+    False,
 )
 
 
@@ -91,7 +99,7 @@ def _read(path: str | PathLike[str], chunks: Any, *, with_inference: bool) -> tu
         dataset = closing.enter_context(_open(file))
         version = _version(dataset, file)
         with _reporting_damage(file):
-            description = _description(dataset, version)
+            description = _description(dataset, version, with_inference)
             if with_inference and "inference" not in description:
                 raise ValueError(
                     f"{str(file)!r} holds a fit, but no inference. Save one with "
@@ -106,16 +114,16 @@ def _read(path: str | PathLike[str], chunks: Any, *, with_inference: bool) -> tu
             for name, shape in zip(names, grids, strict=True):
                 _check_shape(dataset.variables[name], shape, domain)
             by_cell = description["checksums"]["by_cell"]
-            stored = dataset[by_cell or list(names)]
+            stored = {name: dataset.variables[name] for name in by_cell or names}
         if chunks is not None:
             stored = _chunked(stored, names[0], domain, sum(map(prod, grids)), chunks)
         with _reporting_damage(file):
-            for row, name in enumerate(by_cell):
-                # Loaded now, so that another fit that takes the file's place cannot pass for it.
-                expected = dataset.variables[CELL_CHECKSUMS][row].load()
+            # Loaded now, so that another fit that takes the file's place cannot pass for it.
+            expected = dataset.variables[CELL_CHECKSUMS].load() if by_cell else ()
+            for name, sums in zip(by_cell, expected, strict=True):
                 complaint = _damaged(file, f"{name!r} fails its checksum")
-                stored[name] = verified(stored.variables[name], expected, complaint)
-            rows = [_rows(stored.variables[name], domain) for name in names]
+                stored[name] = verified(stored[name], sums, complaint)
+            rows = [_rows(stored[name], domain) for name in names]
             fit = Fit(coefficients=np.concatenate(rows), **parts)
             repr(fit)  # touches every part, so that one of the wrong type shows now
         if chunks is not None:
@@ -172,8 +180,8 @@ def _damaged(file: Path, reason: str) -> str:
     )
 
 
-def _description(dataset: xr.Dataset, version: int) -> Node:
-    """Read the description in the current format, and check all that has one checksum."""
+def _description(dataset: xr.Dataset, version: int, with_inference: bool) -> Node:
+    """Read the description in the current format, and load all that has one checksum."""
     text = dataset.variables[DESCRIPTION].compute()
     if version == 1:
         return from_format_1(text.data.item())
@@ -181,7 +189,8 @@ def _description(dataset: xr.Dataset, version: int) -> Node:
         raise ValueError("the description fails its checksum")
     description = json.loads(text.data.item())
     for name, expected in description["checksums"]["whole"].items():
-        if checksum(dataset.variables[name]) != expected:
+        is_wanted = with_inference or name != ARRAYS
+        if is_wanted and checksum(dataset.variables[name].load()) != expected:
             raise ValueError(f"{name!r} fails its checksum")
     return description
 
@@ -200,9 +209,9 @@ def _rebuild(node: Node, dataset: xr.Dataset) -> Any:
         case {"kind": "table", "columns": columns, "first": first}:
             table = pd.DataFrame(dict(_rebuild(columns, dataset)))
             return table.set_axis(pd.RangeIndex(first, first + len(table), name=node["index"]))
-        case {"kind": "array", "data": data, "layout": layout}:
-            laid = _variable(data, dataset).to_numpy().transpose(layout)
-            return np.ascontiguousarray(laid).transpose(np.argsort(layout))
+        case {"kind": "array", "start": start, "shape": shape, "layout": layout}:
+            laid = np.frombuffer(dataset.variables[ARRAYS].data, node["dtype"], prod(shape), start)
+            return laid.reshape(shape).transpose(np.argsort(layout))
         case {"kind": "numbers", "variable": name}:
             return dataset.variables[name].to_numpy()
         case {"kind": kind}:
@@ -267,18 +276,19 @@ def _check_shape(variable: xr.Variable, leading: tuple[int, ...], domain: Domain
 
 
 def _chunked(
-    stored: xr.Dataset, intercept: str, domain: Domain, rows: int, chunks: Any
-) -> xr.Dataset:
+    stored: Mapping[str, xr.Variable], intercept: str, domain: Domain, rows: int, chunks: Any
+) -> dict[Any, xr.Variable]:
     """Cut all variables alike, along the domain only: a prediction needs all rows of a cell."""
     wanted = chunks if isinstance(chunks, Mapping) else dict.fromkeys(domain.order, chunks)
     if unknown := [dim for dim in wanted if dim not in domain.order]:
         raise ValueError(
             f"chunks names {unknown[0]!r}, but the fit's domain has the dimensions {domain.order}."
         )
-    like = stored.variables[intercept]
+    like = stored[intercept]
     sizes = (-1, *(wanted.get(dim, "auto") for dim in domain.order))
     _, *cuts = resolve_chunks(sizes, (rows, *like.shape))
-    return stored.chunk(dict.fromkeys(stored.dims, -1) | dict(zip(like.dims, cuts, strict=True)))
+    whole, along = xr.Dataset(stored), dict(zip(like.dims, cuts, strict=True))
+    return dict(whole.chunk(dict.fromkeys(whole.dims, -1) | along).variables)
 
 
 def _rows(variable: xr.Variable, domain: Domain) -> Any:

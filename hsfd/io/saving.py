@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from os import PathLike
 from typing import Any
@@ -10,14 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.indexes import NDPointIndex, PandasIndex, PandasMultiIndex
 
 from hsfd.inference.inference import Inference
 from hsfd.inputs.labels import as_dims
-from hsfd.io.checksums import CELL_CHECKSUMS, CHECKED_DIM, cell_checksums, checksum
-from hsfd.io.netcdf import write_netcdf
-from hsfd.io.schema import DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_ATTR
-from hsfd.io.values import Node, encode_value, legal_attrs, legal_name, legal_text, to_storable
+from hsfd.io.builder import DatasetBuilder, Dims
+from hsfd.io.checksums import CELL_CHECKSUMS, CHECKED_DIM, checksum
+from hsfd.io.schema import ARRAYS, DESCRIPTION, FORMAT_VERSION, KINDS, RECORDS, VERSION_ATTR
+from hsfd.io.values import Node, encode_value
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.results.views import View
@@ -26,15 +24,13 @@ from hsfd.spaces.space import Space
 from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.term import Term
 
-_INFERENCE = "inference_"  # how the names of an inference's variables begin
-
 
 def save_model(
     model: Fit | Inference, path: str | PathLike[str], *, attrs: Mapping[str, str] | None = None
 ) -> None:
     """Write it atomically, with any further global `attrs`. A lazy fit streams to disk."""
     fit = model.fit if isinstance(model, Inference) else model
-    file = DatasetBuilder(DESCRIPTION, CELL_CHECKSUMS, CHECKED_DIM)
+    file = DatasetBuilder(DESCRIPTION, ARRAYS, CELL_CHECKSUMS, CHECKED_DIM)
     # The response's dimensions and the grids go first, and so keep their names if they can.
     dims = _domain_dims(fit.domain, file)
     components = [fit._on_common_grid(effect.name) for effect in fit.effects]
@@ -48,12 +44,12 @@ def save_model(
     if isinstance(model, Inference):
         description["inference"] = _describe_inference(model, file)
 
-    dataset = file.dataset({**(attrs or {}), **_global_attrs(fit)})
     by_cell = list(dict.fromkeys(shown + exact))
-    description["checksums"] = _add_checksums(dataset, by_cell, dims)
+    description["checksums"] = file.add_checksums(by_cell, dims)
     text = xr.Variable((), json.dumps(description, allow_nan=False))
     text.attrs = {"long_name": "the model as JSON, for hsfd.open_fit", "crc32": checksum(text)}
-    write_netcdf(dataset.assign({DESCRIPTION: text}), path)
+    file.data[DESCRIPTION] = text
+    file.write({**(attrs or {}), **_global_attrs(fit)}, path)
 
 
 def save_results(
@@ -65,104 +61,19 @@ def save_results(
     file.add_coords(whole.coords, dims, scalars=True)
     for name, result in results.items():
         file.add_numbers(name, result.variable, dims)
-    write_netcdf(file.dataset({**attrs, **_provenance()}), path)
-
-
-Dims = Mapping[Hashable, str]  # from the user's names to the file's
-
-
-class DatasetBuilder:
-    """Collects the variables of a file under legal, distinct names, first come first served."""
-
-    def __init__(self, *reserved: str) -> None:
-        self._taken = set(reserved)
-        self._axes: list[tuple[Hashable, int, xr.Variable | None, str]] = []
-        self._coords: dict[str, xr.Variable] = {}
-        self._data: dict[str, xr.Variable] = {}
-        self._arrays: dict[int, Node] = {}
-
-    def dataset(self, attrs: Mapping[str, Any]) -> xr.Dataset:
-        """Return all that was added."""
-        coords = xr.Coordinates(self._coords, indexes={})
-        return xr.Dataset(self._data, coords, legal_attrs(attrs))
-
-    def dims(self, sizes: Mapping[Any, int], coords: Mapping[Any, Any], hint: str = "") -> Dims:
-        """Name dimensions, sharing those of equal name and labels. A taken name gets `hint`."""
-        return {dim: self._dim(dim, size, coords.get(dim), hint) for dim, size in sizes.items()}
-
-    def add_numbers(self, name: Hashable, variable: xr.Variable, dims: Dims) -> str:
-        """Add floats as they are, lazy or not, and return their name in the file."""
-        claimed, attrs = self._claim(name), legal_attrs(variable.attrs)
-        for stored, coordinate in self._coords.items():
-            if coordinate.attrs.get("original_name", stored) == variable.attrs.get("grid_mapping"):
-                attrs["grid_mapping"] = stored
-        self._data[claimed] = xr.Variable([dims[d] for d in variable.dims], variable.data, attrs)
-        return claimed
-
-    def add(self, name: str, variable: xr.Variable, dims: Dims) -> Node:
-        """Add a variable of any type, and describe it."""
-        claimed = self._claim(name)
-        self._data[claimed], node = _stored(claimed, variable, dims)
-        return node
-
-    def add_array(self, name: str, array: np.ndarray) -> Node:
-        """Add plain numbers, once however often they are met, and describe them."""
-        if id(array) not in self._arrays:
-            variable = xr.Variable([f"axis{k}_of_{n}" for k, n in enumerate(array.shape)], array)
-            data = self.add(name, variable, self.dims(variable.sizes, {}))
-            # Sums are rounded in the order in which their terms lie in memory.
-            layout = np.argsort(-np.abs(array.strides), kind="stable").tolist()
-            self._arrays[id(array)] = {"kind": "array", "data": data, "layout": layout}
-        return self._arrays[id(array)]
-
-    def add_coords(self, coords: xr.Coordinates, dims: Dims, *, scalars: bool = False) -> Node:
-        """Add coordinates, and describe them and their indexes.
-
-        A scalar coordinate applies to everything in a file, so it is data unless `scalars`.
-        """
-        groups = coords.xindexes.group_by_index()
-        stacks = {i.dim: i.index for i, _ in groups if isinstance(i, PandasMultiIndex)}
-        points = tuple(tuple(on) for index, on in groups if isinstance(index, NDPointIndex))
-        nodes = []
-        for name, variable in coords.variables.items():
-            if name in stacks:
-                continue
-            claimed = dims[name] if variable.dims == (name,) else self._claim(name)
-            stored, node = _stored(claimed, variable, dims)
-            if claimed != name:
-                stored.attrs["original_name"] = legal_text(name)
-            (self._coords if variable.ndim or scalars else self._data).setdefault(claimed, stored)
-            node["indexed"] = isinstance(coords.xindexes.get(name), PandasIndex)
-            # A stacked grid is measured on its whole levels, used or not.
-            if node["indexed"] and (stack := stacks.get(variable.dims[0])) is not None:
-                node["levels"] = encode_value(tuple(stack.levels[stack.names.index(name)]))
-            nodes.append(node | {"name": encode_value(name)})
-        stacked = tuple(tuple(stack.names) for stack in stacks.values())
-        return {"variables": nodes, "stacks": encode_value(stacked), "points": encode_value(points)}
-
-    def _claim(self, name: Hashable) -> str:
-        claimed = legal_name(name, self._taken)
-        self._taken.add(claimed)
-        return claimed
-
-    def _dim(self, dim: Hashable, size: int, labels: xr.Variable | None, hint: str) -> str:
-        for known, known_size, known_labels, name in self._axes:
-            if (known, known_size) == (dim, size) and _same(labels, known_labels):
-                return name
-        name = self._claim(f"{dim}_{hint}" if hint and legal_name(dim) in self._taken else dim)
-        self._axes.append((dim, size, labels, name))
-        return name
+    file.write({**attrs, **_provenance()}, path)
 
 
 def _describe(value: Any, file: DatasetBuilder, name: str) -> Node:
     """Return `value` as JSON. Its arrays go in the file, under names that begin with `name`."""
     match value:
-        case np.ndarray() | np.number() if name.startswith(_INFERENCE):
-            array = np.asarray(value)
-            return file.add_array(name, array) if array.ndim and array.size else encode_value(array)
-        case list() if name.startswith(_INFERENCE):
-            return _describe(tuple(value), file, name)
-        case tuple():
+        case float() | int() | str() | None:
+            return encode_value(value)
+        case np.ndarray() if file.packs and value.ndim and value.dtype.kind in "biufc":
+            return file.pack(value)
+        case np.number() if file.packs:
+            return encode_value(np.asarray(value))
+        case tuple() | list() if file.packs or isinstance(value, tuple):
             return [_describe(item, file, name) for item in value]
         case Domain():
             return _describe_domain(value, file, name)
@@ -202,7 +113,8 @@ def _describe_inference(inference: Inference, file: DatasetBuilder) -> Node:
         "draws": inference.draws,
         "seed": inference.seed,
     }
-    return {key: _describe(part, file, _INFERENCE + key) for key, part in parts.items()}
+    file.packs = True
+    return {key: _describe(part, file, f"inference_{key}") for key, part in parts.items()}
 
 
 def _domain_dims(domain: Domain, file: DatasetBuilder, hint: str = "") -> Dims:
@@ -298,13 +210,6 @@ def _add_ranges(fit: Fit, effect: Effect, file: DatasetBuilder, dims: Dims) -> s
     return file.add_numbers(name, ranges.transpose(rows, *domain.order), {**leading, **dims})
 
 
-def _add_checksums(dataset: xr.Dataset, by_cell: list[str], dims: Dims) -> Node:
-    whole = {name: checksum(v) for name, v in dataset.variables.items() if name not in by_cell}
-    sums = [cell_checksums(dataset.variables[name], list(dims.values())) for name in by_cell]
-    dataset[CELL_CHECKSUMS] = xr.Variable.concat(sums, CHECKED_DIM)
-    return {"whole": whole, "by_cell": by_cell}
-
-
 def _term_attrs(effect: Effect) -> dict[str, Any]:
     return {
         "term": effect.name,
@@ -335,27 +240,3 @@ def _provenance() -> dict[str, str]:
     from hsfd import __version__
 
     return {"Conventions": "CF-1.11", "source": f"hsfd {__version__}"}
-
-
-def _stored(name: str, variable: xr.Variable, dims: Dims) -> tuple[xr.Variable, Node]:
-    try:
-        values, attrs, recipe = to_storable(variable)
-    except TypeError as error:
-        raise TypeError(f"In {name!r}: {error}") from error
-    true_attrs = encode_value({key: _saveable(value) for key, value in variable.attrs.items()})
-    node = {"variable": name, "dims": encode_value(variable.dims), "attrs": true_attrs}
-    return xr.Variable([dims[dim] for dim in variable.dims], values, attrs), node | recipe
-
-
-def _saveable(attribute: Any) -> Any:
-    """Return an attribute, as text if it is some other object: no reason to lose a fit."""
-    with suppress(TypeError):
-        encode_value(attribute)
-        return attribute
-    return str(attribute)
-
-
-def _same(labels: xr.Variable | None, known: xr.Variable | None) -> bool:
-    if labels is None or known is None:
-        return labels is known
-    return labels.dtype == known.dtype and labels.equals(known)

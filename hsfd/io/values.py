@@ -45,18 +45,22 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 def encode_value(value: Any) -> Node:
     """Return `value` as JSON, or raise TypeError."""
+    if value is None or type(value) in (bool, int, str):
+        return value
     import cftime
 
     match value:
+        case float() if math.isfinite(value):
+            return float(value)
         case np.ndarray() | np.datetime64() | np.timedelta64():
             items = value.astype(np.int64) if value.dtype.kind in "mM" else value
             dtype = "T" if value.dtype.kind == "T" else value.dtype.str
             return _typed("array", dtype, value.shape, tuple(items.flat))
         case np.generic():
             return encode_value(float(value) if isinstance(value, np.floating) else value.item())
-        case float() if not math.isfinite(value):
+        case float():
             return _typed("text", "float", str(value))
-        case None | bool() | int() | float() | str():
+        case int() | str():
             return value
         case tuple():
             return [encode_value(item) for item in value]

@@ -74,10 +74,10 @@ def _sums(
             own += sums[1:3] + _by_points(part, block.coefficients, errors)
         else:
             direct.append((names, own))
-    for rows in split_evenly(design.size * bool(direct), budgets.BLOCK_SAMPLES):
+    for rows in split_evenly(design.size * bool(direct), budgets.CACHE_VALUES // 64):
         slab = design[rows]
         parts = [(slab.only(names), own) for names, own in direct]
-        width = budgets.STRIP_VALUES // (slab.size * geometry.size)
+        width = budgets.CACHE_VALUES // (slab.size * geometry.size)
         for cells in split_evenly(errors.shape[1], width):
             tile, columns = errors[rows, cells].copy(), [x[rows, cells] for x in block.columns]
             gaps = Missing(tile)

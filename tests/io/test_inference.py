@@ -71,6 +71,7 @@ def test_a_fit_alone_and_a_changed_value_are_refused(tmp_path):
         hsfd.open_inference(path)
     fit.infer(ONE, X).to_netcdf(path)
     with netCDF4.Dataset(path, "a") as file:
-        file["inference_training_errors_errors"][5, 1] += 1e-9
+        file["hsfd_arrays"].set_auto_mask(False)
+        file["hsfd_arrays"][500] ^= 1
     with pytest.raises(ValueError, match="fails its checksum"):
         hsfd.open_inference(path)
