@@ -14,7 +14,6 @@ import xarray as xr
 from hsfd.arrays import IntArray
 from hsfd.inputs import times
 from hsfd.inputs.labels import (
-    calendar_of_labels,
     describe_label,
     identical,
     index_of,
@@ -151,14 +150,11 @@ class Alignment:
         return bool((times.own_days(clock) == times.period_spans(clock, self.period)[0]).all())
 
 
-def mark_closing_stamps(
-    coords: xr.Coordinates, source: xr.DataArray, align: Alignment
-) -> xr.Coordinates:
+def mark_closing_stamps(coords: xr.Coordinates, source: xr.DataArray, align: Alignment) -> None:
     """Mark stamps that close their intervals: results lose the bounds, and must be read alike."""
     for name, variable in coords.variables.items():
         if align.period != "exact" and align.ends(source[name]):
             variable.attrs["stamps"] = "end"
-    return coords
 
 
 def inside_periods(column: Column, align: Alignment) -> Column:
@@ -252,7 +248,8 @@ def counts_cover(count: int, samples: pd.Index | None) -> bool:
 
 def holds_times(labels: pd.Index) -> bool:
     """Whether the labels are dates of any kind."""
-    return _as_times(labels[:1]) is not None
+    is_date = labels.inferred_type in ("datetime64", "datetime", "date", "period")
+    return is_date or (labels.dtype.kind == "O" and times.is_time(labels[:1].to_numpy()))
 
 
 def is_finer_than(labels: pd.Index, align: str) -> bool:
@@ -317,7 +314,11 @@ def _comparable_keys(
     if samples.nlevels != labels.nlevels:
         return None
     if samples.nlevels > 1:
-        return _level_keys(samples, labels, align)
+        levels = [_comparable_keys(*pair, align) for pair in _paired_levels(samples, labels)]
+        if not all(levels):
+            return None
+        own, other = zip(*filter(None, levels), strict=True)
+        return pd.MultiIndex.from_arrays(own), pd.MultiIndex.from_arrays(other)
     sample_times, label_times = _as_times(samples), _as_times(labels)
     if sample_times is None and label_times is None:
         dtypes = samples.dtype, labels.dtype
@@ -328,7 +329,7 @@ def _comparable_keys(
         wanted, offered = _years(samples, sample_times), _years(labels, label_times)
         return None if align != "year" or wanted is None or offered is None else (wanted, offered)
     if align == "exact" and not times.same_day_count(
-        calendar_of_labels(samples), calendar_of_labels(labels)
+        times.calendar_of(samples), times.calendar_of(labels)
     ):
         return None
     # The predictor's clock says where its days begin. Dates are on that clock already.
@@ -339,28 +340,9 @@ def _comparable_keys(
     )
 
 
-def _level_keys(
-    samples: pd.Index, labels: pd.Index, align: str
-) -> tuple[pd.Index, pd.Index] | None:
-    """The `_comparable_keys` of two MultiIndexes, level by level."""
-    wanted, offered = [], []
-    for pair in _paired_levels(samples, labels):
-        keys = _comparable_keys(*pair, align)
-        if keys is None:
-            return None
-        wanted.append(keys[0])
-        offered.append(keys[1])
-    return pd.MultiIndex.from_arrays(wanted), pd.MultiIndex.from_arrays(offered)
-
-
 def _as_times(labels: pd.Index) -> Predictor | None:
     """The labels as times, or None if they are something else."""
-    dates = ("datetime64", "datetime", "date", "period")
-    if labels.nlevels == 1 and (
-        labels.inferred_type in dates or times.is_time(labels[:1].to_numpy())
-    ):
-        return read_predictor(str(labels.name), labels)
-    return None
+    return read_predictor(str(labels.name), labels) if holds_times(labels) else None
 
 
 def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
@@ -394,7 +376,8 @@ def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, na
     problem = f"{name!r} has {'several rows' if several else 'no row'} for the sample {sample}"
     problem += f" ({count})." if align == "exact" else f" at align={align!r} ({count})."
     for other in ALIGNMENTS:
-        if other != align and _would_help(samples, labels, other, several=several):
+        # Matching several rows exactly would take each period's first instant for all of it.
+        if other != align and not (several and other == "exact") and covers(labels, samples, other):
             advice = f"{problem} Pass align={other!r}, under which every sample has one row."
             return advice + _WINTER * (other == "year")
     if several:
@@ -409,16 +392,9 @@ def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, na
         return f"{problem} The samples are strings, not times: convert them with pd.to_datetime."
     if samples.nlevels != labels.nlevels or holds_times(samples) != holds_times(labels):
         return f"{problem} Label it like the samples, or {_BY_POSITION}."
-    if not times.same_day_count(calendar_of_labels(samples), calendar_of_labels(labels)):
-        problem += f" Its calendar is {calendar_of_labels(labels)}, "
-        problem += f"the samples' {calendar_of_labels(samples)}."
+    calendars = times.calendar_of(labels), times.calendar_of(samples)
+    if not times.same_day_count(*calendars):
+        problem += " Its calendar is {}, the samples' {}.".format(*calendars)
     if align == "exact" and holds_times(samples):
         problem += " To match times by period, pass align='day', 'month' or 'year'."
     return f"{problem} Select the samples that it covers, extend it, or {_BY_POSITION}."
-
-
-def _would_help(samples: pd.Index, labels: pd.Index, align: str, *, several: bool) -> bool:
-    """Whether another `align` matches all samples without hiding that rows are absent."""
-    if align == "exact" and several:
-        return False  # it would take each period's first instant for the whole period
-    return covers(labels, samples, align)

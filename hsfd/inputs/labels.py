@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -47,26 +48,23 @@ def index_of(da: xr.DataArray | xr.Coordinates, name: Hashable) -> pd.Index | No
 
 def coords_along(da: xr.DataArray, dims: Collection[Hashable]) -> xr.Coordinates:
     """The coordinates that lie along `dims` and no others, free of their file and its types."""
-    variables, indexes = {}, {}
-    for name, source in da.coords.variables.items():
-        if not source.dims or not set(source.dims) <= set(dims):
+    variables, indexes, own = {}, {}, dict(da.xindexes)
+    for name, variable in da.coords.variables.items():
+        if not variable.dims or not set(variable.dims) <= set(dims):
             continue
-        index, is_text = da.xindexes.get(name), source.dtype.kind == "T"
-        if isinstance(index, xr.indexes.PandasIndex) and not is_text:
-            variable, indexes[name] = source.copy(deep=False), index
-        elif index is not None or is_text:
-            values = source.values.astype(object if is_text else source.dtype)
-            variable = xr.Variable(source.dims, values)
-        else:
-            variable = source.copy(deep=False)
-        variable.attrs, variable.encoding = lasting_attrs(source.attrs), {}
-        variables[name] = variable
+        variables[name] = _without_storage(variable)
+        is_text = variable.dtype.kind == "T"
+        if isinstance(own.get(name), xr.indexes.PandasIndex) and not is_text:
+            indexes[name] = own[name]
+        elif name in own or is_text:
+            values = variable.values.astype(object if is_text else variable.dtype)
+            variables[name] = xr.Variable(variable.dims, values, variables[name].attrs)
     coords = xr.Coordinates(variables, indexes)
     unindexed = {dim: variables[dim] for dim in dims if dim in variables.keys() - indexes}
     return coords.assign(unindexed) if unindexed else coords
 
 
-def labels_of(array: xr.DataArray) -> dict[Hashable, pd.Index]:
+def labels_of(array: xr.DataArray | xr.Coordinates) -> dict[Hashable, pd.Index]:
     """Give the labels of each dimension that has any, whatever kind of index holds them."""
     indexes = {dim: index_of(array, dim) for dim in array.dims}
     return {dim: index for dim, index in indexes.items() if index is not None}
@@ -94,21 +92,15 @@ def name_position(position: Mapping[Hashable, int], indexes: Mapping[Hashable, p
 
 def identical(samples: pd.Index, labels: pd.Index) -> bool:
     """Whether two indexes hold the same labels in the same order."""
-    if samples.is_(labels):
-        return True
     # pandas would parse strings as dates, and cftime refuses to compare across calendars.
-    return (
+    return samples.is_(labels) or (
         len(samples) == len(labels)
         and samples.dtype == labels.dtype
         and samples.nlevels == labels.nlevels
         and (samples.nlevels == 1 or samples.names == labels.names)
-        and (samples.dtype != object or calendar_of_labels(samples) == calendar_of_labels(labels))
+        and (samples.dtype != object or times.calendar_of(samples) == times.calendar_of(labels))
         and samples.equals(labels)
     )
-
-
-def calendar_of_labels(labels: pd.Index) -> str:
-    return times.calendar_of(labels[:1].to_numpy())
 
 
 def require_same_labels(
@@ -125,7 +117,7 @@ def require_same_labels(
             f"{sizes[1]} in {names[1]}. {remedy}"
         )
     first, second = indexes
-    if first is None or second is None or first is second:
+    if first is None or second is None or identical(first, second):
         return
     if {str(first.dtype), str(second.dtype)} == {"float32", "float64"}:
         first, second = first.astype("float32"), second.astype("float32")
@@ -145,16 +137,11 @@ def require_same_labels(
 
 def require_aligned(arrays: Mapping[str, xr.DataArray]) -> None:
     """Refuse named arrays that differ along any dimension that two of them share."""
-    items = [(name, array.sizes, labels_of(array)) for name, array in arrays.items()]
-    for i, (name, sizes, indexes) in enumerate(items):
-        for other, other_sizes, other_indexes in items[:i]:
-            for dim in (dim for dim in sizes if dim in other_sizes):
-                require_same_labels(
-                    dim,
-                    (other_sizes[dim], sizes[dim]),
-                    (other_indexes.get(dim), indexes.get(dim)),
-                    (other, name),
-                )
+    for names in combinations(arrays, 2):
+        f, g = map(arrays.__getitem__, names)
+        for dim in (dim for dim in g.dims if dim in f.dims):
+            indexes = index_of(f, dim), index_of(g, dim)
+            require_same_labels(dim, (f.sizes[dim], g.sizes[dim]), indexes, names)
 
 
 def carry_coords(
@@ -162,26 +149,51 @@ def carry_coords(
 ) -> xr.Coordinates:
     """Collect the coordinates that lie within `dims` from aligned arrays, without their encoding.
 
-    The first array to have a coordinate supplies it; a scalar one on which they differ is dropped.
     With `load` they are copies in memory, which later changes to the arrays do not reach.
     """
+
+    def bare(variable: xr.Variable) -> xr.Variable:
+        return _without_storage(variable.compute().copy() if load else variable)
+
+    return join_coords([array.coords for array in arrays], dims, bare)
+
+
+def join_coords(
+    parts: Iterable[xr.Coordinates],
+    dims: Collection[Hashable],
+    convert: Callable[[xr.Variable], xr.Variable] = lambda variable: variable,
+) -> xr.Coordinates:
+    """Join the coordinates within `dims` without aligning them, which takes xarray far longer.
+
+    Of several with one name, the first with the most dimensions counts, unless another has an
+    index. A scalar on which they differ is dropped.
+    """
     variables: dict[Hashable, xr.Variable] = {}
-    indexes = {}
-    disputed = set()
-    for array in arrays:
-        own_indexes = array.xindexes
-        for name, variable in array.coords.variables.items():
-            if not set(variable.dims) <= set(dims) or (name in dims and not variable.dims):
+    indexes, disputed, within = {}, set(), set(dims)
+    for coords in parts:
+        own = coords.xindexes
+        for name, variable in coords.variables.items():
+            fits = within.issuperset(variable.dims) and (variable.dims or name not in within)
+            if not fits or name in indexes:
                 continue
-            if name not in variables:
-                variables[name] = _without_storage(variable.compute().copy() if load else variable)
-                # An index over several coordinates is of no use with only some of them.
-                if name in own_indexes and set(own_indexes.get_all_dims(name)) <= set(dims):
-                    indexes[name] = own_indexes[name]
-            elif name not in indexes and _differ(variables[name], variable):
+            # An index over several coordinates is of no use with only some of them.
+            if name in own and within.issuperset(own.get_all_dims(name)):
+                variables[name], indexes[name] = variable, own[name]
+            elif name not in variables or variable.ndim > variables[name].ndim:
+                variables[name] = variable
+            elif _differ(variables[name], variable):
                 disputed.add(name)
-    kept = {name: variable for name, variable in variables.items() if name not in disputed}
+    kept = {name: convert(v) for name, v in variables.items() if v.dims or name not in disputed}
     return xr.Coordinates(kept, indexes)
+
+
+def label_array(
+    variable: xr.Variable, coords: xr.Coordinates, name: Hashable, attrs: Mapping[str, Any]
+) -> xr.DataArray:
+    """Make a DataArray. Its constructor would take the name of a Dask graph for a name of None."""
+    labelled = xr.DataArray(variable.data, coords, variable.dims, attrs=attrs)
+    labelled.name = name
+    return labelled
 
 
 def _differ(first: xr.Variable, second: xr.Variable) -> bool:
@@ -209,7 +221,9 @@ def sample_dims(da: xr.DataArray, dim: Any) -> tuple[Hashable, ...]:
         raise ValueError(f"dim={dim!r} must name each sample dimension once, out of {da.dims}.")
     for name in dims:
         check_dim(da, name)
-    chunks = dict(zip(da.dims, da.chunks or (), strict=False))
+    if len(dims) == 1:
+        return dims
+    chunks = da.variable.chunksizes
 
     def nesting(name: Hashable) -> tuple[float, int]:
         is_cut = len(chunks.get(name, ())) > 1
@@ -263,8 +277,7 @@ class Layout:
     @property
     def labels(self) -> dict[Hashable, pd.Index]:
         """The labels of each dimension that has any."""
-        indexes = {dim: index_of(self.coords, dim) for dim in self.dims}
-        return {dim: index for dim, index in indexes.items() if index is not None}
+        return labels_of(self.coords)
 
     def positions(self, dims: tuple[Hashable, ...]) -> IntArray:
         """Each row's position in a flattened array over some of the dimensions."""

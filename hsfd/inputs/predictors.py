@@ -112,17 +112,18 @@ def _all_zoned(name: str, zoned: Sequence[bool]) -> bool:
 
 def _unwrap(column: Any) -> np.ndarray | pd.Index:
     """The values as a flat ndarray, or as an Index where they have a pandas dtype."""
-    if isinstance(getattr(column, "variable", None), xr.IndexVariable) and column.dtype == object:
-        column = column.to_index()  # a level of a MultiIndex hides its zone behind that dtype
-    if isinstance(getattr(column, "dtype", None), pd.api.extensions.ExtensionDtype):
-        if isinstance(column, xr.DataArray | xr.Variable):
-            column = column.to_index() if column.ndim else [column.values.item()]
-        return pd.Index(column)
     if isinstance(column, list | tuple):
         # NumPy would turn the NaN in ["a", nan] into the string "nan".
         return np.array(column, dtype=object)
-    # NumPy's search for array protocols is slow among a DataArray's coordinates.
-    return np.asanyarray(column.variable if isinstance(column, xr.DataArray) else column).ravel()
+    column = column.variable if isinstance(column, xr.DataArray) else column
+    if isinstance(column, xr.IndexVariable) and column.dtype == object:
+        column = column.to_index()  # a level of a MultiIndex hides its zone behind that dtype
+    if isinstance(getattr(column, "dtype", None), pd.api.extensions.ExtensionDtype):
+        if isinstance(column, xr.Variable):
+            column = column.to_index() if column.ndim else [column.values.item()]
+        return pd.Index(column, copy=False)
+    # NumPy's search for array protocols is slow among the labels of a Series.
+    return np.asanyarray(column.values if isinstance(column, pd.Series) else column).ravel()
 
 
 def _read(name: str, values: np.ndarray | pd.Index) -> Predictor:
@@ -141,16 +142,16 @@ def _read(name: str, values: np.ndarray | pd.Index) -> Predictor:
             return Predictor(name, days, np.isnan(days), "number", attrs={"units": "days"})
         case "M":
             return Predictor(name, values.copy(), np.isnat(values), "time")
-        case "b":
-            return Predictor(name, values.copy(), np.zeros(values.shape, dtype=bool), "label")
+        case "b" | "U":
+            labels = values.astype(bool if values.dtype == bool else object)
+            return Predictor(name, labels, np.zeros(values.shape, bool), "label")
         case "S":
             return _read(name, np.char.decode(values, "utf-8", "replace"))
-        case "U":
-            return Predictor(name, values.astype(object), np.zeros(values.shape, bool), "label")
         case "O" | "T":
             objects = values.astype(object)
-            missing = pd.isna(objects)
-            if missing.any():
+            if pd.api.types.infer_dtype(objects, skipna=False) == "string":
+                return Predictor(name, objects, np.zeros(values.shape, bool), "label")
+            if (missing := pd.isna(objects)).any():
                 return _read_present(name, objects[~missing], missing)
             return _read_objects(name, objects)
     raise TypeError(
@@ -197,16 +198,15 @@ def _read_pandas(name: str, column: pd.Index) -> Predictor:
     if isinstance(column, pd.DatetimeIndex) and column.tz is not None:
         instants = _read(name, column.tz_convert(None).to_numpy())
         return replace(instants, timezone=zone_name(column.tz))
+    if isinstance(column.dtype, pd.StringDtype):
+        return _read(name, np.asarray(column))
     missing = np.asarray(column.isna())
     return _read_present(name, column[~missing].to_numpy(), missing)
 
 
 def _read_objects(name: str, objects: np.ndarray) -> Predictor:
     """Read Python objects, none of them missing, by what they turn out to be."""
-    nothing_missing = np.zeros(objects.shape, dtype=bool)
     match pd.api.types.infer_dtype(objects):
-        case "string":
-            return Predictor(name, objects, nothing_missing, "label")
         case "bytes":
             return _read(name, objects.astype(bytes))
         case "boolean":
@@ -227,7 +227,7 @@ def _read_objects(name: str, objects: np.ndarray) -> Predictor:
             return replace(dates, timezone=SEVERAL_ZONES) if several else dates
     types = set(map(type, objects))
     if len(types) == 1 and is_cftime(objects[0]):
-        return Predictor(name, objects, nothing_missing, "time")
+        return Predictor(name, objects, np.zeros(objects.shape, bool), "time")
     if types == {xr.DataArray}:  # such as [da.time[0], da.time[-1]]
         return _read(name, np.array([item.values for item in objects]))
     found = " and ".join(sorted(kind.__name__ for kind in types))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,16 @@ from hsfd.inputs.alignment import (
     mark_closing_stamps,
     match_labels,
 )
-from hsfd.inputs.labels import Layout, as_dims, coords_along, describe_label, index_of, sample_dims
+from hsfd.inputs.labels import (
+    Layout,
+    as_dims,
+    coords_along,
+    describe_label,
+    index_of,
+    join_coords,
+    labels_of,
+    sample_dims,
+)
 from hsfd.inputs.predictors import (
     Column,
     Margin,
@@ -62,6 +71,9 @@ class Samples(Layout):
     groups: Predictor | None = None
     fields: dict[str, xr.DataArray] = field(default_factory=dict)
     names: tuple[str, ...] = ()
+
+
+_Labelled = xr.DataArray | Layout
 
 
 def match_samples(
@@ -157,11 +169,10 @@ def read_samples(
         axes = [Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
     else:
         axes = [Rows.led(margins, (dims or known)[-1], align)]
-    coords = reduce(xr.Coordinates.assign, [rows.coords for rows in axes])
     dims, shape = tuple(rows.dim for rows in axes), tuple(rows.size for rows in axes)
+    coords = join_coords([rows.coords for rows in axes], dims) if axes[1:] else axes[0].coords
     layout = Layout(dims if dims[1:] else dims[0], dims, shape, coords)
-    like = layout.label(np.broadcast_to(0, layout.size))
-    return _assemble(columns, layout, axes, _followed(like, columns, dims, align), align)
+    return _assemble(columns, layout, axes, _followed(layout, columns, dims, align), align)
 
 
 def match_values(
@@ -218,7 +229,7 @@ def _combinations(coordinates: Sequence[xr.DataArray], samples: Samples) -> xr.D
 
 def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignment) -> Samples:
     layout = Layout.of(da, dim)
-    layout = replace(layout, coords=mark_closing_stamps(layout.coords, da, align))
+    mark_closing_stamps(layout.coords, da, align)
     columns = [inside_periods(_named(column, da, as_dims(dim)), align) for column in columns]
     columns = [_looked_up(column, layout, align) for column in columns]
     followed = _followed(da, columns, layout.dims, align)
@@ -230,7 +241,7 @@ def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignm
 
 
 def _followed(
-    da: xr.DataArray, columns: Sequence[Column], dims: tuple[Hashable, ...], align: Alignment
+    da: _Labelled, columns: Sequence[Column], dims: tuple[Hashable, ...], align: Alignment
 ) -> dict[Margin, Hashable]:
     """The sample dimension that each margin lies along."""
     for column in columns:
@@ -278,11 +289,12 @@ def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[R
     predictor = read_predictor(column.name, align.values(column.data))
     if predictor.kind == "time" and align.period != "exact":
         predictor = replace(predictor, resolution=align.period)
-    flat = np.zeros(layout.size, np.intp)
-    for margin, (dim, rows) in zip(column.margins, found, strict=True):
-        positions = layout.positions((dim,))
-        flat = flat * margin.size + (positions if rows is None else rows[positions])
-    predictor = predictor.take(flat)
+    if tuple(dim for dim, _ in found) != layout.dims or any(rows is not None for _, rows in found):
+        flat = np.zeros(layout.size, np.intp)
+        for margin, (dim, rows) in zip(column.margins, found, strict=True):
+            positions = layout.positions((dim,))
+            flat = flat * margin.size + (positions if rows is None else rows[positions])
+        predictor = predictor.take(flat)
     if predictor.kind == "number" and (codes := storage_faults(predictor.values[:, None])).any():
         first = int(np.argmax(codes != 0))
         places = zip(axes, np.unravel_index(first, layout.shape), strict=True)
@@ -303,8 +315,7 @@ def _read_curves(column: Column, found: _Found, layout: Layout) -> xr.DataArray:
             curves = curves.drop_vars(dim, errors="ignore").rename({margin.dim: dim})
         if rows is not None:
             curves = curves.isel({dim: as_run(rows)})  # a file reads a run far faster
-    like = layout.label(np.broadcast_to(0, layout.size))
-    return curves.assign_coords(coords_along(like, set(layout.dims) & set(curves.dims)))
+    return curves.assign_coords(join_coords([layout.coords], set(layout.dims) & set(curves.dims)))
 
 
 def _named(column: Column, da: xr.DataArray, dims: tuple[Hashable, ...]) -> Column:
@@ -397,7 +408,8 @@ class Rows:
         leader = _leading_margin(margins, dim, align.period)
         dim = dim if leader.dim is None else leader.dim
         if isinstance(leader.data, xr.DataArray):
-            coords = mark_closing_stamps(coords_along(leader.data, [dim]), leader.data, align)
+            coords = coords_along(leader.data, [dim])
+            mark_closing_stamps(coords, leader.data, align)
         elif isinstance(leader.index, pd.MultiIndex):
             coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
         elif leader.index is None or (leader.counts_rows and leader.dim is None):
@@ -491,12 +503,16 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
             f"{wide[0].name!r} has the dimensions {dims}, and no predictor shows which holds the "
             f"samples. Name it, as in dim={dims[0]!r}, and each cell gets its own values."
         )
-    margins = [margin for column in columns for margin in column.margins]
     plain = [margin for column in columns if not column.functional for margin in column.margins]
     candidates = {dim_named_by(da, margin) for margin in plain} - {None}
     if not candidates:
         options = [
-            {dim for m in column.margins if m.size for dim in _possible_dims(da, m, align)}
+            {
+                d
+                for m in column.margins
+                if m.size
+                for d in _possible_dims(da.sizes, da.coords, m, align)
+            }
             for column in columns
         ]
         candidates = set(da.dims).intersection(*filter(None, options)) if any(options) else set()
@@ -508,7 +524,7 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
             f"The sample dimension is ambiguous: X fits each of {found}. "
             f"Name it, as in dim={found[0]!r}."
         )
-    lengths = {margin.name: margin.size for margin in margins}
+    lengths = {margin.name: margin.size for column in columns for margin in column.margins}
     raise ValueError(
         f"Cannot find the sample dimension: the response has sizes {dict(da.sizes)} and the "
         f"predictors have lengths {lengths}. Give each one value per sample, or label them and "
@@ -516,7 +532,7 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
     )
 
 
-def dim_named_by(da: xr.DataArray, margin: Margin) -> Hashable | None:
+def dim_named_by(da: _Labelled, margin: Margin) -> Hashable | None:
     """The dimension of `da` that the margin's rows name, directly or through a coordinate."""
     if margin.dim in da.dims:
         return margin.dim
@@ -525,7 +541,7 @@ def dim_named_by(da: xr.DataArray, margin: Margin) -> Hashable | None:
 
 
 def dim_followed_by(
-    da: xr.DataArray, margin: Margin, dims: tuple[Hashable, ...], align: str
+    da: _Labelled, margin: Margin, dims: tuple[Hashable, ...], align: str
 ) -> Hashable:
     """The one of the sample dimensions `dims` that a margin lies along."""
     if (named := dim_named_by(da, margin)) not in (None, *dims):
@@ -536,10 +552,10 @@ def dim_followed_by(
         )
     if named is not None or len(dims) == 1:
         return dims[0] if named is None else named
-    only_samples = da.isel({dim: 0 for dim in da.dims if dim not in dims}, drop=True)
-    if len(found := _possible_dims(only_samples, margin, align)) != 1:
+    sizes = {dim: size for dim, size in da.sizes.items() if dim in dims}
+    if len(found := _possible_dims(sizes, da.coords, margin, align)) != 1:
         raise ValueError(
-            f"Cannot tell which of the sample dimensions {dict(only_samples.sizes)} the "
+            f"Cannot tell which of the sample dimensions {sizes} the "
             f"{margin.size} rows of {margin.name!r} lie along. Give a DataArray whose dimensions "
             "are named like the response's."
         )
@@ -557,24 +573,25 @@ def too_many_dims(column: Column) -> ValueError:
     )
 
 
-def _possible_dims(da: xr.DataArray, margin: Margin, align: str) -> set[Hashable]:
-    """The dimensions that a margin may lie along, on the strongest evidence there is."""
-    if margin.dim in da.dims:
+def _possible_dims(
+    sizes: Mapping[Hashable, int], coords: xr.Coordinates, margin: Margin, align: str
+) -> set[Hashable]:
+    """Which of some dimensions a margin may lie along, on the strongest evidence there is."""
+    if margin.dim in sizes:
         return {margin.dim}
-    same_length = {dim for dim, size in da.sizes.items() if size == margin.size}
+    same_length, first = {dim for dim in sizes if sizes[dim] == margin.size}, {*list(sizes)[:1]}
     if margin.index is None:
         return same_length
     if margin.counts_rows:
-        first = da.dims[:1]
-        return same_length or {d for d in first if counts_cover(len(margin.index), index_of(da, d))}
-    indexes = {dim: index for dim in da.dims if (index := index_of(da, dim)) is not None}
+        return same_length or {d for d in first if counts_cover(margin.size, index_of(coords, d))}
+    indexes = {dim: index for dim, index in labels_of(coords).items() if dim in sizes}
     covered = {dim for dim, index in indexes.items() if covers(margin.index, index, align)}
     time_dims = {dim for dim, index in indexes.items() if holds_times(index)}
     if holds_times(margin.index):
         return covered or time_dims or same_length
     if margin.index.dtype.kind in "iuf" and not covered & time_dims:
         # Row numbers cover hours or levels by accident, so length is the better evidence.
-        return covered & same_length or same_length or covered & set(da.dims[:1])
+        return covered & same_length or same_length or covered & first
     return covered or same_length
 
 

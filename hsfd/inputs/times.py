@@ -38,7 +38,7 @@ def is_time(values: ArrayLike) -> bool:
 
 def calendar_of(values: ArrayLike) -> str:
     """The CF calendar of an array of times; datetime64 is Gregorian even before 1582."""
-    first = first_object(np.asarray(values))
+    first = first_object(np.asarray(values[:1] if isinstance(values, pd.Index) else values))
     return str(first.calendar) if is_cftime(first) else PROLEPTIC
 
 
@@ -109,7 +109,9 @@ def day_and_clock(times: np.ndarray) -> tuple[IntArray, IntArray]:
     None of the times may be missing. Unlike `to_days`, this is exact.
     """
     if times.dtype.kind == "M":
-        return np.divmod(times.astype("datetime64[us]").view(np.int64), MICROSECONDS_PER_DAY)
+        ticks = times.astype("datetime64[us]", copy=False).view(np.int64)
+        days = ticks // MICROSECONDS_PER_DAY  # np.divmod takes several times as long
+        return days, ticks - days * MICROSECONDS_PER_DAY
     days = np.fromiter(map(methodcaller("toordinal"), times), np.int64, times.size)
     minutes = _field(times, "hour") * 60 + _field(times, "minute")
     clock = (minutes * 60 + _field(times, "second")) * 1_000_000 + _field(times, "microsecond")
@@ -270,10 +272,12 @@ def _present(values: ArrayLike) -> tuple[BoolArray, np.ndarray]:
         return present, np.empty(0, dtype="datetime64[us]")
     if not is_time(values):
         raise TypeError(f"Expected datetime64 or cftime dates, not values of type {values.dtype}.")
-    return present, values[present]
+    return present, values.ravel() if present.all() else values[present]
 
 
 def _scatter(numbers: FloatArray, present: BoolArray) -> FloatArray:
+    if numbers.size == present.size:
+        return numbers.reshape(present.shape)
     result = np.full(present.shape, np.nan)
     result[present] = numbers
     return result
@@ -285,9 +289,11 @@ def _field(dates: np.ndarray, name: str) -> IntArray:
 
 def _year_and_fraction(times: np.ndarray) -> tuple[IntArray, FloatArray]:
     cftime = times.dtype.kind != "M"
-    years = _field(times, "year") if cftime else times.astype("M8[Y]").astype(np.int64) + 1970
-    start, length = year_spans(years, calendar_of(times), cftime=cftime)
     days, clock = day_and_clock(times)
+    years = (
+        _field(times, "year") if cftime else days.view("M8[D]").astype("M8[Y]").view("i8") + 1970
+    )
+    start, length = year_spans(years, calendar_of(times), cftime=cftime)
     return years, (days - start + clock / MICROSECONDS_PER_DAY) / length
 
 

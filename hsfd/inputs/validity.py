@@ -13,7 +13,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd import budgets
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 
 _CODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
@@ -113,6 +114,8 @@ def decode(data: Any, attrs: Mapping[Any, Any]) -> Any:
 def storage_of(array: Any) -> Storage:
     """Read the packing and the valid range of any array, whether or not xarray has decoded it."""
     stated = {**getattr(array, "encoding", {}), **getattr(array, "attrs", {})}
+    if stated.keys().isdisjoint((*_CODING, "valid_range", "valid_min", "valid_max")):
+        return Storage()
     scale = _number(stated.get("scale_factor"), 1.0) or 1.0
     offset = _number(stated.get("add_offset"), 0.0)
     ends = np.ravel(stated.get("valid_range", ()))
@@ -166,6 +169,11 @@ def magnitude(values: FloatArray) -> float:
         return float(np.sqrt(np.vecdot(runs, runs).sum()))
 
 
+def largest(values: FloatArray) -> float:
+    """The largest absolute value that is not NaN, without a copy."""
+    return max(abs(float(end.reduce(values, None, initial=0))) for end in (np.fmin, np.fmax))
+
+
 def storage_faults(values: FloatArray) -> IntArray:
     """Give each value of ``(..., element)`` its fault that no space accepts, or 0 for none."""
     codes = np.zeros(values.shape, np.int8)
@@ -176,7 +184,7 @@ def storage_faults(values: FloatArray) -> IntArray:
         missing = np.isnan(values)
         if (missing != missing[..., :1]).any():
             codes[missing & ~missing.all(axis=-1, keepdims=True)] = PARTLY_MISSING
-    if float(np.fmax.reduce(values, None)) > FILL_LOW or np.fmin.reduce(values, None) == -np.inf:
+    if largest(values) > FILL_LOW:
         codes[(values > np.float64(FILL_LOW)) & (values < np.float64(FILL_HIGH))] = UNWRITTEN
         codes[np.isinf(values)] = INFINITE
     return codes
@@ -184,16 +192,18 @@ def storage_faults(values: FloatArray) -> IntArray:
 
 def mass_faults(values: FloatArray, weights: FloatArray, *, allow_zeros: bool) -> IntArray:
     """Give each value of ``(..., element)`` its fault as a share or a density, or 0 for none."""
-    codes = storage_faults(values)
-    lowest = np.fmin.reduce(values, axis=None) if values.size else np.nan
+    flat = values.ravel("K")
+    runs = (flat[run] for run in split_evenly(flat.size, budgets.STRIP_VALUES))
+    if all(run.min() > 0 and float(run.max()) < FILL_LOW for run in runs):
+        return np.zeros(values.shape, np.int8)
+    codes, lowest = storage_faults(values), np.fmin.reduce(flat)
     if lowest <= 0:
-        with np.errstate(all="ignore"):
-            empty = np.abs(values) @ weights == 0
         if not allow_zeros:
             codes[values == 0] = ZERO
-        codes[empty] = ALL_ZERO
-        if lowest < 0:
-            codes[(values < 0) & (codes == 0)] = NEGATIVE
+        with np.errstate(all="ignore"):
+            codes[np.abs(values) @ weights == 0] = ALL_ZERO
+    if lowest < 0:
+        codes[(values < 0) & (codes == 0)] = NEGATIVE
     return codes
 
 

@@ -72,8 +72,8 @@ def frame(coords: xr.Coordinates, name: Hashable) -> Literal["true", "rotated", 
 
 def in_degrees(variable: xr.Variable) -> xr.Variable:
     """Give angles as float64 degrees."""
-    angles = xr.Variable(variable.dims, variable.data.astype(np.float64), variable.attrs)
-    return angles * (180 / np.pi) if (units.of(variable) or "").startswith("rad") else angles
+    scale = 180 / np.pi if (units.of(variable) or "").startswith("rad") else 1
+    return xr.Variable(variable.dims, variable.data.astype(np.float64) * scale)
 
 
 def grid_mapping(da: xr.DataArray) -> dict[str, str]:
@@ -249,8 +249,8 @@ def _without_holes(points: FloatArray) -> FloatArray:
     return np.interp(np.arange(places[-1] + 1), places, ordered)
 
 
-def shared_positions(da: xr.DataArray, sample_dim: Hashable) -> dict[Hashable, xr.Variable]:
-    """Give the positions that every sample repeats, and refuse curves with points of their own."""
+def with_shared_positions(da: xr.DataArray, sample_dim: Hashable) -> xr.DataArray:
+    """Keep once the positions that every sample repeats, and refuse curves with their own."""
     shared = {}
     for name, variable in da.coords.variables.items():
         along = [dim for dim in variable.dims if dim in as_dims(sample_dim)]
@@ -279,7 +279,7 @@ def shared_positions(da: xr.DataArray, sample_dim: Hashable) -> dict[Hashable, x
                     f"grid first, with da.hsbf.smooth({dim!r}, coord={name!r}). To compare them "
                     f"by position all the same, use da.drop_vars({name!r})."
                 )
-    return shared
+    return da.assign_coords(shared) if shared else da
 
 
 def _places_points(da: xr.DataArray, name: Hashable, dim: Hashable, steps: FloatArray) -> bool:

@@ -17,12 +17,14 @@ from hsfd.inputs.labels import (
     Layout,
     as_dims,
     carry_coords,
+    join_coords,
+    label_array,
     labels_of,
     name_position,
     require_same_labels,
     sample_dims,
 )
-from hsfd.spaces.coordinates import geographic_axis, grid_mapping, shared_positions
+from hsfd.spaces.coordinates import geographic_axis, grid_mapping, with_shared_positions
 from hsfd.spaces.density import Density
 from hsfd.spaces.l2 import L2
 from hsfd.spaces.measure import Quadrature, flat_weights, quadrature_from_coords
@@ -85,11 +87,11 @@ class Domain:
         outer = sorted((dim for dim in order if dim not in space.element_dims), key=str)
         dims = (*outer, *space.element_dims)
         shape = tuple(da.sizes[dim] for dim in dims)
-        if positions := shared_positions(da, sample_dim):
-            da = da.assign_coords(positions)
+        da = with_shared_positions(da, sample_dim)
         coords = carry_coords([da], order, load=True)
-        like = _template(dims, shape, coords, {})
-        rules = [rule for rule in _quadrature(space, like) if set(rule.weights.dims) <= set(outer)]
+        like = xr.DataArray(np.broadcast_to(0.0, shape), coords, dims)
+        rules = _quadrature(space, like) if outer else []
+        rules = [rule for rule in rules if set(rule.weights.dims) <= set(outer)]
         attrs = {key: str(da.attrs[key]) for key in _DESCRIPTIVE_ATTRS if key in da.attrs}
         return cls(
             space=space,
@@ -108,7 +110,7 @@ class Domain:
         """How many of the last `dims` form one element: 0 for L2."""
         return len(self.space.element_dims)
 
-    @property
+    @cached_property
     def units(self) -> str | None:
         """The units of a prediction, which are not the response's if the space normalises."""
         return self.space.response_units(self._like)
@@ -129,10 +131,10 @@ class Domain:
         """What the long names of results call the response."""
         return self.attrs.get("long_name") or str(self.name or "the response")
 
-    @property
+    @cached_property
     def labels(self) -> dict[Hashable, pd.Index]:
         """The labels of each dimension that has any."""
-        return labels_of(self._like)
+        return labels_of(self.coords)
 
     @property
     def mapping(self) -> dict[str, str]:
@@ -173,7 +175,7 @@ class Domain:
         for dim, size in zip(self.dims, self.shape, strict=True):
             indexes = own.get(dim), theirs.get(dim)
             require_same_labels(dim, (size, da.sizes[dim]), indexes, ("the fit", "the response"))
-        self._require_same_grid(da.assign_coords(shared_positions(da, sample_dim)))
+        self._require_same_grid(with_shared_positions(da, sample_dim))
         return da.variable.to_base_variable().transpose(*as_dims(sample_dim), *self.dims)
 
     def require_alike(self, name: str, array: xr.DataArray, samples: Sequence[Hashable]) -> None:
@@ -205,25 +207,18 @@ class Domain:
         *,
         name: Hashable | None,
         attrs: Mapping[str, Any],
-        coords: Mapping[Any, Any] | None = None,
+        coords: xr.Coordinates | None = None,
     ) -> xr.DataArray:
         """Turn values of shape ``(*leading, *shape)`` into an array of ``(*leading, *order)``."""
-        added: dict[Hashable, Any] = {
+        added = {
             dim: (dim, labels) if isinstance(labels, pd.Index) else labels
             for dim, labels in leading.items()
             if labels is not None
         }
-        # A scalar coordinate left by a selection gives way to a dimension of the same name.
-        clashes = [dim for dim in leading if dim in self.coords]
-        own = self.coords.to_dataset().drop_vars(clashes).coords if clashes else self.coords
         dims = (*leading, *self.order)
-        data = xr.Variable((*leading, *self.dims), values).transpose(*dims).data
-        labelled = xr.DataArray(data, own, dims, attrs={**attrs, **self.mapping})
-        labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
-        for more in (added, coords):
-            if more:
-                labelled.coords.update(more)
-        return labelled
+        parts = filter(None, [self.coords, xr.Coordinates(added) if added else None, coords])
+        variable = xr.Variable((*leading, *self.dims), values).transpose(*dims)
+        return label_array(variable, join_coords(parts, dims), name, {**attrs, **self.mapping})
 
     def gram(self, coordinates: FloatArray) -> FloatArray:
         """Return the inner products between ``(k, *shape)`` flat coordinates, skipping NaN."""
@@ -256,13 +251,15 @@ class Domain:
 
     @cached_property
     def _like(self) -> xr.DataArray:
-        return _template(self.dims, self.shape, self.coords, self.attrs)
+        return xr.DataArray(
+            np.broadcast_to(0.0, self.shape), self.coords, self.dims, None, self.attrs
+        )
 
     def _require_same_grid(self, da: xr.DataArray, what: str = "the response") -> None:
         """Compare the coordinates that place cells but do not label them, as 2-D ones do."""
         for name, own in self.coords.variables.items():
             theirs = da.coords.variables.get(name)
-            places = own.ndim > 1 or (own.ndim and geographic_axis(name, own))
+            places = own.ndim > 1 or (own.dims not in ((), (name,)) and geographic_axis(name, own))
             if not places or own.dtype.kind != "f" or theirs is None:
                 continue
             if set(own.dims) == set(theirs.dims) and not np.allclose(
@@ -272,15 +269,6 @@ class Domain:
                     f"The coordinate {name!r} of {what} differs from the fit's. "
                     f"Put {what} on the grid that was fitted."
                 )
-
-
-def _template(
-    dims: tuple[Hashable, ...],
-    shape: tuple[int, ...],
-    coords: xr.Coordinates,
-    attrs: Mapping[str, str],
-) -> xr.DataArray:
-    return xr.DataArray(np.broadcast_to(0.0, shape), coords, dims, attrs=attrs)
 
 
 def _quadrature(space: Space, like: xr.DataArray) -> list[Quadrature]:

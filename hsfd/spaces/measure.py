@@ -1,5 +1,6 @@
 """The measure of a domain: quadrature weights and cell areas from its coordinates."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -61,10 +62,8 @@ def quadrature_from_coords(
 
 def multiply_out(rules: Sequence[Quadrature], sizes: dict[Hashable, int]) -> xr.Variable:
     """Give the weight of every cell of a grid, with dimensions in the order of `sizes`."""
-    weights = xr.Variable(tuple(sizes), np.ones(tuple(sizes.values())))
-    for rule in rules:
-        weights = weights * rule.weights
-    return weights
+    factors = (rule.weights.set_dims(tuple(sizes)).data for rule in rules)
+    return xr.Variable(tuple(sizes), math.prod(factors, start=np.ones(tuple(sizes.values()))))
 
 
 def flat_weights(
@@ -183,14 +182,15 @@ def _curvilinear(
 def trapezoid(points: FloatArray) -> FloatArray:
     """Give the positive trapezoid weights of two or more distinct points, in any order."""
     order = np.argsort(points)
-    steps = np.diff(points[order], prepend=points.min(), append=points.max())
-    return ((steps[:-1] + steps[1:]) / 2)[np.argsort(order)]
+    padded = points[np.concatenate([order[:1], order, order[-1:]])]
+    return ((padded[2:] - padded[:-2]) / 2)[np.argsort(order)]
 
 
 def latitude_shares(degrees: FloatArray) -> FloatArray:
     """Give each latitude band's share of the area, with edges midway and not past a pole."""
     order = np.argsort(degrees)
-    padded = np.pad(degrees[order], 1, mode="reflect", reflect_type="odd")
+    rising = degrees[order]
+    padded = np.concatenate([2 * rising[:1] - rising[1], rising, 2 * rising[-1:] - rising[-2]])
     edges = np.clip((padded[:-1] + padded[1:]) / 2, -90, 90)
     areas = np.diff(np.sin(np.deg2rad(edges)))
     return (areas / areas.sum())[np.argsort(order)]
