@@ -44,6 +44,11 @@ class Geometry:
         """Whether the values are their own flat coordinates, and any number is valid."""
         return type(self) is Geometry
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether vectors add as they are."""
+        return type(self).lift is Geometry.lift
+
     def encode(self, values: FloatArray) -> FloatArray:
         """Map responses to flat coordinates, where the Hilbert operations are + and *."""
         return self.flatten(values)

@@ -1,13 +1,14 @@
 """Each space's operations, beside the same formulas in NumPy."""
 
 from collections.abc import Callable, Iterator
+from timeit import timeit
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 import hsfd
-from benchmarks.speed.timing import Row, Run, Work, fastest, verdict
+from benchmarks.speed.timing import Row, Run, Work, verdict
 
 SPACES = {
     "L2": hsfd.L2("u"),
@@ -17,7 +18,8 @@ SPACES = {
     "Euclidean Simplex": hsfd.Simplex("u", metric="euclidean"),
     "Quantiles": hsfd.Quantiles("u"),
 }
-GOAL = 1.5
+GOAL = 1.5  # in float64
+ROUNDS = 5
 
 
 class Layout(NamedTuple):
@@ -111,13 +113,24 @@ def operands(layout: Layout, nbytes: int, seed: int) -> list[xr.DataArray]:
     return [layout.convert(xr.DataArray(values, coords, ("sample", "u"))) for values in draws]
 
 
+def ratio(call: Work, formula: Work) -> float:
+    """One work's least time over another's, in alternate runs.
+
+    These take milliseconds, which a CPU clock may not resolve, so it is by the wall clock.
+    """
+    times = [[timeit(work, number=1) for work in (call, formula)] for _ in range(ROUNDS)]
+    return float(np.divide(*np.min(times, axis=0)))
+
+
 def rows(run: Run) -> Iterator[Row]:
     """A row for each space and layout, of each operation's time over its formula's."""
     for title, layout in LAYOUTS.items():
         f, g = operands(layout, run.shrink(100 * 10**6), run.seed)
         for name in filter(run.wants, layout.spaces):
             pairs = operations(SPACES[name], f, g).items()
-            ratios = {call: np.divide(*fastest(*pair, fewest=3)) for call, pair in pairs}
-            cells = {k: f"{r:.2f}" if r <= GOAL else f"**{r:.2f}**" for k, r in ratios.items()}
-            met = verdict(max(ratios.values()) <= GOAL)
-            yield {"Space": name, "Data": title, **cells, "Goal": f"at most {GOAL}", "Met": met}
+            ratios = {call: ratio(*pair) for call, pair in pairs}
+            has_goal = layout.dtype is np.float64
+            missed = {call for call in ratios if has_goal and ratios[call] > GOAL}
+            cells = {k: f"**{r:.2f}**" if k in missed else f"{r:.2f}" for k, r in ratios.items()}
+            goal, met = (f"at most {GOAL}", verdict(not missed)) if has_goal else ("none", "")
+            yield {"Space": name, "Data": title, **cells, "Goal": goal, "Met": met}

@@ -6,20 +6,23 @@ An element lies along `element_dims`. Array functions see it flattened, as ``(..
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.inputs.validity import magnitude
+from hsfd.inputs.validity import largest, magnitude
 from hsfd.streaming.blockwise import positions_along, sum_by_block, unhashed, with_whole_elements
 
 # About the root of netCDF's fill value, which leaves room for a small weight or multiplier.
 _SUSPICIOUS = 1e18
 # A strip's sums can be as large as one of its rows.
 _FEWEST_ROWS = 8
+
+
+Verify: TypeAlias = Callable[[Sequence[FloatArray]], None]  # raises if any value is invalid
 
 
 class Check(NamedTuple):
@@ -45,26 +48,29 @@ def apply(
     outer = list(dict.fromkeys(d for array in arrays for d in array.dims if d not in element_dims))
     sizes = {dim: size for array in arrays for dim, size in array.sizes.items()}
     shape = () if to_number else tuple(sizes[dim] for dim in element_dims)
-    operands = [with_whole_elements(array, element_dims) for array in arrays]
-    # Each chunk is handed its own positions in the whole array, to name an invalid value by.
-    operands += [positions_along(dim, sizes[dim], operands) for dim in outer if checks]
-    cores = [[dim for dim in element_dims if dim in array.dims] for array in operands]
     layouts = [{d: sizes[d] for d in (*outer, *element_dims) if d in a.dims} for a in arrays]
+    operands, cut = list(arrays), []
+    if any(array.chunks for array in arrays):
+        operands = [with_whole_elements(array, element_dims) for array in arrays]
+        # Each chunk is handed its own positions in the whole array, to name an invalid value by.
+        cut = outer if checks else []
+        operands += [positions_along(dim, sizes[dim], operands) for dim in cut]
+    cores = [[dim for dim in element_dims if dim in array.dims] for array in operands]
 
-    count = len(arrays)  # Dask pickles these functions, so they must not hold the arrays
-
-    def on_strip(*parts: FloatArray) -> FloatArray:
-        values, places = parts[:count], dict(zip(outer, parts[count:], strict=False))
-        for check, part, layout in zip(checks, values, layouts, strict=False):
-            _require_valid(check, part, layout, places)
-        return function(*values)
-
-    def on_block(*blocks: FloatArray) -> FloatArray:
+    def on_block(*blocks: FloatArray) -> FloatArray:  # Dask pickles it, so it must hold no array
         flat = [_flattened(b, len(outer), len(core)) for b, core in zip(blocks, cores, strict=True)]
+        values, places = flat[: len(layouts)], dict(zip(cut, flat[len(layouts) :], strict=True))
+
+        def verify(parts: Sequence[FloatArray]) -> None:
+            for check, part, whole, layout in zip(checks, parts, values, layouts, strict=False):
+                if np.count_nonzero(check.faults(part)):
+                    raise _first_error(check, whole, layout, outer, places)
+
         with np.errstate(invalid="ignore", divide="ignore"):  # the checks say it better
-            result = (
-                _in_strips(on_strip, flat, math.prod(shape), dtype) if checks else function(*flat)
-            )
+            if checks:
+                result = _in_strips(function, verify, values, math.prod(shape), dtype)
+            else:
+                result = function(*values)
         return result.reshape((*result.shape[:-1], *shape))
 
     result: xr.Variable = xr.apply_ufunc(
@@ -87,19 +93,13 @@ def map_elements(function: Callable[..., FloatArray], *arrays: Any, element_ndim
     return apply(function, *variables, element_dims=dims[len(dims) - element_ndim :]).data
 
 
-def require_valid(
-    arrays: Sequence[xr.Variable], element_dims: Sequence[Hashable], checks: Sequence[Check]
-) -> None:
-    """Raise for the first invalid value of some arrays in memory."""
-    for array, check in zip(arrays, checks, strict=True):
-        whole = array.transpose(..., *(dim for dim in element_dims if dim in array.dims))
-        outer = {dim: np.arange(n) for dim, n in whole.sizes.items() if dim not in element_dims}
-        values = _flattened(whole.to_numpy(), len(outer), whole.ndim - len(outer))
-        _require_valid(check, values, whole.sizes, outer)
+def is_huge(values: FloatArray) -> bool:
+    """Tell whether an array holds an infinity, or something that may come from a fill value."""
+    return largest(values) >= _SUSPICIOUS
 
 
 def is_ordinary(values: np.ndarray) -> bool:
-    """Tell whether an array holds nothing huge or NaN."""
+    """Tell, far faster, whether an array holds nothing huge or NaN."""
     return values.dtype.kind != "f" or magnitude(values) < _SUSPICIOUS
 
 
@@ -108,14 +108,15 @@ def weighted_sum(
     over: Sequence[Hashable],
     weights: Sequence[xr.Variable] = (),
     function: Callable[..., FloatArray] = np.asarray,
-    verify: Callable[[], None] | None = None,
+    verify: Verify | None = None,
     average: bool = False,
     skip_missing: bool = True,
 ) -> xr.Variable:
     """Sum or average in float64, under the product of `weights`; NaN if no term has weight.
 
     This is ``function(*arrays).weighted(...).sum(over)`` for a function of single cells, in one
-    read and with no array of that size formed. `verify` is called if a huge value may be in it.
+    read and with no array of that size formed. In memory, `verify` is shown any values that
+    gave a sum that is not ordinary.
     """
     operands = [*arrays, *weights]
     dims = list(dict.fromkeys(dim for array in arrays for dim in array.dims))
@@ -123,8 +124,6 @@ def weighted_sum(
     summed = tuple(map(dims.index, over))
     on_block = partial(_sums, function, len(arrays), places, summed, skip_missing)
     if any(operand.chunks is not None for operand in operands):
-        if verify:
-            verify()
         sums, weight = sum_by_block(on_block, operands, dims, over)
     else:
         both = on_block(*(operand.to_numpy() for operand in operands), verify=verify)
@@ -141,7 +140,7 @@ def _sums(
     summed: tuple[int, ...],
     skip_missing: bool,
     *blocks: FloatArray,
-    verify: Callable[[], None] | None = None,
+    verify: Verify | None = None,
 ) -> FloatArray:
     """Stack a block's weighted sums on the total weight of their terms, keeping every axis.
 
@@ -161,13 +160,19 @@ def _sums(
     axes = tuple(i for i, axis in enumerate(order) if axis in summed)
     arrays = [result[0, ...], result[1, ...], weight, *whole[:count]]
     arrays = [array.transpose(order)[..., None] for array in arrays]
-    for run in _strips(function, arrays[3:]):
+    rows, *others = (*(shape[axis] for axis in order), 1)
+    height = max(2 * budgets.STRIP_VALUES // max(math.prod(others), 1), _FEWEST_ROWS)
+    is_given = function is np.asarray and whole[0].dtype == np.float64
+    if is_given and (not skip_missing or is_ordinary(arrays[3][:1])):
+        height = rows  # BLAS can sum the terms where they lie
+    for run in split_evenly(rows, height):
         sums, total, weight, *parts = (a[run] if len(a) > 1 else a for a in arrays)
         terms = function(*(parts := list(map(_floats, parts))))
         found, counted = _contract(terms, weight, axes), weight.sum(axes, keepdims=True)
-        # Two huge values may cancel, so a second array is looked at too.
-        if verify and not all(map(is_ordinary, [found, *parts[1:]])) and any(map(_is_huge, parts)):
-            verify()
+        # Two fill values may cancel, so a second array is looked at too.
+        highest = (float(np.fmax.reduce(part, None, initial=0)) for part in parts[1:])
+        if verify and (not is_ordinary(found) or max(highest, default=0) >= _SUSPICIOUS):
+            verify(parts if skip_missing else [found])
         if skip_missing and np.isnan(found).any():
             present = terms == terms
             found = _contract(np.where(present, terms, 0), weight, axes)
@@ -175,22 +180,6 @@ def _sums(
         sums += found
         total += counted
     return result
-
-
-def _strips(function: Callable[..., FloatArray], arrays: Sequence[FloatArray]) -> list[slice]:
-    """Cut the first axis to fit the cache, unless BLAS can sum the terms where they lie."""
-    rows, *others = np.broadcast_shapes(*(array.shape for array in arrays))
-    height = max(2 * budgets.STRIP_VALUES // max(math.prod(others), 1), _FEWEST_ROWS)
-    if rows > height and arrays[0].dtype == np.float64:
-        first = function(*(array[:1] for array in arrays))
-        if np.may_share_memory(first, arrays[0]) and is_ordinary(first):
-            height = rows
-    return split_evenly(rows, height)
-
-
-def _is_huge(values: FloatArray) -> bool:
-    ends = (ufunc.reduce(values, None, initial=0) for ufunc in (np.fmin, np.fmax))
-    return any(abs(end) >= _SUSPICIOUS for end in ends)
 
 
 def _contract(values: np.ndarray, weight: FloatArray, axes: tuple[int, ...]) -> FloatArray:
@@ -205,36 +194,45 @@ def _contract(values: np.ndarray, weight: FloatArray, axes: tuple[int, ...]) -> 
     return sums.reshape([1 if axis in axes else n for axis, n in enumerate(values.shape)])
 
 
-def _require_valid(
+def _first_error(
     check: Check,
     values: FloatArray,
     sizes: Mapping[Hashable, int],
+    outer: Sequence[Hashable],
     places: Mapping[Hashable, np.ndarray],
-) -> None:
-    """Check a part of an array of `sizes`, which lies at `places` along the outer dimensions."""
-    if not np.count_nonzero(codes := check.faults(values)):
-        return
+) -> ValueError:
+    """The error for a block of an array of `sizes`. A chunk lies at `places` along `outer`."""
+    codes = check.faults(values)
     *row, part = np.unravel_index(np.argmax(codes != 0), codes.shape)
-    position = {dim: places[dim].flat[i] for dim, i in zip(places, row, strict=True)}
-    if own := {dim: size for dim, size in sizes.items() if dim not in places}:
+    position = {d: places[d].flat[i] if places else i for d, i in zip(outer, row, strict=True)}
+    if own := {dim: size for dim, size in sizes.items() if dim not in outer}:
         position |= zip(own, np.unravel_index(part, tuple(own.values())), strict=True)
-    raise check.error(int(codes[(*row, part)]), {dim: int(position[dim]) for dim in sizes})
+    return check.error(int(codes[(*row, part)]), {dim: int(position[dim]) for dim in sizes})
 
 
 def _in_strips(
-    function: Callable[..., FloatArray], arrays: Sequence[FloatArray], size: int, dtype: type
+    function: Callable[..., FloatArray],
+    verify: Verify,
+    arrays: Sequence[FloatArray],
+    size: int,
+    dtype: type,
 ) -> FloatArray:
-    """Give ``function(*arrays)`` a few rows at a time, if the rows lie one after another."""
+    """Verify and map a few rows at a time, while they are in the cache, if they lie in order."""
     shape, first = np.broadcast_shapes(*(array.shape for array in arrays)), arrays[0]
-    if (
-        first.ndim < 2
-        or first.size <= budgets.STRIP_VALUES
-        or first.strides[0] < max(first.strides)
-    ):
+    # Plain arithmetic needs no working arrays, and an ordinary result vouches for its operands.
+    is_ufunc = isinstance(function, np.ufunc)
+    limit = budgets.CACHE_VALUES if is_ufunc else budgets.STRIP_VALUES
+    if first.ndim < 2 or first.size <= limit or first.strides[0] < max(first.strides):
+        verify(arrays)
         return function(*arrays)
     result: FloatArray = np.empty((*shape[:-1], size), dtype)
-    for rows in split_evenly(shape[0], budgets.STRIP_VALUES // math.prod(shape[1:])):
-        result[rows] = function(*(array[rows] if len(array) > 1 else array for array in arrays))
+    for rows in split_evenly(shape[0], limit // math.prod(shape[1:])):
+        parts = [array[rows] if len(array) > 1 else array for array in arrays]
+        if not is_ufunc:
+            verify(parts)
+            result[rows] = function(*parts)
+        elif not is_ordinary(function(*parts, out=result[rows])):
+            verify(parts)
     return result
 
 

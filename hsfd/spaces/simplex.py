@@ -10,7 +10,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.geometry import Geometry, Transform, WeightedGeometry
-from hsfd.inputs.validity import mass_faults
+from hsfd.inputs.validity import largest, mass_faults
 from hsfd.spaces.measure import Quadrature, counting
 from hsfd.spaces.space import OneDimensionalSpace
 
@@ -118,14 +118,12 @@ class LogRatioGeometry(WeightedGeometry):
 
     def flatten(self, vectors: FloatArray) -> FloatArray:
         """Take centred logs."""
-        logs = self.lift(vectors)
-        logs -= self.integral(logs) / self.weights.sum()
-        return logs
+        return self._centre(self.lift(vectors))
 
     def decode(self, coordinates: FloatArray) -> FloatArray:
         """Exponentiate and normalise."""
         # The maximum of each short row is slow to find, so shift only when it is needed.
-        if np.fmax.reduce(np.abs(coordinates), axis=None, initial=0) > _SAFE_LOG:
+        if largest(coordinates) > _SAFE_LOG:
             shifted = coordinates - coordinates.max(axis=-1, keepdims=True)
             coordinates = np.maximum(shifted, _LOWEST_LOG)
         return self._normalise(np.exp(coordinates, dtype=np.float64))
@@ -136,26 +134,39 @@ class LogRatioGeometry(WeightedGeometry):
 
     def add(self, f: FloatArray, g: FloatArray) -> FloatArray:
         """Multiply and normalise."""
-        return self._perturb(f, g, np.multiply, np.add)
+        values = self._directly(np.multiply, f, self._without_zeros(g))
+        return super().add(f, g) if values is None else values
 
     def subtract(self, f: FloatArray, g: FloatArray) -> FloatArray:
         """Divide and normalise."""
-        return self._perturb(f, g, np.divide, np.subtract)
+        values = self._directly(np.divide, f, self._without_zeros(g))
+        return super().subtract(f, g) if values is None else values
+
+    def scale(self, f: FloatArray, c: FloatArray) -> FloatArray:
+        """Raise to a power and normalise."""
+        values = self._directly(np.power, f, c)
+        return super().scale(f, c) if values is None else values
+
+    def squared_distance(self, f: FloatArray, g: FloatArray) -> FloatArray:
+        """Centre the difference of the logs, rather than each."""
+        return self.square(self._centre(self.lift(f) - self.lift(g)))
 
     def vector_faults(self, vectors: FloatArray) -> IntArray:
         """Refuse negative values, and zeros unless there is a value to replace them."""
         return mass_faults(vectors, self.weights, allow_zeros=self.zeros is not None)
 
-    def _perturb(
-        self, f: FloatArray, g: FloatArray, on_values: np.ufunc, on_logs: np.ufunc
-    ) -> FloatArray:
-        """Combine the values directly, which is several times faster, unless that overflows."""
+    def _directly(self, ufunc: np.ufunc, f: FloatArray, other: FloatArray) -> FloatArray | None:
+        """Work on the values, which is faster than on their logs; None if that overflows."""
         try:
             with np.errstate(over="raise", under="raise"):
-                values = on_values(self._without_zeros(f), self._without_zeros(g), dtype=np.float64)
-                return self._normalise(values)
+                return self._normalise(ufunc(self._without_zeros(f), other, dtype=np.float64))
         except FloatingPointError:
-            return self.decode(on_logs(self.flatten(f), self.flatten(g)))
+            return None
+
+    def _centre(self, logs: FloatArray) -> FloatArray:
+        """Subtract each element's mean, in place."""
+        logs -= self.integral(logs) / self.weights.sum()
+        return logs
 
     def _normalise(self, values: FloatArray) -> FloatArray:
         """Scale each element to the total, in place."""

@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
@@ -16,20 +16,23 @@ from hsfd.geometry import Geometry
 from hsfd.inputs import units
 from hsfd.inputs.labels import (
     carry_coords,
+    label_array,
     labels_of,
     name_position,
     require_aligned,
 )
-from hsfd.spaces.elements import Check, apply, is_ordinary, require_valid, weighted_sum
+from hsfd.spaces.elements import Check, apply, is_huge, is_ordinary, weighted_sum
 from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
 from hsfd.streaming.scheduling import compute_if_local
 
 Dims: TypeAlias = str | Sequence[Hashable]
+_Arrays: TypeAlias = Mapping[str, xr.DataArray]  # by the names that messages give them
+_Function: TypeAlias = Callable[..., FloatArray]
 
 
 def _result_dtype(geometry: Geometry, *arrays: xr.DataArray) -> type:
     """Keep float32 only for plain arithmetic: a small share would underflow in it."""
-    single = not geometry.transform and all(array.dtype == np.float32 for array in arrays)
+    single = geometry.is_linear and all(array.dtype == np.float32 for array in arrays)
     return np.float32 if single else np.float64
 
 
@@ -37,8 +40,8 @@ class Space(ABC):
     """A Hilbert space whose elements lie along named dimensions of a DataArray.
 
     Operations broadcast over all other dimensions, refuse labels that differ, and stay lazy on
-    Dask arrays, where an invalid value raises its error on computing. Plain `add`, `subtract` and
-    `scale` do not look for fill values, and in L2 they check nothing, as in NumPy.
+    Dask arrays, where an invalid value raises its error on computing. In L2, `add`, `subtract` and
+    `scale` check nothing, as in NumPy.
     """
 
     kind: ClassVar[str]
@@ -128,7 +131,7 @@ class Space(ABC):
             )
         arrays = {"f": f, "c": c}
         require_aligned(arrays)
-        result = self._arithmetic(geometry.scale, geometry, arrays)
+        result = self._arithmetic(geometry.scale, np.multiply, geometry, arrays)
         scaled = units.product(units.of(c) or "1", units.of(f))
         return _label(result, arrays, f.name, self._units(geometry, f, scaled))
 
@@ -169,9 +172,7 @@ class Space(ABC):
             valid = [apply(valid_weights, arrays["weights"].variable, element_dims=())]
         require_aligned(arrays)
         geometry = self.geometry(f)
-        result = self._sum(
-            geometry, f, partial(weighted_sum, weights=valid, over=dims, average=True)
-        )
+        result = self._sum_elements(geometry, f, weights=valid, over=dims, average=True)
         unit = self.response_units(f) if geometry.transform else units.of(f)
         return _label(result, arrays, f.name, unit)
 
@@ -183,8 +184,7 @@ class Space(ABC):
         dims = self._other_dims(f, dim)
         geometry, rules = self.geometry(f), quadrature_from_coords(f, dims)
         weights = [rule.weights for rule in rules]
-        integral = partial(weighted_sum, weights=weights, over=dims, skip_missing=False)
-        result = self._sum(geometry, f, integral)
+        result = self._sum_elements(geometry, f, weights=weights, over=dims, skip_missing=False)
         integrated = units.product(units.of(f), *(rule.units for rule in rules))
         return _label(result, {"f": f}, f.name, self._units(geometry, f, integrated))
 
@@ -196,12 +196,9 @@ class Space(ABC):
         used = {*space.own_dims(), *(dim for rule in rules for dim in rule.weights.dims)}
         weights = multiply_out(rules, {dim: n for dim, n in like.sizes.items() if dim in used})
         unit = units.product(*(rule.units for rule in rules))
-        attrs = {} if unit is None else {"units": unit}
-        return xr.DataArray(
-            weights.data, carry_coords([like], used), weights.dims, "measure", attrs
-        )
+        return _label(weights, {"like": like}, "measure", unit)
 
-    def _common_grid(self, arrays: Mapping[str, xr.DataArray]) -> xr.DataArray:
+    def _common_grid(self, arrays: _Arrays) -> xr.DataArray:
         """Check the arrays, and give one with all their labels, which takes no memory."""
         for name, array in arrays.items():
             self.require_dims(name, array)
@@ -218,34 +215,67 @@ class Space(ABC):
         arrays = {"f": f, "g": g}
         like = self._common_grid(arrays)
         geometry = self.geometry(like)
-        result = self._arithmetic(geometry.subtract if subtract else geometry.add, geometry, arrays)
+        function, ufunc = (geometry.subtract, np.subtract) if subtract else (geometry.add, np.add)
+        result = self._arithmetic(function, ufunc, geometry, arrays)
         unit = self._units(geometry, like, units.shared(units.of(f), units.of(g)))
         return _label(result, arrays, f.name if f.name == g.name else None, unit)
 
     def _arithmetic(
-        self,
-        function: Callable[..., FloatArray],
-        geometry: Geometry,
-        arrays: Mapping[str, xr.DataArray],
+        self, function: _Function, ufunc: np.ufunc, geometry: Geometry, arrays: _Arrays
     ) -> xr.Variable:
+        """Apply a `function` of the geometry, or the `ufunc` that it comes to in a linear one."""
         dtype = _result_dtype(geometry, *arrays.values())
-        if self.element_dims or geometry.transform:
-            return self._with_checks(function, geometry, arrays, dtype=dtype)
+        if self.element_dims or not geometry.is_linear:
+            return self._map(
+                ufunc if geometry.is_linear else function, geometry, arrays, dtype=dtype
+            )
         # Cell by cell, a bad value stays visible where it is, as in NumPy.
         variables = (array.variable for array in arrays.values())
-        return apply(function, *variables, element_dims=(), dtype=dtype)
+        return apply(ufunc, *variables, element_dims=(), dtype=dtype)
+
+    def _map(
+        self, function: _Function, geometry: Geometry, arrays: _Arrays, **options: Any
+    ) -> xr.Variable:
+        """`apply` a function to whole elements, and refuse any that is invalid."""
+        variables = (array.variable for array in arrays.values())
+        checks = [_check(geometry, name, array) for name, array in arrays.items()]
+        return apply(function, *variables, element_dims=self.element_dims, checks=checks, **options)
 
     def _sum(
-        self, geometry: Geometry, f: xr.DataArray, total: Callable[..., xr.Variable]
+        self, function: _Function, geometry: Geometry, arrays: _Arrays, **options: Any
     ) -> xr.Variable:
-        """Take a `total` of elements in flat coordinates, and map it back."""
-        dtype = _result_dtype(geometry, f)
-        flat = self._with_checks(geometry.lift, geometry, {"f": f}, total, dtype=dtype)
+        """Take the `weighted_sum` of a function's values, and refuse any invalid element."""
+        variables = [array.variable for array in arrays.values()]
+        if any(variable.chunks for variable in variables):
+            dtype = _result_dtype(geometry, arrays["f"]) if function is np.asarray else np.float64
+            return weighted_sum(self._map(function, geometry, arrays, dtype=dtype), **options)
+
+        @cache
+        def check() -> None:
+            for name, array in arrays.items():
+                self._map(lambda f: f[..., :1], geometry, {name: array}, to_number=True)
+
+        # An invalid value leaves a huge or NaN sum, so ordinary ones spare a read for the checks.
+        def verify(suspects: Sequence[FloatArray]) -> None:
+            if not geometry.is_plain or any(map(is_huge, suspects)):  # NaN may be just land
+                check()
+
+        if not geometry.is_linear:  # the log of a fill value looks ordinary
+            if not all(is_ordinary(variable.to_numpy()) for variable in variables):
+                check()
+            variables = [apply(function, *variables, element_dims=self.element_dims)]
+            function = np.asarray
+        return weighted_sum(*variables, function=function, verify=verify, **options)
+
+    def _sum_elements(self, geometry: Geometry, f: xr.DataArray, **options: Any) -> xr.Variable:
+        """Sum elements in flat coordinates, and map the result back."""
+        lift = np.asarray if geometry.is_linear else geometry.lift
+        flat = self._sum(lift, geometry, {"f": f}, **options)
         return _computed_if_local(apply(geometry.decode, flat, element_dims=self.element_dims))
 
     def _pairing(
         self,
-        arrays: Mapping[str, xr.DataArray],
+        arrays: _Arrays,
         method: Literal["inner", "squared_norm", "squared_distance"],
     ) -> xr.DataArray:
         """Reduce each element, or pair of them, to a number by a `method` of the geometry."""
@@ -258,14 +288,11 @@ class Space(ABC):
                 "space's dimensions."
             )
         rules = space.quadrature(like)
-        total = None  # the geometry sums over the dimensions of an element
-        if not self.element_dims:
-            weights = [rule.weights for rule in rules]
-            total = partial(weighted_sum, weights=weights, over=space.own_dims())
-        function, may_cancel = getattr(geometry, method), method == "squared_distance"
-        result = self._with_checks(
-            function, geometry, arrays, total, may_cancel=may_cancel, to_number=True
-        )
+        function, weights = getattr(geometry, method), [rule.weights for rule in rules]
+        if self.element_dims:  # the geometry sums over those
+            result = self._map(function, geometry, arrays, to_number=True)
+        else:
+            result = self._sum(function, geometry, arrays, weights=weights, over=space.own_dims())
         result = _computed_if_local(result)
         given = ["1" if geometry.transform else units.of(array) for array in arrays.values()]
         measure_units = units.product(*(rule.units for rule in rules))
@@ -274,52 +301,6 @@ class Space(ABC):
         # Unit strings have no half powers, so a norm has units only under a dimensionless measure.
         unit = units.shared(given[0], given[-1]) if measure_units == "1" else None
         return _label(result**0.5, arrays, None, unit)
-
-    def _with_checks(
-        self,
-        function: Callable[..., FloatArray],
-        geometry: Geometry,
-        arrays: Mapping[str, xr.DataArray],
-        total: Callable[..., xr.Variable] | None = None,
-        *,
-        may_cancel: bool = False,
-        **options: Any,
-    ) -> xr.Variable:
-        """`apply` a function and take any `total` of it, raising for an operand's invalid value.
-
-        In plain arithmetic and in a total, such a value leaves a huge or NaN result, unless two
-        `may_cancel`. So an ordinary result spares the read of the operands that a check costs.
-        """
-        variables = [array.variable for array in arrays.values()]
-        checks = [self._check(geometry, name, array) for name, array in arrays.items()]
-        lazy = any(array.chunks is not None for array in arrays.values())
-        operation = partial(apply, function, *variables, element_dims=self.element_dims, **options)
-        verify = partial(require_valid, variables, self.element_dims, checks)
-        if total and geometry.is_plain and not lazy:
-            return total(*variables, function=function, verify=cache(verify))
-        if lazy or may_cancel or (geometry.transform and not total):
-            terms = operation(checks=checks)
-        else:
-            terms = operation()
-            result = total(terms, skip_missing=False) if total else terms
-            # The log of a fill value looks ordinary, so there the operands must be ordinary too.
-            suspects = [result, *variables] if geometry.transform else [result]
-            if all(each.chunks is None and is_ordinary(each.to_numpy()) for each in suspects):
-                return result
-            verify()
-        return total(terms) if total else terms
-
-    def _check(self, geometry: Geometry, name: str, array: xr.DataArray) -> Check:
-        title = name if array.name is None else f"{name} ({array.name!r})"
-        labels = labels_of(array)
-        if name == "c":  # plain numbers, whatever the space
-            geometry = Geometry()
-
-        def error(code: int, position: dict[Hashable, int]) -> ValueError:
-            place = name_position(position, labels) or "its only value"
-            return ValueError(geometry.explain(code, title, place))
-
-        return Check(geometry.vector_faults, error)
 
     def _other_dims(self, f: xr.DataArray, dim: Dims) -> tuple[Hashable, ...]:
         self.require_dims("f", f)
@@ -350,21 +331,29 @@ class OneDimensionalSpace(Space):
         return (self.dim,)
 
 
+def _check(geometry: Geometry, name: str, array: xr.DataArray) -> Check:
+    title = name if array.name is None else f"{name} ({array.name!r})"
+    labels = labels_of(array)  # and not the array, since Dask pickles the check
+    if name == "c":  # plain numbers, whatever the space
+        geometry = Geometry()
+
+    def error(code: int, position: dict[Hashable, int]) -> ValueError:
+        place = name_position(position, labels) or "its only value"
+        return ValueError(geometry.explain(code, title, place))
+
+    return Check(geometry.vector_faults, error)
+
+
 def _computed_if_local(result: xr.Variable) -> xr.Variable:
     return xr.Variable(result.dims, compute_if_local(result.data))
 
 
-def _label(
-    result: xr.Variable, arrays: Mapping[str, xr.DataArray], name: Hashable, unit: str | None
-) -> xr.DataArray:
+def _label(result: xr.Variable, arrays: _Arrays, name: Hashable, unit: str | None) -> xr.DataArray:
     """Give a result the coordinates of its operands, and their order of dimensions."""
     order = dict.fromkeys(dim for array in arrays.values() for dim in array.dims)
     dims = [dim for dim in order if dim in result.dims]
     coords = carry_coords(list(arrays.values()), dims)
-    attrs = {} if unit is None else {"units": unit}
-    labelled = xr.DataArray(result.transpose(*dims).data, coords, dims, attrs=attrs)
-    labelled.name = name  # set afterwards, or None would adopt a Dask graph's name
-    return labelled
+    return label_array(result.transpose(*dims), coords, name, {"units": unit} if unit else {})
 
 
 def checked_dims(dims: Dims) -> tuple[Hashable, ...]:

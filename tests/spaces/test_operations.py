@@ -148,6 +148,18 @@ def test_arrays_larger_than_a_strip():
         Simplex("u").norm(f)
 
 
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "partly"), (-np.inf, "infinite")])
+def test_arithmetic_on_large_curves_is_checked(value, message):
+    values = np.random.default_rng(0).normal(size=(12_000, 50))
+    values[5] = np.nan
+    f, space = xr.DataArray(values, dims=("t", "u")), Sobolev("u")
+    close(space.subtract(f, f[0]), values - values[0])
+    close(space.scale(f.t, f), np.arange(12_000)[:, None] * values)
+    f[11_000, 7] = value
+    with pytest.raises(ValueError, match=f"g is {message}.* t=11000, u=7"):
+        space.add(space.zero(f), f)
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_sums_over_several_strips_skip_gaps_and_find_fill_values(order):
     rng = np.random.default_rng(0)
@@ -160,9 +172,13 @@ def test_sums_over_several_strips_skip_gaps_and_find_fill_values(order):
     xr.testing.assert_allclose(L2("x").mean(f, "t", w), f.weighted(w).mean("t"))
     xr.testing.assert_allclose(L2("x").mean(f, "y"), f.mean("y"))
     values[59, 69, 5] = 9.97e36
-    for call in (lambda: space.distance(f, f), lambda: L2("x").integrate(f, "t")):
-        with pytest.raises(ValueError, match="fill value"):
-            call()
+    with pytest.raises(ValueError, match="fill value"):
+        space.distance(f, f)
+    with pytest.raises(ValueError, match="fill value"):
+        L2("x").mean(f, "t")
+    values[:, 69, 5] = np.where(np.arange(60) == 7, 9.97e36, 0)
+    with pytest.raises(ValueError, match="t=7, y=69, x=5, the fill value"):
+        L2("x").integrate(f, "t")
 
 
 def test_land_is_skipped_and_nothing_gives_nan():
@@ -217,6 +233,7 @@ def test_linear_metrics_use_plain_arithmetic(space):
         (Simplex("u"), 0, 'metric="euclidean".*zeros='),
         (Density("u", zeros=0.1), -1, "negative"),
         (Sobolev("u"), np.nan, "partly missing"),
+        (Quantiles("u"), 9.969209968386869e36, "never written"),
     ],
 )
 def test_bad_values_are_named(space, value, message, lazy):
