@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Self
 
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.sbf.conjugate_gradients import Iteration
-from hsfd.sbf.downdating import Shares, batches
+from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
+from hsfd.sbf.conjugate_gradients import CROWDED, iterate
+from hsfd.sbf.downdating import Information, Patterns, Shares, batches
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.own_terms import OwnColumns
 
@@ -23,14 +22,14 @@ from hsfd.sbf.own_terms import OwnColumns
 # small residual no longer implies a small error.
 _UNDETERMINED, _FRAGILE = 1e-10, 0.02
 
-# One factorisation costs about as much as iterating for this many cells.
-_COMMON_PATTERN = 12
+# A factorisation costs about as much as iterating for a cell for each 8 coefficients, or for 12.
+_COEFFICIENTS_A_CELL, _FEWEST_CELLS = 8, 12
 # Setting up a large system costs about as much as solving it for this many.
 _SETTING_UP = 2
+# The vectors that an iteration holds for each cell.
+_VECTORS = 16
 
-_VECTOR_ROWS = 64
-
-_PLENTY = 0.1
+_TOLERANCE, _ROUGHLY = 1e-7, 0.03
 
 # Of the diagonal. It settles a term that one cell's values leave open, and moves nothing else.
 _RIDGE = 1e-12
@@ -52,11 +51,14 @@ class CellSolver:
         That of the terms' unpenalised parts, which says whether some samples determine a fit.
     rows
         Where the system's samples stand among all samples.
+    is_rough
+        Whether two digits will do, as for a pilot fit.
     """
 
     system: System
     null_space: System
     rows: IntArray
+    is_rough: bool = False
 
     def __call__(self, moments: FloatArray, missing_bits: np.ndarray) -> FloatArray:
         """Return the heights ``(heights, t)``, NaN for a cell that its samples do not determine.
@@ -67,7 +69,7 @@ class CellSolver:
         gaps = np.bitwise_count(missing_bits).sum(axis=0, dtype=np.intp)
         cells = np.flatnonzero(len(self.rows) - gaps > parameters(self.null_space))
         if len(cells):
-            patterns = _Patterns.of_gaps(missing_bits.T[cells], self.rows)
+            patterns = Patterns.of_gaps(missing_bits.T[cells], self.rows)
             solve = self._solve_apart if self.system.is_large else self._solve
             heights[cells] = solve(moments.T[cells], patterns)[:, self.system.heights]
         return heights.T
@@ -84,23 +86,26 @@ class CellSolver:
         weights
             ``(cells, n)``, from 0 in a gap to 1. They multiply the system's.
         """
-        (cells, _, width), patterns = responses.shape, _Patterns.of_weights(weights)
-        weights = weights * self.system.design.weights
+        (cells, count, width), totals = responses.shape, weights.sum(axis=1, keepdims=True)
+        if not own and (is_uneven := 2 * np.count_nonzero(weights == 1, axis=1) < count).any():
+            # Only ratios matter, and the iteration is quickest near the system's own weights.
+            mean = totals / np.count_nonzero(weights, axis=1, keepdims=True)
+            weights = weights / np.where(is_uneven[:, None], mean, 1)
+        patterns, weights = Patterns.of_weights(weights), weights * self.system.design.weights
         weighted = (responses * weights[..., None]).mT
         moments = _times(weighted, self._columns)
         if not own:
             patterns = replace(patterns, of_cell=patterns.of_cell.repeat(width))
-            return (
-                self._solve(moments.reshape(cells * width, -1), patterns).reshape(moments.shape).mT
-            )
+            solution = self._solve(moments.reshape(cells * width, -1), patterns)
+            return solution.reshape(moments.shape).mT
 
         # The shared terms are eliminated, once for all cells that have the same weights.
         blocks, supported = _own_blocks(own, weights)
         targets = _stacked([term.cross(weights, responses) for term in own])
         if not len(patterns.samples):
             variances, modes = self._smoother
-            is_rough = all(term.bins is not None for term in own)
-            modes = modes[:, variances > (_NEGLIGIBLE if is_rough else _ROUNDING)]
+            is_binned = all(term.bins is not None for term in own)
+            modes = modes[:, variances > (_NEGLIGIBLE if is_binned else _ROUNDING)]
             borders = _stacked([term.cross(weights, modes) for term in own])
             blocks -= borders @ borders.mT
             targets -= borders @ _times(weighted, modes).mT
@@ -111,8 +116,8 @@ class CellSolver:
             return np.concatenate([_times(moments, self.system.inverse).mT, theta], axis=1)
         borders = _stacked([term.cross(weights, self._columns) for term in own])
         both = np.concatenate([moments, borders], axis=1)
-        solved = np.full(both.shape, np.nan)
-        for alike, matrix in self._matrices(patterns, self._kept(patterns) > _UNDETERMINED):
+        solved, shares = np.full(both.shape, np.nan), self._shares(patterns)
+        for alike, matrix in self._matrices(patterns, self._kept(patterns) > _UNDETERMINED, shares):
             found = np.linalg.solve(matrix, both[alike].reshape(-1, len(matrix)).T)
             solved[alike] = found.T.reshape(len(alike), -1, len(matrix))
         shared, loadings = solved[:, :width].mT, solved[:, width:].mT
@@ -132,20 +137,24 @@ class CellSolver:
     def _columns(self) -> FloatArray:
         return self.system.columns()
 
-    def _kept(self, patterns: "_Patterns") -> FloatArray:
+    def _kept(self, patterns: Patterns) -> FloatArray:
         """Return the share of the null space's information that each pattern keeps."""
         if not len(patterns.samples):
             return np.ones(len(patterns.counts))
         information = Information(self.null_space, patterns.samples)
-        return np.concatenate([information(shortfall) for shortfall in patterns.shortfalls()])
+        runs = split_evenly(len(patterns.counts), budgets.KEPT_VALUES // len(self.rows))
+        return np.concatenate([information(patterns[run]) for run in runs])
 
-    def _solve_apart(self, moments: FloatArray, patterns: "_Patterns") -> FloatArray:
+    def _shares(self, patterns: Patterns) -> Shares:
+        return Shares(self.system, patterns.samples)
+
+    def _solve_apart(self, moments: FloatArray, patterns: Patterns) -> FloatArray:
         """Give each pattern the large system of its own samples, unless many share the work."""
         system, solution = self.system, np.full(moments.shape, np.nan)
         if not system.iterates_for(len(moments) + _SETTING_UP * len(patterns.counts)):
             return self._solve(moments, patterns)
         for pattern in np.flatnonzero(self._kept(patterns) > _UNDETERMINED).tolist():
-            lacking = patterns.samples[patterns.shortfall(slice(pattern, pattern + 1))[0]]
+            lacking = patterns.samples[patterns[pattern : pattern + 1][0]]
             cells = patterns.cells(pattern)
             own = System(
                 system.bases, system.design.take(np.delete(np.arange(len(self.rows)), lacking))
@@ -154,20 +163,24 @@ class CellSolver:
                 solution[cells] = own.matrix_free.solve(moments[cells].T).T
         return solution
 
-    def _solve(self, moments: FloatArray, patterns: "_Patterns") -> FloatArray:
-        solution, kept = np.full(moments.shape, np.nan), self._kept(patterns)
-        is_rare = (kept > _FRAGILE) & (patterns.cell_counts < _COMMON_PATTERN)
-        rare, shares = np.flatnonzero(is_rare[patterns.of_cell]), None
-        if len(rare) >= _COMMON_PATTERN:
-            shares = Shares(self.system, patterns.samples)
-        if shares and shares.table is not None:
-            iteration = Iteration(shares, shares.table)
-            heights = patterns.counts[patterns.of_cell[rare]] + _VECTOR_ROWS
-            costs = np.maximum(heights * moments.shape[1], len(self.rows))
-            for batch in batches(costs, budgets.BATCH_VALUES):
-                cells = rare[batch]
-                shortfall = patterns.shortfall(patterns.of_cell[cells])
-                solution[cells] = iteration.solve(moments[cells], shortfall)
+    def _solve(self, moments: FloatArray, patterns: Patterns) -> FloatArray:
+        """Invert for complete cells, iterate for rare patterns, and factorise for all the rest."""
+        system, shares, kept = self.system, self._shares(patterns), self._kept(patterns)
+        solution, counts = np.full(moments.shape, np.nan), patterns.counts[patterns.of_cell]
+        if (is_complete := counts == 0).any():
+            solution[is_complete] = moments[is_complete] @ system.inverse
+
+        # A rough solution must not depend on which other cells are solved with it.
+        many = max(system.size / _COEFFICIENTS_A_CELL, _FEWEST_CELLS)
+        is_rare = (kept > _FRAGILE) & ((np.bincount(patterns.of_cell) < many) | self.is_rough)
+        rare = np.flatnonzero(is_rare[patterns.of_cell] & ~is_complete)
+        if shares.has_table and (self.is_rough or len(rare) * many >= _FEWEST_CELLS**2):
+            samples, tolerance = len(patterns.samples), _ROUGHLY if self.is_rough else _TOLERANCE
+            gathered = np.where(counts[rare] > CROWDED * samples, 0, counts[rare])
+            costs = (gathered + _VECTORS) * system.size + samples
+            for cells in (rare[batch] for batch in batches(costs, budgets.BATCH_VALUES)):
+                shortfall = patterns[patterns.of_cell[cells]]
+                solution[cells] = iterate(shares, moments[cells], shortfall, tolerance)
 
         unsolved = np.bincount(patterns.of_cell, np.isnan(solution[:, 0])) > 0
         for alike, matrix in self._matrices(patterns, unsolved & (kept > _UNDETERMINED), shares):
@@ -175,92 +188,14 @@ class CellSolver:
         return solution
 
     def _matrices(
-        self, patterns: "_Patterns", wanted: BoolArray, shares: Shares | None = None
+        self, patterns: Patterns, wanted: BoolArray, shares: Shares
     ) -> Iterator[tuple[IntArray, FloatArray]]:
         """Yield the cells and the matrix of each wanted pattern whose kernel windows are filled."""
-        system, chosen = self.system, np.flatnonzero(wanted)
-        if not len(patterns.samples):
-            yield from ((patterns.cells(pattern), system.matrix) for pattern in chosen.tolist())
-            return
-        shares = shares or Shares(system, patterns.samples)
+        chosen = np.flatnonzero(wanted)
         for batch in shares.batches(patterns.counts[chosen]):
-            shortfall = patterns.shortfall(chosen[batch])
-            products, lost = shares.lost(shortfall)
-            matrices = np.subtract(system.matrix, products, out=products)
-            sums, unit = shares.remaining(lost, shortfall)
-            supported = np.ones(len(batch), bool)
-            for basis, part, totals in zip(system.bases, system.parts, sums, strict=True):
-                matrices[:, part, part] = basis.block(totals, unit)
-                supported &= basis.supported(totals, unit)
+            matrices, supported = shares.matrices(patterns[chosen[batch]])
             for place in np.flatnonzero(supported):
                 yield patterns.cells(int(chosen[batch[place]])), matrices[place]
-
-
-@dataclass(frozen=True, eq=False)
-class _Patterns:
-    """The distinct shortfalls among some cells, over the `samples` that any of them lacks.
-
-    Attributes
-    ----------
-    stored, places
-        A row for each pattern, in which a gap may be a single bit, and the samples' places in it.
-    counts
-        How many samples fall short in each pattern.
-    """
-
-    stored: np.ndarray
-    places: IntArray
-    samples: IntArray
-    counts: IntArray
-    of_cell: IntArray
-
-    @classmethod
-    def of_gaps(cls, bits: np.ndarray, rows: IntArray) -> Self:
-        """Group cells by their gaps, packed along all samples. Those in use are at `rows`."""
-        bits, of_cell = _distinct_rows(bits)
-        places = np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(bits)))
-        counts = np.bitwise_count(bits).sum(axis=1, dtype=np.intp)
-        return cls(bits, places, np.searchsorted(rows, places), counts, of_cell)
-
-    @classmethod
-    def of_weights(cls, weights: FloatArray) -> Self:
-        """Group cells by their weights ``(cells, n)``."""
-        places = np.flatnonzero(weights.min(axis=0) < 1)
-        stored, of_cell = _distinct_rows(1 - weights[:, places if len(places) else [0]])
-        counts = np.count_nonzero(stored, axis=1)
-        return cls(stored, np.arange(len(places)), places, counts, of_cell)
-
-    @cached_property
-    def cell_counts(self) -> IntArray:
-        """How many cells have each pattern."""
-        return np.bincount(self.of_cell)
-
-    @cached_property
-    def _cells(self) -> list[IntArray]:
-        return np.split(np.argsort(self.of_cell, kind="stable"), self.cell_counts.cumsum())
-
-    def cells(self, pattern: int) -> IntArray:
-        """List the cells that have a pattern."""
-        return self._cells[pattern]
-
-    def shortfall(self, patterns: IntArray | slice) -> np.ndarray:
-        """Return some patterns as ``(patterns, samples)``."""
-        rows = self.stored[patterns]
-        rows = np.unpackbits(rows, axis=1).view(bool) if rows.dtype == np.uint8 else rows
-        return rows.take(self.places, axis=1)
-
-    def shortfalls(self) -> Iterator[np.ndarray]:
-        """Yield all patterns, a few at a time."""
-        step = max(budgets.KEPT_VALUES // (8 * self.stored.shape[1]), 1)
-        for start in range(0, len(self.stored), step):
-            yield self.shortfall(slice(start, start + step))
-
-
-def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, IntArray]:
-    # Whole rows compare as single strings, where unique(axis=0) would go value by value.
-    strings = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel()
-    distinct, index = np.unique(strings, return_inverse=True)
-    return distinct.view(rows.dtype).reshape(len(distinct), -1), index
 
 
 def _own_blocks(own: Sequence[OwnColumns], weights: FloatArray) -> tuple[FloatArray, BoolArray]:
@@ -295,36 +230,3 @@ def _stacked(parts: list[FloatArray]) -> FloatArray:
 def parameters(null_space: System) -> int:
     """Count the free parameters of a least-squares system, which the samples must outnumber."""
     return 1 + sum(basis.size - 1 for basis in null_space.bases[1:])
-
-
-class Information:
-    """The least share of a least-squares system that survives some gaps, in any direction.
-
-    It is 0 where the other samples do not determine the system. A share of 0.1 or more may be
-    given as a lower bound.
-    """
-
-    def __init__(self, null_space: System, samples: IntArray) -> None:
-        self._shares = Shares(null_space, samples)
-        self._whiten = np.linalg.inv(np.linalg.cholesky(null_space.matrix))
-        self._leverages = None
-        if self._shares.table is not None:
-            whitened = self._shares.table[0] @ self._whiten.T
-            self._leverages = np.vecdot(whitened, whitened).astype(np.float32)
-
-    def __call__(self, shortfall: np.ndarray) -> FloatArray:
-        """Return the share for each pattern."""
-        kept = np.zeros(len(shortfall))
-        # The lost part's trace bounds its eigenvalues, which settles most patterns.
-        if self._leverages is not None:
-            kept[:] = 1 - shortfall @ self._leverages
-        doubtful = np.flatnonzero(kept < _PLENTY)
-        for batch in self._shares.batches(np.count_nonzero(shortfall[doubtful], axis=1)):
-            patterns = doubtful[batch]
-            lost = self._whiten @ self._shares.lost(shortfall[patterns])[0] @ self._whiten.T
-            # So does its Frobenius norm, more tightly.
-            largest = np.linalg.norm(lost, axis=(1, 2))
-            close = largest > 1 - _PLENTY
-            largest[close] = np.linalg.eigvalsh(lost[close])[:, -1]
-            kept[patterns] = 1 - largest
-        return kept

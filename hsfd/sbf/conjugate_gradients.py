@@ -1,21 +1,20 @@
 """Conjugate gradients for many cells at once, each with gaps or weights of its own.
 
-The method is that of Hestenes and Stiefel (1952), preconditioned.
-No cell's matrix is formed. The full system's inverse is the preconditioner, and what a cell's
-gaps take from the blocks between terms is applied through the columns of its missing samples.
+The method is that of Hestenes and Stiefel (1952), with the full system's inverse as the
+preconditioner. No cell's matrix is formed: what a cell's shortfall takes from the blocks between
+terms is applied through the columns of those samples.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.sbf.downdating import Shares, list_gaps
+from hsfd.sbf.estimating_equation import System
 from hsfd.sbf.forms import Form
-
-_TOLERANCE = 5e-8
 
 _MOST_STEPS = 40
 
@@ -24,45 +23,26 @@ _MOST_GAIN = 2000
 
 _WORTH_DROPPING = 0.7
 
+CROWDED = 1 / 8
+"""Where a cell falls short in this share of the samples, one product with the columns of all is
+quicker than gathering each cell's own."""
 
-class Iteration:
-    """What the cells of one tile have in common."""
 
-    def __init__(self, shares: Shares, table: tuple[FloatArray, FloatArray]) -> None:
-        self._shares, self.system = shares, shares.system
-        columns, self._features = table
-        self.between = self.system.matrix.copy()
-        for part in self.system.parts:
-            self.between[part, part] = 0
-        # A last row of zeros pads the lists of gaps.
-        self._columns = [np.pad(columns[:, part], [(0, 1), (0, 0)]) for part in self.system.parts]
-
-    def solve(self, moments: FloatArray, shortfall: np.ndarray) -> FloatArray:
-        """Solve for ``(cells, size)``, giving NaN in the cells that are too hard."""
-        from scipy.sparse import csr_array
-
-        places, shares = list_gaps(shortfall)
-        listed = places >= 0
-        starts = np.r_[0, np.count_nonzero(listed, axis=1).cumsum()]
-        gaps = csr_array((shares[listed], places[listed], starts), shortfall.shape)
-        sums, unit = self._shares.remaining(gaps @ self._features, shortfall)
-        lost = [columns.take(places, axis=0) for columns in self._columns]
-        for columns in lost if shortfall.dtype != bool else ():
-            columns *= np.sqrt(shares)[..., None]
-        roots = lost[0].swapaxes(1, 2)
-        column_sums = self.system.matrix[0] - _side_by_side([roots @ columns for columns in lost])
-        cells = _Cells(self, lost[1:], sums, unit, column_sums)
-
-        # Without its mean and scale, a pressure is solved as accurately as an anomaly.
-        mean = moments[:, 0] / column_sums[:, 0]
-        target = moments - mean[:, None] * column_sums
-        scale = np.maximum(np.abs(target).max(axis=1, keepdims=True), np.finfo(float).tiny)
-        with np.errstate(all="ignore"):
-            solution = _conjugate_gradients(cells, target / scale) * scale
-        solution[:, 0] += mean
-        for basis, totals in zip(self.system.bases, sums, strict=True):
-            solution[~basis.well_supported(totals, unit)] = np.nan
-        return solution
+def iterate(
+    shares: Shares, moments: FloatArray, shortfall: np.ndarray, tolerance: float
+) -> FloatArray:
+    """Solve for ``(cells, size)``, giving NaN in the cells that are too hard."""
+    cells = _Cells.of(shares, shortfall)
+    # Without its mean and scale, a pressure is solved as accurately as an anomaly.
+    mean = moments[:, :1] / cells.column_sums[:, :1]
+    target = moments - mean * cells.column_sums
+    scale = np.abs(target).max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    with np.errstate(all="ignore"):
+        solution = _conjugate_gradients(cells, target / scale, tolerance) * scale
+    solution[:, :1] += mean
+    for basis, totals in zip(shares.system.bases, cells.sums, strict=True):
+        solution[~basis.well_supported(totals, cells.unit)] = np.nan
+    return solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,52 +51,79 @@ class _Cells:
 
     Attributes
     ----------
-    lost
-        For each term after the intercept, its columns at the gaps, ``(cells, gaps, size)``.
+    lost, shortfall
+        Each term's columns at g samples, and how far the cells fall short there. Either each cell
+        has its own, ``(cells, g, size)`` and ``(cells, 1, g)``, or all have the same samples,
+        ``(g, size)`` and ``(cells, g)``.
     sums, unit
         As `Basis.form` takes them.
-    column_sums
-        The intercept's row of each matrix.
     """
 
-    shared: Iteration
+    system: System
     lost: list[FloatArray]
+    shortfall: FloatArray
     sums: list[FloatArray]
     unit: FloatArray
-    column_sums: FloatArray
 
-    def take(self, cells: BoolArray) -> "_Cells":
+    @classmethod
+    def of(cls, shares: Shares, shortfall: np.ndarray) -> Self:
+        from scipy.sparse import csr_array
+
+        system, (columns, features) = shares.system, shares.table
+        lost, counts = [columns[:, p] for p in system.parts], np.count_nonzero(shortfall, axis=1)
+        if counts.max() > CROWDED * len(columns):
+            amounts = matrix = shortfall.astype(np.float64, copy=False)
+        else:
+            places, amounts = list_gaps(shortfall)
+            listed, starts = amounts != 0, np.r_[0, counts.cumsum()]
+            matrix = csr_array((amounts[listed], places[listed], starts), shortfall.shape)
+            lost, amounts = [own.take(places, axis=0) for own in lost], amounts[:, None]
+        return cls(system, lost, amounts, *shares.remaining(matrix @ features, shortfall))
+
+    def take(self, cells: BoolArray) -> Self:
         return replace(
             self,
-            lost=[columns[cells] for columns in self.lost],
+            lost=[own[cells] if own.ndim == 3 else own for own in self.lost],
+            shortfall=self.shortfall[cells],
             sums=[totals[cells] for totals in self.sums],
             unit=self.unit[cells],
-            column_sums=self.column_sums[cells],
         )
 
     @cached_property
+    def column_sums(self) -> FloatArray:
+        """The intercept's row of each matrix."""
+        roots = self.shortfall * self.lost[0][..., None, :, 0]
+        lost = np.concatenate([roots @ own for own in self.lost], axis=-1)
+        return self.system.matrix[0] - lost.reshape(len(lost), -1)
+
+    @cached_property
     def _forms(self) -> list[Form]:
-        pairs = zip(self.shared.system.bases[1:], self.sums[1:], strict=True)
+        pairs = zip(self.system.bases[1:], self.sums[1:], strict=True)
         return [basis.form(totals, self.unit) for basis, totals in pairs]
 
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row by its cell's matrix."""
-        parts = self.shared.system.parts[1:]
+        matrix, parts, lost = self.system.matrix, self.system.parts[1:], self.lost[1:]
         result = self.column_sums * vectors[:, :1]
         result[:, 0] = np.vecdot(self.column_sums, vectors)
-        for form, part in zip(self._forms, parts, strict=True):
-            result[:, part] += form.apply(vectors[:, part])
+        images = [f.apply(vectors[:, part]) for f, part in zip(self._forms, parts, strict=True)]
         if len(parts) > 1:
-            result[:, 1:] += vectors[:, 1:] @ self.shared.between[1:, 1:]
-            pairs = zip(parts, self.lost, strict=True)
-            effects = [vectors[:, None, part] @ columns.swapaxes(1, 2) for part, columns in pairs]
-            total = sum(effects)
-            taken = [(total - own) @ lost for own, lost in zip(effects, self.lost, strict=True)]
-            result[:, 1:] -= _side_by_side(taken)
+            rows = vectors.reshape(*self.shortfall.shape[:-1], -1)
+            effects = [rows[..., part] @ own.mT for part, own in zip(parts, lost, strict=True)]
+            total = sum(effects[1:], effects[0])
+            for image, part, own, effect in zip(images, parts, lost, effects, strict=True):
+                effect -= total
+                effect *= self.shortfall
+                image += (effect @ own).reshape(image.shape)
+                for others in (slice(1, part.start), slice(part.stop, len(matrix))):
+                    if others.start < others.stop:
+                        image += vectors[:, others] @ matrix[others, part]
+        for image, part in zip(images, parts, strict=True):
+            result[:, part] += image
         return result
 
 
-def _conjugate_gradients(cells: _Cells, target: FloatArray) -> FloatArray:
+def _conjugate_gradients(cells: _Cells, target: FloatArray, tolerance: float) -> FloatArray:
     """Solve each row's system, or leave NaN.
 
     Lagrange multipliers make a system indefinite, so the steps may break down and their energy
@@ -124,13 +131,13 @@ def _conjugate_gradients(cells: _Cells, target: FloatArray) -> FloatArray:
     times the *gain*: what the same steps would make of a direction that had lost all its samples,
     less 1 a step. That is the sum of ``1 / r - 1`` over the Ritz values r.
     """
-    inverse = cells.shared.system.inverse
+    inverse = cells.system.inverse
     found = np.full(target.shape, np.nan)
     places, is_open = np.arange(len(target)), np.ones(len(target), bool)
     solution, residual, direction = np.zeros_like(target), target, target @ inverse
     gain, stride = np.ones(len(target)), np.ones(len(target))
     energy = np.vecdot(residual, direction)
-    bound = _TOLERANCE * np.abs(direction).max(axis=1)
+    bound = tolerance * np.abs(direction).max(axis=1)
     for _ in range(_MOST_STEPS):
         image = cells.apply(direction)
         length = _ratio(energy, np.vecdot(direction, image))
@@ -157,11 +164,6 @@ def _conjugate_gradients(cells: _Cells, target: FloatArray) -> FloatArray:
             energy, bound, gain, stride = np.stack([energy, bound, gain, stride])[:, is_open]
             places, is_open = places[is_open], is_open[is_open]
     return found
-
-
-def _side_by_side(rows: Sequence[FloatArray]) -> FloatArray:
-    """Join the terms' ``(cells, 1, size)`` into ``(cells, sizes)``."""
-    return np.concatenate(rows, axis=2)[:, 0]
 
 
 def _ratio(top: FloatArray, bottom: FloatArray) -> FloatArray:
