@@ -42,7 +42,7 @@ def solve(
     has_ends = lazy or gappy > 0
     needed = np.repeat([True, *(has_ends or not curves for curves in tile.ranked)], kept)
     coefficients = coefficients if needed.all() else coefficients[needed]
-    if problem.fields:
+    if problem.cells.own:
         effects = _effects(stand_ins, estimator, tunings, gappy=has_ends)
     else:
         system, factor = estimator.solver.system, stand_ins.as_factor
@@ -99,7 +99,7 @@ def _edges(stand_ins: StandIns, estimator: CellEstimator, *, gappy: bool) -> lis
         [np.broadcast_to(x, (*shape, x.shape[-1])) for x in values],
         records.weights * model.weights,
         scaled(components),
-        scaled(records.responses - fit.heights[0]),
+        scaled(records.responses - fit.theta[:, :1]),
         stand_ins.problem.dates,
         gappy=gappy,
     )
@@ -143,9 +143,7 @@ class _Tile:
             for term, curves in zip(cells.model.terms, self.ranked, strict=True):
                 rest += [own.ranges[term.name].T] if term.name in own.ranges else []
                 rest += [curve.ends(gaps) for curve in curves]
-            weights = own.weights * cells.model.weights
-            weights /= weights.sum(axis=1, keepdims=True)
-            rest += [np.vecdot(geometry.square(e)[..., 0], weights) for e in fit.effects[1:]]
+            rest += self.estimator.squares(fit)
             components = np.concatenate(self.estimator.components(own, fit))
             rest = np.vstack([*rest, gaps.any(axis=0)])[..., None] + 0 * components[:1]
             result[:, some] = np.concatenate([components, rest])

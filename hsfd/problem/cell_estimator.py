@@ -13,20 +13,30 @@ from hsfd.problem.records import CellModel, Records
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.estimating_equation import require_dense, spans
-from hsfd.sbf.own_terms import OwnTerm
-from hsfd.sbf.robust import reweighted
-from hsfd.terms.term import Tuning
+from hsfd.sbf.own_terms import OwnColumns, OwnTerm
+from hsfd.sbf.robust import huber_weights
+from hsfd.terms.term import BoundTerm, Tuning
+
+# Reweighting ends once no weight moves by more than this share.
+_SETTLED, _MOST_STEPS = 0.02, 15
 
 
 @dataclass(frozen=True, eq=False)
 class CellFit:
-    """The fit to some records: the heights of the intercept and of each term, ``(e, heights, s)``.
+    """The fit to the records of e elements.
 
-    `effects` are theirs at the samples, ``(e, n, s)``, and `weights` those that the loss gave.
+    Attributes
+    ----------
+    theta
+        ``(e, coefficients, s)``: those of the shared system, and then of each term by cell.
+    own
+        The terms by cell, at the records' values.
+    weights
+        ``(e, n)``: those that the loss gave.
     """
 
-    heights: list[FloatArray]
-    effects: list[FloatArray]
+    theta: FloatArray
+    own: Sequence[OwnColumns]
     weights: FloatArray
 
 
@@ -40,8 +50,11 @@ class CellEstimator:
     own: Sequence[OwnTerm]
 
     @classmethod
-    def of(cls, cells: CellModel, tunings: Sequence[Tuning]) -> Self:
-        """Build the shared terms' system."""
+    def of(cls, cells: CellModel, tunings: Sequence[Tuning], *, is_rough: bool = False) -> Self:
+        """Build the shared terms' system. A rough fit has the drafts' grids, and two digits."""
+        if is_rough:
+            drafts = [replace(term, candidates=term.draft) for term in cells.model.terms]
+            cells = replace(cells, model=replace(cells.model, terms=drafts), is_large=True)
         shared, pairs = cells.shared, list(zip(cells.model.terms, tunings, strict=True))
         system = shared.system([tuning for term, tuning in pairs if term in shared.terms])
         bases = [term.candidates.basis(tuning) for term, tuning in pairs]
@@ -51,7 +64,7 @@ class CellEstimator:
             for basis, term in zip(bases, cells.model.terms, strict=True)
             if term in cells.own
         ]
-        return cls(cells, bases, CellSolver(system, shared.null_space, shared.rows), own)
+        return cls(cells, bases, CellSolver(system, shared.null_space, shared.rows, is_rough), own)
 
     def fits(self, records: Records) -> Iterator[tuple[IntArray, CellFit]]:
         """Fit the elements that have the samples for it, as many at a time as suit the cache."""
@@ -69,53 +82,78 @@ class CellEstimator:
                 yield alike[run], self.fit(records[alike[run]])
 
     def fit(self, records: Records) -> CellFit:
-        """Fit all the records at once."""
-        weights = records.weights
-        if self.cells.is_robust:
-            weights = reweighted(
-                lambda cells, trial: self._misfit(replace(records[cells], weights=trial)),
-                weights,
-                np.sqrt(weights * self.cells.model.weights),
-            )
-        return self._least_squares(replace(records, weights=weights))
-
-    def _misfit(self, records: Records) -> FloatArray:
-        """Return the norms ``(e, n)`` of the residuals."""
-        residuals = records.responses - sum(self._least_squares(records).effects)
-        return np.sqrt(self.cells.geometry.square(residuals)[..., 0])
+        """Fit all the records at once; under Huber's loss, reweight each until it settles."""
+        fit = latest = self._least_squares(records)
+        cells, given = np.arange(len(records)), records
+        for _ in range(_MOST_STEPS if self.cells.is_robust else 0):
+            squares = self.cells.geometry.square(given.responses - self.fitted(latest))[..., 0]
+            sizes = np.sqrt(squares * given.weights * self.cells.model.weights)
+            weights = given.weights * huber_weights(sizes, given.weights > 0)
+            # A tiny weight still matters in proportion, as its residual is as much larger.
+            moves = (np.abs(weights - latest.weights) > _SETTLED * latest.weights).any(axis=1)
+            if not moves.any():
+                break
+            cells, given = (cells, given) if moves.all() else (cells[moves], given[moves])
+            latest = self._least_squares(replace(given, weights=weights[moves]))
+            fit.theta[cells], fit.weights[cells] = latest.theta, latest.weights
+        return fit
 
     def _least_squares(self, records: Records) -> CellFit:
-        system, terms = self.solver.system, self.cells.own
-        columns = [
+        own = [
             own.at(records.values[term.name], records.widening(term))
-            for own, term in zip(self.own, terms, strict=True)
+            for own, term in zip(self.own, self.cells.own, strict=True)
         ]
         # Without its mean, a pressure is solved as accurately as an anomaly.
-        mean = (records.weights / records.weights.sum(axis=1, keepdims=True))[:, None]
-        mean = mean @ records.responses
-        theta = self.solver.fit(records.responses - mean, records.weights, columns)
+        mean = records.weights[:, None] @ records.responses
+        mean /= records.weights.sum(axis=1)[:, None, None]
+        theta = self.solver.fit(records.responses - mean, records.weights, own)
         theta[:, :1] += mean
-        bases = [*system.bases, *(own.basis for own in self.own)]
-        parts = zip(spans([basis.size for basis in bases]), bases, strict=True)
-        heights = [theta[:, part][:, : basis.heights] for part, basis in parts]
-        pairs = zip(self._evaluations, heights, strict=False)
-        effects = [np.tensordot(own, table, (1, 1)).mT for table, own in pairs]
-        effects += [c.effect(own) for c, own in zip(columns, heights[len(effects) :], strict=True)]
-        solved = [*self.cells.shared.terms, *terms]
-        order = [0, *(1 + solved.index(term) for term in self.cells.model.terms)]
-        return CellFit([heights[j] for j in order], [effects[j] for j in order], records.weights)
+        return CellFit(theta, own, records.weights.copy())
 
     @cached_property
-    def _evaluations(self) -> list[FloatArray]:
-        pairs = zip(self.solver.system.bases, self.solver.system.design.values, strict=True)
-        return [basis.evaluation(values) for basis, values in pairs]
+    def _heights(self) -> dict[BoundTerm, slice]:
+        """Where each term's heights stand among the coefficients."""
+        bases = dict(zip(self.cells.model.terms, self.bases, strict=True))
+        terms = [*self.cells.shared.terms, *self.cells.own]
+        parts = zip(terms, spans([1, *(bases[term].size for term in terms)])[1:], strict=True)
+        return {term: slice(p.start, p.start + bases[term].heights) for term, p in parts}
+
+    @cached_property
+    def _evaluation(self) -> FloatArray:
+        return self.solver.system.evaluation()
+
+    @cached_property
+    def _overlap(self) -> FloatArray:
+        scaled = self._evaluation * np.sqrt(self.cells.model.weights)[:, None]
+        return scaled.T @ scaled / len(scaled)
+
+    def _own_effects(self, fit: CellFit) -> Iterator[FloatArray]:
+        for term, columns in zip(self.cells.own, fit.own, strict=True):
+            yield columns.effect(fit.theta[:, self._heights[term]])
+
+    def fitted(self, fit: CellFit) -> FloatArray:
+        """Return the fitted values, ``(e, n, s)``."""
+        heights = fit.theta[:, self.solver.system.heights]
+        return sum(self._own_effects(fit), np.tensordot(heights, self._evaluation, (1, 1)).mT)
+
+    def squares(self, fit: CellFit) -> list[FloatArray]:
+        """Return each term's mean squared norm ``(e,)``; a shared one's is over all samples."""
+        cells, system = self.cells, self.solver.system
+        weights, found = fit.weights * cells.model.weights, {}
+        for term, effect in zip(cells.own, self._own_effects(fit), strict=True):
+            found[term] = np.average(cells.geometry.square(effect)[..., 0], 1, weights)
+        parts = spans([basis.heights for basis in system.bases])[1:]
+        for term, part in zip(cells.shared.terms, parts, strict=True):
+            heights = cells.geometry.embed(fit.theta[:, self._heights[term]])
+            image = np.tensordot(heights, self._overlap[part, part], (1, 0))
+            found[term] = np.einsum("ehs,esh->e", heights, image)
+        return [found[term] for term in cells.model.terms]
 
     def components(self, records: Records, fit: CellFit) -> list[FloatArray]:
         """Read out the intercept and each component, ``(points, e, s)``."""
-        found = [fit.heights[0].swapaxes(0, 1)]
-        for term, basis, own in zip(
-            self.cells.model.terms, self.bases, fit.heights[1:], strict=True
-        ):
+        found = [fit.theta[:, :1].swapaxes(0, 1)]
+        for term, basis in zip(self.cells.model.terms, self.bases, strict=True):
+            own = fit.theta[:, self._heights[term]]
             flat = basis.readout(own.swapaxes(0, 1).reshape(basis.heights, -1))
             values = flat.reshape(basis.grids[0].size, -1, len(own), own.shape[2]).copy()
             if term.name in records.ranges:
@@ -135,7 +173,7 @@ def out_of_fold_residuals(cells: CellModel, records: Records, folds: IntArray) -
     residuals = np.full(records.responses.shape, np.nan)
     for held_out in folds == np.unique(folds)[:, None]:
         for some, fit in estimator.fits(replace(records, weights=records.weights * ~held_out)):
-            errors = records.responses[some] - sum(fit.effects)
+            errors = records.responses[some] - estimator.fitted(fit)
             residuals[np.ix_(some, held_out)] = errors[:, held_out]
     residuals[records.weights == 0] = np.nan
     return np.hstack(list(residuals))

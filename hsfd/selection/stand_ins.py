@@ -148,7 +148,8 @@ def _provisional(
 ) -> tuple[FloatArray, FloatArray]:
     """Return the fitted values, and the weights that the loss gave."""
     fitted, weights = np.full(records.responses.shape, np.nan), records.weights.copy()
-    for some, fit in CellEstimator.of(cells, tunings).fits(records):
-        fitted[some], weights[some] = sum(fit.effects), fit.weights
+    estimator = CellEstimator.of(cells, tunings, is_rough=True)
+    for some, fit in estimator.fits(records):
+        fitted[some], weights[some] = estimator.fitted(fit), fit.weights
     mean = records.responses.sum(1, keepdims=True) / (records.weights > 0).sum(1)[:, None, None]
     return np.where(np.isnan(fitted), mean, fitted), weights
