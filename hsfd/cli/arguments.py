@@ -16,7 +16,6 @@ from hsfd.io.schema import SPACES, TERMS
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.selection.folds import Blocks
 from hsfd.terms.functional import Functional
-from hsfd.terms.term import Term
 
 _TERMS = (*TERMS, Functional)
 
@@ -195,7 +194,7 @@ def read_terms(texts: Sequence[str]) -> Any:
                 raise ValueError(f"Among several, --term {text!r} needs a name: --term NAME=TERM.")
             return _read_call("--term", text, _TERMS)
         term = _read_call("--term", call, _TERMS)
-        is_joint = ":" in name and isinstance(term, Term) and term.takes_several
+        is_joint = ":" in name and term.takes_several
         key = tuple(name.split(":")) if is_joint else name
         if key in terms:
             raise ValueError(f"--term is given twice for {name!r}. Keep one.")

@@ -39,7 +39,7 @@ from hsfd.spaces.space import Space
 from hsfd.streaming.scheduling import compute_if_local
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import Functional
-from hsfd.terms.term import Key, Term
+from hsfd.terms.term import Key, Specification
 
 if TYPE_CHECKING:
     from hsfd.inference.inference import Inference
@@ -97,9 +97,9 @@ class Fit(AdditiveFunction):
         return {e.name: e.bandwidth for e in self.effects if e.bandwidth is not None}
 
     @property
-    def terms(self) -> dict[Key, Term | Functional]:
+    def terms(self) -> dict[Key, Specification]:
         """The terms with their chosen bandwidths and degrees, to pass to another fit."""
-        terms: dict[Key, Term | Functional] = {e.key: e.term for e in self.effects}
+        terms: dict[Key, Specification] = {e.key: e.term for e in self.effects}
         terms |= {e.modifiers[0]: Categorical() for e in self.effects if e.nesting}
         for curves in self.projections:
             terms[curves.name] = Functional(len(curves.score_names), curves.domain.space)

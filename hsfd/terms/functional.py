@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -17,6 +17,7 @@ from hsfd.spaces.domain import Domain
 from hsfd.spaces.principal import Curves
 from hsfd.spaces.space import Space
 from hsfd.streaming.principal import Projection
+from hsfd.terms.term import Key, Specification
 
 _MOST_BY_DEFAULT = 6
 
@@ -26,7 +27,7 @@ _MOST_MISSING = 0.5
 
 
 @dataclass(frozen=True)
-class Functional:
+class Functional(Specification):
     """A curve or field as a predictor: one smooth component per principal-component score.
 
     The components are named ``name_pc1``, ``name_pc2`` and so on, and ``terms=`` may set each
@@ -53,6 +54,17 @@ class Functional:
         """Check the number of components."""
         if self.n_components is not None:
             check_count("n_components", self.n_components)
+
+    def takes_curves(self, key: Key, X: Any, dim: Any) -> bool:
+        """Take nothing else."""
+        return True
+
+    def reduce(
+        self, name: str, samples: Samples, weights: FloatArray
+    ) -> tuple[tuple["PrincipalScores"], dict[str, Predictor]]:
+        """Return the principal components, and the scores that take the predictor's place."""
+        projection, scores = PrincipalScores.train(name, self, samples, weights)
+        return (projection,), scores
 
 
 @dataclass(frozen=True, eq=False)

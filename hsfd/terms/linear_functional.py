@@ -74,10 +74,9 @@ class LinearFunctional(CurveTerm):
         if penalty is not None and not (isinstance(penalty, Real) and 0 < penalty < math.inf):
             raise ValueError(f"penalty must be None, or positive and finite, not {penalty!r}.")
 
-    @property
-    def needs_curves(self) -> bool:
+    def takes_curves(self, key: Key, X: Any, dim: Any) -> bool:
         """It takes nothing else."""
-        return True
+        return not isinstance(key, tuple)
 
     def tuned(self, tuning: Tuning) -> Self:
         """Return the specification with the chosen penalty."""

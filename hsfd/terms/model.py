@@ -21,9 +21,8 @@ from hsfd.sbf.tabulation import Design
 from hsfd.spaces.domain import Domain
 from hsfd.terms.categorical import Categorical, absorb_nested
 from hsfd.terms.continuous import ContinuousTerm
-from hsfd.terms.functional import Functional
 from hsfd.terms.smooth import Smooth
-from hsfd.terms.term import BoundTerm, Key, Term, Tuning
+from hsfd.terms.term import BoundTerm, Key, Specification, Term, Tuning
 
 _FINAL_BINS = 1024
 
@@ -204,11 +203,10 @@ def named_terms(terms: Any) -> dict[Key, Term]:
         raise TypeError(f"terms must be one Smooth or a mapping such as {_EXAMPLE}, not {terms!r}.")
     named: dict[Key, Term] = {}
     for key, term in terms.items():
-        if isinstance(term, Functional):
-            continue
-        if not isinstance(term, Term):
+        if not isinstance(term, Specification):
             raise TypeError(f"terms[{key!r}] is {term!r}, not a term. Write it like {_EXAMPLE}.")
-        named[tuple(map(str, key)) if isinstance(key, tuple) else str(key)] = term
+        if isinstance(term, Term):
+            named[tuple(map(str, key)) if isinstance(key, tuple) else str(key)] = term
     return named
 
 

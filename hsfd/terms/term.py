@@ -11,6 +11,7 @@ import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs.predictors import Predictor
+from hsfd.inputs.samples import Samples
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Grid
 from hsfd.terms.scales import Scale
@@ -146,18 +147,33 @@ class BoundTerm:
         return np.column_stack([m.outline.coarsened(m.values, each) for m in margins])
 
 
+class Specification:
+    """What ``terms=`` holds: a `Term`, or what replaces a predictor by several others."""
+
+    is_factor: ClassVar[bool] = False
+    """Whether it reads its predictor as labels."""
+    takes_several: ClassVar[bool] = False
+    """Whether its key may be a tuple of predictors."""
+
+    def takes_curves(self, key: Key, X: Any, dim: Any) -> bool:
+        """Tell whether each value of its predictor in `X` is a whole curve or field."""
+        return False
+
+    def reduce(
+        self, name: str, samples: Samples, weights: FloatArray
+    ) -> tuple[tuple[Any, ...], Mapping[str, Predictor]]:
+        """Return any principal components to keep, and the predictors that stand in for curves."""
+        return (), {}
+
+
 @dataclass(frozen=True)
-class Term(ABC):
+class Term(Specification, ABC):
     """A specification of how one predictor, or a pair, enters the model."""
 
     kind: ClassVar[str]
     """Its name in summaries and saved files."""
     is_parametric: ClassVar[bool] = False
     """Whether least squares determines it, with nothing smoothed."""
-    is_factor: ClassVar[bool] = False
-    """Whether it reads its predictor as labels."""
-    takes_several: ClassVar[bool] = False
-    """Whether its key may be a tuple of predictors."""
     holds_at_edge: ClassVar[bool] = True
     """Whether ``extrapolate=`` applies; if not, the component always continues."""
     continues: ClassVar[bool] = False

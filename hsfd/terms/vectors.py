@@ -12,9 +12,9 @@ from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor, has_own_dims
 from hsfd.inputs.samples import Samples, read_samples
 from hsfd.streaming.principal import Projection
-from hsfd.terms.functional import Functional, PrincipalScores
+from hsfd.terms.functional import PrincipalScores
 from hsfd.terms.scales import Scale
-from hsfd.terms.term import Term
+from hsfd.terms.term import Key, Specification, Term
 
 
 @dataclass(frozen=True)
@@ -94,10 +94,15 @@ class Coordinates(Predictor):
 class CurveTerm(Term):
     """A term that can take curves or fields whole."""
 
-    @property
-    def needs_curves(self) -> bool:
-        """Whether it takes nothing else."""
-        return False
+    def takes_curves(self, key: Key, X: Any, dim: Any) -> bool:
+        """Take them if the predictor has dimensions of its own."""
+        return not isinstance(key, tuple) and has_own_dims(X, key, dim)
+
+    def reduce(
+        self, name: str, samples: Samples, weights: FloatArray
+    ) -> tuple[tuple[()], dict[str, Predictor]]:
+        """Return the numbers that stand in for the curves."""
+        return (), {name: self.scale(name, samples, weights).read(samples)}
 
     @abstractmethod
     def scale(self, name: str, samples: Samples, weights: FloatArray) -> CurveScale:
@@ -109,12 +114,7 @@ def curve_terms(terms: Any, X: Any, dim: Any) -> list[str]:
     return [
         str(key)
         for key, term in (terms.items() if isinstance(terms, Mapping) else ())
-        if isinstance(term, Functional)
-        or (
-            isinstance(term, CurveTerm)
-            and not isinstance(key, tuple)
-            and (term.needs_curves or has_own_dims(X, key, dim))
-        )
+        if isinstance(term, Specification) and term.takes_curves(key, X, dim)
     ]
 
 
@@ -125,10 +125,8 @@ def reduce_curves(
     projections: list[PrincipalScores] = []
     predictors: dict[str, Predictor] = {}
     for key, term in terms.items() if samples.curves else ():
-        if isinstance(term, Functional):
-            projection, scores = PrincipalScores.train(str(key), term, samples, weights)
-            projections.append(projection)
-            predictors |= scores
-        elif str(key) in samples.curves:
-            predictors[str(key)] = term.scale(str(key), samples, weights).read(samples)
+        if str(key) in samples.curves:
+            kept, reduced = term.reduce(str(key), samples, weights)
+            projections += kept
+            predictors |= reduced
     return tuple(projections), predictors
