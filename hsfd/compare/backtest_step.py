@@ -8,9 +8,10 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.compare.method import Cells
-from hsfd.forecasting.autoregression import HilbertAR
+from hsfd.forecasting.autoregression import HilbertAR, History
 from hsfd.forecasting.time_steps import TimeAxis
 from hsfd.problem.problem import Problem
+from hsfd.streaming.draws import add_by_cell
 from hsfd.streaming.responses import Responses
 from hsfd.streaming.scheduling import compute_if_local
 
@@ -69,9 +70,15 @@ class Forecasts:
         errors[cells.missing[rows[known]]] = np.nan
         if step in self._refits:
             earlier = ~is_new[known]
-            self._ar = HilbertAR.of(errors[earlier], time[known][earlier])
-        expected = self._ar.expected(errors, time[known], time[is_new], self._lead)
-        return np.asarray(fitted[is_new] + expected)
+            self._ar = HilbertAR.of(
+                errors[earlier][(o := time[known][earlier].order)], time[known][earlier][o]
+            )
+        modes, forecasts = self._ar.modes, fitted[is_new]
+        order = time[known].order
+        sample = errors.take(modes.picked, axis=1)
+        seen = order[~np.isnan(sample).all(axis=1)[order]]
+        plan = History(self._ar, sample[seen], time[known][seen]).plan(time[is_new], self._lead)
+        return np.asarray(add_by_cell(forecasts, plan.rows, plan, errors, seen))
 
     @property
     def _reach(self) -> int:

@@ -4,111 +4,46 @@ At each lead, a cell's error is regressed on its own past and on the leading mod
 error. A fit absorbs the slow errors of its training data and not those of later data, so the
 autoregression runs around the errors' recent level, as far as that has lately helped: an intercept
 correction (Clements and Hendry 1996).
-
-What all cells share is worked out from some picked cells, so that the rest can go strip by strip.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from hsfd import budgets
-from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
-from hsfd.forecasting.ridge import ROUNDS, Ridge, autocorrelation, redundancy
-from hsfd.forecasting.time_steps import TimeSteps
-from hsfd.sbf.estimating_equation import spans
+from hsfd.arrays import TINY, FloatArray, IntArray, as_run
+from hsfd.forecasting.modes import Modes
+from hsfd.forecasting.ridge import Ridge
+from hsfd.forecasting.time_steps import Means, TimeSteps
+from hsfd.streaming.draws import strips
 
-_MODES = 32
-
-# Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
-# the evidence for trusting it.
-LEVEL, EVIDENCE = 3, 7
+# Half-lives, in steps or cycles: of a level, short enough to follow a shift within days; of the
+# evidence for trusting it; and of all that recent errors tell, as the lead grows.
+LEVEL, EVIDENCE, _STALE = 3, 7, 30
 
 # Longer leads share the next of these. Past the last, the history is of no use.
 _LEADS = np.array([*range(17), 24, 32, 48, 64, 96, 128, 192, 256, 384, 0])
 
 _LEAST_PAIRS = 8
 
-# Of the mean spread. A cell that has hardly varied must not sway the others when it does.
-_LEAST_SCALE = 0.03
+# In standard errors: what counts as more than chance.
+_SIGNIFICANT = 2
 
 
 @dataclass(frozen=True, eq=False)
 class HilbertAR:
-    """How errors carry over, as learned from training errors.
+    """How errors carry over, as learned from the training errors of `modes`, at `time`."""
 
-    Attributes
-    ----------
-    errors, time
-        ``(n, cells)`` in flat coordinates with NaN in gaps, run by run in time order.
-    scales, rho
-        ``(cells,)``: the spread, NaN without errors, and the lag-1 autocorrelation.
-    picked, modes
-        m of the cells, and their k leading modes ``(m, k)``.
-    variances, noise
-        Along each mode ``(k,)``, and along any other direction.
-    """
-
-    errors: FloatArray
+    modes: Modes
     time: TimeSteps
-    scales: FloatArray
-    rho: FloatArray
-    picked: IntArray
-    modes: FloatArray
-    variances: FloatArray
-    noise: float
     _operators: dict[int, "Operator | None"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, errors: FloatArray, time: TimeSteps) -> Self:
-        """Take in-sample errors ``(n, cells)``, in any order."""
-        if (np.diff(time.order) < 0).any():
-            errors, time = errors[time.order], time[time.order]
-        counts, squares, products = np.empty((3, errors.shape[1]))
-        adjacent = np.diff(time.keys) == 1
-        for cells in strips(errors):
-            values = errors[:, cells].astype(np.float64)
-            seen = values == values
-            values[~seen] = 0
-            pairs = np.count_nonzero((seen[1:] & seen[:-1])[adjacent], axis=0)
-            counts[cells] = seen.sum(axis=0)
-            squares[cells] = np.einsum("tc,tc->c", values, values) / counts[cells].clip(1)
-            products[cells] = adjacent @ (values[1:] * values[:-1]) / pairs.clip(1)
-        scales = np.sqrt(np.where(counts > 0, squares, np.nan))
-        least = _LEAST_SCALE * np.nanmean(scales) + TINY
-        picked = np.flatnonzero(counts > 0)
-        if len(picked) > budgets.SAMPLED_CELLS:
-            weights = counts[picked] * np.minimum(scales[picked], least) + TINY
-            rng = np.random.default_rng(0)
-            chances = weights / weights.sum()
-            picked = np.sort(rng.choice(picked, budgets.SAMPLED_CELLS, False, chances))
-        scales = np.maximum(scales, least)
-        sample = np.nan_to_num(errors[:, picked] / scales[picked])
-        variances, modes = np.linalg.eigh(sample.T @ sample / len(sample))
-        count = min(_MODES, len(picked), max(len(sample) // 4, 1))
-        noise = max(variances[:-count].sum() / max(len(picked) - count, 1), 1e-4)
-        rho = (products / (squares + TINY)).clip(-0.99, 0.99)
-        leading = modes[:, -count:], variances[-count:].clip(noise)
-        return cls(errors, time, scales, rho, picked, *leading, noise)
-
-    def history(self, errors: FloatArray, time: TimeSteps) -> "History":
-        """Take the errors ``(n, m)`` of the picked cells. Each row must have some."""
-        return History(self, errors / self.scales[self.picked], time)
-
-    def expected(
-        self, errors: FloatArray, past: TimeSteps, wanted: TimeSteps, lead: int
-    ) -> FloatArray:
-        """Return the errors to expect in the `wanted` rows, after errors ``(n, cells)``."""
-        result = np.zeros((len(wanted), errors.shape[1]))
-        if len(seen := np.flatnonzero(~np.isnan(errors[:, self.picked]).all(axis=1))):
-            errors = errors[seen]
-            plan = self.history(errors[:, self.picked], past[seen]).plan(wanted, lead)
-            result[plan.rows] = plan(errors, np.arange(errors.shape[1]))
-        return result
+        """Take in-sample errors ``(n, cells)``, run by run in time order."""
+        return cls(Modes.of(errors, time.keys), time)
 
     def operator(self, lead: int) -> "Operator | None":
         """Return the regression at a lead, if the training errors span it."""
@@ -119,281 +54,252 @@ class HilbertAR:
     @cached_property
     def training(self) -> "History":
         """The training errors as a history."""
-        return self.history(self.errors[:, self.picked], self.time)
+        return History(self, self.modes.errors.take(self.modes.picked, axis=1), self.time)
 
     @cached_property
-    def loadings(self) -> FloatArray:
-        """``(k, cells)``: the modes, extended to all cells."""
-        weights = (np.nan_to_num(self.training.sample) @ self.modes / self.variances).T
-        parts = [weights @ np.nan_to_num(self.errors[:, cells]) for cells in strips(self.errors)]
-        return np.nan_to_num(np.hstack(parts) / len(self.errors) / self.scales)
-
-    def completed(self, values: FloatArray) -> FloatArray:
-        """Fill the gaps in standardised errors ``(n, cells)``, and keep their spread.
-
-        A gap borrows another row of its cell, and is then kriged to agree with the rest of its own.
-        """
-
-        def borrowed(part: FloatArray) -> FloatArray:
-            missing = np.isnan(part)
-            shifted = (np.arange(len(part))[:, None] + len(part) // 2) % (~missing).sum(0).clip(1)
-            rows = np.take_along_axis(np.argsort(missing, axis=0, kind="stable"), shifted, axis=0)
-            return np.take_along_axis(part, rows, axis=0)
-
-        if not (gaps := np.isnan(values) & ~np.isnan(self.scales)).any():
-            return values
-        sample, filled = values[:, self.picked], values.copy()
-        innovations = self.scores(sample - borrowed(sample))
-        for cells in strips(values):
-            guess = borrowed(values[:, cells]) + innovations @ self.loadings[:, cells]
-            np.copyto(filled[:, cells], guess, where=gaps[:, cells])
-        return filled
-
-    def scores(self, sample: FloatArray) -> FloatArray:
-        """Return the expected scores ``(n, k)`` of standardised picked cells with gaps."""
-        seen, signal = ~np.isnan(sample), self.variances - self.noise
-        scores = np.where(seen, sample, 0) @ self.modes
-        gappy, prior = np.flatnonzero(~seen.all(axis=1)), np.diag(self.noise / (signal + TINY))
-        for part in split_evenly(len(gappy), budgets.CACHE_VALUES // self.modes.size):
-            rows = gappy[part]
-            gram = (self.modes.T * seen[rows, None]) @ self.modes + prior
-            scores[rows] = np.linalg.solve(gram, scores[rows, :, None])[..., 0]
-        return scores
+    def chance(self) -> float:
+        """The evidence for a level that the training errors give by chance."""
+        return _SIGNIFICANT * float(self.training.evidence[:, 0].std())
 
 
-class Origins(NamedTuple):
-    """The rows of a history that some forecasts start from.
+class Origins:
+    """The rows of a history at `time` that forecasts of the `wanted` rows start from.
 
-    They are the latest, the one just before it or else itself, and for each cycle the latest in
-    the forecast's phase, with its weight.
+    Feature 0 of a forecast is the latest error, 1 is its latest change, and each further one is
+    the level in the forecast's phase of a cycle, such as that of the last Mondays.
     """
 
-    latest: IntArray
-    previous: IntArray
-    cycles: list[tuple[IntArray, FloatArray]]
+    def __init__(self, time: TimeSteps, wanted: TimeSteps, lead: int, latest: IntArray) -> None:
+        self._time, self._wanted, self._lead, self.rows = time, wanted, lead, latest
+        self.latest, self.features = as_run(latest), 2 + len(time.periods)
 
-    def in_runs(self, width: int) -> Iterator[tuple[slice, "Origins"]]:
-        """Yield runs of the forecasts that suit the cache with `width` cells, and their origins."""
-        for run in split_evenly(len(self.latest), budgets.STRIP_VALUES // (2 * width or 1)):
-            cycles = [(rows[run], weights[run]) for rows, weights in self.cycles]
-            yield run, Origins(self.latest[run], self.previous[run], cycles)
+    @cached_property
+    def previous(self) -> IntArray:
+        """The row one step before the latest, or else the latest itself."""
+        return self.rows - (np.diff(self._time.keys, prepend=-2) == 1)[self.latest]
+
+    @cached_property
+    def cycles(self) -> list[tuple[IntArray, FloatArray]]:
+        """For each cycle, the latest place in the forecast's phase, and its weight."""
+        found, time = [], self._time
+        for period, past, own in zip(time.periods, time.phases, self._wanted.phases, strict=True):
+            places, ages = past.latest(own, turns := math.ceil(self._lead / period))
+            found.append((places, np.where(ages, 0.5 ** ((ages - turns) / LEVEL), 0)[:, None]))
+        return found
 
 
 @dataclass(frozen=True, eq=False)
 class Past:
-    """The standardised errors ``(n, t)`` of some `cells` in a history, with their gaps filled."""
+    """Errors or scores ``(n, t)`` without gaps, run by run in time order."""
 
     time: TimeSteps
-    cells: IntArray
-    errors: FloatArray
-    _cycles: dict[int, FloatArray] = field(default_factory=dict)
+    values: FloatArray
+    _cycles: dict[int, Means] = field(default_factory=dict)
 
     @cached_property
-    def level(self) -> FloatArray:
+    def level(self) -> Means:
         """``(n, t)``: their recent mean."""
-        return self.time.mean(self.errors, LEVEL)
+        return self.time.mean(self.values, LEVEL)
 
     def feature(self, number: int, origins: Origins) -> FloatArray:
-        """Return the latest error, its latest change, or after those each cycle's level."""
+        """Return one of the features that `Origins` describes."""
         if number < 2:
-            latest = self.errors[origins.latest]
-            return latest - self.errors[origins.previous] if number else latest
+            latest = self.values[origins.latest]
+            return latest - self.values.take(origins.previous, axis=0) if number else latest
         if number not in self._cycles:
-            self._cycles[number] = self.time.phases[number - 2].mean(self.errors, LEVEL)
-        rows, weights = origins.cycles[number - 2]
-        return self._cycles[number][rows] * weights
+            self._cycles[number] = self.time.phases[number - 2].mean(self.values, LEVEL)
+        places, weights = origins.cycles[number - 2]
+        return self._cycles[number][places] * weights
 
-    def combined(
-        self, first: FloatArray | float, others: FloatArray, origins: Origins
-    ) -> FloatArray:
-        """Add up the features, times their coefficients."""
-        result = first * self.feature(0, origins)
-        for number in map(int, np.flatnonzero(others)):
-            result += others[number] * self.feature(number + 1, origins)
-        return result
+    def add_features(self, total: FloatArray, shared: FloatArray, origins: Origins) -> FloatArray:
+        """Add the features after the first to `total`, times their `shared` coefficients."""
+        for number in map(int, np.flatnonzero(shared)):
+            total += shared[number] * self.feature(number + 1, origins)
+        return total
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The standardised errors ``(n, m)`` of the picked cells, and when they occurred."""
+    """The errors ``(n, m)`` of the picked cells, run by run in time order. Each row has some."""
 
     ar: HilbertAR
     sample: FloatArray
     time: TimeSteps
-    _gains: dict[int, FloatArray] = field(default_factory=dict)
 
     def past(self, errors: FloatArray, cells: IntArray) -> Past:
-        """Prepare the errors ``(n, t)`` of any cells."""
-        if np.array_equal(cells, self.ar.picked):
-            return self.picked
-        return self._filled(errors * (1 / self.ar.scales[cells]), cells)
+        """Take the errors ``(n, t)`` of any cells in the same rows, and fill their gaps.
+
+        A gap gets its cell's own last error, and the innovations that the other cells bring.
+        """
+        values, gaps = self.ar.modes.carried(errors, self.time.keys, cells)
+        if values is not errors and len(places := np.flatnonzero(gaps)):
+            guesses = self._innovations @ self.ar.modes.loadings[:, cells]
+            values.ravel()[places] += guesses.ravel()[places]
+        return Past(self.time, values.astype(np.float64, copy=False))
+
+    @cached_property
+    def _innovations(self) -> FloatArray:
+        modes, keys = self.ar.modes, self.time.keys
+        values, gaps = modes.carried(self.sample, keys, modes.picked)
+        steps, places = np.unique_inverse(np.diff(keys))
+        decay = modes.rho[modes.picked].clip(0) ** steps[:, None]
+        return modes.kriged(np.vstack([values[:1], values[1:] - decay[places] * values[:-1]]), gaps)
 
     @cached_property
     def picked(self) -> Past:
         """The past of the picked cells."""
-        return self._filled(self.sample.copy(), self.ar.picked)
-
-    def _filled(self, values: FloatArray, cells: IntArray) -> Past:
-        values[:, np.isnan(self.ar.scales[cells])] = 0
-        if (missing := np.isnan(values)).any():
-            # A gap gets the cell's own last error, and the innovations that the other cells bring.
-            guess = self._carried(values, cells) + self._innovations @ self.ar.loadings[:, cells]
-            values[missing] = guess[missing]
-        return Past(self.time, cells, values)
+        return self.past(self.sample, self.ar.modes.picked)
 
     @cached_property
-    def scores(self) -> tuple[FloatArray, FloatArray]:
-        """``(n, k)``: of the errors and of their level."""
-        return self.picked.errors @ self.ar.modes, self.picked.level @ self.ar.modes
-
-    def origins(self, wanted: TimeSteps, lead: int) -> Origins:
-        """Find what is known of some rows, `lead` steps before each."""
-        latest = self.time.latest(wanted, lead)[0]
-        previous, age = self.time.latest(self.time[latest], 1)
-        cycles = []
-        for period, phases, own in zip(
-            wanted.periods, self.time.phases, wanted.phases, strict=True
-        ):
-            turns = math.ceil(lead / period)
-            rows, ages = phases.latest(own, turns)
-            cycles.append((rows, np.where(ages, 0.5 ** ((ages - turns) / LEVEL), 0)[:, None]))
-        return Origins(latest, np.where(age == 1, previous, latest), cycles)
+    def scores(self) -> Past:
+        """The past of the modes."""
+        return Past(self.time, self.picked.values @ self.ar.modes.weights)
 
     def pairs(self, lead: int) -> tuple[IntArray, Origins]:
         """Return the rows that lie exactly `lead` steps after another, and their origins."""
-        rows = np.flatnonzero(self.time.latest(self.time, lead)[1] == lead)
-        return rows, self.origins(self.time[rows], lead)
-
-    def plan(self, wanted: TimeSteps, lead: int) -> "ForecastPlan":
-        """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
-        ages = self.time.latest(wanted, lead)[1]
-        leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
-        parts = []
-        for own in map(int, np.unique(leads[leads > 0])):
-            if operator := self.ar.operator(own):
-                rows = np.flatnonzero(leads == own)
-                origins = self.origins(wanted[rows], min(own, int(ages[rows].min())))
-                if own not in self._gains:
-                    self._gains[own] = operator.gains(self)
-                parts.append(Part(rows, operator, origins, self._gains[own][origins.latest]))
-        return ForecastPlan(self, parts)
-
-    def left(self, lead: int, errors: FloatArray, cells: IntArray) -> tuple[IntArray, FloatArray]:
-        """Return the rows that can be forecast at exactly `lead`, and their errors after that."""
-        rows = self.pairs(lead)[0]
-        plan = self.plan(self.time[rows], lead)
-        rows = rows[plan.rows]
-        expected = plan(errors, cells)
-        return rows, np.subtract(errors[rows], expected, out=expected)
+        latest, ages = self.time.latest(self.time, lead)
+        rows = np.flatnonzero(ages == lead)
+        return rows, Origins(self.time, self.time[rows], lead, latest[rows])
 
     @cached_property
-    def _innovations(self) -> FloatArray:
-        return self.ar.scores(self.sample - self._carried(self.sample, self.ar.picked))
+    def evidence(self) -> FloatArray:
+        """``(n, 2)``: recent moments, to regress what forecasts miss on what the level would add.
 
-    def _carried(self, values: FloatArray, cells: IntArray) -> FloatArray:
-        """Predict each value from the last observed one in its cell, as an AR(1)."""
-        order = self.time.order
-        keys, values = self.time.keys[order], values[order]
-        last = np.maximum.accumulate((values == values) * np.arange(len(keys))[:, None])[:-1]
-        decay = self.ar.rho[cells].clip(0) ** (keys[1:, None] - keys[last])
-        carried = np.zeros_like(values)
-        carried[order[1:]] = decay * np.nan_to_num(np.take_along_axis(values, last, axis=0))
-        return carried
+        They are those of the scores one step ahead, which stand for all cells and leads.
+        """
+        moments, scores = np.zeros((len(self.time), 2)), self.scores
+        if operator := self.ar.operator(1):
+            (rows, origins), matrix = self.pairs(1), operator.on_scores
+            left = scores.values[origins.latest] @ matrix
+            scores.add_features(left, operator.shared, origins)
+            np.subtract(scores.values[as_run(rows)], left, out=left)
+            added = scores.level[origins.rows] @ (operator.free * np.eye(len(matrix)) - matrix)
+            moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
+        return self.time.mean(moments, EVIDENCE)[np.arange(len(moments))]
+
+    @cached_property
+    def gains(self) -> FloatArray:
+        """``(n,)``: the share of the level that would have served best, up to each row."""
+        evidence, size = self.evidence.T
+        return np.asarray((evidence - self.ar.chance) / (size + TINY)).clip(0, 1)
+
+    def plan(self, wanted: TimeSteps, lead: int) -> "Plan":
+        """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
+        latest, ages = self.time.latest(wanted, lead)
+        leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
+        parts = []
+        for own in sorted({lead, *map(int, np.unique(leads[ages > lead]))} - {0}):
+            if len(rows := np.flatnonzero(leads == own)) and (operator := self.ar.operator(own)):
+                reach = min(own, int(ages[rows].min()))
+                origins = Origins(self.time, wanted[rows], reach, latest[rows])
+                parts.append(self._part(rows, operator, origins))
+        return Plan(self, parts)
+
+    def held_back(self, lead: int) -> "Plan":
+        """Plan the forecasts of its own rows that lie exactly `lead` steps after another."""
+        (rows, origins), operator = self.pairs(lead), self.ar.operator(lead)
+        return Plan(self, [self._part(rows, operator, origins)] if operator else [])
+
+    def _part(self, rows: IntArray, operator: "Operator", origins: Origins) -> "Part":
+        gains = self.gains[origins.latest] * freshness(operator.lead)
+        shifted, scores = np.flatnonzero(gains), self.scores.values[origins.rows]
+        scores[shifted] -= gains[shifted, None] * self.scores.level[origins.rows[shifted]]
+        return Part(rows, operator, origins, scores, shifted, gains[shifted, None])
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """The regression of standardised errors on those `lead` steps earlier.
+    """The regression of errors on those `lead` steps earlier.
 
     Attributes
     ----------
-    shared, own
-        The coefficients of `Past.feature`, and ``(cells,)`` each cell's for the first.
-    ridge, coupling
-        The regression on the latest scores, and its coefficients ``(k, cells)``.
+    own, shared
+        ``(cells,)`` each cell's coefficient of the first feature, and those of the others.
+    coupling
+        ``(k, cells)``: the coefficients of the latest scores.
+    leverage
+        The share of a training error that fitting all these hides.
     """
 
     lead: int
-    ar: HilbertAR
-    shared: FloatArray
+    modes: Modes
     own: FloatArray
-    ridge: Ridge
+    shared: FloatArray
     coupling: FloatArray
+    leverage: float
 
     @classmethod
     def of(cls, training: History, lead: int) -> Self | None:
         """Fit the shared coefficients and the penalty to the picked cells, and then every cell."""
-        ar, (rows, origins) = training.ar, training.pairs(lead)
+        modes, (rows, origins) = training.ar.modes, training.pairs(lead)
         if len(rows) < max(_LEAST_PAIRS, lead):
             return None
-        scores, targets = training.scores[0][origins.latest], training.picked.errors[rows]
-        features = left = np.stack(
-            [training.picked.feature(k, origins) for k in range(2 + len(origins.cycles))]
-        )
-        groups = np.zeros(scores.shape[1], int)
+        scores, later = training.scores.values[origins.latest], as_run(rows)
+        counts = len(rows), len(rows) * modes.independent_cells
+        past, scales = training.picked, modes.scales[modes.picked]
+        features = [past.feature(number, origins) for number in range(origins.features)]
+        picked = _Moments.of([*features, past.values[later]], scores, scales)
+        inverse = np.zeros((scores.shape[1],) * 2)
         for _ in range(2):  # the second time, on what the modes cannot tell
-            shared = _shared_coefficients(features, left, targets)
-            rest = targets - np.tensordot(shared, features, 1)
-            own = _shrunk(*_slopes(features[0], left[0], rest))
-            ridge = Ridge.tuned(scores, groups, rest - own * features[0])
-            left = ridge.residuals(features)
+            gram = picked.partial(inverse)
+            shared = _shared_coefficients(gram, counts[1])
+            pair = np.array([np.eye(len(gram))[0], [0, *-shared, 1]])
+            own = _own_coefficients(np.einsum("ap,bq,pqc->abc", pair, pair, gram), *counts)
+            rest = past.add_features(past.values[later] - own * features[0], -shared, origins)
+            ridge = Ridge.tuned(scores, np.zeros(len(inverse), int), rest / scales)
+            inverse = ridge.inverse
 
-        found = np.empty((2, len(ar.scales)))
-        moments = np.empty((2, scores.shape[1], len(ar.scales)))
-        for cells in strips(ar.errors):
-            past = training.past(ar.errors[:, cells], np.arange(cells.start, cells.stop))
-            latest = past.feature(0, origins)
-            rest = past.errors[rows] - past.combined(shared[0], shared[1:], origins)
-            moments[..., cells] = ridge.coefficients(np.stack([rest, latest]))
-            fitted = scores @ moments[..., cells]
-            found[:, cells] = _slopes(latest, latest - fitted[1], rest - fitted[0])
-        slopes = _shrunk(*found)
-        coupling = moments[0] - moments[1] * slopes
-        return cls(lead, ar, shared, shared[0] + slopes, ridge, coupling)
+        parts = []
+        for cut in strips(modes.errors):
+            cells = np.arange(cut.start, cut.stop)
+            past = training.past(modes.errors[:, cut], cells)
+            rest = past.add_features(past.values[later].copy(), -shared, origins)
+            parts.append(_Moments.of([past.feature(0, origins), rest], scores, modes.scales[cut]))
+        every = _Moments(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+        own = _own_coefficients(every.partial(inverse), *counts)
+        coupling = inverse @ (every.crossed[1] - own * every.crossed[0])
+        coupling *= np.nan_to_num(modes.scales)
+        return cls(lead, modes, own, shared, coupling, ridge.df / len(rows))
 
-    def plain(self, history: History, past: Past, origins: Origins) -> FloatArray:
-        """Forecast the errors of some cells, as if their level were 0."""
-        result = past.combined(self.own[past.cells], self.shared[1:], origins)
-        result += history.scores[0][origins.latest] @ self.coupling[:, past.cells]
-        return result
-
-    def correction(self, history: History, past: Past, latest: IntArray) -> FloatArray:
-        """Return what `plain` would miss of errors that kept their level in the `latest` rows."""
-        missed = past.level[latest] * (1 - self.own[past.cells] - self.shared[2:].sum())
-        return missed - history.scores[1][latest] @ self.coupling[:, past.cells]
-
-    def gains(self, history: History) -> FloatArray:
-        """``(n, 1)``: the share of the level that would have served best, up to each row."""
-        evidence, size = self._evidence(history).T[..., None]
-        return np.asarray((evidence - self._chance) / (size + TINY)).clip(0, 1)
+    @property
+    def free(self) -> float:
+        """The share of a lasting level that the cycles do not carry forward."""
+        return float(1 - self.shared[1:].sum())
 
     @cached_property
-    def _chance(self) -> float:
-        """The evidence that the training errors give by chance: two standard deviations."""
-        return 2 * float(self._evidence(self.ar.training)[:, 0].std())
-
-    def _evidence(self, history: History) -> FloatArray:
-        """``(n, 2)``: the recent moments for regressing what is left on what the level adds."""
-        rows, origins = history.pairs(self.lead)
-        moments, past = np.zeros((len(history.time), 2)), history.picked
-        for run, own in origins.in_runs(len(past.cells)):
-            left = past.errors[rows[run]] - self.plain(history, past, own)
-            added = self.correction(history, past, own.latest)
-            moments[rows[run]] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
-        return history.time.mean(moments, EVIDENCE)
+    def on_scores(self) -> FloatArray:
+        """``(k, k)``: what `own` and `coupling` do to the scores."""
+        modes = self.modes
+        own = (modes.vectors.T * self.own[modes.picked]) @ modes.vectors
+        return np.asarray(own + self.coupling[:, modes.picked] @ modes.weights)
 
 
 class Part(NamedTuple):
-    """The rows that one operator forecasts."""
+    """The `rows` that one operator forecasts, and their latest `scores` around the level.
+
+    The forecasts at `shifted` follow that level, by the `gains` ``(shifted, 1)``.
+    """
 
     rows: IntArray
     operator: Operator
     origins: Origins
+    scores: FloatArray
+    shifted: IntArray
     gains: FloatArray
+
+    def expected(self, past: Past, cells: IntArray) -> FloatArray:
+        """Return the errors to expect in some cells, given their past."""
+        operator, origins = self.operator, self.origins
+        result, own = self.scores @ operator.coupling[:, cells], operator.own[cells]
+        result += own * past.feature(0, origins)
+        if len(self.shifted):
+            level = past.level[origins.rows[self.shifted]]
+            result[self.shifted] += self.gains * level * (operator.free - own)
+        return past.add_features(result, operator.shared, origins)
 
 
 @dataclass(frozen=True, eq=False)
-class ForecastPlan:
+class Plan:
     """Planned forecasts, lead by lead."""
 
     history: History
@@ -406,61 +312,62 @@ class ForecastPlan:
 
     def __call__(self, errors: FloatArray, cells: IntArray) -> FloatArray:
         """Return the expected errors in `rows`, from the history's errors ``(n, t)`` at `cells`."""
-        history, ar = self.history, self.history.ar
-        result = np.empty((len(self.rows), len(cells)))
-        places = spans([len(part.rows) for part in self.parts])
-        # If all cells are picked, their past is known already.
-        cuts = strips(errors) if len(cells) > budgets.SAMPLED_CELLS else [slice(None)]
-        for strip in cuts if self.parts else ():
-            past = history.past(errors[:, strip], cells[strip])
-            scales = np.nan_to_num(ar.scales[past.cells])
-            for place, (_, operator, origins, gains) in zip(places, self.parts, strict=True):
-                for run, own in origins.in_runs(len(scales)):
-                    found = operator.plain(history, past, own)
-                    if gains[run].any():
-                        found += gains[run] * operator.correction(history, past, own.latest)
-                    np.multiply(found, scales, out=result[place, strip][run])
-        return result
+        history = self.history
+        is_picked = np.array_equal(cells, history.ar.modes.picked)
+        past = history.picked if is_picked else history.past(errors, cells)
+        found = [part.expected(past, cells) for part in self.parts]
+        return found[0] if len(found) == 1 else np.vstack([errors[:0], *found])
+
+    def left(self, errors: FloatArray, cells: IntArray) -> FloatArray:
+        """Return what it misses of `errors`, if it forecasts the history's own rows."""
+        expected = self(errors, cells)
+        return np.subtract(errors[as_run(self.rows)], expected, out=expected)
 
 
-def strips(errors: FloatArray) -> list[slice]:
-    """Cut the cells of ``(n, cells)`` into runs that suit the cache."""
-    return split_evenly(errors.shape[1], max(budgets.STRIP_VALUES // len(errors), 64))
+def freshness(lead: int) -> float:
+    """Return how much of what recent errors tell still holds `lead` steps later."""
+    return float(0.5 ** ((lead - 1) / _STALE))
 
 
-def _slopes(feature: FloatArray, left: FloatArray, targets: FloatArray) -> FloatArray:
-    """Regress each column on its own feature; ``(2, t)``, the slopes and their variances."""
-    information = np.einsum("tc,tc->c", left, feature) + TINY
-    slopes = np.einsum("tc,tc->c", left, targets) / information
-    terms = left * (targets - slopes * left)
-    squares = np.einsum("tc,tc->c", terms, terms) + TINY
-    rho = np.einsum("tc,tc->c", terms[1:], terms[:-1]) / squares
-    return np.stack([slopes, redundancy(rho) * squares / information / information])
+class _Moments(NamedTuple):
+    """Each cell's products of p standardised columns: ``(p, p, t)``, and with the scores."""
+
+    gram: FloatArray
+    crossed: FloatArray
+
+    @classmethod
+    def of(cls, columns: list[FloatArray], scores: FloatArray, scales: FloatArray) -> Self:
+        gram, factors = np.empty((len(columns), len(columns), len(scales))), 1 / scales
+        for p, q in zip(*np.triu_indices(len(columns)), strict=True):
+            gram[p, q] = gram[q, p] = np.einsum("tc,tc->c", columns[p], columns[q])
+        factors[np.isnan(factors)] = 0
+        return cls(
+            gram * factors * factors, np.stack([scores.T @ own for own in columns]) * factors
+        )
+
+    def partial(self, inverse: FloatArray) -> FloatArray:
+        """Return the products that a ridge regression on the scores leaves."""
+        return self.gram - np.einsum("pkc,qkc->pqc", self.crossed, inverse @ self.crossed)
 
 
-def _shrunk(slopes: FloatArray, variances: FloatArray) -> FloatArray:
-    """Let cells differ from the shared coefficient by as much as chance cannot explain."""
-    spread = max(np.average(slopes**2 - variances, weights=1 / (1 + variances)), 0)
-    return np.asarray(slopes * spread / (spread + variances))
-
-
-def _shared_coefficients(features: FloatArray, left: FloatArray, targets: FloatArray) -> FloatArray:
-    """Regress targets ``(n, m)`` on features ``(p, n, m)``, of which other terms leave `left`.
-
-    The ridge is adaptive (Frommlet and Nuel 2016), and drops what is within two standard errors.
-    """
+def _shared_coefficients(gram: FloatArray, count: float) -> FloatArray:
+    """Regress the last column on the inner ones in all cells, worth `count` independent values."""
     # Cells may differ in their first coefficient, and that must not pass for a longer lag.
-    moments = np.einsum("ptc,tc->pc", left, features[0])
-    left = np.concatenate([left[:1], left[1:] - moments[1:, None] / (moments[0] + TINY) * left[0]])
-    flat = left.reshape(len(left), -1)
-    gram, moments = flat @ features.reshape(flat.shape).T, flat @ targets.ravel()
-    diagonal = np.diag(gram).clip(0) + TINY
-    coefficients = np.linalg.solve(gram + np.diag(diagonal * 1e-9), moments)
-    terms = np.vecdot(left, targets - np.tensordot(coefficients, features, 1))
-    noise = [redundancy(autocorrelation(row)) * np.vdot(row, row) for row in terms] / diagonal
+    pooled = (gram[1:, 1:] - gram[1:, :1] * gram[:1, 1:] / (gram[0, 0] + TINY)).sum(axis=-1)
+    inverse = np.linalg.inv(pooled[:-1, :-1] + np.eye(len(pooled) - 1) * 1e-9 * (1 + gram.max()))
+    coefficients = inverse @ pooled[:-1, -1]
+    variances = (pooled[-1, -1] - coefficients @ pooled[:-1, -1]) / count * inverse.diagonal()
     # A fit by weekday or month leaves errors that repel each other, but only in its own samples.
-    coefficients[2:] = coefficients[2:].clip(0)
-    for _ in range(ROUNDS):
-        penalties = noise / (coefficients**2 + 1e-20) + diagonal * 1e-9
-        coefficients = np.linalg.solve(gram + np.diag(penalties), moments)
-    return np.where(np.abs(coefficients) > 1e-6, coefficients, 0)
+    coefficients[1:] = coefficients[1:].clip(0)
+    return np.where(coefficients**2 > _SIGNIFICANT**2 * variances, coefficients, 0)
+
+
+def _own_coefficients(gram: FloatArray, rows: int, count: float) -> FloatArray:
+    """Regress the second column on the first. Cells differ by as much as chance cannot explain."""
+    information = gram[0, 0].clip(0) + TINY
+    mean = gram[0, 1].sum() / information.sum()
+    mean *= mean**2 * count > _SIGNIFICANT**2
+    slopes = gram[0, 1] / information
+    variances = ((gram[1, 1] - slopes * gram[0, 1]).clip(0) / rows + TINY) / information
+    spread = max(np.average((slopes - mean) ** 2 - variances, weights=information), 0)
+    return np.asarray(mean + (slopes - mean) * spread / (spread + variances))

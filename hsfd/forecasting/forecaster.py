@@ -1,8 +1,8 @@
 """Forecasts, prediction bands and draws: a centre, a spread, and the shapes of held-out errors."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -10,25 +10,30 @@ import numpy as np
 import xarray as xr
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.forecasting.autoregression import ForecastPlan, HilbertAR
-from hsfd.forecasting.by_cell import own_values, ranks
+from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
+from hsfd.forecasting.autoregression import HilbertAR, History, Plan, freshness
 from hsfd.forecasting.history import Observed, read_history
-from hsfd.forecasting.spread import Spread, recent_factor
-from hsfd.forecasting.time_steps import TimeSteps
-from hsfd.forecasting.training_errors import TrainingErrors, shared_values, unbroken_length
+from hsfd.forecasting.paths import Paths
+from hsfd.forecasting.spread import Spread
+from hsfd.forecasting.training_errors import TrainingErrors, own_predictor, ranks, shared_values
 from hsfd.geometry import Geometry
 from hsfd.inputs.samples import Samples
 from hsfd.messages import check_count
+from hsfd.results.design import Block, Design
+from hsfd.results.effects import within_grid
 from hsfd.results.fit import Fit
-from hsfd.results.labelling import chunks_by_axis, chunks_by_name, label_along_samples
-from hsfd.sbf.evaluation import Evaluation, Extrapolation, Query
-from hsfd.spaces.elements import apply, map_elements
+from hsfd.results.labelling import (
+    chunks_by_axis,
+    chunks_by_name,
+    for_predictors,
+    label_along_samples,
+)
+from hsfd.sbf.evaluation import Extrapolation
+from hsfd.spaces.domain import Domain
+from hsfd.spaces.elements import map_elements
 from hsfd.streaming.draws import add_by_cell, draw, read_cells, rows_in_a_chunk
-from hsfd.streaming.expansion import expand, in_chunks
+from hsfd.streaming.expansion import in_chunks, map_slabs, product
 from hsfd.streaming.scheduling import single_threaded_blas
-
-_ROW = "_row"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,21 +42,23 @@ class Forecaster:
 
     fit: Fit
     kept: TrainingErrors
+    _elements: dict[int, FloatArray] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the errors, as a file holds them, and not the model that would refit."""
         return type(self), (self.fit, self.training)
 
     @cached_property
-    def training(self) -> TrainingErrors:
-        """The training errors."""
-        with single_threaded_blas():
-            return self.kept.pending(self.kept) if self.kept.pending else self.kept
+    def ar(self) -> HilbertAR:
+        """How errors carry over. It takes no refit."""
+        return HilbertAR.of(self.kept.in_sample(self.fit), self.kept.time[self.kept.rows])
 
     @cached_property
-    def ar(self) -> HilbertAR:
-        """How errors carry over."""
-        return HilbertAR.of(self.training.errors, self.training.time[self.training.rows])
+    def training(self) -> TrainingErrors:
+        """The training errors, held-out ones included."""
+        with single_threaded_blas():
+            kept = self.kept.pending(self.kept) if self.kept.pending else self.kept
+            return replace(kept, errors=self.ar.modes.errors, pending=None)
 
     @cached_property
     def spread(self) -> Spread:
@@ -61,25 +68,25 @@ class Forecaster:
     def forecast(self, X: Any, history: Any, lead: int, rule: Extrapolation) -> xr.DataArray:
         """Return the prediction plus the error to expect, for each row of `X`."""
         with single_threaded_blas():
-            rows = Rows.of(self, *self._read(X, history, lead), lead, rule)
-        return rows.label(rows.estimate, self.fit.domain.name, f"forecast {rows.subject}")
+            rows = Rows.of(self, X, *self._read(X, history, lead), lead, rule)
+        return rows.label(rows.estimate, rows.domain.name, f"forecast {rows.domain.subject}")
 
     def band(
         self, X: Any, level: float, history: Any, lead: int, rule: Extrapolation
     ) -> xr.Dataset:
         """Return the forecast and its limits for each row of `X`."""
-        domain = self.fit.domain
         with single_threaded_blas():
-            rows = Rows.of(self, *self._read(X, history, lead), lead, rule)
-            errors = [self._elements(lead) for lead in rows.leads]
-            scales = rows.scales
-        words = "prediction" if history is None else "forecast"
+            rows = Rows.of(self, X, *self._read(X, history, lead), lead, rule)
+            errors, scales = list(map(self._some_elements, rows.leads)), rows.scales()
+        words, domain = "prediction" if history is None else "forecast", rows.domain
         variables = {"estimate": rows.label(rows.estimate, "estimate", words)}
         for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
-            limit = Limit(domain.geometry, errors, probability)
-            values = rows.by_lead(limit, rows.centres, scales)
+            limit = partial(_limit, domain.geometry, errors, probability)
+            arrays = np.empty((0, *domain.shape)), rows.centres, scales
+            values = map_slabs(limit, rows.lead_of, *arrays, element_ndim=domain.element_ndim)
             variables[name] = rows.label(values, name, f"{name} limit")
-        return xr.Dataset(variables, attrs={"level": level})
+        like = variables["estimate"].coords
+        return xr.Dataset({k: own.variable for k, own in variables.items()}, like, {"level": level})
 
     def simulate(
         self, X: Any, draws: int, history: Any, lead: int, seed: int, rule: Any, chunks: Any
@@ -99,24 +106,20 @@ class Forecaster:
             if isinstance(by_axis, dict):
                 by_axis = {0: rows_in_a_chunk(draws, cells)} | by_axis
         with single_threaded_blas():
-            # Forecasts from a history in memory are quicker made at once, even for lazy draws.
-            held = observed and not (observed.is_chunked or self.fit.training.chunked)
-            at_once = held and 8 * samples.size * cells <= budgets.EAGER_BYTES
-            rows = Rows.of(self, samples, observed, lead, rule, None if at_once else by_axis)
-            if at_once and by_axis is not None and isinstance(rows.centres, np.ndarray):
-                rows = replace(rows, centres=in_chunks(rows.centres, domain.element_ndim, by_axis))
-            shapes = [self.spread.complete(lead) for lead in rows.leads]
-            paths = Paths.of(self.ar, rows.time, rows.lead_of, draws, seed)
+            rows = Rows.of(self, X, samples, observed, lead, rule, by_axis)
+            time = observed.time if observed else self.kept.time_axis.place(samples)
             values = draw(
                 rows.centres,
-                rows.scales,
-                (np.vstack(shapes) if shapes[1:] else shapes[0]).reshape(-1, *domain.shape),
-                paths,
-                domain.geometry.project_cells,
-                draws,
+                rows.scales(),
+                [self.spread.complete(lead).reshape(-1, *domain.shape) for lead in rows.leads],
+                rows.lead_of,
+                Paths.of(self.ar, time, draws, seed),
+                None if type(domain.geometry) is Geometry else domain.geometry.project_cells,
+                draws=draws,
                 together=together,
+                element_ndim=domain.element_ndim,
             )
-        labelled = rows.label(values, domain.name, f"simulated {rows.subject}", draws=draws)
+        labelled = rows.label(values, domain.name, f"simulated {domain.subject}", draws=draws)
         return labelled.chunk(named) if isinstance(named, dict) and named else labelled
 
     def _read(self, X: Any, history: Any, lead: int) -> tuple[Samples, Observed | None]:
@@ -125,39 +128,46 @@ class Forecaster:
             return self.fit._read(X), None
         return read_history(self.fit, self.kept.time_axis, X, history)
 
-    def _elements(self, lead: int) -> FloatArray:
-        """Return the shapes of some whole elements at a lead, ``(count, size)``."""
-        size, cells = self.fit.domain.geometry.size, self.training.cells
-        elements = cells.reshape(-1, size)[:: math.ceil(len(cells) / budgets.SAMPLED_CELLS)]
-        shapes = self.spread.at(lead).shapes[:, elements]
-        # Constant cells would only pull the quantiles of the others towards zero.
-        varies = (np.abs(shapes) > 0).any(axis=(0, 2))
-        shapes = shapes[:, varies | ~varies.any()].reshape(-1, size)
-        return shapes[~np.isnan(shapes).any(axis=1)]
+    def _some_elements(self, lead: int) -> FloatArray:
+        """Return the shapes of some whole elements at a lead, ``(count, size)``; sorted if 1."""
+        if lead not in self._elements:
+            size, cells = self.fit.domain.geometry.size, self.training.cells
+            elements = cells.reshape(-1, size)[:: math.ceil(len(cells) / budgets.SAMPLED_CELLS)]
+            shapes = self.spread.at(lead).shapes.take(elements, axis=1)
+            # Constant cells would only pull the quantiles of the others towards zero.
+            varies = (np.abs(shapes) > 0).any(axis=(0, 2))
+            shapes = shapes.compress(varies | ~varies.any(), axis=1).reshape(-1, size)
+            shapes = shapes[~np.isnan(shapes).any(axis=1)]
+            spaced = np.linspace(0, len(shapes) - 1, min(len(shapes), budgets.QUANTILE_ERRORS))
+            self._elements[lead] = np.sort(shapes, 0) if size == 1 else shapes[spaced.astype(int)]
+        return self._elements[lead]
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The m rows to forecast.
+    """The m rows to forecast, and the `domain` that labels them.
 
     Attributes
     ----------
     centres
         ``(m, *shape)``: the forecasts, in flat coordinates.
     plan, known
-        What a history tells of them, and the rows that it has.
+        What a history tells of them, if anything, and the rows that it has.
     """
 
     forecaster: Forecaster
+    domain: Domain
     samples: Samples
+    design: Design
     centres: Any
-    plan: ForecastPlan | None = None
-    known: IntArray | None = None
+    plan: Plan | None
+    known: IntArray
 
     @classmethod
     def of(
         cls,
         forecaster: Forecaster,
+        X: Any,
         samples: Samples,
         observed: Observed | None,
         lead: int,
@@ -165,38 +175,36 @@ class Rows:
         chunks: Any = None,
     ) -> Self:
         """Predict, and add the errors to expect after those of a history."""
-        fit = forecaster.fit
-        lazy = fit.training.chunked or (observed is not None and observed.is_chunked)
-        centres = fit._flat(samples, rule, chunks, lazy=lazy)
-        rows = cls(forecaster, samples, centres)
+        fit, plan, known = forecaster.fit, None, np.arange(0)
+        design, domain = fit._design(samples, rule), for_predictors(fit.domain, X)
+        is_lazy = fit.training.chunked or chunks is not None
         if observed is None:
-            return rows
+            centres = design.flat(chunks=chunks, lazy=is_lazy)
+            return cls(forecaster, domain, samples, design, centres, plan, known)
+        # A history is read at the call in any case, so what fits into memory is done at once.
+        is_chunked, size = observed.is_chunked, 8 * samples.size * math.prod(domain.shape)
+        limit = budgets.FIELD_BYTES if is_chunked or fit.training.chunked else budgets.EAGER_BYTES
+        if (is_lazy := is_lazy or is_chunked) and size > limit:
+            centres = design.flat(chunks=chunks, lazy=True)
+        else:
+            centres, observed = design.flat(), observed.loaded()
         ar, errors = forecaster.ar, observed.errors(centres)
-        [sample] = read_cells([errors], ar.picked)
-        if not (seen := ~np.isnan(sample).all(axis=1)).any():
-            return rows
-        known, errors = observed.rows[seen], errors if seen.all() else errors[seen]
-        history = ar.history(sample[seen], observed.time[known])
-        plan = history.plan(observed.time, lead)
-        if plan.parts:
-            centres = add_by_cell(centres, plan.rows, plan, errors)
-        return replace(rows, centres=centres, plan=plan, known=known)
-
-    @property
-    def subject(self) -> str:
-        """What the response is called."""
-        return self.forecaster.fit.domain.subject
+        sample, order = read_cells(errors, ar.modes.picked), observed.time[observed.rows].order
+        if len(seen := order[~np.isnan(sample).all(axis=1)[order]]):
+            known, seen = observed.rows[seen], as_run(seen)
+            plan = History(ar, sample[seen], observed.time[known]).plan(observed.time, lead)
+            if plan.parts:
+                centres = add_by_cell(centres, plan.rows, plan, errors, seen)
+        if is_lazy and isinstance(centres, np.ndarray):
+            centres = in_chunks(centres, domain.element_ndim, chunks)
+        return cls(forecaster, domain, samples, design, centres, plan, known)
 
     @property
     def estimate(self) -> Any:
         """The forecasts as responses."""
-        domain = self.forecaster.fit.domain
-        return map_elements(domain.geometry.project, self.centres, element_ndim=domain.element_ndim)
-
-    @property
-    def time(self) -> TimeSteps:
-        """The rows' runs and steps."""
-        return self.forecaster.kept.time_axis.place(self.samples)
+        if type(geometry := self.domain.geometry) is Geometry:
+            return self.centres
+        return map_elements(geometry.project, self.centres, element_ndim=self.domain.element_ndim)
 
     @cached_property
     def leads(self) -> list[int]:
@@ -214,184 +222,105 @@ class Rows:
             places[part.rows] = place
         return places
 
-    @cached_property
     def scales(self) -> Any:
-        """``(m, *shape)``: what the shapes of the errors are multiplied by."""
-        from scipy.sparse import csr_array
-
-        fit, spread, count = self.forecaster.fit, self.forecaster.spread, self.samples.size
-        kept, values = self.forecaster.kept, shared_values(fit, self.samples.predictors, count)
-        bins = [own.at(x) for own, x in zip(kept.binnings, values, strict=True)]
-        own = list(own_values(fit, self.samples, self.centres))
-        calibrations = [spread.at(lead) for lead in self.leads]
-        sizes = np.array([each.sizes(bins) for each in calibrations])[
-            self.lead_of, np.arange(count)
-        ]
-        sizes *= self._recent(bins, own)
-
-        shares, width = (
-            csr_array(spread.shares(bins) * sizes[:, None] ** 2).tocoo(),
-            len(spread.variances),
-        )
-        places = shares.row, shares.col + width * self.lead_of[shares.row]
-        weights = csr_array((shares.data, places), (count, width * len(calibrations)))
-        variances = np.vstack([spread.variances * each.factors**2 for each in calibrations])
-        scales = self._expand(weights, variances.reshape(-1, *fit.domain.shape))
-        scales *= self._inflation()
-        scales **= 0.5
-        for term, (edges, x) in enumerate(zip(kept.edges, own, strict=True)):
-            curves = np.array([each.curves[term] for each in calibrations])
-            scales *= self.by_lead(partial(_on_curves, curves, edges), x)
-        return scales
-
-    def by_lead(self, function: Callable[..., FloatArray], *arrays: Any) -> Any:
-        """Map the elements of arrays ``(m, *shape)``, and then each row's place in `leads`."""
-        domain = self.forecaster.fit.domain
-        variables = [xr.Variable((_ROW, *domain.dims), array) for array in arrays]
-        leads = xr.Variable([_ROW], self.lead_of)
-        return apply(function, *variables, leads, element_dims=domain.space.element_dims).data
-
-    @cached_property
-    def _design(self) -> Evaluation:
-        """The shared terms at the rows, of which the prediction has warned already."""
-        effects, predictors = self.forecaster.fit._shared_effects, self.samples.predictors
-        queries = [effect.query(effect.encode(predictors)) for effect in effects]
-        return Evaluation.of([Query.intercept(self.samples.size), *queries])
-
-    def _expand(self, design: Any, coefficients: FloatArray) -> Any:
-        ndim, chunks = (
-            self.forecaster.fit.domain.element_ndim,
+        """Return what the shapes of the errors are multiplied by, ``(m, *shape)``."""
+        fit, kept, spread = self.forecaster.fit, self.forecaster.kept, self.forecaster.spread
+        values = shared_values(fit, self.samples.predictors, self.samples.size)
+        bins = np.hstack([own.at(x) for own, x in zip(kept.binnings, values, strict=True)])
+        calibrations, chunks = (
+            list(map(spread.at, self.leads)),
             getattr(self.centres, "chunks", None),
         )
-        return expand(design, coefficients, element_ndim=ndim, chunks=chunks)
-
-    def _inflation(self) -> Any:
-        """Return the factor by which the variance grows with the distance from the data."""
-        fit, shared = self.forecaster.fit, self.forecaster.fit._shared_effects
-        inflation = self._design.inflation.reshape(-1, *[1] * len(fit.domain.dims))
-        if any(effect.own_ends for effect in shared):
-            parts = slice(1), *map(fit._rows_of, shared), *map(fit._ends_of, shared)
-            inflation = self._expand(self._design.inflation_by_cell(), fit._take(*parts))
-        return sum(own_values(fit, self.samples, self.centres, inflation=True), inflation)
-
-    def _recent(self, bins: list[FloatArray], own: list[Any]) -> FloatArray:
-        """``(m,)``: what the size of the history's recent errors multiplies the spread by."""
-        factors, forecaster, known = np.ones(self.samples.size), self.forecaster, self.known
+        sizes = np.array([own.sizes(bins) for own in calibrations])[self.lead_of, range(len(bins))]
+        factors, by_cell = np.sqrt(self.design.evaluation.inflation)[:, None], []
+        if any(effect.by_cell or effect.own_ends for effect in fit.effects):
+            by_cell = [self.design.map(partial(_factors, kept.edges, spread.curves), chunks=chunks)]
+        else:
+            sizes *= factors[:, 0]
         if self.plan and self.plan.parts:
-            picked = read_cells(own, forecaster.ar.picked)
-            excess = forecaster.spread.recent(
-                self.plan.history,
-                [shares[known] for shares in bins],
-                [
-                    ranks(edges, x[known])
-                    for edges, x in zip(forecaster.kept.edges, picked, strict=True)
-                ],
-                self._design.inflation[known],
-            )
+            factors = read_cells(by_cell[0], spread.ar.modes.picked) if by_cell else factors
+            known = as_run(self.known)
+            excess = spread.recent(self.plan.history, bins[known], factors[known])
             for part in self.plan.parts:
-                factors[part.rows] = recent_factor(excess[part.origins.latest], part.operator.lead)
-        return factors
+                sizes[part.rows] *= 1 + freshness(part.operator.lead) * excess[part.origins.latest]
+        return map_slabs(
+            _scales,
+            np.column_stack([self.lead_of, spread.shares(bins) * sizes[:, None] ** 2]),
+            np.vstack([spread.variances, *(own.factors for own in calibrations)]).reshape(
+                -1, *self.domain.shape
+            ),
+            *by_cell,
+            element_ndim=self.domain.element_ndim,
+            chunks=chunks,
+        )
 
     def label(self, values: Any, name: Any, long_name: str, **options: Any) -> xr.DataArray:
         """Put values ``(m, *shape)`` on the rows' and the domain's labels."""
-        domain = self.forecaster.fit.domain
         return label_along_samples(
-            domain, values, self.samples, name=name, long_name=long_name, **options
+            self.domain, values, self.samples, name=name, long_name=long_name, **options
         )
 
 
-def _on_curves(
-    curves: FloatArray, edges: FloatArray, x: FloatArray, leads: FloatArray
+def _factors(edges: Sequence[FloatArray], curves: Sequence[FloatArray], block: Block) -> FloatArray:
+    """Return what each value's distance from the data, and its own predictors, do to its spread."""
+    design, factors = block.design, np.ones(1)
+    inflation = product(design.evaluation.inflation_by_cell(), design.of_shared(block.coefficients))
+    for term, own, curve in zip(design.own.values(), edges, curves, strict=True):
+        values = term.values(block.coefficients, block.columns)
+        shape, values = (*values.shape[:2], 1), values.reshape(-1, values.shape[2])
+        inflation += term.effect.query(values).inflation.reshape(shape)
+        x = own_predictor(term.effect, within_grid(term.effect, values))
+        factors = factors * curve[ranks(own, x)].reshape(shape)
+    return np.asarray(np.sqrt(inflation) * factors)
+
+
+def _scales(rows: FloatArray, _: Any, table: FloatArray, *by_cell: FloatArray) -> FloatArray:
+    """Take each row's lead and weights, and a `table` of variances and then each lead's factors."""
+    leads, weights, flat = rows[:, 0].astype(np.intp), rows[:, 1:], table.reshape(len(table), -1)
+    variances, factors = np.split(flat, [weights.shape[1]])
+    if len(variances) == 1:
+        scales = (np.sqrt(variances) * factors)[leads]
+        scales *= np.sqrt(weights)
+    else:
+        scales = weights @ variances
+        for run in split_evenly(len(rows), budgets.STRIP_VALUES // flat.shape[1]):
+            np.multiply(np.sqrt(scales[run]), factors[leads[run]], out=scales[run])
+    return math.prod(by_cell, start=scales.reshape(len(rows), *table.shape[1:]))
+
+
+def _limit(
+    geometry: Geometry,
+    errors: Sequence[FloatArray],
+    probability: float,
+    leads: IntArray,
+    _: Any,
+    __: FloatArray,
+    centres: FloatArray,
+    scales: FloatArray,
 ) -> FloatArray:
-    return np.asarray(curves[leads.astype(np.intp), ranks(edges, x)])
+    """Return a quantile of each value of the valid responses, given `_some_elements` by lead."""
 
-
-@dataclass(frozen=True, eq=False)
-class Paths:
-    """Which training row each draw takes for each of m rows: a circular block bootstrap.
-
-    It is that of Politis and Romano (1992). It depends on the seed alone, and so not on chunks.
-
-    Attributes
-    ----------
-    starts, phases
-        ``(draws, blocks)``: where each block starts among the `count` training rows; and
-        ``(draws,)``, how far into its first block each draw is.
-    steps, offsets, first
-        ``(m,)``: the rows' places along one axis, their run's offset among the training rows, and
-        where their lead's shapes begin.
-    """
-
-    count: int
-    length: int
-    starts: IntArray
-    phases: IntArray
-    steps: IntArray
-    offsets: IntArray
-    first: IntArray
-
-    @classmethod
-    def of(cls, ar: HilbertAR, rows: TimeSteps, lead_of: IntArray, draws: int, seed: int) -> Self:
-        """Draw the blocks."""
-        count, (runs, sizes) = len(ar.time), np.unique_counts(ar.time.runs)
-        length = min(unbroken_length(ar.rho[ar.picked]), max(count // len(runs) // 4, 1))
-        # Runs that were trained on the same dates draw the same dates, and so share their weather.
-        aligned = len(np.unique(ar.time.steps)) == sizes.min()
-        streams, offsets = np.divmod(rows.runs, len(runs) if aligned else 1)
-        distinct, place = np.unique_inverse(TimeSteps(streams, rows.steps).keys)
-        steps = np.append(0, np.diff(distinct).clip(max=length).cumsum())
-        uniform = np.random.default_rng(seed).random((draws, steps[-1] // length + 3), np.float32)
-        starts, phases = (uniform[:, 1:] * count).astype(np.int32), uniform[:, 0] * length
-        layout = steps[place], offsets * sizes.min(), lead_of * count
-        return cls(count, length, starts, phases.astype(np.intp), *layout)
-
-    def __call__(self, draws: IntArray, rows: IntArray) -> IntArray:
-        """Return the training row for each pair, ``(draws, rows)``."""
-        blocks, within = np.divmod(self.phases[draws, None] + self.steps[rows], self.length)
-        taken = self.starts[draws[:, None], blocks] + within + self.offsets[rows]
-        return np.asarray(taken % self.count + self.first[rows])
-
-
-@dataclass(frozen=True, eq=False)
-class Limit:
-    """One end of a prediction band, as a function of predictions, their scales and their leads.
-
-    Attributes
-    ----------
-    errors
-        For each lead, ``(count, size)``: the shapes of whole elements.
-    """
-
-    geometry: Geometry
-    errors: list[FloatArray]
-    probability: float
-
-    def __call__(
-        self, predictions: FloatArray, scales: FloatArray, leads: FloatArray
-    ) -> FloatArray:
-        """Return the quantile of each value of the valid responses around ``(..., size)``."""
-        size = self.geometry.size
-        if size == 1:  # an increasing map of a quantile is the quantile of the map
-            quantiles = np.concatenate([self._quantile(own, 0) for own in self.errors])
-            chosen = quantiles[leads.astype(np.intp)]
-            return self.geometry.project(predictions + scales * chosen)
-        centres, spreads = predictions.reshape(-1, 1, size), scales.reshape(-1, 1, size)
-        limits, known = (
-            np.full((len(centres), size), np.nan),
-            ~np.isnan(centres + spreads).any((1, 2)),
-        )
-        leads = np.broadcast_to(leads[..., 0], predictions.shape[:-1]).ravel()
-        for lead, own in enumerate(self.errors):
-            count = min(len(own), budgets.QUANTILE_ERRORS)
-            errors = own[np.linspace(0, len(own) - 1, count).astype(int)]
-            found = np.flatnonzero(known & (leads == lead))
-            for part in split_evenly(len(found), budgets.BATCH_VALUES // errors.size):
-                outcomes = self.geometry.project(
-                    centres[found[part]] + spreads[found[part]] * errors
-                )
-                limits[found[part]] = self._quantile(outcomes, 1)
-        return limits.reshape(predictions.shape)
-
-    def _quantile(self, values: FloatArray, axis: int) -> FloatArray:
+    def quantile(ordered: FloatArray) -> FloatArray:
         # With this plotting position, a new exchangeable value falls below with that probability.
-        return np.asarray(np.quantile(values, self.probability, axis=axis, method="weibull"))
+        below, share = divmod(max(probability * (len(ordered) + 1) - 1, 0), 1)
+        lower, upper = ordered[np.minimum([int(below), int(below) + 1], len(ordered) - 1)]
+        return np.asarray(lower + share * (upper - lower))
+
+    if (size := geometry.size) == 1:  # an increasing map of a quantile is the quantile of the map
+        limits = scales * np.array(list(map(quantile, errors)))[leads].reshape(
+            -1, *[1] * (scales.ndim - 1)
+        )
+        limits += centres
+        return geometry.project_cells(limits)
+    limits, leads = (
+        np.full(centres.shape, np.nan),
+        leads.repeat(math.prod(centres.shape[1:]) // size),
+    )
+    centres, scales = centres.reshape(-1, size), scales.reshape(-1, size)
+    known = ~np.isnan(centres + scales).any(axis=1)
+    for lead, own in enumerate(errors):
+        found = np.flatnonzero(known & (leads == lead))
+        for part in split_evenly(len(found), budgets.CACHE_VALUES // own.size):
+            outcomes = geometry.project(centres[found[part]] + scales[found[part]] * own[:, None])
+            limits.reshape(-1, size)[found[part]] = quantile(np.sort(outcomes, axis=0))
+    return limits

@@ -1,8 +1,8 @@
 """A history of observed responses, found among the rows of ``X``."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,7 @@ from hsfd.inputs.units import require_same_units
 from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.results.residuals import flat_responses
+from hsfd.streaming.scheduling import compute_if_local
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,15 @@ class Observed:
         """Whether the responses are lazy."""
         return not isinstance(self.responses, np.ndarray)
 
+    def loaded(self) -> Self:
+        """Read the responses into memory."""
+        return replace(self, responses=np.asarray(compute_if_local(self.responses)))
+
     def errors(self, predictions: Any) -> Any:
-        """Subtract the predictions for all rows of X."""
-        return self.responses - predictions[as_run(self.rows)]
+        """Subtract the predictions for all rows of X, from responses that are used only once."""
+        if self.is_chunked or not isinstance(predictions, np.ndarray):
+            return self.responses - predictions[as_run(self.rows)]
+        return np.subtract(self.responses, predictions[as_run(self.rows)], out=self.responses)
 
 
 def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[Samples, Observed]:
@@ -42,6 +49,7 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
             f"history must be a DataArray of observed responses, not {type(history).__name__}."
         )
     domain, samples = fit.domain, fit._read(X)
+    _require_same_run(X, history, {*as_dims(fit.training.dim), *history.dims} - {*domain.dims})
     # A sample that was selected by its label is a history too.
     selected = [dim for dim in samples.dims if dim in history.coords and dim not in history.dims]
     history = history.expand_dims(selected)
@@ -70,6 +78,20 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
         time = TimeSteps(np.pad(past.runs, (0, more)), steps, time_axis.periods)
     responses = flat_responses(Problem.on(domain, history, own, None).screened())
     return samples, Observed(responses, rows, time)
+
+
+def _require_same_run(X: Any, history: xr.DataArray, dims: set[Hashable]) -> None:
+    """Refuse a history with other labels than those that a selection from `X` has left."""
+    for source in X.values() if isinstance(X, Mapping) else [X]:
+        coords = getattr(source, "coords", {})
+        for dim in dims & set(coords) & set(history.coords):
+            own, labels = coords[dim].values, history[dim].values.ravel()
+            if not own.ndim and (others := labels[labels != own]).size:
+                raise ValueError(
+                    f"X is for {dim}={own.item()!r}, but the history has {others.tolist()[0]!r}. "
+                    f"Select the same from both or, if X holds for any {dim}, drop its label with "
+                    f"X.drop_vars({dim!r})."
+                )
 
 
 def _matched(

@@ -1,16 +1,15 @@
 """Samples as runs through time, in the steps of the training data."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray, as_run
 from hsfd.inputs.samples import Samples
 from hsfd.problem.dependence import Units, numbered
 
@@ -23,8 +22,8 @@ _LONGEST_CYCLE = 336  # in steps: a week of half-hours
 # Of a step. Months differ from their mean by 8%, and a day on which the clocks change by 4%.
 _SLACK = 0.15
 
-# The weights of so many half-lives stay within the range of a float.
-_HALF_LIVES = 512
+# Exponential means take so many rows in one matrix product.
+_BLOCK = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,7 @@ class TimeSteps:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         """Take some rows."""
-        return replace(self, runs=self.runs[rows], steps=self.steps[rows])
+        return type(self)(self.runs[rows], self.steps[rows], self.periods)
 
     @cached_property
     def keys(self) -> IntArray:
@@ -59,46 +58,72 @@ class TimeSteps:
         return [TimeSteps(self.runs * p + self.steps % p, self.steps // p) for p in self.periods]
 
     def latest(self, wanted: "TimeSteps", lead: int) -> tuple[IntArray, IntArray]:
-        """Find the last row `lead` or more steps before each wanted one, and its age or 0."""
-        before = wanted.keys - min(lead, _RUN_APART // 2)
-        places = np.searchsorted(self.keys[self.order], before, side="right") - 1
-        rows = self.order[places]
-        found = (places >= 0) & (self.runs[rows] == wanted.runs)
-        return rows, np.where(found, wanted.steps - self.steps[rows], 0)
+        """Find the last row `lead` or more steps before each wanted one, and its age or 0.
 
-    def mean(self, values: FloatArray, half_life: float) -> FloatArray:
-        """Return the exponential mean of ``(n, k)`` up to each row. A missing step counts as 0."""
-        if half_life not in self._stretches:
-            self._stretches[half_life] = list(self._growth(half_life))
-        means = np.empty_like(values)
-        for rows, growth, last, link in self._stretches[half_life]:
-            part = values[rows] * (growth * (1 - 0.5 ** (1 / half_life)))
-            part[0] += means[last] * link if link else 0
-            means[rows] = np.multiply(_accumulate(part), 1 / growth, out=part)
-        return means
+        The row is given as its place in `order`.
+        """
+        keys = self.keys[self.order]
+        places = np.searchsorted(keys, wanted.keys - min(lead, _RUN_APART // 2), side="right") - 1
+        ages = wanted.keys - keys[places]
+        return places, np.where((places >= 0) & (ages < _RUN_APART // 2), ages, 0)
 
-    def _growth(self, half_life: float) -> Iterator[tuple[IntArray, FloatArray, int, float]]:
-        """Yield stretches of rows with their growing weights, the row before, and its weight."""
-        time = np.append(np.inf, np.diff(self.keys[self.order])) / half_life
-        stretches = time.clip(max=_HALF_LIVES).cumsum() // _HALF_LIVES
-        for start, stop in pairwise([0, *np.flatnonzero(np.diff(stretches)) + 1, len(self)]):
-            growth = 2 ** np.append(0, time[start + 1 : stop]).cumsum()[:, None]
-            yield self.order[start:stop], growth, self.order[start - 1], 0.5 ** time[start]
+    def mean(self, values: FloatArray, half_life: float) -> "Means":
+        """Return the exponential mean of ``(n, k)`` up to each place in `order`.
 
-    @cached_property
-    def _stretches(self) -> dict[float, list[tuple[IntArray, FloatArray, int, float]]]:
-        return {}
+        A missing step counts as 0.
+        """
+        values, keys = values[as_run(self.order)], self.keys[self.order]
+        if values.size <= budgets.STRIP_VALUES // 8 or min(values.shape) < 4 or len(self) < _BLOCK:
+            return _decaying_sums(values * (1 - 0.5 ** (1 / half_life)), keys, half_life)
+        return _BlockMeans(values, keys, half_life)
 
 
-def _accumulate(values: FloatArray, run: int = 16) -> FloatArray:
-    """Take running sums down the rows, in place. `cumsum` is slow there, one column at a time."""
-    if values.size < budgets.STRIP_VALUES // run:
-        return values.cumsum(axis=0, out=values)
-    for row in range(1, run):
-        values[row::run] += values[row - 1 : -1 : run]
-    before = values[run - 1 :: run].cumsum(axis=0)
-    values[run:] += before.repeat(run, axis=0)[: len(values[run:])]
-    return values
+class _BlockMeans:
+    """Exponential means of many columns, worked out in the places that are asked for.
+
+    The recursion takes one value at a time, so it only links blocks, and products do the rest.
+    """
+
+    def __init__(self, values: FloatArray, keys: IntArray, half_life: float) -> None:
+        self._values, self._keys, self._half_life = values, keys, half_life
+        whole = len(keys) // _BLOCK * _BLOCK
+        blocks, keys = values[:whole].reshape(-1, _BLOCK, values.shape[1]), keys[:whole]
+        keys = keys.reshape(-1, _BLOCK)
+        sums = (self._decay(keys[:, None, -1:] - keys[:, None]) @ blocks)[:, 0]
+        self._ends = _decaying_sums(sums, keys[:, -1], half_life)
+
+    def __getitem__(self, places: IntArray) -> FloatArray:
+        numbers, within = np.divmod(places % len(self._keys), _BLOCK)
+        is_needed = np.bincount(numbers) > 0
+        needed = np.flatnonzero(is_needed)
+        rows = (needed[:, None] * _BLOCK + np.arange(_BLOCK)).clip(max=len(self._keys) - 1)
+        keys, blocks = self._keys[rows], self._values[rows]
+        later = slice(int(0 in needed), None)
+        links = self._decay(keys[later, :1] - self._keys[rows[later, :1] - 1])
+        blocks[later, 0] += links * self._ends[needed[later] - 1]
+        # Blocks without a missing step all have the same weights.
+        odd = np.flatnonzero(keys[:, -1] - keys[:, 0] != _BLOCK - 1)
+        steps, share = np.vstack([np.arange(_BLOCK), keys[odd]]), 1 - self._decay(np.ones(1))
+        weights = share * np.tril(self._decay(np.abs(steps[..., None] - steps[:, None])))
+        means = weights[0] @ blocks
+        means[odd] = weights[1:] @ blocks[odd]
+        found = (is_needed.cumsum() - 1)[numbers] * _BLOCK + within
+        return np.asarray(means.reshape(-1, blocks.shape[2])[as_run(found)])
+
+    def _decay(self, steps: np.ndarray) -> FloatArray:
+        return np.asarray(np.exp2(steps / -self._half_life))
+
+
+Means: TypeAlias = FloatArray | _BlockMeans
+
+
+def _decaying_sums(values: FloatArray, keys: IntArray, half_life: float) -> FloatArray:
+    """Add each row to the decayed sum of those before, by solving a bidiagonal system."""
+    from scipy.linalg.lapack import dtbtrs
+
+    band = np.ones((len(keys), 2))
+    band[:-1, 1] = -np.exp2(np.diff(keys) / -half_life)
+    return np.asarray(dtbtrs(band.T, values, "L", diag="U")[0])
 
 
 @dataclass(frozen=True)
@@ -133,8 +158,9 @@ class TimeAxis:
         """Put the samples in runs and steps. If `strict`, they must lie whole steps apart."""
         if not samples.size:
             return TimeSteps(np.arange(0), np.arange(0))
-        labels = numbered(samples)
-        if (self.name in samples.coords or self.name in samples.predictors) and self.name in labels:
+        clocks = {name: own for name, own in samples.predictors.items() if name == self.name}
+        is_named = self.name in samples.coords or clocks
+        if is_named and self.name in (labels := numbered(replace(samples, predictors=clocks))):
             time = labels[self.name] / self.step
         elif self.name in samples.dims and len(samples.dims) > 1:
             time = samples.positions((self.name,)).astype(np.float64)
@@ -146,7 +172,7 @@ class TimeAxis:
                 time = units.days[units.of_sample] / self.step
         # Rows without a time pad their runs.
         time = np.where(np.isnan(time), np.nanmax(time) + 1 + np.isnan(time).cumsum(), time)
-        runs = _runs(samples, time, labels)
+        runs = _runs(samples, time)
         order = np.lexsort([time, runs])
         gaps, is_first = np.diff(time[order]), np.diff(runs[order]) != 0
         if strict and (off := _is_off(gaps) & ~is_first).any():
@@ -168,8 +194,10 @@ def _is_off(gaps: FloatArray) -> np.ndarray:
     return np.asarray(np.abs(gaps - np.rint(gaps).clip(1)) > _SLACK + gaps / 100)
 
 
-def _runs(samples: Samples, time: FloatArray, labels: dict[Hashable, FloatArray]) -> IntArray:
+def _runs(samples: Samples, time: FloatArray) -> IntArray:
     """Number the runs: by the dimensions beside time, then by what tells a date's rows apart."""
+    if len(samples.dims) == 1 and (np.diff(time) > 0).all():
+        return np.zeros(len(time), np.intp)
     grid = time.reshape(samples.shape)
     paces = [np.abs(np.diff(grid, axis=k)).mean() if n > 1 else 0 for k, n in enumerate(grid.shape)]
     along = samples.dims[int(np.argmin([pace or np.inf for pace in paces]))]
@@ -181,7 +209,7 @@ def _runs(samples: Samples, time: FloatArray, labels: dict[Hashable, FloatArray]
 
     if not (left := repeats(runs)):
         return runs
-    codes = [np.unique(values, return_inverse=True)[1] for values in labels.values()]
+    codes = [np.unique(values, return_inverse=True)[1] for values in numbered(samples).values()]
     for code in sorted(codes, key=np.max):
         split = np.unique(runs * len(dates) + code, return_inverse=True)[1]
         # A run's label lasts, unlike the value of a predictor.

@@ -11,11 +11,9 @@ from hsfd.arrays import GOLDEN, FloatArray, IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem import CellModel, Records, out_of_fold_residuals
-from hsfd.results.effects import encode_on_grid
+from hsfd.results.effects import Effect, encode_on_grid
 from hsfd.results.fit import Fit
 from hsfd.sbf.cells import CellSolver
-from hsfd.sbf.evaluation import Evaluation, Query
-from hsfd.streaming.expansion import expand
 from hsfd.streaming.regression import flat_dtype
 from hsfd.streaming.responses import Responses
 from hsfd.terms.bins import Bins
@@ -23,8 +21,8 @@ from hsfd.terms.model import Model
 
 _STRETCH, _LEAST_STRETCHES = 32, 4
 
-# What the joins between blocks may take from a lag-1 autocorrelation.
-_LOST_CORRELATION = 0.02
+# A predictor by cell is kept as its rank among so many equal parts.
+RANKS = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +44,8 @@ class TrainingErrors:
         For each term by cell, the edges of equal parts of its predictor, and the part that each
         of `errors` lies in.
     pending
-        If given, what finishes these on first use. It saves most of the time where none comes.
+        If given, what makes `held_out` on first use, which saves most of the time where none
+        comes. Until then that and, where all cells share their terms, `errors` are responses.
     """
 
     time_axis: TimeAxis
@@ -64,11 +63,20 @@ class TrainingErrors:
     ranks: Sequence[IntArray] = ()
     pending: Callable[["TrainingErrors"], "TrainingErrors"] | None = None
 
+    def in_sample(self, fit: Fit) -> FloatArray:
+        """Return `errors`, even while they are pending."""
+        if not self.pending or fit.training.by_cell:
+            return self.errors
+        values = [(e, x[self.rows]) for e, x in zip(fit.effects, self.values, strict=True)]
+        fitted = fit._placed(values, len(self.rows), "auto", intercept=True).flat()
+        fitted = fitted.reshape(self.errors.shape)
+        return np.subtract(self.errors, fitted, out=fitted).astype(self.errors.dtype, copy=False)
+
 
 def refitted(
     fit: Fit, predictors: dict[str, Predictor], weights: FloatArray, kept: TrainingErrors
 ) -> TrainingErrors:
-    """Turn kept responses into errors: the fit's, and those of refits at its bandwidths."""
+    """Turn kept responses into the errors of refits at the fit's bandwidths."""
     model = Model.bind(fit.terms, predictors, weights, fit.domain)
     solver = CellSolver(model.system(), model.null_space, model.rows)
     cells, responses = kept.cells, kept.held_out
@@ -79,29 +87,33 @@ def refitted(
     ):
         cells = np.flatnonzero(~np.isnan(fit.coefficients[0]))
         responses = kept.errors[np.argsort(kept.rows)][:, cells].astype(np.float64)
-    held_out = _out_of_fold(solver, responses, kept.folds)
-    queries = [e.query(x[kept.rows]) for e, x in zip(fit.effects, kept.values, strict=True)]
-    design = Evaluation.of([Query.intercept(len(kept.rows)), *queries])
-    fitted = expand(design, fit.coefficients).reshape(kept.errors.shape)
-    errors = np.subtract(kept.errors, fitted, out=fitted).astype(kept.errors.dtype, copy=False)
-    return replace(kept, cells=cells, held_out=held_out, errors=errors, pending=None)
+    return replace(kept, cells=cells, held_out=_out_of_fold(solver, responses, kept.folds))
 
 
 def refitted_by_cell(model: CellModel, records: Records, kept: TrainingErrors) -> TrainingErrors:
     """Add the errors out of fold of the picked `records`, where each cell has its own system."""
-    return replace(kept, held_out=out_of_fold_residuals(model, records, kept.folds), pending=None)
+    return replace(kept, held_out=out_of_fold_residuals(model, records, kept.folds))
 
 
 def shared_values(fit: Fit, predictors: dict[str, Predictor], count: int) -> list[FloatArray]:
     """Return the predictors ``(count, k)`` of each term that all cells share, or else zeros."""
-    return [encode_on_grid(effect, predictors) for effect in fit._shared_effects] or [
-        np.zeros((count, 1))
-    ]
+    shared = [encode_on_grid(effect, predictors) for effect in fit.effects if not effect.by_cell]
+    return shared or [np.zeros((count, 1))]
 
 
-def unbroken_length(rho: FloatArray) -> int:
-    """Return how long blocks must be, for their joins to spare most cells' autocorrelations."""
-    return max(math.ceil(np.quantile(np.abs(rho), 0.9) / _LOST_CORRELATION), 1)
+def own_predictor(effect: Effect, values: FloatArray) -> FloatArray:
+    """Take the first predictor by cell from those of a term, ``(..., k)``."""
+    return values[..., effect.predictors.index(effect.by_cell[0])]
+
+
+def rank_edges(values: FloatArray) -> FloatArray:
+    """Return the values that cut a sample into at most `RANKS` equal parts."""
+    return np.unique(np.quantile(values, np.arange(RANKS) / RANKS, method="lower"))[1:]
+
+
+def ranks(edges: FloatArray, values: FloatArray) -> np.ndarray:
+    """Number the part that each value lies in."""
+    return np.searchsorted(edges, values, side="right").astype(np.uint8)
 
 
 def rows_to_keep(time: TimeSteps, responses: Responses) -> IntArray:
@@ -124,11 +136,10 @@ def _out_of_fold(solver: CellSolver, responses: FloatArray, folds: IntArray) -> 
     system, missing = solver.system, np.isnan(responses)
     # Shifting spares the solves the digits of a large mean.
     responses = responses - np.nanmean(responses, axis=0)
-    columns = system.columns() * system.design.weights[:, None]
-    evaluation, residuals = system.evaluation(), np.empty_like(responses)
-    for fold in range(folds.max() + 1):
-        held = folds == fold
-        hidden = missing | held[:, None]
-        heights = solver(columns.T @ np.where(hidden, 0, responses), np.packbits(hidden, axis=0))
-        residuals[held] = responses[held] - evaluation[held] @ heights
-    return residuals
+    weighted = np.where(missing, 0, responses) * system.design.weights[:, None]
+    columns, held = system.columns(), folds == np.unique(folds)[:, None]
+    moments = [columns[own].T @ weighted[own] for own in held]
+    evaluation, bits, total = system.evaluation(), np.packbits(missing, axis=0), sum(moments)
+    for own, part in zip(held, moments, strict=True):
+        responses[own] -= evaluation[own] @ solver(total - part, bits | np.packbits(own)[:, None])
+    return responses

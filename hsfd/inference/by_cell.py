@@ -14,7 +14,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
-from hsfd.forecasting.by_cell import own_predictor
+from hsfd.forecasting.training_errors import own_predictor
 from hsfd.inference.errors import PRIOR_DF
 from hsfd.inference.series import SeriesEstimator
 from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit

@@ -11,14 +11,15 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.forecasting.by_cell import rank_edges, ranks
 from hsfd.forecasting.forecaster import Forecaster
+from hsfd.forecasting.modes import unbroken_length
 from hsfd.forecasting.training_errors import (
     TrainingErrors,
+    rank_edges,
+    ranks,
     refitted,
     refitted_by_cell,
     rows_to_keep,
-    unbroken_length,
 )
 from hsfd.inference.area import AreaErrors
 from hsfd.inference.by_cell import CellSeries, UndersmoothedByCell

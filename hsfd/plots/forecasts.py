@@ -101,14 +101,15 @@ def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
     from scipy.special import ndtri
 
     ar, spread = inference._forecaster.ar, inference._forecaster.spread
-    history, time = ar.training, ar.time
+    history, time, picked = ar.training, ar.time, ar.modes.picked
+    scales = ar.modes.scales[picked]
     axes = style.share_axes(style.given_axes(ax) or style.new_axes([4], 2), [4])[0]
     course, size, lags, shape = axes
 
     first = np.flatnonzero(time.runs == time.runs[0])
     breaks = np.flatnonzero(np.diff(time.steps[first]) > 1) + 1
-    values = np.ma.masked_invalid(history.sample[first])
-    held_out = np.ma.masked_invalid(spread.at(0).shapes[:, ar.picked])
+    values = np.ma.masked_invalid(history.sample[first] / scales)
+    held_out = np.ma.masked_invalid(spread.at(0).shapes[:, picked])
     held_out = held_out[:, (held_out != 0).any(axis=0).filled(False) | ~held_out.any()]
     held_out /= np.sqrt(np.mean(held_out**2)) or 1
 
@@ -125,10 +126,10 @@ def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
     size.set(ylabel="root mean square / expected", ylim=(0, None))
 
     steps = np.arange(1, min(_LAGS, len(first) // 4 + 1) + 1)
-    series = {"residuals": (time, history.sample, _BLUE)}
-    rows, left = history.left(1, history.sample * ar.scales[ar.picked], ar.picked)
-    if len(rows):
-        series["forecast errors"] = time[rows], left / ar.scales[ar.picked], _ORANGE
+    series = {"residuals": (time, history.sample / scales, _BLUE)}
+    if len((plan := history.held_back(1)).rows):
+        left = plan.left(history.sample, picked)
+        series["forecast errors"] = time[plan.rows], left / scales, _ORANGE
     for name, (own, errors, colour) in series.items():
         found = [_autocorrelation(own, errors, int(lag)) for lag in steps]
         lags.plot(steps, found, "o-", ms=2.5, lw=1, color=colour, label=name)
@@ -142,7 +143,7 @@ def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
     shape.axline((0, 0), slope=1, color=style.INK, lw=0.7)
     shape.set(xlabel="normal quantile", ylabel="held-out error / expected")
 
-    over = " over the domain" * (len(ar.picked) > 1)
+    over = " over the domain" * (len(picked) > 1)
     titles = f"Mean residual{over}", f"Size of the errors{over}", "Memory", "Shape"
     for one, title in zip(axes, titles, strict=True):
         one.spines[["top", "right"]].set_visible(False)

@@ -18,54 +18,67 @@ Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
 # Draws that share a chunk share the work on its rows; more would make one draw slow to compute.
 _DRAWS_TOGETHER = 16
 
-
-def read_cells(sources: Sequence[Any], cells: IntArray) -> list[FloatArray]:
-    """Read some flat positions ``(n, m)`` of several arrays ``(n, *shape)``, at once."""
-    arrays = [_take_cells(values, cells) for values in sources]
-    if lazy := [array for array in arrays if not isinstance(array, np.ndarray)]:
-        import dask
-
-        from hsfd.streaming.dask_internals import scheduler_for
-
-        arrays = list(dask.compute(*arrays, scheduler=scheduler_for(*lazy)))
-    return arrays
+# NumPy is slow on the rows of a narrower strip.
+_FEWEST_CELLS = 128
 
 
-def _take_cells(values: Any, cells: IntArray) -> Any:
-    if values.ndim == 1:
-        return values[:, None]
-    places: Any = np.unravel_index(cells, values.shape[1:])
-    return values[:, *places] if isinstance(values, np.ndarray) else values.vindex[:, *places].T
+def strips(values: FloatArray) -> list[slice]:
+    """Cut the cells of ``(n, cells)`` into runs that suit the cache."""
+    width = budgets.CACHE_VALUES // max(len(values), 1)
+    return split_evenly(values.shape[1], max(width, _FEWEST_CELLS))
 
 
-def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any) -> Any:
-    """Add ``function(values, cells)``, which maps ``(n, t)`` to ``(r, t)``, to `rows` of `total`.
+def read_cells(values: Any, cells: IntArray) -> FloatArray:
+    """Read some flat positions ``(n, m)`` of an array ``(n, *shape)``."""
+    if isinstance(values, np.ndarray):
+        flat = values.reshape(len(values), math.prod(values.shape[1:]))
+        return flat if len(cells) == flat.shape[1] else flat.take(cells, axis=1)
+    from hsfd.streaming.dask_internals import scheduler_for
+
+    if values.ndim > 1:
+        values = values.vindex[:, *np.unravel_index(cells, values.shape[1:])].T
+    return np.asarray(values.compute(scheduler=scheduler_for(values))).reshape(-1, len(cells))
+
+
+def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any, taken: Any) -> Any:
+    """Add ``function(values[taken], cells)``, from ``(n, t)`` to ``(r, t)``, to `rows` of `total`.
 
     A `total` in memory is changed in place. Chunks of `values` are joined along their rows.
     """
-    shape, apply = values.shape[1:], partial(_by_cell, function)
+    shape = values.shape[1:]
     cells = np.arange(math.prod(shape)).reshape(shape)
-    if isinstance(values, np.ndarray):
-        added = apply(values, cells)
-    else:
-        import dask.array
-
-        sizes = (-1, *["auto"] * len(shape))
-        tiles = values.rechunk(sizes, block_size_limit=budgets.CHUNK_BYTES)
-        cells = dask.array.from_array(cells, tiles.chunks[1:])
-        chunks = ((len(rows),), *tiles.chunks[1:])
-        added = dask.array.map_blocks(apply, tiles, cells, chunks=chunks, meta=tiles._meta)
-    if isinstance(total, np.ndarray) and isinstance(added, np.ndarray):
-        total[as_run(rows)] += added
-        return total
+    if isinstance(total, np.ndarray) and isinstance(values, np.ndarray):
+        return _add_by_cell(
+            function, taken, as_run(rows), values, cells, np.ascontiguousarray(total)
+        )
+    import dask.array
     from scipy.sparse import csr_array
 
+    def on_tile(values: FloatArray, cells: IntArray) -> FloatArray:
+        added = np.zeros((len(rows), *cells.shape))
+        return _add_by_cell(function, taken, slice(None), values, cells, added)
+
+    sizes = (-1, *["auto"] * len(shape))
+    tiles = dask.array.asarray(values).rechunk(sizes, block_size_limit=budgets.CHUNK_BYTES)
+    added = dask.array.map_blocks(
+        on_tile,
+        tiles,
+        dask.array.from_array(cells, tiles.chunks[1:]),
+        chunks=((len(rows),), *tiles.chunks[1:]),
+        name=f"forecast-{uuid.uuid4().hex}",
+        meta=tiles._meta,
+    )
     places = csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), (len(total), len(rows)))
     return total + expand(places, added, chunks=getattr(total, "chunks", None))
 
 
-def _by_cell(function: ByCell, values: FloatArray, cells: IntArray) -> FloatArray:
-    return function(values.reshape(len(values), -1), cells.ravel()).reshape(-1, *cells.shape)
+def _add_by_cell(
+    function: ByCell, taken: Any, rows: Any, values: FloatArray, cells: IntArray, total: FloatArray
+) -> FloatArray:
+    flat, sums = values.reshape(len(values), -1), total.reshape(len(total), -1)
+    for cut in strips(flat):
+        sums[rows, cut] += function(flat[taken, cut], cells.ravel()[cut])
+    return total
 
 
 def rows_in_a_chunk(draws: int, cells: int) -> int:
@@ -76,35 +89,39 @@ def rows_in_a_chunk(draws: int, cells: int) -> int:
 def draw(
     centres: Any,
     scales: Any,
-    shapes: FloatArray,
+    shapes: Sequence[FloatArray],
+    kinds: IntArray,
     choose: Choose,
-    finish: Finish,
+    finish: Finish | None,
+    *,
     draws: int,
-    together: Any = None,
+    together: Any,
+    element_ndim: int,
 ) -> Any:
-    """Compute ``finish(centres + scales * shapes[choose(draws, rows)])``, ``(draws, m, *shape)``.
+    """Compute ``finish(centres + scales * shapes[kinds, choose(draws, rows)])``.
 
     Parameters
     ----------
     centres, scales : NumPy or Dask arrays, shape (m, *shape)
-        With whole elements in their chunks, which the result keeps.
-    shapes : ndarray, shape (u, *shape)
+        The result is ``(draws, m, *shape)``, in their chunks but with whole elements.
+    shapes, kinds
+        Arrays ``(u, *shape)``, and ``(m,)`` the one that each row draws from.
     together
         The chunks along the draws, if they are lazy.
     """
-    function = partial(_draw, choose, finish)
+    function = partial(_draw, kinds, choose, finish)
     if isinstance(centres, np.ndarray):
-        return function(np.arange(draws), np.arange(len(centres)), centres, scales, shapes)
+        return function(np.arange(draws), np.arange(len(centres)), centres, scales, *shapes)
     import dask.array
 
+    centres = centres.rechunk(dict.fromkeys(range(centres.ndim - element_ndim, centres.ndim), -1))
     fitting = max(budgets.CHUNK_BYTES // (8 * max(math.prod(centres.chunksize), 1)), 1)
     sizes = resolve_chunks((fitting if together in (None, "auto") else together,), (draws,))
-    tiles = dask.array.from_array(shapes, (-1, *centres.chunks[1:]), name=False)
     return dask.array.map_blocks(
         partial(_draw_chunk, function),
         centres,
-        scales,
-        tiles,
+        scales.rechunk(centres.chunks),
+        *(dask.array.from_array(own, (-1, *centres.chunks[1:]), name=False) for own in shapes),
         new_axis=0,
         chunks=(*sizes, *centres.chunks),
         name=f"draw-{uuid.uuid4().hex}",
@@ -118,20 +135,29 @@ def _draw_chunk(function: Callable[..., FloatArray], *arrays: Any, block_info: A
 
 
 def _draw(
+    kinds: IntArray,
     choose: Choose,
-    finish: Finish,
+    finish: Finish | None,
     draws: IntArray,
     rows: IntArray,
     centres: FloatArray,
     scales: FloatArray,
-    shapes: FloatArray,
+    *shapes: FloatArray,
 ) -> FloatArray:
     result = np.empty((len(draws), *centres.shape))
-    height = max(budgets.STRIP_VALUES // shapes[0].size, 1)
+    height = max(budgets.STRIP_VALUES // (2 * shapes[0][0].size), 1)
     for run in split_evenly(len(rows), height):
-        for some in split_evenly(len(draws), height // len(rows[run])):
+        own, chosen = kinds[rows[run]], choose(draws, rows[run])
+        others = [
+            (shapes[kind], np.flatnonzero(own == kind)) for kind in np.unique(own[own != own[-1]])
+        ]
+        for some in split_evenly(len(draws), height // len(own)):
             part = result[some, run]
-            np.multiply(shapes[choose(draws[some], rows[run])], scales[run], out=part)
+            part[...] = shapes[own[-1]].take(chosen[some], axis=0)
+            for other, places in others:
+                part[:, places] = other[chosen[some, places]]
+            part *= scales[run]
             part += centres[run]
-            part[...] = finish(part)
+            if finish:
+                part[...] = finish(part)
     return result

@@ -111,13 +111,18 @@ def test_a_level_shift_is_followed_even_after_white_errors():
     assert abs(left[427:434].mean()) < 0.8
 
 
-@pytest.mark.parametrize("lead", [1, 4])
-def test_bands_have_the_width_of_their_lead(curves, lead):
-    da, X, inference = curves
-    band = inference.prediction_band(X, history=da, lead=lead).isel(time=slice(500, None))
-    assert covered(band, da) == pytest.approx(0.9, abs=0.04)
-    width = 2 * 1.645 * np.sqrt(1 - 0.8 ** (2 * lead))
-    assert float((band.upper - band.lower).mean()) == pytest.approx(width, rel=0.12)
+def test_bands_have_the_width_of_their_lead():
+    # One record's coverage has a standard deviation of 2 points, so this takes the mean of eight.
+    leads, found = np.array([1, 4]), []
+    for seed in range(20, 36, 2):
+        da, X = record(0.8 * red(0.8, 1500, 1, seed=seed + 1) + 0.6 * red(0.8, 1500, 6, seed=seed))
+        inference = trained(da, X, 500)
+        for lead in leads:
+            band = inference.prediction_band(X, history=da, lead=lead).isel(time=slice(500, None))
+            found.append([covered(band, da), float((band.upper - band.lower).mean())])
+    coverage, widths = np.reshape(found, (-1, 2, 2)).mean(axis=0).T
+    assert coverage == pytest.approx(0.9, abs=0.02)
+    assert widths == pytest.approx(2 * 1.645 * np.sqrt(1 - 0.8 ** (2 * leads)), rel=0.05)
 
 
 def test_missing_days_lengthen_the_lead(curves):
@@ -167,6 +172,21 @@ def test_a_row_uses_only_its_own_run_however_runs_are_stored():
     da, X = da.stack(stack)[order], X.stack(stack)[order]
     stacked = da.hsbf.fit(X, terms={"x": hsfd.Linear()}).infer(da, X).forecast(X, da)
     assert rms(stacked.unstack() - whole) < 1e-9
+
+
+def test_the_history_of_another_run_is_refused():
+    da, X = record(red(0.8, 100, 2, 2))
+    da = da.rename(cell="member").assign_coords(member=["a", "b"])
+    inference, X = trained(da, X, dim=("member", "time")), X.broadcast_like(da.member)
+    own = X.sel(member="a")
+    for given in (own, own.x, {"x": own.x}):
+        for history in (da.sel(member="b"), da.sel(member=["b"]), da):
+            with pytest.raises(ValueError, match="X is for member='a', but the history has 'b'"):
+                inference.forecast(given, history)
+    expected = inference.forecast(X, da)
+    np.testing.assert_allclose(inference.forecast(own, da[:, 0]), expected.sel(member="a"))
+    shared = inference.forecast(own.drop_vars("member"), da[:, 1])
+    np.testing.assert_allclose(shared, expected.sel(member="b"))
 
 
 def test_paths_have_the_errors_spread_shape_and_correlations():
@@ -263,7 +283,8 @@ def test_every_space(space, is_valid):
     assert covered(band, da) == pytest.approx(0.9, abs=0.06)
     assert is_valid(inference.forecast(X, da))
     assert is_valid(inference.simulate(X, 5))
-    assert is_valid(inference.simulate(X, 5, history=da))
+    assert is_valid(draws := inference.simulate(X, 5, history=da))
+    xr.testing.assert_allclose(inference.simulate(X, 5, history=da, chunks={"cell": 2}), draws)
 
 
 def test_rows_without_labels_continue_the_history(curves):
