@@ -283,7 +283,8 @@ def test_every_space(space, is_valid):
     assert covered(band, da) == pytest.approx(0.9, abs=0.06)
     assert is_valid(inference.forecast(X, da))
     assert is_valid(inference.simulate(X, 5))
-    assert is_valid(draws := inference.simulate(X, 5, history=da))
+    draws = inference.simulate(X, 5, history=da)
+    assert is_valid(draws)
     xr.testing.assert_allclose(inference.simulate(X, 5, history=da, chunks={"cell": 2}), draws)
 
 
