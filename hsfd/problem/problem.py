@@ -33,7 +33,7 @@ from hsfd.streaming.passes import read_elements
 from hsfd.streaming.responses import Responses, screen
 from hsfd.streaming.whole_records import map_records
 from hsfd.terms.functional import PrincipalScores
-from hsfd.terms.model import Model, complete_model, named_terms, stated_factors
+from hsfd.terms.model import Model, named_terms, stated_factors
 from hsfd.terms.term import Term
 from hsfd.terms.vectors import curve_terms, reduce_curves
 
@@ -143,15 +143,12 @@ class Problem:
     @cached_property
     def model(self) -> Model:
         """The terms on the samples in use."""
-        terms, predictors = self.terms, self.samples.predictors
+        predictors = self.samples.predictors
         if self.fields:
-            predictors, rows = predictors | self.typical, np.flatnonzero(self.weights)
+            predictors = predictors | self.typical
             order = [*self.samples.names, *predictors]
             predictors = {name: predictors[name] for name in order if name in predictors}
-            specs = complete_model(terms, {name: p.take(rows) for name, p in predictors.items()})
-            # Predictors by cell tend to be strongly correlated, which attenuates their bends.
-            terms = {key: term.debiased() for key, term in specs.items()}
-        return Model.bind(terms, predictors, self.weights, self.domain)
+        return Model.bind(self.terms, predictors, self.weights, self.domain)
 
     @property
     def typical(self) -> dict[str, Predictor]:

@@ -92,7 +92,7 @@ class Effect:
         ordered = np.sort(bound.values[:, 0])
         picks = np.linspace(0, len(ordered) - 1, min(len(ordered), _RUG_MARKS)).astype(int)
         term, rug = bound.spec.tuned(tuning), tuple(ordered[picks].tolist())
-        empty = np.flatnonzero(column_sums[: basis.points] == 0) if tuning.bandwidths else ()
+        empty = np.flatnonzero(basis.unreached(column_sums)) if tuning.bandwidths else ()
         described = tuning, diagnostics, rug, bound.nesting, edges, tuple(map(int, empty))
         return cls(bound.name, term, axes, multiplier, *described)
 

@@ -133,7 +133,9 @@ def _readable(effects: Sequence[Effect]) -> pd.DataFrame:
             + "".join(f" by {by}" for by in effect.modifiers)
             + ", by cell" * bool(effect.by_cell),
             "bandwidth": _bandwidth(effect),
-            "degree": "" if effect.tuning.degree is None else effect.tuning.degree,
+            "degree": ("" if effect.tuning.degree is None else str(effect.tuning.degree))
+            + ", debiased" * effect.tuning.debias
+            + ", adaptive" * effect.tuning.adaptive,
             "edf": f"{effect.diagnostics.edf:.1f}",
             "share": f"{effect.diagnostics.share:.1%}",
             "concurvity": f"{effect.diagnostics.concurvity:.2f}",

@@ -96,6 +96,10 @@ class Basis(ABC):
         """Turn the leading coefficients ``(heights, t)`` into the component ``(points, t)``."""
         return heights
 
+    def unreached(self, column_sums: FloatArray) -> BoolArray:
+        """Flag the points that have no sample behind them, given the sums ``(size, ...)``."""
+        return np.asarray(column_sums[: self.points] == 0)
+
     def factorise(self, values: FloatArray, weights: Any) -> Factors:
         """Hold it compactly at `values` ``(n, k)``, summing under `weights` ``(groups, n)``."""
         if self.size <= _FEW_COLUMNS:

@@ -1,8 +1,9 @@
-"""Kernels, and the local constant and local linear components that they make."""
+"""Kernels, and the components that they make: local constants, local lines and their means."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -44,9 +45,7 @@ class Local(Basis):
     """A height at each grid point and, at degree 1, a slope per bandwidth.
 
     Degree 0 is the estimator of Jeon and Park (2020), and degree 1 the local linear smooth
-    backfitting of Mammen, Linton and Nielsen (1999). With `debias`, the component at x is the
-    kernel-weighted mean of the local lines that reach x, which cancels their leading bias: the
-    double smoothing of He and Huang (2009).
+    backfitting of Mammen, Linton and Nielsen (1999).
     """
 
     grid: Continuum
@@ -55,7 +54,9 @@ class Local(Basis):
     penalty: float
     kernel: str
     centred: bool = True
-    debias: bool = False
+
+    power: ClassVar[int] = 1
+    """To which the kernel is raised."""
 
     @property
     def grids(self) -> tuple[Grid, ...]:
@@ -67,30 +68,12 @@ class Local(Basis):
         """The number of coefficients."""
         return self.grid.size * (self.degree + 1)
 
-    @property
-    def heights(self) -> int:
-        """How many leading coefficients determine the component."""
-        return self.size if self.debias else self.points
-
-    @property
-    def is_symmetric(self) -> bool:
-        """Whether its columns are its evaluation too."""
-        return self.debias
-
-    def widened(self, factor: float) -> "Local":
+    def widened(self, factor: float) -> Self:
         """Return it with a multiple of its bandwidth."""
         # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
         widest = self.grid.span * 300 / max(self.penalty / 2, 1) ** (1 / 3)
         bandwidth = min(self.bandwidth * factor, widest)
         return self if bandwidth == self.bandwidth else replace(self, bandwidth=bandwidth)
-
-    def evaluation(self, values: FloatArray) -> FloatArray:
-        """Interpolate the heights, or average the local lines."""
-        return self.tabulate(values)[0] if self.debias else super().evaluation(values)
-
-    def readout(self, heights: FloatArray) -> FloatArray:
-        """Return the component on its grid."""
-        return self.evaluation(self.grid.points[:, None]) @ heights if self.debias else heights
 
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the normalised kernel times the powers of ``u = (x - g) / h``."""
@@ -106,6 +89,7 @@ class Local(Basis):
     def _unnormalised(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
         argument, u = self.grid.offsets(x, self.bandwidth)
         kernel = KERNELS[self.kernel](argument)
+        kernel **= self.power
         kernel *= self.grid.quadrature
         return kernel, u
 
@@ -114,8 +98,8 @@ class Local(Basis):
 
         There every feature is a polynomial over the kernels' sum, so Lagrange's formula is exact.
         """
-        pooled, (power, kinks) = super().nodes(values), _PIECES[self.kernel]
-        x, count = values[:, 0], power + 2 * self.degree + 1
+        pooled, (order, kinks) = super().nodes(values), _PIECES[self.kernel]
+        x, count = values[:, 0], order * self.power + 2 * self.degree + 1
         curved = self.grid.is_curved(x, self.bandwidth)
         if curved.all() or len(pooled[0]) <= max(count * len(kinks) * self.grid.size, len(x) / 16):
             return pooled
@@ -136,8 +120,6 @@ class Local(Basis):
 
     def factored_evaluation(self, values: FloatArray, nodes: FloatArray, phi: Factored) -> Factored:
         """Return E, given the columns at their `nodes`."""
-        if self.debias:
-            return phi
         if phi.index.shape[1] == 1 and len(nodes) < len(values) / 16:  # the nodes are the values
             return replace(phi, tables=(mixing(*self.grid.neighbours(nodes[:, 0]), self.points),))
         return Factored(*self.grid.neighbours(values[:, 0]), (self.points,))
@@ -172,6 +154,52 @@ class Local(Basis):
             differences[:, 1, 2:] = _RISE / reach * ((reach[:, :1] + reach[:, 1:]) / 2)
         squares = differences.mT @ differences * (self.penalty * self.bandwidth / grid.step)
         return np.asarray(np.bincount(places, squares.ravel(), size**2).reshape(size, size), float)
+
+
+@dataclass(frozen=True, eq=False)
+class Debiased(Local):
+    """At each x, the kernel-weighted mean of the local lines that reach it.
+
+    That cancels their leading bias: it is the double smoothing of He and Huang (2009). The mean is
+    smooth however few the lines are, if the kernel is squared. So it is solved on a coarse `grid`,
+    and read out on a finer one that is `shown`.
+    """
+
+    shown: Continuum = field(kw_only=True)
+
+    power = 2
+    is_symmetric = True
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The one axis of the component."""
+        return (self.shown,)
+
+    @property
+    def heights(self) -> int:
+        """The slopes count too."""
+        return self.size
+
+    def evaluation(self, values: FloatArray) -> FloatArray:
+        """Return the columns."""
+        return self.tabulate(values)[0]
+
+    def factored_evaluation(self, values: FloatArray, nodes: FloatArray, phi: Factored) -> Factored:
+        """Return the columns."""
+        return phi
+
+    @cached_property
+    def _shown_columns(self) -> FloatArray:
+        return self.evaluation(self.shown.points[:, None])
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Average the lines."""
+        return self._shown_columns @ heights
+
+    def unreached(self, column_sums: FloatArray) -> BoolArray:
+        """Flag the points that mostly follow lines without a sample."""
+        lines = slice(self.grid.size)
+        return self._shown_columns[:, lines] @ (column_sums[lines] == 0) > 0.5
 
 
 @lru_cache(256)

@@ -48,7 +48,7 @@ class Selector:
     def check_size(self, model: Model) -> None:
         """Refuse a full search that would not end, and folds whose matrices would not fit."""
         if self.rule is not None:
-            require_dense(model.starting_size)
+            require_dense(sum(t.candidates.basis_at(t.candidates.start).size for t in model.terms))
         combinations = math.prod(len(term.candidates.tunings) for term in model.terms)
         if self.search == "grid" and combinations > MOST_COMBINATIONS:
             raise ValueError(

@@ -133,7 +133,51 @@ def _modified(bound: BoundTerm, by: Margin, wrap: Callable[[Basis], Basis]) -> B
 
 
 @dataclass(frozen=True, eq=False)
-class PerLevel(Basis):
+class Modified(Basis):
+    """Some `copies` of an `inner` basis, their coefficients taken in turn."""
+
+    inner: Basis
+
+    @property
+    def copies(self) -> int:
+        """How many."""
+        return 1
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The inner axis."""
+        return self.inner.grids
+
+    @property
+    def heights(self) -> int:
+        """The number of coefficients that determine the component."""
+        return self.inner.heights * self.copies
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.inner.size * self.copies
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether the inner basis is."""
+        return self.inner.is_symmetric
+
+    def widened(self, factor: float) -> Basis:
+        """Widen the inner basis."""
+        return replace(self, inner=self.inner.widened(factor))
+
+    def readout(self, heights: FloatArray) -> FloatArray:
+        """Read out each copy."""
+        return self.inner.readout(heights.reshape(self.inner.heights, -1)).reshape(self.points, -1)
+
+    def unreached(self, column_sums: FloatArray) -> BoolArray:
+        """Flag the points of each copy."""
+        return self.inner.unreached(column_sums.reshape(-1, self.copies)).ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class PerLevel(Modified):
     """A copy of `inner` for each level of a factor.
 
     Averaged over the predictor values of all samples, every level's curve has the same mean. The
@@ -141,7 +185,6 @@ class PerLevel(Basis):
     The `flat` levels hold one value of the inner predictor, and their curves are zero.
     """
 
-    inner: Basis
     factor: Levels
     flat: tuple[int, ...] = ()
 
@@ -151,23 +194,9 @@ class PerLevel(Basis):
         return (*self.inner.grids, self.factor)
 
     @property
-    def heights(self) -> int:
-        """The number of coefficients that are heights of the component."""
-        return self.inner.heights * self.factor.size
-
-    @property
-    def size(self) -> int:
-        """The number of coefficients."""
-        return self.inner.size * self.factor.size
-
-    def widened(self, factor: float) -> Basis:
-        """Widen the inner basis."""
-        return replace(self, inner=self.inner.widened(factor))
-
-    @property
-    def is_symmetric(self) -> bool:
-        """Whether the inner basis is."""
-        return self.inner.is_symmetric
+    def copies(self) -> int:
+        """One for each level."""
+        return self.factor.size
 
     def _spread(self, table: FloatArray, values: FloatArray) -> FloatArray:
         indicators = interpolation([self.factor], values[..., 1:])
@@ -221,41 +250,12 @@ class PerLevel(Basis):
         """Return the inner evaluation, split by level."""
         return self._spread(self.inner.evaluation(values), values)
 
-    def readout(self, heights: FloatArray) -> FloatArray:
-        """Read out each level's curve."""
-        return self.inner.readout(heights.reshape(self.inner.heights, -1)).reshape(self.points, -1)
-
 
 @dataclass(frozen=True, eq=False)
-class Varying(Basis):
+class Varying(Modified):
     """`inner` as the coefficient of a number z, whose typical size is `scale`."""
 
-    inner: Basis
-    scale: float = field(compare=False)
-
-    @property
-    def grids(self) -> tuple[Grid, ...]:
-        """The inner axis."""
-        return self.inner.grids
-
-    @property
-    def heights(self) -> int:
-        """The number of coefficients that are heights of the component."""
-        return self.inner.heights
-
-    @property
-    def size(self) -> int:
-        """The number of coefficients."""
-        return self.inner.size
-
-    def widened(self, factor: float) -> Basis:
-        """Widen the inner basis."""
-        return replace(self, inner=self.inner.widened(factor))
-
-    @property
-    def is_symmetric(self) -> bool:
-        """Whether the inner basis is."""
-        return self.inner.is_symmetric
+    scale: float
 
     def _inner_sums(self, sums: FloatArray, unit: FloatArray) -> tuple[FloatArray, FloatArray]:
         # A sample counts for z squared, and the penalty is in units of one sample.

@@ -107,12 +107,8 @@ class Interaction(Term):
     def tuned(self, tuning: Tuning) -> Self:
         """Return the specification with the chosen bandwidths."""
         chosen = tuning.bandwidths
-        return replace(self, bandwidth=chosen[0] if len(chosen) == 1 else chosen or None)
-
-    def debiased(self) -> Self:
-        """Debias a chosen kernel."""
-        is_free = self.bandwidth is self.debias is None and self.penalty != 0
-        return replace(self, debias=True) if is_free else self
+        bandwidth = chosen[0] if len(chosen) == 1 else chosen or None
+        return replace(self, bandwidth=bandwidth, debias=tuning.debias or self.debias)
 
     def bind(
         self, key: Key, predictors: Mapping[str, Predictor], model: Mapping[Key, Term]
@@ -122,15 +118,17 @@ class Interaction(Term):
         if key[::-1] in model:
             raise ValueError(f"terms has both {key!r} and {key[::-1]!r}, the same pair. Drop one.")
         margins = tuple(model.get(axis, Smooth()).margin(predictors[axis]) for axis in key)
-        candidates = self._candidates(margins)
+        candidates = draft = self._candidates(margins)
+        if self.penalty != 0:
+            draft = replace(draft, basis=partial(self._basis, margins, _DRAFT))
+            if self.debias is None and len(draft.tunings) > 1 and self.bandwidth is None:
+                draft = replace(draft, tunings=[replace(t, debias=True) for t in draft.tunings])
         return BoundTerm(
             name,
             self,
             margins,
             candidates,
-            candidates
-            if self.penalty == 0
-            else replace(candidates, basis=partial(self._basis, margins, _DRAFT)),
+            draft,
             None,
             may_pool=self.grid is None and self.penalty != 0,
             empty_window=partial(_empty_window, name) if self.penalty == 0 else None,
@@ -165,7 +163,7 @@ class Interaction(Term):
                 else read_bandwidth(scale, given)
                 for scale, support, given in smoothed
             ]
-            return Tuning(tuple(bandwidths), 0 if smoothed else None)
+            return Tuning(tuple(bandwidths), 0 if smoothed else None, debias=bool(self.debias))
 
         if all(given is not None for *_, given in smoothed):
             return Candidates([tuning(1.0)], basis)
@@ -193,7 +191,7 @@ class Interaction(Term):
             return Local(grid, bandwidth, 0, penalty, self.kernel)
 
         first, second = map(axis, margins, _both(self.grid))
-        return TwoWay(first, second, bool(self.debias))
+        return TwoWay(first, second, tuning.debias)
 
 
 def _both(value: Any) -> tuple[Any, ...]:

@@ -17,14 +17,15 @@ from hsfd.inputs.predictors import Predictor
 from hsfd.messages import is_whole
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.grids import Continuum, Grid
-from hsfd.sbf.kernels import KERNELS, Local
+from hsfd.sbf.kernels import KERNELS, Debiased, Local
 from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.scales import Scale
 from hsfd.terms.series import Modes, kernel_modes, series_length
 from hsfd.terms.support import (
     CANDIDATE_RATIO,
-    DEBIASED,
+    DEBIASED_REACH,
     DRAFT,
+    LINES,
     SHOWN,
     Resolution,
     Support,
@@ -78,17 +79,13 @@ class KernelTerm(ContinuousTerm):
 
     def tuned(self, tuning: Tuning) -> Self:
         """Return the specification with the chosen bandwidth and degree."""
-        return replace(self, bandwidth=tuning.bandwidths[0], degree=tuning.degree)
+        debias = tuning.debias or self.debias
+        return replace(self, bandwidth=tuning.bandwidths[0], degree=tuning.degree, debias=debias)
 
     @property
     def scales_with_range(self) -> bool:
         """Whether its bandwidth is chosen, or given as a share of the range."""
         return self.bandwidth is None or all(map(_is_share, self._given))
-
-    def debiased(self) -> Self:
-        """Debias a chosen kernel."""
-        is_free = self.bandwidth is self.debias is None and 0 not in (self.degree, self.penalty)
-        return replace(self, debias=True) if is_free else self
 
     def as_share(self, width: float) -> Self:
         """Return a tuned term with its bandwidth as a share of a range so wide."""
@@ -99,10 +96,11 @@ class KernelTerm(ContinuousTerm):
         margin = self.margin(predictor)
         degrees = (0, 1)[bool(self.debias) :] if self.degree is None else (int(self.degree),)
         scales = self._scales(margin)
-        candidates = draft = self._candidates(margin, centred, degrees, scales[:1])
+        candidates = draft = self._candidates(margin, centred, degrees, scales[:1], self.debias)
         if self.bandwidth is None:
             # A wide local constant would erase a slope that only a few cells have.
-            draft = self._candidates(margin, centred, degrees[-1:], scales)
+            debias = self.debias or (self.debias is None and 0 not in (self.degree, self.penalty))
+            draft = self._candidates(margin, centred, degrees[-1:], scales, debias)
         # Without a penalty, whether a window is empty depends on the very grid.
         if self.penalty != 0 and len(self._given) == 1:
             draft = replace(draft, basis=partial(self._basis, margin, centred, DRAFT))
@@ -120,31 +118,41 @@ class KernelTerm(ContinuousTerm):
     def modes(self, grid: Grid, x: FloatArray, tuning: Tuning) -> Modes:
         """Return a series that is longer for long records and for narrow bandwidths."""
         grid = cast(Continuum, grid)
-        return kernel_modes(grid, x, series_length(x, grid.span / tuning.bandwidths[0]))
+        windows = grid.span / tuning.bandwidths[0] * _reach(tuning.debias)
+        return kernel_modes(grid, x, series_length(x, windows))
 
     def _scales(self, margin: Margin) -> tuple[bool, ...]:
         """Return the values of `Tuning.adaptive` to try; the user's folds try only the first."""
         return (False,)
 
     def _candidates(
-        self, margin: Margin, centred: bool, degrees: Sequence[int], scales: Sequence[bool]
+        self,
+        margin: Margin,
+        centred: bool,
+        degrees: Sequence[int],
+        scales: Sequence[bool],
+        debias: bool | None,
     ) -> Candidates:
-        basis = partial(self._basis, margin, centred, DEBIASED if self.debias else SHOWN)
+        basis, tuning = (
+            partial(self._basis, margin, centred, SHOWN),
+            partial(Tuning, debias=bool(debias)),
+        )
         if self.bandwidth is not None:
             given = sorted({_read_given(margin, h) for h in self._given}, reverse=True)
-            tunings = [Tuning((h,), degree, scales[0]) for degree in degrees for h in given]
+            tunings = [tuning((h,), degree, scales[0]) for degree in degrees for h in given]
             basis(tunings[-1])  # refuses a bandwidth that is too narrow for its grid
             return Candidates(tunings, basis)
-        tunings, fractions = [], []
+        tunings, fractions, reach = [], [], _reach(debias)
         for adaptive, degree in product(scales, degrees):
             support = cast(Support, (margin.adapted if adaptive else margin).support)
             down = self._down_to_edge(margin, self._fractions(support, len(margin.values)), degree)
-            ladder, aim = self._ladder(down, degree)
+            ladder, aim = self._ladder([each * reach for each in down], degree)
+            aim *= reach
             # Without a penalty only the widest is sure to have a sample in every window.
             if not tunings or (self.penalty != 0 and adaptive == scales[0]):
                 start = len(tunings) + (0 if self.penalty == 0 else starting_place(ladder, aim))
-            tunings += [Tuning((each * support.width,), degree, adaptive) for each in ladder]
-            fractions += ladder
+            tunings += [tuning((each * support.width,), degree, adaptive) for each in ladder]
+            fractions += [each / reach for each in ladder]
         return Candidates(tunings, basis, start, fractions)
 
     def _fractions(self, support: Support, samples: int) -> list[float]:
@@ -176,9 +184,15 @@ class KernelTerm(ContinuousTerm):
     ) -> Basis:
         (bandwidth,) = tuning.bandwidths
         penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
-        grid = self._grid(margin.adapted if tuning.adaptive else margin, bandwidth, resolution)
-        options = tuning.degree or 0, penalty, self.kernel, centred, bool(self.debias)
-        return Local(grid, bandwidth, *options).widened(1)
+        grid = partial(self._grid, margin.adapted if tuning.adaptive else margin, bandwidth)
+        if not tuning.debias:
+            options = tuning.degree or 0, penalty, self.kernel, centred
+            return Local(grid(resolution), bandwidth, *options).widened(1)
+        lines = grid(LINES if resolution is SHOWN else resolution)
+        # Both the penalty on a bend and the detail shown are those of the like plain kernel.
+        options = 1, penalty / DEBIASED_REACH**3, self.kernel, centred
+        shown = grid(replace(SHOWN, per_bandwidth=SHOWN.per_bandwidth * DEBIASED_REACH))
+        return Debiased(lines, bandwidth, *options, shown=shown).widened(1)
 
     def _empty_window(self, margin: Margin, tuning: Tuning, subsets: list[BoolArray]) -> str:
         (bandwidth,), needed = tuning.bandwidths, (tuning.degree or 0) + 1
@@ -195,6 +209,10 @@ class KernelTerm(ContinuousTerm):
             f"{margin.scale.name!r} is empty{' or holds one value' * (needed - 1)}"
             f"{' in a training fold' * (len(subsets) > 1)}. Use {remedy}, or leave the penalty on."
         )
+
+
+def _reach(debias: bool | None) -> float:
+    return DEBIASED_REACH if debias else 1.0
 
 
 def starting_place(ladder: Sequence[float], aim: float) -> int:

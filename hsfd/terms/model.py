@@ -1,6 +1,5 @@
 """The model: a term for every predictor, checked to be determined by the samples in use."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import parameters
 from hsfd.sbf.diagnostics import collinear, equally_ranked
 from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS, System
-from hsfd.sbf.grids import Circle, Levels, Line
+from hsfd.sbf.grids import Circle, Line
 from hsfd.sbf.tabulation import Design
 from hsfd.spaces.domain import Domain
 from hsfd.terms.categorical import Categorical, absorb_nested
@@ -25,9 +24,6 @@ from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import BoundTerm, Key, Specification, Term, Tuning
 
 _FINAL_BINS = 1024
-
-# The smoothing biases of so many curves add up to more than correcting them costs.
-_MANY_CURVES = 8
 
 _EXAMPLE = "terms={'season': hsfd.Periodic('year')}"
 
@@ -60,12 +56,10 @@ class Model:
             predictors = {name: predictor.take(rows) for name, predictor in predictors.items()}
         specs = complete_model(terms, predictors)
         bound = [spec.bind(key, predictors, specs) for key, spec in specs.items()]
-        if sum(map(_curves, bound)) >= _MANY_CURVES:
-            bound = [spec.debiased().bind(key, predictors, specs) for key, spec in specs.items()]
         bound = absorb_nested(bound, weights[rows])
         model = cls(bound, rows, weights[rows] / weights[rows].mean())
         model._check_names(domain)
-        model.check_size([term.candidates.basis_at(term.candidates.start) for term in bound])
+        model.check_size(model._starting_bases)
         model._check_determined()
         return model
 
@@ -74,10 +68,14 @@ class Model:
         """Whether nothing is left to choose."""
         return all(len(term.candidates.tunings) == 1 for term in self.terms)
 
+    @cached_property
+    def _starting_bases(self) -> list[Basis]:
+        return [term.candidates.basis(term.draft.tunings[term.draft.start]) for term in self.terms]
+
     @property
     def starting_size(self) -> int:
-        """The number of coefficients with the candidates that a search begins with."""
-        return sum(term.candidates.basis_at(term.candidates.start).size for term in self.terms)
+        """The number of coefficients with the candidates that the default rule begins with."""
+        return sum(basis.size for basis in self._starting_bases)
 
     @property
     def dependants(self) -> list[list[int]]:
@@ -180,12 +178,6 @@ class Model:
                 "or -1, so each is a function of the other and their components are arbitrary. "
                 "Drop one of them."
             )
-
-
-def _curves(term: BoundTerm) -> int:
-    """Count the curves of a term that could be debiased: one for each level of its ``by``."""
-    levels = [margin.outline.size for margin in term.margins if isinstance(margin.outline, Levels)]
-    return 0 if term.spec.debiased() is term.spec else math.prod(levels)
 
 
 def _too_few(samples: int, unknowns: int) -> ValueError:

@@ -31,10 +31,13 @@ class Resolution:
 SHOWN = Resolution(3, 40)
 """Of a final fit: fine enough to look smooth."""
 
-DEBIASED = Resolution(3, 20)
-"""Of a debiased fit, which tends to have many curves, or a system for every cell."""
+DEBIASED_REACH = CANDIDATE_RATIO
+"""A debiased kernel has about the degrees of freedom of a plain one this much narrower."""
 
-DRAFT = Resolution(1.5, 4)
+LINES = Resolution(2, 2)
+"""Of the local lines that a debiased fit averages. More gain nothing against a known truth."""
+
+DRAFT = Resolution(1.5, 3)
 """While the default rule compares candidates."""
 
 

@@ -24,7 +24,7 @@ STORED = "direction"
 
 @dataclass(frozen=True)
 class Tuning:
-    """One candidate: a bandwidth for each kernel, a degree, and whether the kernel is adaptive.
+    """One candidate: a bandwidth for each kernel, and how it smooths.
 
     A term without a kernel may have a penalty instead.
     """
@@ -33,6 +33,7 @@ class Tuning:
     degree: int | None = None
     adaptive: bool = False
     penalty: float | None = None
+    debias: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,10 +205,6 @@ class Term(Specification, ABC):
     def scales_with_range(self) -> bool:
         """Whether any bandwidth follows each cell's range, not being in the predictor's units."""
         return True
-
-    def debiased(self) -> Self:
-        """Return it with its smoothing bias corrected, if that is left open."""
-        return self
 
     def as_share(self, width: float) -> Self:
         """Return a tuned term with its bandwidth as a share of a range so wide."""

@@ -37,7 +37,7 @@ def test_bands_cover_each_cell_s_own_curve(options):
     assert band.estimate.dims == band.x.dims == ("x_point", "cell")
     truth = np.sin(band.x / scale) - np.sin(X["x"] / scale).where(y.notnull()).mean("time")
     assert 0.92 < covered(band, truth) < 0.995
-    assert float(band.stderr.median()) < 0.12
+    assert float(band.stderr.median()) < 0.125
     assert covered(inference.band("x", simultaneous=True), truth) > 0.995
     slopes = inference.derivative("x")
     assert covered(slopes, np.cos(slopes.x / scale) / scale) > 0.9

@@ -114,17 +114,6 @@ def test_a_debiased_interaction_loses_the_square_of_what_the_plain_one_does():
         assert_allclose(wave.hsbf.fit(X, terms=terms).predict(X), kept * wave, atol=1e-7)
 
 
-def test_only_a_model_of_many_chosen_curves_is_debiased():
-    rng = np.random.default_rng(4)
-    x, y = rng.uniform(size=400), xr.DataArray(rng.normal(size=400), dims="i")
-
-    def debias(levels, **options):
-        X = {"x": x, "site": (np.arange(400) % levels).astype(str)}
-        return y.hsbf.fit(X, terms={"x": Smooth(by="site", **options)}).terms["x"].debias
-
-    assert [debias(7), debias(8), debias(8, bandwidth=0.3)] == [None, True, None]
-
-
 def test_a_line_that_a_large_factor_determines_is_refused():
     level = np.arange(1400) % 700
     y, X = xr.DataArray(np.sin(np.arange(1400)), dims="i"), {"site": level.astype(str)}

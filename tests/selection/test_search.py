@@ -1,5 +1,6 @@
 """Cross-validation and the searches, against refitting without each fold."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -155,7 +156,8 @@ def test_final_fit_is_the_fit_at_the_chosen_tuning(curves, cv):
     da, X = curves
     fit = da.hsbf.fit(X, cv=cv)
     chosen = fit.summary().itertuples()
-    terms = {row.Index: hsfd.Smooth(row.bandwidth, degree=int(row.degree)) for row in chosen}
+    smooth = partial(hsfd.Smooth, debias=cv is None)
+    terms = {row.Index: smooth(row.bandwidth, degree=int(row.degree)) for row in chosen}
     assert_allclose(fit.predict(X), da.hsbf.fit(X, terms=terms).predict(X), atol=1e-9)
 
 
@@ -193,3 +195,18 @@ def test_default_rule_reports_an_error_close_to_refitting(make_curves):
     fit = da.hsbf.fit(X, terms=hsfd.Smooth(bounds=(0, 1)))
     expected = refitted_error(da, X, fit.terms, np.arange(len(X)) % 20)
     assert_allclose(cv_error(fit), expected, rtol=0.06)
+
+
+@pytest.mark.parametrize("levels", [1, 10])
+def test_only_the_default_rule_debiases_and_only_what_is_left_open(levels):
+    rng = np.random.default_rng(4)
+    y, X = xr.DataArray(rng.normal(size=400), dims="i"), {"x": rng.uniform(size=400)}
+    X |= {"site": (np.arange(400) % levels).astype(str)} if levels > 1 else {}
+
+    def debias(cv=None, **options):
+        term = hsfd.Smooth(by="site" if levels > 1 else None, **options)
+        return y.hsbf.fit(X, terms={"x": term}, cv=cv).terms["x"].debias
+
+    assert debias()
+    assert not any(debias(**o) for o in [{"cv": 3}, {"bandwidth": 0.3}, {"degree": 0}])
+    assert not any(debias(**o) for o in [{"penalty": 0}, {"debias": False}])
