@@ -23,8 +23,7 @@ from hsfd.compare.backtest_by_cell import as_of, from_sums, gaps_of, most_steps
 from hsfd.compare.backtest_step import Forecasts, Step
 from hsfd.compare.method import Cells, FoldFit, check_fold_count
 from hsfd.compare.rolling import Rolling
-from hsfd.fitting.by_cell import fit_by_cell
-from hsfd.problem.by_cell import CellModel
+from hsfd.fitting.fitting import fit_problem
 from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.sbf.basis import Basis, Constant
@@ -172,7 +171,7 @@ def _window(formula: Formula, problem: Problem, step: Step) -> Problem:
 
 def _fit(window: Problem, selector: Selector) -> Fit:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return fit_by_cell(window, selector, progress=False)
+        return fit_problem(window, selector)
 
 
 def _by_cell(window: Problem, selector: Selector, step: Step, _: Cells) -> Iterator[FloatArray]:
@@ -246,7 +245,7 @@ def _continues(earlier: Problem, later: Problem) -> bool:
         bases: list[object] = [*_bases(window.model)]
         if not window.is_by_cell:
             return [predictors, scales, bases]
-        cells = CellModel.of(window)
+        cells = window.cells
         for j, term in enumerate(terms, 1):
             # Every cell's range is mapped onto an even grid, so it does not matter where that lies.
             if cells.has_own_range(term) and term.spec.scales_with_range:
@@ -277,7 +276,7 @@ def _beyond(last: Problem, steps: Sequence[Step], gaps: np.ndarray) -> BoolArray
     model, labels = last.model, steps[0].labels
     rows = np.flatnonzero((labels >= steps[0].number) & (labels <= steps[-1].number))
     outside = np.zeros(len(rows), bool)
-    shared = CellModel.of(last).shared.terms if last.is_by_cell else model.terms
+    shared = last.cells.shared.terms if last.is_by_cell else model.terms
     for term in (term for term in shared if term.spec.continues):
         values, grid = additive.encoded(term, last, rows), cast(Line, term.margins[0].outline)
         outside |= (values[:, 0] < grid.lower) | (values[:, 0] > grid.upper)

@@ -17,7 +17,7 @@ from hsfd.sbf.diagnostics import diagnose, diagnose_large
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.estimator import Completion, Estimator
 from hsfd.selection.continuation import choose_edges, rankings
-from hsfd.selection.gram_factor import centre, fill_sketch, gram_factor
+from hsfd.selection.gram_factor import centre, fill, gram_factor
 from hsfd.streaming.first_pass import Summary
 from hsfd.streaming.passes import apply_operator
 from hsfd.terms.model import Model
@@ -47,8 +47,8 @@ def solve(
         estimate = known.complete(np.asarray(summary.products))
     else:
         estimate = _apply(problem, summary, system, inverse, lazy, progress)
-        if known:
-            summary = fill_sketch(problem, summary, progress, estimate)  # no read
+        if known and gappy:
+            summary = fill(problem, summary, system, estimate)
     describe = partial(effects_of, problem, summary, tunings, system, inverse, gappy=gappy > 0)
     if lazy:
         return Solution(describe(), estimate, gappy, None, changes)

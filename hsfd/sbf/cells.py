@@ -29,7 +29,7 @@ _SETTING_UP = 2
 # The vectors that an iteration holds for each cell.
 _VECTORS = 16
 
-_TOLERANCE, _ROUGHLY = 1e-7, 0.01
+_TOLERANCE, _ROUGHLY = 2e-7, 0.01
 
 # Of the diagonal. It settles a term that one cell's values leave open, and moves nothing else.
 _RIDGE = 1e-12

@@ -23,6 +23,9 @@ _MOST_GAIN = 2000
 
 _WORTH_DROPPING = 0.7
 
+# Up to this variance inflation, single precision serves the preconditioner and halves its time.
+_TAME = 1e4
+
 CROWDED = 1 / 8
 """Where a cell falls short in this share of the samples, one product with the columns of all is
 quicker than gathering each cell's own."""
@@ -51,6 +54,8 @@ class _Cells:
 
     Attributes
     ----------
+    inverse
+        The full system's, as precise as a preconditioner needs to be.
     lost, shortfall
         Each term's columns at g samples, and how far the cells fall short there. Either each cell
         has its own, ``(cells, g, size)`` and ``(cells, 1, g)``, or all have the same samples,
@@ -60,6 +65,7 @@ class _Cells:
     """
 
     system: System
+    inverse: FloatArray
     lost: list[FloatArray]
     shortfall: FloatArray
     sums: list[FloatArray]
@@ -78,7 +84,9 @@ class _Cells:
             listed, starts = amounts != 0, np.r_[0, counts.cumsum()]
             matrix = csr_array((amounts[listed], places[listed], starts), shortfall.shape)
             lost, amounts = [own.take(places, axis=0) for own in lost], amounts[:, None]
-        return cls(system, lost, amounts, *shares.remaining(matrix @ features, shortfall))
+        is_tame = (system.inverse.diagonal() * system.matrix.diagonal()).max() < _TAME
+        inverse = system.inverse.astype(np.float32 if is_tame else np.float64, copy=False)
+        return cls(system, inverse, lost, amounts, *shares.remaining(matrix @ features, shortfall))
 
     def take(self, cells: BoolArray) -> Self:
         return replace(
@@ -100,6 +108,10 @@ class _Cells:
     def _forms(self) -> list[Form]:
         pairs = zip(self.system.bases[1:], self.sums[1:], strict=True)
         return [basis.form(totals, self.unit) for basis, totals in pairs]
+
+    def precondition(self, vectors: FloatArray) -> FloatArray:
+        """Multiply each row by the inverse."""
+        return (vectors.astype(self.inverse.dtype, copy=False) @ self.inverse).astype(np.float64)
 
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row by its cell's matrix."""
@@ -131,10 +143,9 @@ def _conjugate_gradients(cells: _Cells, target: FloatArray, tolerance: float) ->
     times the *gain*: what the same steps would make of a direction that had lost all its samples,
     less 1 a step. That is the sum of ``1 / r - 1`` over the Ritz values r.
     """
-    inverse = cells.system.inverse
     found = np.full(target.shape, np.nan)
     places, is_open = np.arange(len(target)), np.ones(len(target), bool)
-    solution, residual, direction = np.zeros_like(target), target, target @ inverse
+    solution, residual, direction = np.zeros_like(target), target, cells.precondition(target)
     gain, stride = np.ones(len(target)), np.ones(len(target))
     energy = np.vecdot(residual, direction)
     bound = tolerance * np.abs(direction).max(axis=1)
@@ -144,7 +155,7 @@ def _conjugate_gradients(cells: _Cells, target: FloatArray, tolerance: float) ->
         solution += length[:, None] * direction
         image *= length[:, None]
         residual = np.subtract(residual, image, out=image)
-        correction = residual @ inverse
+        correction = cells.precondition(residual)
         energy, previous = np.vecdot(residual, correction), energy
         momentum = _ratio(energy, previous)
         direction *= momentum[:, None]

@@ -65,47 +65,58 @@ def gram_factor(summary: Summary, model: Model, tunings: Sequence[Tuning] = ()) 
     A cell that is observed a share p of the time counts as ``p * fitted + residual``, from a pilot
     fit at `tunings` and with a residual of 0 in its gaps. That is p times the augmented
     inverse-probability-weighted response (Robins, Rotnitzky and Zhao 1994), in which detail and
-    noise weigh against each other as in the cell's own fit. A sketch needs `fill_sketch`.
+    noise weigh against each other as in the cell's own fit. A sketch needs `fill`.
     """
     factor = np.asarray(summary.factor)
     factor = factor if len(model.rows) == len(factor) else factor[model.rows]
     if not summary.gappy.any():
         return factor
-    if summary.missing is not None and not (pilot := _pilot(model, tunings)).unsupported():
-        missing = summary.missing[model.rows]
-        solver = CellSolver(pilot, model.null_space, np.arange(len(factor)))
-        heights = np.nan_to_num(solver(pilot.moments(factor), np.packbits(missing, axis=0)))
-        factor = factor + (missing - missing.mean(axis=0)) * pilot.evaluate(heights)
+    if summary.missing is not None:
+        return filled_factor(summary, model, tunings)[0]
     return np.asarray(factor / np.sqrt(np.mean(summary.coverage**2)))
 
 
-def fill_sketch(
-    problem: Problem,
-    summary: Summary,
-    progress: bool | None,
-    heights: Any = None,
-    tunings: Sequence[Tuning] = (),
-) -> Summary:
-    """Fill the gaps in a sketch as `gram_factor` describes.
+def filled_factor(
+    summary: Summary, model: Model, tunings: Sequence[Tuning] = ()
+) -> tuple[FloatArray, float]:
+    """Return the exact `gram_factor` with gaps, and the pilot's squared errors expected in them."""
+    factor, missing = (np.asarray(own)[model.rows] for own in (summary.factor, summary.missing))
+    fitted, gaps = np.zeros(factor.shape), missing.sum(axis=0)
+    if not (pilot := _pilot(model, tunings)).unsupported():
+        solver = CellSolver(pilot, model.null_space, np.arange(len(factor)), is_rough=True)
+        heights = solver(pilot.moments(factor), np.packbits(missing, axis=0))
+        fitted = pilot.evaluate(np.nan_to_num(heights))
+    residuals = (factor - fitted) * ~missing
+    errors = model.weights @ residuals**2 @ (gaps / (len(factor) - gaps).clip(1))
+    factor = residuals + (1 - gaps / len(factor)) * fitted
+    return factor / np.sqrt(np.mean(summary.coverage**2)), float(errors)
 
-    That takes a read of the responses, unless a model with nothing to choose brings its `heights`.
-    """
+
+def read_pilot(
+    problem: Problem, tunings: Sequence[Tuning], progress: bool | None
+) -> tuple[System, FloatArray | None]:
+    """Return a pilot's system and, after a read, its heights; none if a kernel window is empty."""
+    model, responses = problem.model, problem.responses
+    if (pilot := _pilot(model, tunings)).unsupported():
+        return pilot, None
+    sums = Estimator.of(pilot, None, model.rows, responses.data.shape)
+    solver = CellSolver(pilot, model.null_space, model.rows, is_rough=not model.is_tuned)
+    finish = Completion(sums.after, solver)
+    options: dict[str, Any] = {"finish": finish, "rows": len(pilot.heights), "progress": progress}
+    return pilot, apply_operator(responses, problem.weights, sums.operator, **options)
+
+
+def fill(problem: Problem, summary: Summary, pilot: System, heights: FloatArray | None) -> Summary:
+    """Fill the gaps in a sketch as `gram_factor` describes, given every cell's `pilot` fit."""
     model, responses, sketch = problem.model, problem.responses, summary.sketch
-    if sketch is None or not summary.gappy.any() or (pilot := _pilot(model, tunings)).unsupported():
+    if sketch is None or heights is None:
         return summary
-    count = len(pilot.heights)
-    if heights is None:
-        sums = Estimator.of(pilot, None, model.rows, responses.data.shape)
-        finish = Completion(sums.after, CellSolver(pilot, model.null_space, model.rows))
-        heights = apply_operator(
-            responses, problem.weights, sums.operator, finish=finish, rows=count, progress=progress
-        )
+    count, factor, gappy = len(pilot.heights), np.array(summary.factor), summary.gappy
     heights = responses.geometry.embed(heights[:count].reshape(count, len(responses.measure), -1))
     heights = heights * np.sqrt(responses.measure)[:, None]
     heights[0] -= summary.means
-    np.copyto(heights, 0, where=np.isnan(heights) | ~summary.gappy[:, None])
+    np.copyto(heights, 0, where=np.isnan(heights) | ~gappy[:, None])
 
-    factor, gappy = np.array(summary.factor), summary.gappy
     lost = 1 - summary.observed_by_element[gappy, None] / len(model.rows)
     whole = sketch.apply(heights[:, gappy] * lost, np.flatnonzero(gappy))
     factor[model.rows] -= pilot.evaluate(whole)

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import xarray as xr
 
+from hsfd.arrays import TINY, FloatArray
 from hsfd.inputs.samples import Samples
 from hsfd.messages import check_count
 from hsfd.problem.dependence import Units
@@ -14,7 +15,7 @@ from hsfd.problem.problem import Problem
 from hsfd.sbf.estimating_equation import require_dense
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, make_folds, read_rule
-from hsfd.selection.gram_factor import centre, fill_sketch, gram_factor, narrow
+from hsfd.selection.gram_factor import centre, fill, filled_factor, gram_factor, narrow, read_pilot
 from hsfd.selection.search import MOST_COMBINATIONS, Selection, by_folds
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.model import Model
@@ -22,6 +23,10 @@ from hsfd.terms.term import Tuning
 
 # A pilot fit is this many default bandwidths narrower than the best, if it stays this small.
 _PILOT_STEPS, _PILOT_SIZE = 2, 200
+
+# Gaps are filled well enough if the signal missed in them is less than the noise of so many
+# samples. It can then pay for only a few degrees of freedom.
+_HARMLESS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,43 +62,81 @@ class Selector:
             )
 
     def fill(self, problem: Problem, summary: Summary, progress: bool | None) -> Summary:
-        """Fill any gaps in the sketch of a large domain, which takes a read."""
-        if summary.sketch is None:
+        """Fill the gaps in the sketch of a large domain, which takes a read unless they are few."""
+        model, tunings = problem.model, []
+        if summary.sketch is None or not summary.gappy.any():
             return summary
-        pilot = _pilot_tunings(problem, summary, problem.model)
-        return fill_sketch(problem, summary, progress, tunings=pilot)
+        gaps = (len(model.rows) - summary.observed_by_element) * summary.gappy
+        if not model.is_tuned:
+            first = _by_default(problem, summary, model, gram_factor(summary, model))
+            missed = gaps @ summary.variances / _noise(problem, summary, first)
+            if max(missed, _mean_gaps(summary)) < _HARMLESS:
+                return summary
+            tunings = _pilot_tunings(model, first, missed)
+        return fill(problem, summary, *read_pilot(problem, tunings, progress))
 
     def select(self, problem: Problem, summary: Summary, model: Model) -> Selection:
         """Score the model's candidates on the first pass's summary, without reading the data."""
-        pilot = _pilot_tunings(problem, summary, model) if summary.sketch is None else []
-        factor = centre(gram_factor(summary, model, pilot), model.weights)
-        # Errors are means over the observed values, and a cell's noise counts by its coverage.
-        extent = problem.domain.extent(summary.observed_by_element > 0) or 1
-        scale = float(np.mean(summary.coverage**2) / np.mean(summary.coverage) / extent)
-        full = self.search == "grid"
-        if self.rule is None:
-            found = by_default_rule(model, factor, _units(problem, model), full=full, scale=scale)
+        full, first = self.search == "grid", None
+        if summary.missing is None or not summary.gappy.any() or model.is_tuned:
+            factor = gram_factor(summary, model)
         else:
+            factor, errors = filled_factor(summary, model)
+            first = _by_default(problem, summary, model, factor)
+            missed = abs(errors / _noise(problem, summary, first) - _mean_gaps(summary))
+            if missed > _HARMLESS:
+                factor, first = (
+                    gram_factor(summary, model, _pilot_tunings(model, first, missed)),
+                    None,
+                )
+        if self.rule is not None:
             folds = make_folds(self.rule, problem.samples, model.rows, self.seed)
-            found = by_folds(model, narrow(factor), folds, full=full, scale=scale)
+            factor = narrow(centre(factor, model.weights))
+            found = by_folds(model, factor, folds, full=full, scale=_scale(problem, summary))
+        elif first is None or full:
+            found = _by_default(problem, summary, model, factor, full=full)
+        else:
+            found = first
         is_exact = found.is_exact and summary.sketch is None and not summary.gappy.any()
         return replace(found, is_exact=is_exact)
 
 
-def _units(problem: Problem, model: Model) -> Units:
+def _by_default(
+    problem: Problem, summary: Summary, model: Model, factor: FloatArray, *, full: bool = False
+) -> Selection:
     is_whole = np.array_equal(model.rows, np.flatnonzero(problem.weights))
-    return problem.units if is_whole else Units.of(problem.samples, model.rows)
+    units = problem.units if is_whole else Units.of(problem.samples, model.rows)
+    factor, scale = centre(factor, model.weights), _scale(problem, summary)
+    return by_default_rule(model, factor, units, full=full, scale=scale)
 
 
-def _pilot_tunings(problem: Problem, summary: Summary, model: Model) -> list[Tuning]:
-    """Choose the fit that fills gaps. Whatever detail it misses, the gaps turn into noise.
+def _extent(problem: Problem, summary: Summary) -> float:
+    return problem.domain.extent(summary.observed_by_element > 0) or 1
 
-    So it is narrower than the default rule's choice for responses with means in their gaps.
+
+def _scale(problem: Problem, summary: Summary) -> float:
+    """Errors are means over the observed values, and a cell's noise counts by its coverage."""
+    coverage = summary.coverage
+    return float(np.mean(coverage**2) / np.mean(coverage) / _extent(problem, summary))
+
+
+def _noise(problem: Problem, summary: Summary, found: Selection) -> float:
+    """Return the variance of one sample's error, summed over the domain."""
+    return cast(float, found.error) * _extent(problem, summary) + TINY
+
+
+def _mean_gaps(summary: Summary) -> float:
+    return float(np.mean(1 - summary.coverage) * np.count_nonzero(summary.observed_by_sample))
+
+
+def _pilot_tunings(model: Model, first: Selection, missed: float) -> list[Tuning]:
+    """Choose the fit that fills gaps. Whatever detail it misses, they turn into noise.
+
+    If the signal so `missed` was much of the noise that a `first` choice saw, that is too smooth.
     """
-    if model.is_tuned or not summary.gappy.any():
-        return []
-    factor = centre(np.asarray(summary.factor)[model.rows], model.weights)
-    tunings = list(by_default_rule(model, factor, _units(problem, model), full=False).tunings)
+    tunings = list(first.tunings)
+    if missed < len(model.rows) / 4:
+        return tunings
     for j, term in enumerate(model.terms):
         place = term.draft.tunings.index(tunings[j]) + 1
         for tuning in term.draft.tunings[place : place + _PILOT_STEPS]:

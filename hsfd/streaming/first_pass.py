@@ -46,8 +46,8 @@ class Summary:
         Elements that are not missing; 0 for samples of weight zero.
     observed_by_element : ndarray of int, shape (elements,)
         Samples of positive weight in which the element is not missing.
-    variance : float
-        The measure-weighted sum of each element's variance over its observed samples.
+    variances : ndarray, shape (elements,)
+        Each element's variance over its observed samples, times its measure.
     products : ndarray, shape (k, *shape), or None
         ``operator @ encode(data)``; NaN in elements that are ever missing.
     factor : ndarray, shape (n, r), or None
@@ -68,7 +68,7 @@ class Summary:
     value_range: tuple[float, float]
     observed_by_sample: IntArray
     observed_by_element: IntArray
-    variance: float
+    variances: FloatArray
     products: FloatArray | None
     factor: FloatArray | None
     means: FloatArray
@@ -76,6 +76,11 @@ class Summary:
     missing: BoolArray | None
     gaps: Sequence[BlockGaps]
     present: BoolArray | None = None
+
+    @property
+    def variance(self) -> float:
+        """The sum of the `variances`."""
+        return float(self.variances.sum())
 
     @property
     def gappy(self) -> BoolArray:
@@ -155,7 +160,7 @@ def first_pass(
         value_range=(extremes.low, extremes.high),
         observed_by_sample=totals.by_sample["observed"],
         observed_by_element=counts[:, 0].astype(np.int64),
-        variance=float(measure @ (squares / np.where(weights > 0, weights, 1)).sum(axis=1)),
+        variances=measure * (squares / np.where(weights > 0, weights, 1)).sum(axis=1),
         products=None if products is None else products.reshape(-1, *responses.data.shape[1:]),
         factor=factor,
         means=means,

@@ -176,3 +176,14 @@ def test_selection_is_close_to_that_on_complete_data(share):
     expected, found = (da.hsbf.fit(X, dim="sample", terms=terms) for da in (complete, gappy))
     assert 1 / 1.5 < found.bandwidths["a"] / expected.bandwidths["a"] < 1.5
     assert found.training.cv_error == pytest.approx(expected.training.cv_error, rel=0.1)
+
+
+@pytest.mark.parametrize("cells", [12, 200])
+def test_a_few_gaps_in_a_sharp_and_clear_signal_do_not_pass_for_noise(cells):
+    rng = np.random.default_rng(0)
+    X = {"a": rng.random(600)}
+    values = np.sin(30 * X["a"])[:, None] + 0.05 * rng.normal(size=(600, cells))
+    complete = xr.DataArray(values, dims=("sample", "cell"))
+    gappy = complete.where(rng.random(values.shape) > 0.005)
+    expected, found = (da.hsbf.fit(X, dim="sample") for da in (complete, gappy))
+    assert found.training.cv_error == pytest.approx(expected.training.cv_error, rel=0.05)

@@ -105,11 +105,12 @@ def test_storage_changes_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("terms", "gaps", "passes"),
-    [(GIVEN, False, 1), (None, False, 2), (GIVEN, True, 2), (None, True, 3)],
+    [(GIVEN, 0, 1), (None, 0, 2), (GIVEN, 0.2, 2), (None, 0.001, 2), (None, 0.2, 3)],
 )
 def test_number_of_reads(terms, gaps, passes):
-    reads = []
-    da = watched(record(gaps=gaps), reads.append, LAYOUTS["both"])
+    reads, da = [], record()
+    da = da.where(np.random.default_rng(1).random(da.shape) >= gaps)
+    da = watched(da, reads.append, LAYOUTS["both"])
     da.hsbf.fit(X, terms=terms)
     assert Counter(reads) == dict.fromkeys(np.ndindex(da.data.numblocks), passes)
 
