@@ -1,11 +1,9 @@
 """The two real data sets of Jeon and Park (2020)."""
 
-import os
-
 import pandas as pd
 import xarray as xr
 
-from hsfd.datasets.files import FILES
+from hsfd.datasets.files import FILES, Cache
 
 _REFERENCE = "Jeon and Park (2020), Additive regression with Hilbertian responses, Ann. Statist."
 
@@ -31,7 +29,7 @@ _DISTRICT_ATTRS = {
 _CANDIDATES_BY_BALLOT = {1: "Moon Jae-in", 2: "Hong Joon-pyo", 3: "Ahn Cheol-soo"}
 
 
-def electricity(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
+def electricity(*, cache: Cache = None) -> xr.Dataset:
     """Korean households' mean daily electricity curve in each month of 2008 to 2016.
 
     The data are by KOSIS and the Korea Meteorological Administration, as published by Jeon and
@@ -85,15 +83,10 @@ def electricity(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
     )
 
 
-def election(*, cache: str | os.PathLike[str] | None = None) -> xr.Dataset:
+def election(*, cache: Cache = None) -> xr.Dataset:
     """Vote shares in the 250 districts of Korea's 2017 presidential election.
 
-    The data are by OhmyNews, and are found or downloaded as for `electricity`.
-
-    Parameters
-    ----------
-    cache : path, optional
-        The folder for downloads. By default it is the user's cache folder.
+    The data are by OhmyNews, and are found or downloaded into `cache` as for `electricity`.
 
     Returns
     -------

@@ -1,14 +1,10 @@
 """Real records of energy and climate, each found or downloaded as `electricity` is."""
 
-import os
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.datasets.files import FILES
-
-Cache = str | os.PathLike[str] | None
+from hsfd.datasets.files import FILES, Cache
 
 _NINO_REGIONS = {"12": "1+2", "3": "3", "4": "4", "34": "3.4"}
 _IPSL_RUNS = [("ssp126", "r1i1p1f1"), ("ssp585", "r1i1p1f1"), ("ssp585", "r2i1p1f1")]
