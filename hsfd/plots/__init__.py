@@ -7,8 +7,8 @@
 3. `panels` evaluates the terms at the points to be drawn.
 4. `lines`, `maps` or `compositions` draws them.
 
-`coordinates`, `geography` and `style` label the axes and set the look. A figure of anything but
-components is one file that needs only those three, as `cross_validation` is.
+`page` finds the axes, `coordinates` and `geography` label them, and `style` sets the look. A figure
+of anything but components is one file that needs only those, as `cross_validation` is.
 """
 
 from hsfd.plots.figures import plot_fit, plot_inference

@@ -3,28 +3,24 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from itertools import groupby, islice
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hsfd.plots import compositions, lines, maps, panels, style
+from hsfd.inference.inference import Inference
+from hsfd.plots import compositions, lines, maps, page, panels, style
 from hsfd.plots.cross_validation import plot_cross_validation
-from hsfd.plots.kinds import KINDS, Plan, Planner
+from hsfd.plots.kinds import Planner
 from hsfd.plots.panels import PanelGroup
-from hsfd.plots.pictures import Picture
+from hsfd.plots.pictures import pictures_of
 from hsfd.plots.subdomain import Subdomain
 from hsfd.results.effects import Effect, in_words
-from hsfd.terms.scales import TimeScale
+from hsfd.results.fit import Fit
 from hsfd.terms.term import Key
-
-if TYPE_CHECKING:
-    from hsfd.inference.inference import Inference
-    from hsfd.results.fit import Fit
 
 _DRAW: Mapping[str, Callable[[Sequence[Axes], PanelGroup], None]] = {
     "line": lines.draw_lines,
@@ -35,16 +31,11 @@ _DRAW: Mapping[str, Callable[[Sequence[Axes], PanelGroup], None]] = {
     "shares": compositions.draw_shares,
     "ternary": compositions.draw_ternary,
 }
-_MOST_PLOTS, _MOST_MAPS = 8, 20
-# The inches for a map's colour bar and latitudes, its title and longitudes, and a bar below it.
-_BESIDE_MAP, _ABOUT_MAP, _BAR = 1.3, 0.45, 0.75
-_MOST_SQUEEZE = 1.35
-_NOTE_INCHES = 0.17
 _MARKS = {"stipple": "dots", "hatching": "hatching"}
 
 
 def plot_fit(
-    fit: "Fit",
+    fit: Fit,
     name: Key | list[Key] | None = None,
     *,
     kind: str | None = None,
@@ -99,7 +90,7 @@ def plot_fit(
     >>> [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
     ['5', '15', '25']
     """
-    effects, axes = _effects(fit, name), style.given_axes(ax)
+    effects, axes = _effects(fit, name), page.given_axes(ax)
     if kind == "cv":
         return plot_cross_validation(effects, fit.selection, axes)
     if reference is not None or per is not None:
@@ -108,14 +99,14 @@ def plot_fit(
                 "reference= and per= show changes, which have no mean. Drop with_mean=."
             )
         with_mean = False
-    pictures, subdomain = _pictures(fit, effects, reference, per), Subdomain.of(fit.domain, sel)
-    plans = _plans(_planner(fit, pictures, subdomain, kind, with_mean, at), pictures, axes)
+    pictures, subdomain = pictures_of(fit, effects, reference, per), Subdomain.of(fit.domain, sel)
+    plans = Planner.of(fit.effects, pictures, subdomain, kind, with_mean, at).page(len(axes or ()))
     figure = _draw(panels.from_fit(fit, subdomain, plans), axes, cmap, levels, projection)
-    return figure if axes else _captioned(figure, [])
+    return figure if axes else page.captioned(figure, [])
 
 
 def plot_inference(
-    inference: "Inference",
+    inference: Inference,
     name: Key | list[Key] | None = None,
     *,
     kind: str | None = None,
@@ -148,12 +139,12 @@ def plot_inference(
         As for `plot_fit`. The bands and dots are those of each value's contrast against it.
     """
     fit = inference.fit
-    effects, axes = _effects(fit, name), style.given_axes(ax)
+    effects, axes = _effects(fit, name), page.given_axes(ax)
     if kind == "cv":
         return plot_cross_validation(effects, fit.selection, axes)
     band = f"{100 * level:g}% {'simultaneous' if simultaneous else 'pointwise'} confidence band"
     rate = f"significant at a false discovery rate of {100 * (1 - level):g}%"
-    pictures, subdomain = _pictures(fit, effects, reference, per), Subdomain.of(fit.domain, sel)
+    pictures, subdomain = pictures_of(fit, effects, reference, per), Subdomain.of(fit.domain, sel)
     if contrast is None:
         evaluate = partial(panels.from_inference, inference, level=level, simultaneous=simultaneous)
     else:
@@ -170,7 +161,7 @@ def plot_inference(
         rest = effect.axes[len(effect.read_ends(a, b)[0]) :]
         pictures = [pictures[0].collapsed(f"{in_words(a)} vs {in_words(b)}", rest)]
 
-    plans = _plans(_planner(fit, pictures, subdomain, kind, False, at), pictures, axes)
+    plans = Planner.of(fit.effects, pictures, subdomain, kind, False, at).page(len(axes or ()))
     figure = _draw([evaluate(subdomain, plan) for plan in plans], axes, cmap, levels, projection)
     if axes is None:
         drawn = {artist.get_gid() for ax in figure.axes for artist in ax.collections}
@@ -185,96 +176,13 @@ def plot_inference(
             rate if t else f"the {band} excludes zero" for t in sorted(tests)
         )
         notes = [f"Shading and bars: {band}."] * lined + [f"{marks}: {dots}."] * bool(marks)
-        _captioned(figure, notes)
+        page.captioned(figure, notes)
     return figure
 
 
-def _captioned(figure: Figure, notes: list[str]) -> Figure:
-    """Write the notes under a figure, with one on any part that has no data."""
-    if figure.findobj(lambda artist: artist.get_gid() == style.NO_DATA):
-        notes = [*notes, "Dashed lines and pale, crossed areas have no data behind them."]
-    if notes:
-        figure.supxlabel("\n".join(notes), fontsize=style.SMALL)
-        # Maps cannot shrink to make room, and would push their titles off the page.
-        figure.set_figheight(figure.get_figheight() + _NOTE_INCHES * len(notes))
-    return figure
-
-
-def _effects(fit: "Fit", name: Key | list[Key] | None) -> list[Effect]:
+def _effects(fit: Fit, name: Key | list[Key] | None) -> list[Effect]:
     names = name if isinstance(name, list) else [] if name is None else [name]
     return [fit._effect(one) for one in names] or list(fit.effects)
-
-
-def _by_name(option: str, value: Any, names: Sequence[str], terms: int) -> Mapping[str, Any]:
-    """Read an option that is a mapping by name or, for one term, a bare value."""
-    if value is not None and not isinstance(value, Mapping):
-        if terms > 1:
-            raise ValueError(f"Name one term, or give {option} as a mapping from any of {names}.")
-        value = {names[0]: value}
-    if unknown := [key for key in value or {} if key not in names]:
-        raise ValueError(f"{option} names {unknown[0]!r}. Choose from {names}.")
-    return value or {}
-
-
-def _pictures(fit: "Fit", effects: Sequence[Effect], reference: Any, per: Any) -> list[Picture]:
-    """Apply ``per=`` and ``reference=``. A bare length of time serves every trend."""
-    names = [effect.name for effect in effects]
-    trends = [e.name for e in effects if e.key == e.name and isinstance(e.axes[0].scale, TimeScale)]
-    if trends and not isinstance(per, Mapping | Real | None):
-        per = dict.fromkeys(trends, per)
-    pictures = {effect.name: Picture.of(fit, effect) for effect in effects}
-    for name, step in _by_name("per", per, names, len(names)).items():
-        pictures[name] = pictures[name].sloped(step)
-    for name, value in _by_name("reference", reference, names, len(names)).items():
-        pictures[name] = pictures[name].relative_to(fit, value)
-    return list(pictures.values())
-
-
-def _planner(
-    fit: "Fit",
-    pictures: Sequence[Picture],
-    subdomain: Subdomain,
-    kind: str | None,
-    with_mean: bool | None,
-    at: Any,
-) -> Planner:
-    """Check ``kind=`` and ``at=``."""
-    if kind is not None and kind not in KINDS:
-        raise ValueError(f"There is no kind {kind!r}. Choose from {[*KINDS, 'cv']}.")
-    predictors = list(dict.fromkeys(axis.name for p in pictures for axis in p.effect.axes))
-    at = _by_name("at", at, predictors, len(pictures))
-    if sloped := [
-        p.source.name for p in pictures if p.per and p.is_straight and p.source.name in at
-    ]:
-        raise ValueError(f"{sloped[0]!r} has the same slope at every value. Drop at= or per=.")
-    effects = [*fit.effects, *(picture.effect for picture in pictures)]
-    rugs = {effect.axes[0].name: effect.rug for effect in effects if effect.shape[-1] > 1}
-    return Planner(subdomain, kind, with_mean, at, rugs)
-
-
-def _plans(planner: Planner, pictures: Sequence[Picture], axes: list[Axes] | None) -> list[Plan]:
-    """Plan the default plots, or fewer if they overflow a page, or to fit the axes given."""
-
-    def planned(room: int | None = None, **changes: Any) -> list[Plan]:
-        return [plan for p in pictures for plan in replace(planner, **changes).plans(p, room)]
-
-    def count(plans: Sequence[Plan]) -> int:
-        return sum(plan.panels for plan in plans)
-
-    plans = planned()
-    if axes is None:
-        most = _MOST_MAPS if plans[0].kind == "map" else _MOST_PLOTS
-        plans = planned(brief=True) if len(pictures) > 1 and count(plans) > most else plans
-    elif count(plans) != len(axes):
-        room = len(axes) // len(pictures)
-        plans = planned(slopes=False)
-        plans = plans if count(plans) == len(axes) else planned(room, slopes=room == 1)
-    if unused := set(planner.at) - {name for plan in plans for name in plan.picked}:
-        raise ValueError(
-            f"{unused.pop()!r} runs along an axis of this plot, which has no use for at=. "
-            "Drop it, or choose kind='curves' where the domain has one dimension."
-        )
-    return plans
 
 
 def _draw(
@@ -295,10 +203,15 @@ def _draw(
             "Drop it, or drop ax=, or choose kind='map'."
         )
     groups = groups if axes else [group.without_blanks() for group in groups]
-    counts = [len(group.panels) for group in groups]
-    by_term = [sum(len(g.panels) for g in run) for _, run in groupby(groups, lambda g: g.term)]
-    new = axes or style.new_axes(by_term, *_grid(groups, by_term, projection), projection)
-    for own, group in zip(style.share_axes(new, counts), groups, strict=True):
+    counts = [sum(len(g.panels) for g in run) for _, run in groupby(groups, lambda g: g.term)]
+    if groups[0].kind == "map":
+        grid = page.grid_of_maps(counts, maps.map_shape(groups[0], projection) or 0.9)
+    else:
+        grid = page.grid_of_plots(counts, has_legends=any(any(g.series.words) for g in groups))
+    new = page.find_axes(axes, counts, grid, projection)
+    remaining = iter(new)
+    for group in groups:
+        own = list(islice(remaining, len(group.panels)))
         # Beside a lone map, a bar would push apart the columns of the other terms.
         below = axes is None and len(own) == 1 < len(new)
         quantity = group.quantity
@@ -308,7 +221,7 @@ def _draw(
         if axes is None and is_common and is_short and not below:
             # A short bar has room for no more than the unit.
             quantity = bracket.strip() + unit
-            style.figure_of(own[0]).suptitle(style.plain(subject, 110), fontsize=style.MEDIUM)
+            page.figure_of(own[0]).suptitle(style.plain(subject, 110), fontsize=style.MEDIUM)
         _DRAW[group.kind](
             own, replace(group, quantity=quantity, cmap=cmap, levels=levels, bar_below=below)
         )
@@ -317,27 +230,5 @@ def _draw(
             if projection is not None:
                 maps.add_graticule(ax, group)
         if axes is None:
-            style.drop_inner_labels(own)
-    return style.figure_of(new[0])
-
-
-def _grid(
-    groups: Sequence[PanelGroup], counts: Sequence[int], projection: Any
-) -> tuple[int, tuple[float, float]]:
-    """Choose the fewest columns with which the panels fit a page, and a panel's size."""
-    if groups[0].kind != "map":
-        if all(not any(group.series.words) for group in groups):
-            return 2 if len(groups) == 4 else 3, (2.6, 2.1)
-        crowded = style.arrange(counts, 2)[1] * style.LEAST_HEIGHT > style.PAGE[1]
-        return 3 if crowded or min(counts) > 4 else 2, style.PANEL
-    shape = maps.map_shape(groups[0], projection) or 0.9
-    for wanted in range(2 if shape < 0.7 or max(counts) == 1 else 4, 5):
-        _, rows, columns = style.arrange(counts, wanted)
-        lone = counts.count(1) if len(counts) > 1 else 0
-        beside = 0.5 * columns if lone == len(counts) else _BESIDE_MAP * -(-columns // max(counts))
-        width = min((style.PAGE[0] - beside) / columns, 3.2 / shape)
-        height = width * shape + _ABOUT_MAP + _BAR * -(-lone // columns) / rows
-        size = width + (beside - 0.8) / columns, height
-        if rows * height <= _MOST_SQUEEZE * style.PAGE[1]:
-            return columns, (size[0], min(height, (style.PAGE[1] - 0.1) / rows))
-    return columns, size
+            page.drop_inner_labels(own)
+    return page.figure_of(new[0])

@@ -1,7 +1,7 @@
 """A fan chart against what happened, and diagnostics of the residuals."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,12 @@ from matplotlib.ticker import MaxNLocator
 
 from hsfd.arrays import FloatArray
 from hsfd.forecasting.time_steps import TimeSteps
+from hsfd.inference.inference import Inference
 from hsfd.inputs import times
 from hsfd.inputs.labels import describe_label
-from hsfd.plots import style
+from hsfd.plots import page, style
 from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.subdomain import FEW, Subdomain
-
-if TYPE_CHECKING:
-    from hsfd.inference.inference import Inference
 
 # The last rows to show of curves and of single values; the most lags, and points of a Q-Q plot.
 _CURVES, _VALUES, _LAGS, _QUANTILES = 7, 100, 30, 400
@@ -27,7 +25,7 @@ _BLUE, _ORANGE = style.PALETTE[:2]
 
 
 def plot_forecast(
-    inference: "Inference",
+    inference: Inference,
     X: Any,
     history: xr.DataArray | None = None,
     *,
@@ -79,9 +77,9 @@ def plot_forecast(
     words += [f"{dim} = {describe_label(pd.Index(np.ravel(shown[dim])), 0)}" for dim in single]
     words += [] if history is None else [f"lead of {lead}"]
     labels = part.coords[panelled].words if panelled else [""]
-    given = style.given_axes(ax)
-    axes = given or style.new_axes([len(labels)], 1, (2 * style.PANEL[0], style.PANEL[1]))
-    for place, one in enumerate(style.share_axes(axes, [len(labels)])[0]):
+    wide = 1, (2 * page.PANEL[0], page.PANEL[1])
+    axes = page.find_axes(page.given_axes(ax), [len(labels)], wide)
+    for place, one in enumerate(axes):
         own = shown.isel({panelled: place}) if panelled else shown
         x = _positions(one, own[time], part.coords[along] if along else None)
         own = own.transpose("_level", "_limit", time, ...).compute()
@@ -89,10 +87,10 @@ def plot_forecast(
         one.set_ylabel(style.plain(style.with_unit(domain.subject, domain.units), 28))
         style.set_title(one, ", ".join(filter(None, [labels[place], *words])))
     style.legend(axes[0], handles, ["prediction" if history is None else "forecast", *names], "")
-    return style.figure_of(axes[0])
+    return page.figure_of(axes[0])
 
 
-def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
+def plot_residuals(inference: Inference, *, ax: Any = None) -> Figure:
     """Draw the training residuals through time, their size, autocorrelation and shape.
 
     Residuals are divided by their cell's spread, and a large domain shows a sample of its cells.
@@ -103,7 +101,7 @@ def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
     ar, spread = inference._forecaster.ar, inference._forecaster.spread
     history, time, picked = ar.training, ar.time, ar.modes.picked
     scales = ar.modes.scales[picked]
-    axes = style.share_axes(style.given_axes(ax) or style.new_axes([4], 2), [4])[0]
+    axes = page.find_axes(page.given_axes(ax), [4])
     course, size, lags, shape = axes
 
     first = np.flatnonzero(time.runs == time.runs[0])
@@ -148,7 +146,7 @@ def plot_residuals(inference: "Inference", *, ax: Any = None) -> Figure:
     for one, title in zip(axes, titles, strict=True):
         one.spines[["top", "right"]].set_visible(False)
         style.set_title(one, title)
-    return style.figure_of(course)
+    return page.figure_of(course)
 
 
 def _on_rows(observed: xr.DataArray, like: xr.DataArray) -> xr.DataArray:

@@ -59,10 +59,9 @@ def find(coords: xr.Coordinates) -> dict[str, xr.Variable]:
 
 
 def locate(
-    coords: xr.Coordinates, cells: Mapping[Hashable, IntArray]
+    coords: xr.Coordinates, found: Mapping[str, xr.Variable], cells: Mapping[Hashable, IntArray]
 ) -> tuple[tuple[Hashable, ...], Globe | None]:
     """Return the ``(y, x)`` dimensions of the map that `cells` make, if any, and where it lies."""
-    found = find(coords)
     for prefix in ("", "rotated "):
         pair = [
             found[axis] for axis in (f"{prefix}latitude", f"{prefix}longitude") if axis in found
@@ -81,14 +80,11 @@ def locate(
     return (), None
 
 
-def stations(coords: xr.Coordinates, dim: Hashable, cells: IntArray) -> Globe | None:
+def stations(found: Mapping[str, xr.Variable], dim: Hashable, cells: IntArray) -> Globe | None:
     """Return where the `cells` along one dimension lie, if each has a position."""
-    found = find(coords)
-    pair = [found.get(axis) for axis in ("longitude", "latitude")]
-    known = [
-        degrees.values[cells] for degrees in pair if degrees is not None and degrees.dims == (dim,)
-    ]
-    return Globe(joined(known[0]), known[1]) if len(known) == 2 else None
+    if not all(axis in found and found[axis].dims == (dim,) for axis in ("longitude", "latitude")):
+        return None
+    return Globe(joined(found["longitude"].values[cells]), found["latitude"].values[cells])
 
 
 def _filled(degrees: FloatArray) -> FloatArray:
@@ -135,7 +131,7 @@ def coordinate(name: str, axis: str, degrees: FloatArray, bins: int = 4) -> Coor
     lower, upper = degrees.min(), degrees.max()
     steps = [1, 1.5, 2, 3, 4.5, 6, 9, 10] if upper - lower > 40 else [1, 2, 5, 10]
     ticks = np.asarray(MaxNLocator(bins, steps=steps).tick_values(lower, upper))
-    inside = ticks[(ticks >= lower) & (ticks <= upper)]
+    inside = ticks[np.isclose(ticks, ticks.clip(lower, upper))]
     return Coordinate(name, axis, degrees, word, ticks={tick: word(tick) for tick in inside})
 
 

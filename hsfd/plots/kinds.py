@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.plots.coordinates import Coordinate
-from hsfd.plots.pictures import Picture
+from hsfd.plots.pictures import Picture, by_name
 from hsfd.plots.subdomain import FEW, Subdomain
 from hsfd.results.effects import Axis, Effect
 from hsfd.sbf.grids import Line
@@ -18,7 +18,8 @@ KINDS = ("line", "heatmap", "curves", "map", "shares", "ternary", "ridges")
 RESPONSE_KINDS = ("shares", "ternary", "ridges")
 """The kinds that can show only a whole response, never a signed effect."""
 
-_MOST_PANELS = 12
+# Of one term; and of all terms, before each is cut short.
+_MOST_PANELS, _MOST_PLOTS, _MOST_MAPS = 12, 8, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,7 @@ class Planner:
         Whether to save room, with one kind of plot for each term and two values for its panels.
     """
 
+    pictures: Sequence[Picture]
     subdomain: Subdomain
     kind: str | None
     with_mean: bool | None
@@ -87,6 +89,54 @@ class Planner:
     rugs: Mapping[str, Sequence[float]]
     slopes: bool = True
     brief: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        effects: Sequence[Effect],
+        pictures: Sequence[Picture],
+        subdomain: Subdomain,
+        kind: str | None,
+        with_mean: bool | None,
+        at: Any,
+    ) -> Self:
+        """Check ``kind=`` and ``at=`` for the pictures of some of a fit's `effects`."""
+        if kind is not None and kind not in KINDS:
+            raise ValueError(f"There is no kind {kind!r}. Choose from {[*KINDS, 'cv']}.")
+        predictors = list(dict.fromkeys(axis.name for p in pictures for axis in p.effect.axes))
+        at = by_name("at", at, predictors, len(pictures))
+        if sloped := [
+            p.source.name for p in pictures if p.per and p.is_straight and p.source.name in at
+        ]:
+            raise ValueError(f"{sloped[0]!r} has the same slope at every value. Drop at= or per=.")
+        effects = [*effects, *(picture.effect for picture in pictures)]
+        rugs = {effect.axes[0].name: effect.rug for effect in effects if effect.shape[-1] > 1}
+        return cls(pictures, subdomain, kind, with_mean, at, rugs)
+
+    def page(self, axes: int) -> list[Plan]:
+        """Plan the default plots, or fewer if they overflow a page; or to fill so many `axes`."""
+        pictures = self.pictures
+
+        def planned(room: int | None = None, **changes: Any) -> list[Plan]:
+            return [plan for p in pictures for plan in replace(self, **changes).plans(p, room)]
+
+        def count(plans: Sequence[Plan]) -> int:
+            return sum(plan.panels for plan in plans)
+
+        plans = planned()
+        if not axes:
+            most = _MOST_MAPS if plans[0].kind == "map" else _MOST_PLOTS
+            plans = planned(brief=True) if len(pictures) > 1 and count(plans) > most else plans
+        elif count(plans) != axes:
+            room = axes // len(pictures)
+            plans = planned(slopes=False)
+            plans = plans if count(plans) == axes else planned(room, slopes=room == 1)
+        if unused := set(self.at) - {name for plan in plans for name in plan.picked}:
+            raise ValueError(
+                f"{unused.pop()!r} runs along an axis of this plot, which has no use for at=. "
+                "Drop it, or choose kind='curves' where the domain has one dimension."
+            )
+        return plans
 
     def plans(self, picture: Picture, room: int | None = None) -> list[Plan]:
         """Plan a term's plots; with `room`, one plot of that many panels if it can be done."""

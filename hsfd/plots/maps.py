@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import PathCollection
 from matplotlib.colors import BoundaryNorm, Colormap, ListedColormap, Normalize
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from hsfd.arrays import BoolArray, FloatArray
@@ -222,19 +223,16 @@ def _cover(
     look: dict[str, Any],
 ) -> None:
     """Lay hatched polygons over some cells."""
-    outlines = _outlines(np.stack(corners, axis=-1), cells)
-    if placement:  # Round a pole, longitudes jump by a turn within a row.
-        outlines = [np.unwrap(outline, period=360, axis=0) for outline in outlines]
+    points, rows = np.stack(corners, axis=-1), []
+    # Matplotlib draws the hatch anew for every path, so the runs of cells in a row share one.
+    for row in np.flatnonzero(cells.any(axis=1)):
+        ends = np.flatnonzero(np.diff(cells[row], prepend=False, append=False))
+        runs = (points[row : row + 2, start : stop + 1] for start, stop in ends.reshape(-1, 2))
+        outlines = [np.vstack([near, far[::-1], near[:1]]) for near, far in runs]
+        if placement:  # Round a pole, longitudes jump by a turn within a row.
+            outlines = [np.unwrap(outline, period=360, axis=0) for outline in outlines]
+        rows.append(Path.make_compound_path(*(Path(own, closed=True) for own in outlines)))
     with rc_context({"hatch.linewidth": 0.5}):
-        hatching = PolyCollection(outlines, **look, **placement)
-    hatching.set_rasterized(len(outlines) > _MOST_VECTOR_CELLS)
+        hatching = PathCollection(rows, **look, **placement)
+    hatching.set_rasterized(np.diff(cells, prepend=False).sum() / 2 > _MOST_VECTOR_CELLS)
     ax.add_collection(hatching, autolim=False)
-
-
-def _outlines(corners: FloatArray, cells: BoolArray) -> list[FloatArray]:
-    """Outline each run of `cells` along a row, given the ``(y + 1, x + 1, 2)`` corners."""
-    rows, ends = np.nonzero(np.diff(cells, axis=1, prepend=False, append=False))
-    return [
-        np.vstack([corners[row, start : stop + 1], corners[row + 1, start : stop + 1][::-1]])
-        for row, start, stop in zip(rows[::2], ends[::2], ends[1::2], strict=True)
-    ]

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 from scipy import sparse
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.inference.inference import Inference
 from hsfd.inference.significance import discoveries
 from hsfd.inputs import units
 from hsfd.plots import style
@@ -19,11 +20,8 @@ from hsfd.plots.kinds import Plan
 from hsfd.plots.subdomain import Subdomain
 from hsfd.results.design import own_stencil
 from hsfd.results.effects import Effect
+from hsfd.results.fit import Fit
 from hsfd.sbf.grids import Line, stencil
-
-if TYPE_CHECKING:
-    from hsfd.inference.inference import Inference
-    from hsfd.results.fit import Fit
 
 _VALUE_NAMES: dict[str | None, str] = {"composition": "share", "density": "density"}
 _LAYERS = ("estimate", "lower", "upper", "significant")
@@ -88,7 +86,7 @@ class PanelGroup:
         return replace(self, panels=drawn or self.panels)
 
 
-def from_fit(fit: "Fit", subdomain: Subdomain, plans: Sequence[Plan]) -> list[PanelGroup]:
+def from_fit(fit: Fit, subdomain: Subdomain, plans: Sequence[Plan]) -> list[PanelGroup]:
     """Evaluate the plans. All are loaded together, as each load may reread the fit's source."""
     parts = [_parts(fit, plan) for plan in plans]
     ends = [np.r_[fit._ends_of(plan.picture.source)] for plan in plans]
@@ -112,7 +110,7 @@ def from_fit(fit: "Fit", subdomain: Subdomain, plans: Sequence[Plan]) -> list[Pa
 
 
 def from_inference(
-    inference: "Inference", subdomain: Subdomain, plan: Plan, level: float, simultaneous: bool
+    inference: Inference, subdomain: Subdomain, plan: Plan, level: float, simultaneous: bool
 ) -> PanelGroup:
     """Evaluate a band. Against a reference, its dots are those of each value's contrast."""
     fit, picture, source = inference.fit, plan.picture, plan.picture.source
@@ -166,9 +164,7 @@ def _layers(change: xr.Dataset, subdomain: Subdomain) -> FloatArray:
     return _load(np.reshape(arrays, (len(arrays), -1, *domain.shape)), slice(None), subdomain)
 
 
-def _contrasts(
-    inference: "Inference", subdomain: Subdomain, plan: Plan, level: float
-) -> FloatArray:
+def _contrasts(inference: Inference, subdomain: Subdomain, plan: Plan, level: float) -> FloatArray:
     """Contrast each value with the reference in turn, where no one matrix serves every cell."""
     source, mesh = plan.picture.source, _mesh(plan, plan.effect)
     *values, origin = source.axes[0].scale.decode(
@@ -203,7 +199,7 @@ def _weights(plan: Plan) -> Any:
     return matrix if plan.picture.follows_cells else _interpolation(plan, plan.effect) @ matrix
 
 
-def _parts(fit: "Fit", plan: Plan) -> list[tuple[int, Any]]:
+def _parts(fit: Fit, plan: Plan) -> list[tuple[int, Any]]:
     """Return the first row and the weights of the term, and of the mean with its main effects."""
     parts = [(fit._rows_of(plan.picture.source).start, _weights(plan))]
     if plan.with_mean:

@@ -1,8 +1,9 @@
 """What is drawn of a term, as a linear map of its values: what ``reference=`` and ``per=`` do."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -13,14 +14,12 @@ from hsfd.inputs.predictors import read_predictor
 from hsfd.plots import style
 from hsfd.results.change import Change
 from hsfd.results.effects import Axis, Effect, in_words
+from hsfd.results.fit import Fit
 from hsfd.results.views import View
 from hsfd.sbf.grids import Levels, Line
 from hsfd.spaces.coordinates import geographic_axis, is_identifier
 from hsfd.terms.scales import LevelScale, Scale, TimeScale, continuous_scale
 from hsfd.terms.term import STORED
-
-if TYPE_CHECKING:
-    from hsfd.results.fit import Fit
 
 _MOST_POINTS = 201
 _YEARS = {"month": 1 / 12, "year": 1, "decade": 10, "century": 100}
@@ -52,7 +51,7 @@ class Picture:
     origin: float | None = None
 
     @classmethod
-    def of(cls, fit: "Fit", source: Effect) -> Self:
+    def of(cls, fit: Fit, source: Effect) -> Self:
         """Show a term on its own grids or, if its points are no grid, on even axes."""
         first = source.axes[0]
         table: Any = source.term.picture(first.scale, first.grid)
@@ -84,7 +83,7 @@ class Picture:
         """Whether its first axis is one on which each cell has a grid of its own."""
         return self.source.own_range and not (self.per and self.is_straight)
 
-    def relative_to(self, fit: "Fit", value: Any) -> Self:
+    def relative_to(self, fit: Fit, value: Any) -> Self:
         """Subtract the component at one value of its predictor, as a contrast does."""
         source, first = self.source, self.source.axes[0]
         is_pair = len(source.read_ends(value, value)[0]) > 1
@@ -110,25 +109,47 @@ class Picture:
         effect, source = self.effect, self.source
         if effect.multiplier != source.multiplier and effect.multiplier:
             size, words = _step(effect.multiplier, per)
-            return replace(self, effect=replace(effect, multiplier=None)).scaled(size, words)
+            effect = replace(effect, multiplier=None)
+            return replace(self, effect=effect, matrix=self.matrix * size, per=words)
         matrix, axis = source.derivative()
         if per is None and isinstance(axis.scale, TimeScale):
             per = "year" if np.ptp(axis.grid.points) > 365 else "day"
         if self.is_straight:
             effect = self.collapsed("", source.axes[1:]).effect
             matrix = matrix[: effect.points]
-        slope = replace(self, effect=effect, matrix=sparse.csr_array(matrix))
-        return slope.scaled(*_step(axis.scale, 1 if per is None else per))
-
-    def scaled(self, size: float, words: str) -> Self:
-        """Turn values for one unit into values for `size` units."""
-        return replace(self, matrix=self.matrix * size, per=words)
+        size, words = _step(axis.scale, 1 if per is None else per)
+        return replace(self, effect=effect, matrix=sparse.csr_array(matrix * size), per=words)
 
     def collapsed(self, words: str, rest: tuple[Axis, ...]) -> Self:
         """Lay out one slope or contrast for each point of the `rest` of the axes."""
         axes = (*rest, Axis(LevelScale(self.source.name, (words,)), Levels(1)))
         effect = replace(self.source, axes=axes, edges=None, empty=(), own_range=False)
         return replace(self, effect=effect)
+
+
+def pictures_of(fit: Fit, effects: Sequence[Effect], reference: Any, per: Any) -> list[Picture]:
+    """Apply ``per=`` and ``reference=``. A bare length of time serves every trend."""
+    names = [effect.name for effect in effects]
+    trends = [e.name for e in effects if e.key == e.name and isinstance(e.axes[0].scale, TimeScale)]
+    if trends and not isinstance(per, Mapping | Real | None):
+        per = dict.fromkeys(trends, per)
+    pictures = {effect.name: Picture.of(fit, effect) for effect in effects}
+    for name, step in by_name("per", per, names, len(names)).items():
+        pictures[name] = pictures[name].sloped(step)
+    for name, value in by_name("reference", reference, names, len(names)).items():
+        pictures[name] = pictures[name].relative_to(fit, value)
+    return list(pictures.values())
+
+
+def by_name(option: str, value: Any, names: Sequence[str], terms: int) -> Mapping[str, Any]:
+    """Read an option that is a mapping by name or, for one term, a bare value."""
+    if value is not None and not isinstance(value, Mapping):
+        if terms > 1:
+            raise ValueError(f"Name one term, or give {option} as a mapping from any of {names}.")
+        value = {names[0]: value}
+    if unknown := [key for key in value or {} if key not in names]:
+        raise ValueError(f"{option} names {unknown[0]!r}. Choose from {names}.")
+    return value or {}
 
 
 def _step(scale: Scale, per: Any) -> tuple[float, str]:

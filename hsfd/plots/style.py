@@ -1,16 +1,13 @@
-"""The look that all figures share: colours, wording, legends and the grid of panels."""
+"""The look that all figures share: colours, wording, legends and titles."""
 
 import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FixedLocator, MaxNLocator
 
 SIGNED, UNSIGNED, CYCLIC = "RdBu_r", "viridis", "twilight"
@@ -22,13 +19,6 @@ DASHED: dict[str, Any] = {"ls": (0, (2, 1.5)), "gid": NO_DATA}
 VEIL: dict[str, Any] = {"fc": (1, 1, 1, 0.65), "ec": "0.6", "lw": 0, "hatch": "xxx", "gid": NO_DATA}
 _LETTERS_PER_INCH = 14
 _LONGEST_WORD = 32
-
-PAGE = (7.5, 9.5)
-"""The most inches that a figure takes, which leaves room for a caption on A4 or Letter."""
-PANEL = (3.75, 2.3)
-"""The inches taken by a panel with its labels and its legend."""
-LEAST_HEIGHT = 1.35
-
 
 # Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#444444", "#F0E442")
@@ -140,79 +130,3 @@ def set_title(ax: Axes, title: str) -> None:
     for axis in (ax.xaxis, ax.yaxis):
         axis.label.set_fontsize(MEDIUM)
         axis.get_offset_text().set_fontsize(SMALL)
-
-
-def given_axes(ax: Any) -> list[Axes] | None:
-    """Flatten the user's axes."""
-    if ax is None:
-        return None
-    axes = list(np.ravel(np.asarray(ax, dtype=object)))
-    if not axes or not all(isinstance(one, Axes) for one in axes):
-        raise TypeError(f"ax must be Matplotlib axes or an array of them, not {ax!r}.")
-    return axes
-
-
-def share_axes(axes: list[Axes], counts: Sequence[int]) -> list[list[Axes]]:
-    """Share axes out to groups of `counts` panels."""
-    if len(axes) != sum(counts):
-        raise ValueError(
-            f"This plot has {sum(counts)} panels, but ax holds {len(axes)}. Pass {sum(counts)} "
-            "axes, or choose what to draw with a term's name, kind=, at= and sel=."
-        )
-    remaining = iter(axes)
-    return [[next(remaining) for _ in range(count)] for count in counts]
-
-
-def arrange(counts: Sequence[int], columns: int) -> tuple[list[int], int, int]:
-    """Return the places of terms with `counts` panels each in a grid, and its rows and columns.
-
-    Each term takes the first row that has room for it, or else rows of its own.
-    """
-    most = min(max(counts), columns)
-    columns = min(columns - columns % most, sum(counts))
-    places: list[int] = []
-    rooms: list[list[int]] = []
-    size = 0
-    for count in counts:
-        if not any(len(room) >= count for room in rooms):
-            fresh = list(range(size, size + count + -count % columns))
-            size = fresh[-1] + 1
-            rooms.append(fresh[:count] if count > columns else fresh)
-        room = next(room for room in rooms if len(room) >= count)
-        places += room[:count]
-        del room[:count]
-    return places, size // columns, columns
-
-
-def new_axes(
-    counts: Sequence[int],
-    columns: int,
-    size: tuple[float, float] = PANEL,
-    projection: Any = None,
-) -> list[Axes]:
-    """Open a figure for terms with `counts` panels each, on one page if they stay legible."""
-    places, rows, columns = arrange(counts, columns)
-    width = min(columns * size[0] + 0.8, PAGE[0])
-    height = min(rows * size[1] + 0.1, max(PAGE[1], rows * min(size[1], LEAST_HEIGHT)))
-    engine = ConstrainedLayoutEngine(w_pad=0.05, h_pad=0.05, compress=True)
-    figure = plt.figure(figsize=(width, height), layout=engine)
-    grid = figure.add_gridspec(rows, columns, left=0.05, right=0.95, bottom=0.05, top=0.95)
-    return [figure.add_subplot(grid[place], projection=projection) for place in places]
-
-
-def drop_inner_labels(axes: Sequence[Axes]) -> None:
-    """Label a group of like panels of a new figure only along its left side and its foot."""
-    top = axes[0].get_position(original=True).y0
-    columns = sum(ax.get_position(original=True).y0 == top for ax in axes)
-    for place, ax in enumerate(axes):
-        if place % columns:
-            ax.set_ylabel("")
-            ax.tick_params(labelleft=False)
-        if place + columns < len(axes):
-            ax.set_xlabel("")
-            ax.tick_params(labelbottom=False)
-
-
-def figure_of(ax: Axes) -> Figure:
-    """Return the whole figure, even for axes in a subfigure."""
-    return ax.figure.figure

@@ -64,10 +64,10 @@ class Subdomain:
             cells[dim], coords[dim] = _along(domain, dim, angles, sel.get(dim, slice(None)))
 
         free = [dim for dim in domain.order if len(cells[dim]) > 1]
-        mapped, globe = geography.locate(domain.coords, cells)
+        mapped, globe = geography.locate(domain.coords, angles, cells)
         plane = mapped or _plane(domain, free, coords)
         if len(plane) == 1:
-            globe = geography.stations(domain.coords, plane[0], cells[plane[0]])
+            globe = geography.stations(angles, plane[0], cells[plane[0]])
         rest = [dim for dim in free if dim not in plane]
         listed = [d for d in rest if d in sel or d == _parts(domain) or _is_few(coords[d])]
         panelled = tuple(sorted(listed, key=lambda dim: dim == _parts(domain))[-1:])
