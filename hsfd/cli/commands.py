@@ -1,6 +1,7 @@
 """What each command does, and how it reports a mistake."""
 
 import json
+import math
 import shlex
 import sys
 import warnings
@@ -14,7 +15,7 @@ from typing import Any
 
 import xarray as xr
 
-from hsfd import datasets
+from hsfd import budgets, datasets
 from hsfd.cli.arguments import build_parser, read_cv, read_space, read_terms
 from hsfd.cli.sources import Sources
 from hsfd.inference.inference import Inference
@@ -31,9 +32,7 @@ _VARIABLES_ATTR = "predictor_variables"
 
 _NETCDF_SUFFIXES = ("", ".nc", ".nc4", ".netcdf", ".cdf", ".h5", ".hdf5")
 
-
 _DEMO_VARIABLES = {name: name for name in ("temperature", "weekday", "holiday")} | {"season": "day"}
-
 
 # What bad options, bad data, a missing extra or a full disk raise. Anything else is a bug.
 _MISTAKES = (ImportError, MemoryError, OSError, TypeError, ValueError)
@@ -123,10 +122,13 @@ def fit(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     """Stream a saved fit's predictions to a file."""
     _check_output(options.output, [options.fit, *options.inputs])
-    model = open_fit(options.fit, chunks="auto")
+    model = _open_fit(options)
     with on_cluster(options.scheduler), _sources_for(model, options) as inputs:
         X = _predictors(model, options, inputs)
-        result = model.predict(X, extrapolate=options.extrapolate, chunks="auto")
+        sizes = {dim: size for x in X.values() for dim, size in x.sizes.items()}
+        sizes |= zip(model.domain.dims, model.domain.shape, strict=True)
+        chunks = "auto" if 8 * math.prod(sizes.values()) > _most_bytes(options) else None
+        result = model.predict(X, extrapolate=options.extrapolate, chunks=chunks)
         _write({result.name or "prediction": result}, options)
 
 
@@ -161,8 +163,8 @@ def forecast(options: Namespace) -> None:
 
 
 def show(options: Namespace) -> None:
-    """Print a saved fit's summary, without reading its components."""
-    print(open_fit(options.fit, chunks="auto"))
+    """Print a saved fit's summary, without reading large components."""
+    print(_open_fit(options))
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -173,8 +175,18 @@ def _report(kind: str, message: object) -> None:
     print(f"hsfd: {kind}:", *(str(message) or repr(message)).split(), file=sys.stderr)
 
 
+def _most_bytes(options: Namespace) -> int:
+    """Return the size up to which an array is simply loaded, which spares starting a scheduler."""
+    return 0 if vars(options).get("scheduler") or vars(options).get("lazy") else budgets.LOAD_BYTES
+
+
+def _open_fit(options: Namespace) -> Fit:
+    is_large = options.fit.stat().st_size > _most_bytes(options)
+    return open_fit(options.fit, chunks="auto" if is_large else None)
+
+
 def _sources(paths: Sequence[Path], options: Namespace) -> closing[Sources]:
-    return closing(Sources(paths, options.dim or (), options.stamps))
+    return closing(Sources(paths, options.dim or (), options.stamps, _most_bytes(options)))
 
 
 def _sources_for(model: Fit, options: Namespace) -> closing[Sources]:

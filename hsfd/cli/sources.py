@@ -14,14 +14,17 @@ from hsfd.inputs.times import is_time
 
 
 class Sources(Mapping[str, xr.DataArray]):
-    """Maps a name to that variable in chunks, joined over the files that hold it.
+    """Maps a name to that variable, joined over the files that hold it.
 
     Pieces are joined along the sample dimensions `dims`, in order if they have no labels. `stamps`
-    stands in for absent bounds.
+    stands in for absent bounds. A variable of more than `most_bytes` comes in chunks.
     """
 
-    def __init__(self, paths: Sequence[Path], dims: Sequence[str], stamps: str | None) -> None:
-        self._dims, self._stamps, self._closing = dims, stamps, ExitStack()
+    def __init__(
+        self, paths: Sequence[Path], dims: Sequence[str], stamps: str | None, most_bytes: int
+    ) -> None:
+        self._dims, self._stamps, self._most_bytes = dims, stamps, most_bytes
+        self._closing = ExitStack()
         self._decoding: dict[str, Any] = {}
         # Absolute paths, since the workers of a cluster have other working folders.
         self._files = {path: self._open(path) for path in map(Path.absolute, paths)}
@@ -43,7 +46,9 @@ class Sources(Mapping[str, xr.DataArray]):
         if name in self._files[paths[0]].coords:
             # Another record in the list may have its own times, which must not mix with these.
             paths = [p for p in paths if _same_record(self._files[p], self._files[paths[0]])]
-        pieces = {path: self._chunked(path, name) for path in paths}
+        pieces = {path: self._files[path][name] for path in paths}
+        if sum(piece.nbytes for piece in pieces.values()) > self._most_bytes:
+            pieces = {path: self._chunked(path, name) for path in paths}
         try:
             return self._join_runs(pieces, self._dims if paths[1:] else ())
         except (TypeError, ValueError) as error:

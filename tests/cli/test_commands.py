@@ -19,6 +19,12 @@ from hsfd.cli.commands import main
 FIT = "fit all.nc -y t -x x -t 'Smooth(0.5, degree=1)'"
 
 
+@pytest.fixture(params=["loaded", "in chunks"])
+def either_size(request, monkeypatch):
+    if request.param == "in chunks":
+        monkeypatch.setattr(hsfd.budgets, "LOAD_BYTES", 0)
+
+
 @pytest.fixture
 def data(tmp_path, monkeypatch):
     """A record as one file and as two halves, and an index with stamps of its own."""
@@ -62,7 +68,7 @@ def assert_same_fit(path, expected):
     np.testing.assert_allclose(saved.coefficients, expected.coefficients, atol=1e-10)
 
 
-def test_fit_show_and_predict_over_several_files(data, run):
+def test_fit_show_and_predict_over_several_files(data, run, either_size):
     record, index = data
     printed = run(
         "fit late.nc early.nc -y t -X index.nc -x enso=nino -x season=time -x x --align month "
@@ -98,7 +104,7 @@ def test_predict_from_files_with_different_stamps(data, run):
     xr.testing.assert_allclose(xr.load_dataarray("out.nc"), wanted)
 
 
-def test_files_without_sample_labels_are_joined_in_order(data, run):
+def test_files_without_sample_labels_are_joined_in_order(data, run, either_size):
     record, _ = data
     for name in ("early.nc", "late.nc"):
         xr.load_dataset(name).drop_vars("time").to_netcdf(name)
@@ -154,7 +160,7 @@ def test_the_files_of_a_record_may_each_have_a_variable_of_their_own(data, run):
     assert xr.load_dataset("out.nc").sizes["time"] == 60
 
 
-def test_files_join_across_2262(data, run):
+def test_files_join_across_2262(data, run, either_size):
     time = xr.date_range("2240", periods=40, freq="YS", use_cftime=True)
     days = [(stamp - time[0]).days for stamp in time]
     record = xr.DataArray(np.outer(days, [1.0, 2.0]), {"time": time}, ("time", "cell"), "t")
@@ -181,7 +187,7 @@ def test_files_join_by_an_auxiliary_time(data, run, counter):
     assert "overlap" in run("fit early.nc late.nc again.nc -y t -x x -o fit.nc", status=1).err
 
 
-def test_the_grid_mapping_reaches_the_fit_and_the_prediction(data, run):
+def test_the_grid_mapping_reaches_the_fit_and_the_prediction(data, run, either_size):
     record = data[0].assign(crs=((), 0, {"grid_mapping_name": "transverse_mercator"}))
     record.t.attrs["grid_mapping"] = "crs"
     record.to_netcdf("all.nc")
@@ -192,7 +198,7 @@ def test_the_grid_mapping_reaches_the_fit_and_the_prediction(data, run):
         assert file[file[name].grid_mapping].grid_mapping_name == "transverse_mercator"
 
 
-def test_a_functional_predictor(data, run):
+def test_a_functional_predictor(data, run, either_size):
     record, _ = data
     record = record.assign(c=np.sin(9 * record.t).rename(part="level"))
     record.to_netcdf("curves.nc")
@@ -322,7 +328,7 @@ def test_real_files(data_dir, tmp_path, run, file, variable, term):
     xr.testing.assert_allclose(xr.load_dataset(out)[variable], expected)
 
 
-def test_a_daily_forecast(data, run):
+def test_a_daily_forecast(data, run, either_size):
     record, _ = data
     run("fit early.nc -y t -x x -x season=time -t 'season=Periodic(year)' --infer -o model.nc")
     record[["t"]].isel(time=slice(58)).to_netcdf("recent.nc")
