@@ -54,10 +54,8 @@ NARROW_CELLS = 2048
 SUMMED_NODES = 10_000
 # A lazy cross-validation keeps every fold's fit, each with at least one weight for every sample.
 MOST_LAZY_WEIGHTS = 2**25
-# A backtest with forecasts loads the responses. It learns their autoregression again in every step
-# if their values times its steps are so few.
+# A backtest with forecasts loads the responses.
 FORECAST_VALUES = 2**26
-RELEARNED_VALUES = 2**23
 # Inference holds about four arrays of its samples times its modes.
 SERIES_VALUES = 500_000_000
 # The largest matrix whose eigenvectors are found directly.

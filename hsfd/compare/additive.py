@@ -1,5 +1,6 @@
 """B-SBF on a training fold, and its two special cases: the linear model and the mean."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,11 +10,14 @@ import numpy as np
 import pandas as pd
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.compare.method import Cells
 from hsfd.compare.neighbours import continuous_coordinates, margins, plain_predictors
+from hsfd.compare.out_of_fold import Cells, FoldFit, Predicted
 from hsfd.fitting.by_operator import invert
+from hsfd.fitting.fitting import fit_problem
 from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.inputs.samples import Samples
 from hsfd.problem.problem import Problem
+from hsfd.results.fit import Fit
 from hsfd.sbf.backfitting import Backfitting
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.cells import CellSolver
@@ -84,8 +88,18 @@ class Formula:
 def formula_of(method: str, problem: Problem) -> Formula:
     """Return the model of ``fit``, or that of the yardstick ``"linear"`` or ``"mean"``."""
     if method == "linear":
-        return _linear(problem)
+        return _linear_by_cell(problem) if problem.is_by_cell else _linear(problem)
     return Formula(None, {}) if method == "mean" else Formula(problem.terms)
+
+
+def _linear_by_cell(problem: Problem) -> Formula:
+    """Put a line in place of each smooth term, but for a cycle."""
+    terms: dict[str, Term] = {}
+    for term in (term for term in problem.model.terms if term.name == term.margins[0].scale.name):
+        outline = term.margins[0].outline
+        line = Linear() if term.spec.continues else term.spec
+        terms[term.name] = Categorical() if isinstance(outline, Levels) else line
+    return Formula(terms)
 
 
 def _linear(problem: Problem) -> Formula:
@@ -126,15 +140,19 @@ def train(
     selector: Selector,
     iteration: Backfitting | None,
     held_out: IntArray,
-) -> _AdditiveFold:
+) -> FoldFit:
     """Tune and solve the problem of a training set, to predict the samples at `held_out`."""
+    if problem.is_by_cell:
+        return refit(problem, selector, held_out)
     model = problem.model
     tunings = None if model.is_tuned else selector.select(problem, summary, model).tunings
     system = model.system(tunings)
     solution, _ = invert(system, iteration, summary, model)
-    gappy, factor = bool(summary.gappy.any()), gram_factor(summary, model)
-    heights = solution @ system.moments(factor)
-    edges = choose_edges(model, system, heights, factor, problem.dates, gappy=gappy)
+    gappy, edges = bool(summary.gappy.any()), list[Edges | None]([None] * len(model.terms))
+    if any(term.spec.continues for term in model.terms):
+        factor = gram_factor(summary, model)
+        heights = solution @ system.moments(factor)
+        edges = choose_edges(model, system, heights, factor, problem.dates, gappy=gappy)
     design = evaluation(problem, model, system.bases, edges, held_out)
     estimator_of = partial(
         Estimator.of, system, used=model.rows, shape=problem.responses.data.shape
@@ -149,6 +167,35 @@ def train(
     estimator = estimator_of(design.matrix @ components if few else components)
     finish = Completion(estimator.after)
     return _AdditiveFold(held_out, model.rows, estimator.operator, finish, None if few else design)
+
+
+def quiet_fit(problem: Problem, selector: Selector) -> Fit:
+    """Fit a training set, whose omissions the whole problem warns of."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return fit_problem(problem, selector)
+
+
+def refit(problem: Problem, selector: Selector, held_out: IntArray) -> Predicted:
+    """Do as `train` does by a whole fit, which is what cells with their own systems need."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        flat = _predict(fit_problem(problem, selector), problem.samples, problem.model.rows)
+    return Predicted(held_out, flat[held_out])
+
+
+def _predict(fit: Fit, samples: Samples, used: IntArray) -> Any:
+    """Predict every sample. At a level that training lacked, average over those that it had."""
+    factors = {a.name for e in fit.effects for a in e.axes if isinstance(a.grid, Levels)}
+    for name in sorted(factors & samples.predictors.keys()):
+        column = samples.predictors[name]
+        shares = pd.Series(column.values[used]).value_counts(normalize=True)
+        if (unseen := ~(pd.Index(column.values).isin(shares.index) | column.missing)).any():
+            total = 0
+            for level, share in shares.items():
+                filled = replace(column, values=np.where(unseen, level, column.values))  # type: ignore[call-overload]
+                known = replace(samples, predictors=samples.predictors | {name: filled})
+                total += share * _predict(fit, known, used)
+            return total
+    return fit._flat(samples, "auto", lazy=fit.training.chunked)
 
 
 def evaluation(

@@ -13,7 +13,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
-from hsfd.compare.method import Cells, Trainer
+from hsfd.compare.out_of_fold import Cells, Trainer
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.problem.dependence import DEFAULT_FOLDS, Units
 from hsfd.problem.problem import Problem

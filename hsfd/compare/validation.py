@@ -3,20 +3,19 @@
 import inspect
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.compare import additive, by_cell
-from hsfd.compare.backtest import backtest, with_unobserved
-from hsfd.compare.backtest_step import is_chunked, loaded
-from hsfd.compare.method import FoldFit, Trainer, check_fold_count
+from hsfd.compare import additive
+from hsfd.compare.backtest import backtest, loaded, with_unobserved
 from hsfd.compare.neighbours import FixedWindows, NearestWindows, Windows, local_average
-from hsfd.compare.prediction import out_of_fold
+from hsfd.compare.out_of_fold import FoldFit, Trainer, blaming, check_fold_count, out_of_fold
 from hsfd.compare.rolling import Rolling
-from hsfd.fitting.fitting import check_solver, fit, fit_problem
+from hsfd.fitting.fitting import check_solver, fit
 from hsfd.inputs.alignment import Alignment
 from hsfd.messages import check_count
 from hsfd.problem.problem import Problem
@@ -89,6 +88,7 @@ def cross_validate(
     problem = Problem.of(da, X, align=Alignment(options["align"], options["stamps"]), **matching)
     selector = Selector.of(da, problem.samples, **{k: options[k] for k in ("cv", "search", "seed")})
     iteration = read_solver(options["solver"])
+    iteration = iteration if method == "sbf" else None
     is_rolling, progress = isinstance(folds, Rolling), options["progress"]
     outer = None if folds is None or is_rolling else read_rule(folds, da, problem.samples, "folds")
     if lead is not None:
@@ -100,28 +100,28 @@ def cross_validate(
     if is_rolling:
         problem = loaded(problem, lead)
     with single_threaded_blas():
+        # Only tuning and the edges of smooth terms read the Gram factor.
+        is_read = folds is None or method not in ("linear", "mean")
+        width = factor_width(problem.samples.size, exact=selector.rule is not None)
         summary = problem.first_pass(
-            factor_width=factor_width(problem.samples.size, exact=selector.rule is not None),
+            factor_width=width if is_read and not problem.is_by_cell else None,
             seed=selector.sketch_seed,
             progress=progress,
         )
         problem = problem.checked(summary)
         if problem.is_by_cell:
-            check_solver(problem, iteration if method == "sbf" else None)
-        if problem.is_by_cell and (not is_rolling or is_chunked(problem)):
-            prediction, errors, rule = _by_cell(method, problem, selector, outer or folds)
-        elif is_rolling:
+            check_solver(problem, iteration)
+        if is_rolling:
             model = _method(method, with_unobserved(problem))
             fits = backtest(model, problem, summary, selector, folds, lead, progress)
             rule = repr(folds) + (f" at lead {lead}" if lead else "")
-            prediction, errors = out_of_fold(problem, fits)
         else:
             if method == "sbf" or outer is None:
                 summary = selector.fill(problem, summary, progress)
             train = _trainer(method, problem, summary, selector, iteration)
             division = _divide(problem, summary, outer, selector.seed)
             fits, rule = _train_all(train, problem, division.labels, progress), division.rule
-            prediction, errors = out_of_fold(problem, fits)
+        prediction, errors = out_of_fold(problem, fits)
     errors = np.where(problem.weights > 0, errors, np.nan)
     if np.isnan(errors).all() and not (is_rolling and problem.no_response.any()):
         raise ValueError(
@@ -145,27 +145,12 @@ def _with_defaults(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _method(method: str, problem: Problem) -> additive.Formula | type[Windows]:
-    if problem.is_by_cell:
-        return by_cell.formula_of(method, problem)
+    if problem.is_by_cell and method not in ("sbf", "linear"):
+        raise ValueError(
+            f"method={method!r} cannot take predictors or weights by cell. Give it one value a "
+            "sample, or compare with method='linear'."
+        )
     return _WINDOWS.get(method) or additive.formula_of(method, problem)
-
-
-def _by_cell(
-    method: str, problem: Problem, selector: Selector, rule: Rule | Rolling | None
-) -> tuple[Any, FloatArray, str]:
-    """Return the predictions, the errors and the folds in words."""
-    formula, rows = by_cell.formula_of(method, problem), np.flatnonzero(problem.weights)
-    if isinstance(rule, Rolling):
-        labels, words = rule.label(problem.samples, rows), repr(rule)
-        folds = [(labels >= step, labels == step) for step in np.unique(labels[labels >= 0])]
-    else:
-        division = _divide(problem, None, rule, selector.seed)
-        labels = np.full(problem.samples.size, -1)
-        labels[rows], words = division.labels, division.rule
-        folds = [(labels == fold,) * 2 for fold in range(labels.max() + 1)]
-    check_fold_count(problem, len(folds))
-    retune = not isinstance(rule, Rolling)
-    return *by_cell.out_of_fold(formula, problem, selector, folds, retune=retune), words
 
 
 def _trainer(
@@ -175,23 +160,22 @@ def _trainer(
     selector: Selector,
     iteration: Backfitting | None,
 ) -> Trainer:
-    if method in _WINDOWS:
-        return local_average(_WINDOWS[method], problem, summary, selector)
+    if not isinstance(model := _method(method, problem), additive.Formula):
+        return local_average(model, problem, summary, selector)
     if method == "sbf":
         # A fault of the whole data is reported as `fit` would, and not blamed on a fold.
         selector.check_size(problem.model)
-    formula, solver = additive.formula_of(method, problem), iteration if method == "sbf" else None
-    return lambda rows: additive.train(formula.on(problem, rows), summary, selector, solver, rows)
+    return lambda rows: additive.train(model.on(problem, rows), summary, selector, iteration, rows)
 
 
-def _divide(problem: Problem, summary: Summary | None, rule: Rule | None, seed: int) -> Folds:
+def _divide(problem: Problem, summary: Summary, rule: Rule | None, seed: int) -> Folds:
     """Divide the samples in use, in the same way whatever the method."""
     samples, rows = problem.samples, np.flatnonzero(problem.weights)
     if rule is not None:
         return make_folds(rule, samples, rows, seed)
     default, unit = Selector(None, "cbs", seed), problem.units.kind
-    if summary is None:
-        length = fit_problem(problem, default).training.block or 1
+    if problem.is_by_cell:
+        length = additive.quiet_fit(problem, default).training.block or 1
     else:
         length = default.select(problem, summary, problem.model).block or 1
     labels = problem.units.folds(length, seed)
@@ -207,10 +191,8 @@ def _train_all(
     with progress_bar(progress, count) as bar:
         bar.set_description("Fitting folds", refresh=False)
         for fold in range(count):
-            try:
+            with blaming(partial("Without fold {} of {}".format, fold + 1, count)):
                 trained = train(rows[labels == fold])
-            except ValueError as error:
-                raise ValueError(f"Without fold {fold + 1} of {count}: {error}") from error
             yield trained
             bar.update()
 

@@ -9,15 +9,15 @@ correction (Clements and Hendry 1996).
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hsfd.arrays import TINY, FloatArray, IntArray, as_run
-from hsfd.forecasting.modes import Modes
+from hsfd.forecasting.modes import Modes, zero_gaps
 from hsfd.forecasting.ridge import Ridge
 from hsfd.forecasting.time_steps import Means, TimeSteps
-from hsfd.streaming.draws import strips
+from hsfd.streaming.draws import add_by_cell, read_cells, strips
 
 # Half-lives, in steps or cycles: of a level, short enough to follow a shift within days; of the
 # evidence for trusting it; and of all that recent errors tell, as the lead grows.
@@ -45,6 +45,12 @@ class HilbertAR:
         """Take in-sample errors ``(n, cells)``, run by run in time order."""
         return cls(Modes.of(errors, time.keys), time)
 
+    def history(self, errors: Any, time: TimeSteps) -> "History":
+        """Read the picked cells of errors ``(n, *shape)``, in the rows that have any."""
+        sample = read_cells(errors, self.modes.picked)
+        rows = time.order[~np.isnan(sample).all(axis=1)[time.order]]
+        return History(self, sample[as_run(rows)], time[rows], rows)
+
     def operator(self, lead: int) -> "Operator | None":
         """Return the regression at a lead, if the training errors span it."""
         if lead not in self._operators:
@@ -54,7 +60,12 @@ class HilbertAR:
     @cached_property
     def training(self) -> "History":
         """The training errors as a history."""
-        return History(self, self.modes.errors.take(self.modes.picked, axis=1), self.time)
+        return self.whole(self.modes.errors)
+
+    def whole(self, errors: FloatArray) -> "History":
+        """Take errors in the training rows as a history, with every row."""
+        sample = read_cells(errors, self.modes.picked)
+        return History(self, sample, self.time, np.arange(len(errors)))
 
     @cached_property
     def chance(self) -> float:
@@ -120,17 +131,23 @@ class Past:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """The errors ``(n, m)`` of the picked cells, run by run in time order. Each row has some."""
+    """The picked cells ``(n, m)`` in some `rows` of errors, run by run in time order."""
 
     ar: HilbertAR
     sample: FloatArray
     time: TimeSteps
+    rows: IntArray
 
     def past(self, errors: FloatArray, cells: IntArray) -> Past:
-        """Take the errors ``(n, t)`` of any cells in the same rows, and fill their gaps.
+        """Take the `rows` of the errors in any cells, and fill their gaps.
 
         A gap gets its cell's own last error, and the innovations that the other cells bring.
         """
+        if np.array_equal(cells, self.ar.modes.picked):
+            return self.picked
+        return self._filled(errors[as_run(self.rows)], cells)
+
+    def _filled(self, errors: FloatArray, cells: IntArray) -> Past:
         values, gaps = self.ar.modes.carried(errors, self.time.keys, cells)
         if values is not errors and len(places := np.flatnonzero(gaps)):
             guesses = self._innovations @ self.ar.modes.loadings[:, cells]
@@ -148,7 +165,7 @@ class History:
     @cached_property
     def picked(self) -> Past:
         """The past of the picked cells."""
-        return self.past(self.sample, self.ar.modes.picked)
+        return self._filled(self.sample, self.ar.modes.picked)
 
     @cached_property
     def scores(self) -> Past:
@@ -185,6 +202,8 @@ class History:
 
     def plan(self, wanted: TimeSteps, lead: int) -> "Plan":
         """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
+        if not len(self.rows):
+            return Plan(self, [])
         latest, ages = self.time.latest(wanted, lead)
         leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
         parts = []
@@ -236,29 +255,35 @@ class Operator:
             return None
         scores, later = training.scores.values[origins.latest], as_run(rows)
         counts = len(rows), len(rows) * modes.independent_cells
-        past, scales = training.picked, modes.scales[modes.picked]
-        features = [past.feature(number, origins) for number in range(origins.features)]
-        picked = _Moments.of([*features, past.values[later]], scores, scales)
-        inverse = np.zeros((scores.shape[1],) * 2)
+
+        def columns(past: Past) -> list[FloatArray]:
+            return [
+                *(past.feature(k, origins) for k in range(origins.features)),
+                past.values[later],
+            ]
+
+        scales, inverse = modes.scales[modes.picked], np.zeros((scores.shape[1],) * 2)
+        picked = _Moments.of(values := columns(training.picked), scores, scales)
         for _ in range(2):  # the second time, on what the modes cannot tell
-            gram = picked.partial(inverse)
-            shared = _shared_coefficients(gram, counts[1])
-            pair = np.array([np.eye(len(gram))[0], [0, *-shared, 1]])
-            own = _own_coefficients(np.einsum("ap,bq,pqc->abc", pair, pair, gram), *counts)
-            rest = past.add_features(past.values[later] - own * features[0], -shared, origins)
+            shared = _shared_coefficients(picked.partial(inverse), counts[1])
+            every = picked.less(shared)
+            own = _own_coefficients(every.partial(inverse), *counts)
+            rest = values[-1] - own * values[0]
+            for number in np.flatnonzero(shared):
+                rest -= shared[number] * values[number + 1]
             ridge = Ridge.tuned(scores, np.zeros(len(inverse), int), rest / scales)
             inverse = ridge.inverse
 
-        parts = []
-        for cut in strips(modes.errors):
-            cells = np.arange(cut.start, cut.stop)
-            past = training.past(modes.errors[:, cut], cells)
+        def moments(cut: slice) -> _Moments:
+            past = training.past(modes.errors[:, cut], np.arange(cut.start, cut.stop))
             rest = past.add_features(past.values[later].copy(), -shared, origins)
-            parts.append(_Moments.of([past.feature(0, origins), rest], scores, modes.scales[cut]))
-        every = _Moments(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+            return _Moments.of([past.feature(0, origins), rest], scores, modes.scales[cut])
+
+        if len(modes.picked) < len(modes.scales):
+            parts = zip(*map(moments, strips(modes.errors)), strict=True)
+            every = _Moments(*(np.concatenate(each, axis=-1) for each in parts))
         own = _own_coefficients(every.partial(inverse), *counts)
-        coupling = inverse @ (every.crossed[1] - own * every.crossed[0])
-        coupling *= np.nan_to_num(modes.scales)
+        coupling = inverse @ (every.crossed[1] - own * every.crossed[0]) * zero_gaps(modes.scales)
         return cls(lead, modes, own, shared, coupling, ridge.df / len(rows))
 
     @property
@@ -312,11 +337,13 @@ class Plan:
 
     def __call__(self, errors: FloatArray, cells: IntArray) -> FloatArray:
         """Return the expected errors in `rows`, from the history's errors ``(n, t)`` at `cells`."""
-        history = self.history
-        is_picked = np.array_equal(cells, history.ar.modes.picked)
-        past = history.picked if is_picked else history.past(errors, cells)
+        past = self.history.past(errors, cells)
         found = [part.expected(past, cells) for part in self.parts]
         return found[0] if len(found) == 1 else np.vstack([errors[:0], *found])
+
+    def add_to(self, predictions: Any, errors: Any) -> Any:
+        """Add the expected errors to the predictions of the wanted rows, in place if in memory."""
+        return add_by_cell(predictions, self.rows, self, errors) if self.parts else predictions
 
     def left(self, errors: FloatArray, cells: IntArray) -> FloatArray:
         """Return what it misses of `errors`, if it forecasts the history's own rows."""
@@ -344,6 +371,12 @@ class _Moments(NamedTuple):
         return cls(
             gram * factors * factors, np.stack([scores.T @ own for own in columns]) * factors
         )
+
+    def less(self, shared: FloatArray) -> Self:
+        """Keep the first column, and the last less the `shared` multiples of the others."""
+        pair = np.array([np.eye(len(self.gram))[0], [0, *-shared, 1]])
+        gram = np.einsum("ap,bq,pqc->abc", pair, pair, self.gram)
+        return type(self)(gram, np.einsum("ap,pkc->akc", pair, self.crossed))
 
     def partial(self, inverse: FloatArray) -> FloatArray:
         """Return the products that a ridge regression on the scores leaves."""

@@ -11,7 +11,7 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
-from hsfd.forecasting.autoregression import HilbertAR, History, Plan, freshness
+from hsfd.forecasting.autoregression import HilbertAR, Plan, freshness
 from hsfd.forecasting.history import Observed, read_history
 from hsfd.forecasting.paths import Paths
 from hsfd.forecasting.spread import Spread
@@ -31,7 +31,7 @@ from hsfd.results.labelling import (
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.elements import map_elements
-from hsfd.streaming.draws import add_by_cell, draw, read_cells, rows_in_a_chunk
+from hsfd.streaming.draws import draw, read_cells, rows_in_a_chunk
 from hsfd.streaming.expansion import in_chunks, map_slabs, product
 from hsfd.streaming.scheduling import single_threaded_blas
 
@@ -188,13 +188,10 @@ class Rows:
             centres = design.flat(chunks=chunks, lazy=True)
         else:
             centres, observed = design.flat(), observed.loaded()
-        ar, errors = forecaster.ar, observed.errors(centres)
-        sample, order = read_cells(errors, ar.modes.picked), observed.time[observed.rows].order
-        if len(seen := order[~np.isnan(sample).all(axis=1)[order]]):
-            known, seen = observed.rows[seen], as_run(seen)
-            plan = History(ar, sample[seen], observed.time[known]).plan(observed.time, lead)
-            if plan.parts:
-                centres = add_by_cell(centres, plan.rows, plan, errors, seen)
+        errors = observed.errors(centres)
+        history = forecaster.ar.history(errors, observed.time[observed.rows])
+        plan, known = history.plan(observed.time, lead), observed.rows[history.rows]
+        centres = plan.add_to(centres, errors)
         if is_lazy and isinstance(centres, np.ndarray):
             centres = in_chunks(centres, domain.element_ndim, chunks)
         return cls(forecaster, domain, samples, design, centres, plan, known)

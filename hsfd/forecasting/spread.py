@@ -183,7 +183,7 @@ class Spread:
 
     @cached_property
     def _history(self) -> History:
-        return History(self.ar, self.errors.take(self.ar.modes.picked, axis=1), self.ar.time)
+        return self.ar.whole(self.errors)
 
     def _roots(self, bins: FloatArray, cells: IntArray | None = None) -> FloatArray:
         """Return the root of the variance in some cells, by default the picked: ``(n or 1, t)``."""

@@ -1,9 +1,7 @@
 """The system of a growing set of samples, from running sums."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import fields, is_dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -125,17 +123,3 @@ def _iterate(
         residual -= length[:, None] * whole
     solution[is_open] = np.nan
     return np.asarray(solution + correction)
-
-
-def alike(a: Any, b: Any) -> bool:
-    """Tell whether two bases, or any parts of them, give the same fit to the same samples.
-
-    A field that only rescales the coefficients says so by ``compare=False``.
-    """
-    if a is b or type(a) is not type(b):
-        return a is b
-    if is_dataclass(a):
-        return all(alike(getattr(a, f.name), getattr(b, f.name)) for f in fields(a) if f.compare)
-    if isinstance(a, list | tuple):
-        return len(a) == len(b) and all(map(alike, a, b))
-    return bool(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b)

@@ -40,23 +40,21 @@ def read_cells(values: Any, cells: IntArray) -> FloatArray:
     return np.asarray(values.compute(scheduler=scheduler_for(values))).reshape(-1, len(cells))
 
 
-def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any, taken: Any) -> Any:
-    """Add ``function(values[taken], cells)``, from ``(n, t)`` to ``(r, t)``, to `rows` of `total`.
+def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any) -> Any:
+    """Add ``function(values, cells)``, from ``(n, t)`` to ``(r, t)``, to `rows` of `total`.
 
     A `total` in memory is changed in place. Chunks of `values` are joined along their rows.
     """
     shape = values.shape[1:]
     cells = np.arange(math.prod(shape)).reshape(shape)
     if isinstance(total, np.ndarray) and isinstance(values, np.ndarray):
-        return _add_by_cell(
-            function, taken, as_run(rows), values, cells, np.ascontiguousarray(total)
-        )
+        return _add_by_cell(function, as_run(rows), values, cells, np.ascontiguousarray(total))
     import dask.array
     from scipy.sparse import csr_array
 
     def on_tile(values: FloatArray, cells: IntArray) -> FloatArray:
         added = np.zeros((len(rows), *cells.shape))
-        return _add_by_cell(function, taken, slice(None), values, cells, added)
+        return _add_by_cell(function, slice(None), values, cells, added)
 
     sizes = (-1, *["auto"] * len(shape))
     tiles = dask.array.asarray(values).rechunk(sizes, block_size_limit=budgets.CHUNK_BYTES)
@@ -73,11 +71,11 @@ def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any, taken
 
 
 def _add_by_cell(
-    function: ByCell, taken: Any, rows: Any, values: FloatArray, cells: IntArray, total: FloatArray
+    function: ByCell, rows: Any, values: FloatArray, cells: IntArray, total: FloatArray
 ) -> FloatArray:
     flat, sums = values.reshape(len(values), -1), total.reshape(len(total), -1)
     for cut in strips(flat):
-        sums[rows, cut] += function(flat[taken, cut], cells.ravel()[cut])
+        sums[rows, cut] += function(flat[:, cut], cells.ravel()[cut])
     return total
 
 

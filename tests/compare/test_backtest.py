@@ -110,9 +110,7 @@ def test_with_a_lead_it_forecasts(lead, step, space):
 
 
 @pytest.mark.parametrize("method", ["sbf", "mean", "knn"])
-@pytest.mark.parametrize("budget", [0, 2**30])
-def test_no_forecast_sees_its_own_response(method, budget, monkeypatch):
-    monkeypatch.setattr("hsfd.budgets.RELEARNED_VALUES", budget)
+def test_no_forecast_sees_its_own_response(method):
     da, X = record()
     da = da + np.sin(np.arange(N) / 3)[:, None]
     changed = da.where(da.day < da.day[77], -da)
@@ -122,6 +120,19 @@ def test_no_forecast_sees_its_own_response(method, budget, monkeypatch):
     )
     assert_allclose(one[:78], other[:78], rtol=1e-13)
     assert (one[78] != other[78]).all()
+
+
+def test_a_large_response_is_learned_from_the_stretches_that_infer_keeps(monkeypatch):
+    monkeypatch.setattr("hsfd.budgets.FIELD_BYTES", 1)
+    rng = np.random.default_rng(0)
+    X = xr.Dataset({"x": ("day", rng.uniform(size=260))})
+    da = X.x + xr.DataArray(rng.normal(size=(260, 3)).cumsum(axis=0), dims=("day", "cell"))
+    options = {"terms": Linear()}
+    found = da.hsbf.cross_validate(X, Rolling(200, 2), lead=1, **options).prediction
+    for stop in (200, 202, 258):
+        past, earlier = da[:stop], X.isel(day=slice(stop))
+        expected = past.hsbf.fit(earlier, **options).infer(past, earlier).forecast(X, da)
+        assert_allclose(found[stop : stop + 2], expected[stop : stop + 2], rtol=1e-9)
 
 
 def test_a_lead_needs_a_backtest_with_regular_stamps():
@@ -153,6 +164,16 @@ def test_predictors_by_cell(terms, gaps, lead):
     step = 8 if terms and "other" not in terms else 2
     result = da.hsbf.cross_validate(X.chunk(cell=2), Rolling(START, step), terms=terms, lead=lead)
     assert_allclose(result.prediction, by_hand(da, X, step, lead, terms=terms), rtol=2e-6)
+
+
+def test_by_cell_in_chunks_too_large_to_load(monkeypatch):
+    monkeypatch.setattr("hsfd.budgets.LOAD_BYTES", 0)
+    (da, X), own = record(), record(seed=1)[0]
+    own[85, 0] = 20
+    X = X[["z"]].assign(own=own)
+    result = da.chunk(cell=2).hsbf.cross_validate(X.chunk(cell=2), Rolling(START, 12))
+    assert result.prediction.chunks
+    assert_allclose(result.prediction, by_hand(da, X, 12), rtol=2e-6)
 
 
 def test_by_cell_sees_no_later_response_and_nothing_that_is_still_constant():

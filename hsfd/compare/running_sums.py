@@ -1,55 +1,174 @@
-"""The steps of a backtest with predictors or weights by cell.
+"""Steps of a backtest from running sums, and which steps these can serve.
 
-Each cell has running sums of its own, which begin anew when its range of a predictor grows.
+With predictors or weights by cell, each cell has sums of its own, which begin anew when its range
+of a predictor grows.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cached_property, partial
+from itertools import product, tee
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.compare import additive
-from hsfd.compare.backtest_step import Step
-from hsfd.compare.method import Cells
+from hsfd.compare.out_of_fold import Cells
+from hsfd.compare.steps import Step
 from hsfd.fitting.by_records import edges_by_cell
-from hsfd.inputs.predictors import read_predictor
-from hsfd.problem import CellEstimator, Records
-from hsfd.problem.problem import Problem
+from hsfd.problem import CellEstimator, Problem, Records
 from hsfd.results.design import own_stencil
 from hsfd.results.effects import Effect
+from hsfd.sbf.basis import Basis, Constant
+from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.diagnostics import Diagnostics
-from hsfd.sbf.estimating_equation import spans
-from hsfd.sbf.grids import Continuum
-from hsfd.sbf.running import solutions
+from hsfd.sbf.estimating_equation import System, spans
+from hsfd.sbf.grids import Continuum, Line
+from hsfd.sbf.running import growing, solutions
+from hsfd.selection.continuation import rankings
 from hsfd.selection.search import Selection
-from hsfd.terms.model import stated_factors
+from hsfd.streaming.expansion import expand
+from hsfd.streaming.first_pass import Summary
+from hsfd.streaming.passes import gap_patterns
+from hsfd.terms.model import Model
 
-# Fewer steps are quicker to fit afresh, all cells at once.
+Windows: TypeAlias = Callable[[Step], Problem]
+
+# Fewer steps by cell are quicker to fit afresh, all cells at once.
 _FEWEST_STEPS = 4
 
 
-def as_of(problem: Problem, terms: object, later: BoolArray) -> Problem:
-    """Blank the `later` values of predictors by cell, so that their grids are those of a slice."""
-    fields, constants, factors = dict(problem.fields), {}, stated_factors(terms)
-    for name, field in problem.fields.items():
-        if field.reader.distinct is None and name not in factors:
-            data = np.where(later, np.nan, field.values.data.T).T
-            fields[name] = replace(field, values=replace(field.values, data=data))
-            if not (np.diff(fields[name].ranges, axis=0) > 0).any():
-                constants[name] = read_predictor(name, np.zeros(len(later)))
-                del fields[name]
-    samples = replace(problem.samples, predictors=problem.samples.predictors | constants)
-    missing = np.isnan(problem.responses.data[~later & (problem.weights > 0)]).all(axis=0)
-    observed = ~missing.reshape(len(problem.domain.measure), -1)[:, 0]
-    return replace(problem, samples=samples, fields=fields, observed=observed)
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Consecutive steps, and a function that yields the fitted values of each one's `rows`."""
+
+    steps: Sequence[Step]
+    fitted: Callable[[Cells], Iterable[FloatArray]]
+
+    @property
+    def held_out(self) -> IntArray:
+        """The samples that they predict."""
+        return np.concatenate([step.held_out for step in self.steps])
+
+    def predict(self, cells: Cells) -> FloatArray:
+        """Return those samples' flat coordinates, ``(m, t)``."""
+        pairs = zip(self.steps, self.fitted(cells), strict=True)
+        return np.vstack([step.predictions(fitted, cells) for step, fitted in pairs])
 
 
-def most_steps(window: Problem, count: int) -> int:
+def summed(window: Windows, last: Problem, steps: Sequence[Step]) -> list[Stretch]:
+    """Put steps together whose windows have the bases of the `last`; none if that does not pay."""
+    if last.is_by_cell:
+        most = _most_steps(last, len(steps))
+        runs = [steps[part] for part in split_evenly(len(steps), most)] if most else []
+        return [Stretch(run, partial(_by_cell, window, run)) for run in runs]
+    model, bases = last.model, _bases(last.model)
+    rows = np.union1d(steps[-1].rows, np.concatenate([step.held_out for step in steps]))
+    matrix = additive.evaluation(last, model, bases, [None] * len(model.terms), rows).matrix
+    return [Stretch(steps, partial(_shared, model, bases, rows, matrix, steps))]
+
+
+def _bases(model: Model) -> list[Basis]:
+    return [Constant(), *(term.candidates.basis_at(0) for term in model.terms)]
+
+
+def continues(earlier: Problem, later: Problem) -> bool:
+    """Tell whether the sums of the later window serve the earlier one."""
+
+    def traits(window: Problem) -> list[object]:
+        terms = window.model.terms
+        scales = [margin.scale for term in terms for margin in term.margins]
+        # The scores of curves are new in each window.
+        predictors = list(map(id, window.samples.predictors.values()))
+        bases: list[object] = [*_bases(window.model)]
+        if not window.is_by_cell:
+            return [predictors, scales, bases]
+        cells = window.cells
+        for j, term in enumerate(terms, 1):
+            # Every cell's range is mapped onto an even grid, so it does not matter where that lies.
+            if cells.has_own_range(term) and term.spec.scales_with_range:
+                basis = term.candidates.basis_at(0)
+                bases[j] = basis if cast(Line, basis.grids[0]).transform else basis.size
+        return [predictors, scales, bases, cells.is_large]
+
+    return _alike(traits(earlier), traits(later))
+
+
+def gaps_of(problem: Problem, summary: Summary) -> np.ndarray:
+    """Return the distinct patterns of gaps, packed along samples; the first has none."""
+    count = problem.samples.size
+    bits = np.zeros((-(-count // 8), 1), np.uint8)
+    if problem.is_by_cell:
+        found = _gaps_by_cell(problem)
+    elif not summary.gappy.any():
+        return bits
+    elif summary.missing is None:
+        found = gap_patterns(summary.gaps, count, np.arange(len(summary.gappy)))
+    else:
+        found = np.packbits(summary.missing, axis=0)
+    return np.unique(np.hstack([bits, found]), axis=1)
+
+
+def beyond(last: Problem, steps: Sequence[Step], gaps: np.ndarray) -> BoolArray:
+    """Flag the steps that go beyond their window's data of a smooth term, in any level or cell."""
+    model, labels = last.model, steps[0].schedule.labels
+    rows = np.flatnonzero((labels >= steps[0].number) & (labels <= steps[-1].number))
+    outside = np.zeros(len(rows), bool)
+    shared = last.cells.shared.terms if last.is_by_cell else model.terms
+    for term in (term for term in shared if term.spec.continues):
+        values, grid = additive.encoded(term, last, rows), cast(Line, term.margins[0].outline)
+        outside |= (values[:, 0] < grid.lower) | (values[:, 0] > grid.upper)
+        is_whole = gaps.shape[1] == 1 and len(term.margins) == 1
+        curves = [] if is_whole else rankings(replace(model, terms=[term]))
+        for (level, curve), step in product(enumerate(curves), steps):
+            own = (labels[rows] == step.number) & ((values[:, -1] == level) | (len(curves) == 1))
+            if own.any():
+                lower, upper = curve.ends(gaps | np.packbits(step.later)[:, None])
+                outside[own] |= ((values[own, :1] < lower) | (values[own, :1] > upper)).any(axis=1)
+    return np.isin([step.number for step in steps], labels[rows[outside]])
+
+
+def _alike(a: Any, b: Any) -> bool:
+    """Tell whether two bases, or any parts of them, give the same fit to the same samples.
+
+    A field that only rescales the coefficients says so by ``compare=False``.
+    """
+    if a is b or type(a) is not type(b):
+        return a is b
+    if is_dataclass(a):
+        return all(_alike(getattr(a, f.name), getattr(b, f.name)) for f in fields(a) if f.compare)
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(_alike, a, b))
+    return bool(np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b)
+
+
+def _shared(
+    model: Model,
+    bases: Sequence[Basis],
+    rows: IntArray,
+    evaluation: FloatArray,
+    steps: Sequence[Step],
+    cells: Cells,
+) -> Iterator[FloatArray]:
+    """Yield the fitted values of each step, given the sparse `evaluation` at `rows`."""
+    windows, again = tee(~step.later[model.rows] for step in steps)
+    design = model.final_design([term.candidates.tunings[0] for term in model.terms])
+    systems = growing(bases, design, windows, cells.values[model.rows])
+    for step, window, (system, moments) in zip(steps, again, systems, strict=True):
+        used = model.rows[window]
+        if (bits := cells.missing_bits_in(used)).any():
+            free = model.null_space
+            free = System(free.bases, free.design.take(np.flatnonzero(window)))
+            heights = CellSolver(system, free, used)(moments, bits)
+        else:
+            heights = np.linalg.solve(system.matrix, moments)[system.heights]
+        yield expand(evaluation[np.searchsorted(rows, step.rows)], system.readout(heights))
+
+
+def _most_steps(window: Problem, count: int) -> int:
     """Return how many of `count` steps to take from one set of sums, or 0 to fit each afresh."""
     cells = window.cells
     is_plain = all(
@@ -62,7 +181,7 @@ def most_steps(window: Problem, count: int) -> int:
     return most * (is_plain and not cells.is_robust and not is_quick and most >= _FEWEST_STEPS)
 
 
-def gaps_of(problem: Problem) -> np.ndarray:
+def _gaps_by_cell(problem: Problem) -> np.ndarray:
     """Return each element's samples without a response, a predictor or a weight, as bits."""
     elements = problem.samples.size, len(problem.domain.measure), -1
     missing = np.isnan(problem.responses.data.reshape(elements)[..., 0])
@@ -72,16 +191,14 @@ def gaps_of(problem: Problem) -> np.ndarray:
     return np.packbits(missing, axis=0)
 
 
-def from_sums(
-    problem: Problem, window: Callable[[Step], Problem], steps: Sequence[Step], cells: Cells
-) -> Iterator[FloatArray]:
+def _by_cell(window: Windows, steps: Sequence[Step], cells: Cells) -> Iterator[FloatArray]:
     """Yield the fitted values of steps whose windows differ in their cells' ranges at most."""
     last = window(steps[-1])
     sums = _Sums.of(last, steps, cells)
     model, (count, elements, size) = sums.estimator.cells, sums.columns[0].shape
     values = []
     for term in model.own:
-        field = problem.fields[term.name]
+        field = steps[0].schedule.problem.fields[term.name]
         values.append(term.margins[0].scale.encode(field.reader(field.data)).reshape(count, -1))
     ranges = sums.ranges(values)
     grown, beyond = np.zeros((len(steps) - 1, elements), bool), np.zeros(len(steps), bool)
@@ -147,7 +264,7 @@ class _Sums:
 
     @cached_property
     def _labels(self) -> FloatArray:
-        return self.steps[0].labels[self.estimator.cells.model.rows]
+        return self.steps[0].schedule.labels[self.estimator.cells.model.rows]
 
     @cached_property
     def _shared_tables(self) -> list[tuple[FloatArray, FloatArray]]:
