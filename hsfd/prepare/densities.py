@@ -1,11 +1,10 @@
 """Densities on a common grid from raw samples.
 
 Samples are binned linearly, so that their counts add over chunks and keep their mean. The kernel
-is applied by diffusion (Botev, Grotowski and Kroese 2010), which suits an uneven grid and loses no
-mass at its ends.
+is applied by diffusion (Botev, Grotowski and Kroese 2010), which suits an uneven grid and a
+bandwidth that varies, and loses no mass at the ends.
 """
 
-import warnings
 from collections.abc import Hashable
 from functools import partial
 from numbers import Real
@@ -15,6 +14,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.inputs.validity import ROUNDING
+from hsfd.messages import warn
 from hsfd.prepare.raw import (
     check_finite,
     describe,
@@ -31,7 +32,9 @@ DEFAULT_GRID_POINTS = 101
 # An even grid serves while the middle half of the samples spans this many of its steps.
 _STEPS_IN_THE_BULK = 5
 
-_DIFFUSION_STEPS = 16  # the kernel's excess kurtosis is 3 over this
+_DIFFUSION_STEPS = 4  # in each half of the kernel, whose excess kurtosis is then 3 / 8
+
+_KERNEL_REACH = 6.0  # standard deviations
 
 
 def to_density(
@@ -53,10 +56,10 @@ def to_density(
     grid
         A count of even points over the range of all samples, or ascending points. By default 101,
         which widen towards the tails if even ones would miss the bulk. Given points are the
-        support: samples outside them are left out, with a warning.
+        support, as in `numpy.histogram`: samples outside them are left out, with a warning.
     bandwidth
         The Gaussian kernel's standard deviation in the units of `da`. By default Silverman's rule
-        for each density.
+        for each density. The kernel is wider where samples are sparse, as in the far tails.
 
     Returns
     -------
@@ -76,7 +79,7 @@ def to_density(
     if bandwidth is not None:
         _check_bandwidth(bandwidth, points)
     densities = reduce_rows(
-        partial(_count, grid=points, what=what),
+        partial(_bin_linearly, grid=points, what=what),
         partial(_densities, grid=points, bandwidth=bandwidth),
         data,
         summary_width=points.size,
@@ -135,37 +138,37 @@ def _check_bandwidth(bandwidth: Any, points: FloatArray) -> None:
         )
 
 
-def _count(samples: np.ndarray, *, grid: FloatArray, what: str) -> FloatArray:
-    low, high = (end.reduce(samples, axis=None) for end in (np.fmin, np.fmax))
-    check_finite(np.array([low, high]), what)
-    if low < grid[0] or high > grid[-1]:
-        # The text has no count, so that Python shows it once however many chunks raise it.
-        warnings.warn(
-            f"{what} has samples outside the grid, {grid[0]:g} to {grid[-1]:g}, which are left "
-            "out. Widen the grid to keep them.",
-            stacklevel=2,
-        )
-    return _bin_linearly(samples, grid=grid)
-
-
-def _bin_linearly(samples: np.ndarray, *, grid: FloatArray) -> FloatArray:
+def _bin_linearly(samples: np.ndarray, *, grid: FloatArray, what: str) -> FloatArray:
     """Share each of (k, n) samples between its two nearest points, giving (k, grid) counts.
 
     NaN and samples outside the grid are not counted.
     """
-    inside = (samples >= grid[0]) & (samples <= grid[-1])
-    samples, steps = np.where(inside, samples, grid[0]), np.diff(grid)
+    steps, ends = np.diff(grid), np.array([samples.min(), samples.max()])
+    rows = np.arange(len(samples))[:, None]
+    if not grid[0] <= ends[0] <= ends[1] <= grid[-1]:
+        check_finite(samples, what)
+        slack = ROUNDING * np.abs(grid[[0, -1]])  # for an atom on an end, stored in float32
+        inside = (samples >= grid[0] - slack[0]) & (samples <= grid[-1] + slack[1])
+        if np.count_nonzero(inside) < np.count_nonzero(samples == samples):
+            # The text has no count, so that Python shows it once however many chunks raise it.
+            warn(
+                f"{what} has samples outside the grid, {grid[0]:g} to {grid[-1]:g}, which are left "
+                "out of the densities, and so of their means and tails. Widen the grid to keep "
+                f"them, or count them at its ends with da.clip({grid[0]:g}, {grid[-1]:g})."
+            )
+        samples = np.fmin(np.fmax(samples, grid[0]), grid[-1])
+        rows = np.where(inside, rows, len(samples))  # a spare row takes the others
     if np.ptp(steps) < 1e-9 * steps[0]:
         position = (samples - grid[0]) / steps.mean()
     else:
         position = np.interp(samples, grid, np.arange(grid.size))
     left = np.minimum(position.astype(np.intp), grid.size - 2)
-    right_share = np.minimum(position - left, 1.0)
-    flat = (left + grid.size * np.arange(len(samples))[:, None]).ravel()
+    position -= left
+    left += rows * grid.size
     size = len(samples) * grid.size
-    counts = np.bincount(flat, (inside - right_share).ravel(), size)
-    counts += np.bincount(flat + 1, right_share.ravel(), size)
-    return np.asarray(counts, dtype=np.float64).reshape(len(samples), grid.size)
+    whole = np.bincount(left.ravel(), minlength=size)[:size]
+    right = np.minimum(np.bincount(left.ravel(), position.ravel(), size)[:size], whole)
+    return np.reshape(whole - right + np.roll(right, 1), (len(samples), grid.size))
 
 
 def _densities(counts: FloatArray, *, grid: FloatArray, bandwidth: float | None) -> FloatArray:
@@ -183,19 +186,22 @@ def _densities(counts: FloatArray, *, grid: FloatArray, bandwidth: float | None)
     atoms = _end_atoms(counts, widths)
     rest = counts - atoms
     size = rest.sum(axis=1, keepdims=True)
-    mean = (rest @ points)[:, None] / size
-    variance = np.vecdot(rest, (points - mean) ** 2 + widths**2 / 12)[:, None] / size
-    # A kernel's tail falls so fast on the log scale that places with no data would decide a
-    # log-ratio fit. So a share that shrinks with the size is a Student's t (5) around the row.
-    prior = _scaled(widths / (1 + (points - mean) ** 2 / (8 * variance)) ** 3, np.sqrt(size) / 2)
+    offsets = points - (rest @ points)[:, None] / size
+    deviation = np.sqrt(np.vecdot(rest, offsets**2 + widths**2 / 12)[:, None] / size)
+    quartile_range, reach = _spacings(rest, points)
     if bandwidth is None:  # Silverman's rule
-        scale = np.minimum(np.sqrt(variance), _quartile_range(rest, widths) / 1.34)
-        bandwidths = 0.9 * scale * size**-0.2
+        bandwidths = 0.9 * np.minimum(deviation, quartile_range / 1.34) * size**-0.2
     else:
         bandwidths = np.full_like(size, bandwidth / extent)
-    masses = _scaled(_local_linear(rest, points, bandwidths), size)
-    masses = _tilted(masses + prior, points - mean, np.sqrt(variance))
-    result[filled] = _scaled(_scaled(masses, size) + atoms, 1.0) / (widths * extent)
+    # A log-ratio fit averages logarithms, and that of a count of k is too low by about 1 / (2 k).
+    # So where samples are sparse, the kernel widens to reach a few. Its second half is even
+    # throughout, and smooths away the kinks that this leaves.
+    binned = widths**2 / 6  # the variance that binning has added
+    half = np.maximum(bandwidths**2 - binned, binned / 16) / 2
+    masses = _diffused(rest, points, np.maximum(reach**2 / 2 - binned - half, half))
+    masses = _diffused(masses, points, half) * _end_correction(rest, points, bandwidths)
+    masses = _scaled(_tilted(masses, offsets, deviation), size)
+    result[filled] = _scaled(masses + atoms, 1.0) / (widths * extent)
     return result
 
 
@@ -213,45 +219,69 @@ def _end_atoms(counts: FloatArray, widths: FloatArray) -> FloatArray:
     return atoms
 
 
-def _quartile_range(counts: FloatArray, widths: FloatArray) -> FloatArray:
-    """The interquartile range (k, 1), with each count spread over its point's width."""
-    shares = _scaled(counts + 1e-6, 1.0)  # so that a quartile between two samples lies midway
+def _spacings(counts: FloatArray, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each row's interquartile range, and each point's reach: its way to log2(n) samples."""
+    size, widths = counts.sum(axis=1, keepdims=True), trapezoid(points)
+    shares = _scaled(
+        counts + widths / 100, 1.0
+    )  # so that a quantile between two samples lies midway
     above = shares.cumsum(axis=1)
-    between = np.clip(above, 0.25, 0.75) - np.clip(above - shares, 0.25, 0.75)
-    return (between / shares @ widths)[:, None]
+    # The rows follow each other on one axis, so that one interpolation serves them all.
+    origins = 2.0 * np.arange(len(counts))[:, None]
+    levels = np.hstack([origins, origins + above]).ravel()
+    edges = np.tile(np.append(0, widths.cumsum()), len(counts))
+
+    def quantiles(level: FloatArray) -> FloatArray:
+        found = np.interp(origins + level, levels, edges)
+        return np.where((level > 0) & (level < 1), found, np.nan)
+
+    own, few = above - shares / 2, np.log2(size + 1) / (size + 2)
+    reach = np.fmin(points - quantiles(own - few), quantiles(own + few) - points)
+    # That looks to one side only. The way through another point may be shorter.
+    forward = np.minimum.accumulate(reach - points, axis=1) + points
+    backward = np.minimum.accumulate((reach + points)[:, ::-1], axis=1)[:, ::-1] - points
+    return np.diff(quantiles(np.array([0.25, 0.75]))), np.minimum(forward, backward)
 
 
-def _local_linear(counts: FloatArray, points: FloatArray, bandwidths: FloatArray) -> FloatArray:
-    """Kernel masses without the bias that a slope at an end of the grid gives them.
+def _diffused(masses: FloatArray, points: FloatArray, variances: FloatArray) -> FloatArray:
+    """Spread (k, points) masses by kernels whose `variances` may differ from place to place.
 
-    The local linear estimate can be negative, so it enters through an exponent.
-    """
-    widths = trapezoid(points)
-    moments = np.broadcast_arrays(counts, counts * points, widths * points, widths * points**2)
-    level, tilt, mean, square = _diffused(np.stack(moments), points, bandwidths) / widths
-    level = np.maximum(level, 1e-200)
-    excess = (mean - points) * (mean - tilt / level) / np.maximum(square - mean**2, 1e-12)
-    # The most extreme sample lies on the end, and alone it is no evidence of a slope.
-    near = level * bandwidths * np.sqrt(2 * np.pi)
-    return np.asarray(widths * level * np.exp(near / (near + 10) * excess.clip(-1, 1)))
-
-
-def _diffused(masses: FloatArray, points: FloatArray, bandwidths: FloatArray) -> FloatArray:
-    """Spread (sets, k, points) masses by kernels of deviation `bandwidths` (k, 1).
-
-    It takes implicit steps of the heat equation, all rows in one tridiagonal system.
+    It takes implicit steps of ``df/dt = (variance * f)'' / 2``, all rows in one tridiagonal
+    system. This form of diffusion has no drift, so only the ends of the grid move the mean.
     """
     from scipy.linalg.lapack import dpttrf, dpttrs
 
-    steps, widths = np.diff(points), trapezoid(points)
-    variances = np.maximum(bandwidths**2 - steps**2 / 6, 0.0)  # binning has spread them already
-    flow = np.pad(variances / (2 * _DIFFUSION_STEPS * steps), [(0, 0), (1, 1)])
-    *factors, _ = dpttrf((widths + flow[:, :-1] + flow[:, 1:]).ravel(), -flow[:, 1:].ravel()[:-1])
+    widths = trapezoid(points)
+    capacity = 2 * _DIFFUSION_STEPS * widths / variances
+    flow = np.concatenate([[0], 1 / np.diff(points), [0]])
+    diagonal, beside = capacity + flow[:-1] + flow[1:], np.tile(-flow[1:], len(masses))
+    *factors, _ = dpttrf(diagonal.ravel(), beside[:-1])
     for _ in range(_DIFFUSION_STEPS):
-        masses = (
-            dpttrs(*factors, masses.reshape(len(masses), -1).T)[0].T.reshape(masses.shape) * widths
-        )
+        masses = dpttrs(*factors, masses.ravel())[0].reshape(masses.shape) * capacity
     return masses
+
+
+def _end_correction(counts: FloatArray, points: FloatArray, bandwidths: FloatArray) -> FloatArray:
+    """Factors that remove the bias that a slope at an end of the grid gives a reflected kernel.
+
+    The bias is the local linear slope times the kernel's mean. It enters through an exponent,
+    which keeps the estimate positive.
+    """
+    from scipy.special import ndtr
+
+    widths, logs = trapezoid(points), np.zeros(counts.shape)
+    for distances in points, 1 - points:
+        near = distances < _KERNEL_REACH * bandwidths.max()
+        z = np.minimum(distances[near] / bandwidths, _KERNEL_REACH)
+        kernel = np.exp(-(z**2) / 2) * (z < _KERNEL_REACH)
+        even, found = _scaled(kernel * widths[near], 1.0), kernel * counts[:, near]
+        centred = z - np.vecdot(even, z)[:, None]
+        # The most extreme sample lies on the end, and alone it is no evidence of a slope.
+        slope = np.vecdot(found, centred) / (found.sum(axis=1) + 10)
+        slope /= np.vecdot(even, centred**2) + 1e-6
+        mean = 2 * (kernel / np.sqrt(2 * np.pi) - z * ndtr(-z))
+        logs[:, near] -= slope.clip(-1, 1)[:, None] * mean
+    return np.exp(logs)
 
 
 def _tilted(masses: FloatArray, offsets: FloatArray, deviation: FloatArray) -> FloatArray:

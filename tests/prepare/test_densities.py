@@ -5,6 +5,7 @@ import xarray as xr
 from scipy import stats
 
 from hsfd.prepare.densities import to_density
+from hsfd.spaces.density import Density
 
 
 def draws(values):
@@ -39,6 +40,27 @@ def test_a_wide_row_gives_a_narrow_one_no_extremes():
     assert density.where(abs(density.u) > 6, 0).integrate("u") < 2e-4
 
 
+@pytest.mark.parametrize("truth", [stats.expon(), stats.lognorm(0.8), stats.gumbel_r(), stats.t(4)])
+def test_the_log_ratio_mean_of_many_rows_has_the_tail(truth):
+    values = truth.rvs((300, 200), np.random.default_rng(0))
+    mean = Density("u").mean(to_density(draws(values), "draw"), "group")
+    tails = 1 - np.interp(truth.isf([0.05, 0.01]), mean.u, mean.cumulative_integrate("u"))
+    np.testing.assert_allclose(tails, [0.05, 0.01], rtol=0.3)
+
+
+def test_a_small_mode_stays_where_it_is():
+    values = np.r_[stats.norm.ppf(np.linspace(0.001, 0.999, 980)), np.linspace(19, 21, 20)]
+    density = to_density(draws(values), "draw", grid=np.linspace(-5, 30, 141))[0]
+    assert density.sel(u=slice(17, 23)).integrate("u") == pytest.approx(0.02, rel=0.05)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_atom_on_an_end_is_kept_in_single_precision():
+    values = np.r_[np.full(500, 0.7), np.linspace(0.7, 2, 500)].astype("float32")
+    density = to_density(draws(values), "draw", grid=np.linspace(0.7, 2, 53))[0]
+    assert (density * density.u).integrate("u") == pytest.approx(values.mean(), rel=1e-3)
+
+
 @pytest.mark.parametrize("grid", [None, 7, np.geomspace(1, 2000, 40) - 1])
 def test_awkward_samples_give_positive_densities(grid):
     values = np.random.default_rng(0).exponential(size=(5, 40))
@@ -68,8 +90,9 @@ def test_chunked_equals_in_memory():
 
 
 def test_samples_outside_the_grid_are_left_out_with_a_warning():
-    with pytest.warns(UserWarning, match="'wind' has samples outside"):
+    with pytest.warns(UserWarning, match="'wind' has samples outside.*means and tails") as caught:
         density = to_density(draws([0.2, 0.4, 7]), "draw", grid=[0, 0.5, 1])
+    assert caught[0].filename == __file__
     xr.testing.assert_allclose(density, to_density(draws([0.2, 0.4]), "draw", grid=[0, 0.5, 1]))
 
 
