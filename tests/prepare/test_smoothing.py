@@ -60,6 +60,19 @@ def test_default_candidates_remove_noise_and_spare_clean_curves(curves):
     assert error[2] < 0.25
 
 
+def test_a_curve_is_smoothed_alike_whatever_it_comes_with():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 150).round(1)
+    values = np.sin(x) + rng.random((900, 1)) * rng.normal(size=(900, 150))
+    values[::2, 7] = np.nan
+    da = xr.DataArray(values, {"x": x}, ("curve", "x"))
+    together = smooth(da, "x", grid=40)
+    own = smooth(da.assign_coords(z=da.x.broadcast_like(da)), "x", "z", grid=40)
+    np.testing.assert_allclose(own, together, atol=1e-6)
+    for row in 0, 1, 898, 899:
+        np.testing.assert_allclose(smooth(da[row], "x", grid=40), together[row], atol=1e-6)
+
+
 @pytest.mark.parametrize("chunked", [False, True])
 def test_each_curve_may_have_its_own_points(chunked):
     z = np.array([[5, 0, np.nan, 2, 2, 9], [4, 3, 6, np.nan, np.nan, np.nan]])
