@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, split_evenly
+from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.inputs.units import require_same_units
 from hsfd.inputs.validity import MESSAGES, storage_faults
 from hsfd.messages import counted, warn
@@ -145,10 +145,10 @@ class Design:
         """The number of rows."""
         return (self.size,)
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | IntArray) -> Self:
         """Take some rows, without the arrays. They can refuse to extrapolate, but do not warn."""
         shared = {k: term._replace(query=term.query.take(rows)) for k, term in self.shared.items()}
-        size = len(range(self.size)[rows])
+        size = len(range(self.size)[rows] if isinstance(rows, slice) else rows)
         return replace(self, size=size, shared=shared, coefficients=None, columns=())
 
     def only(self, names: Collection[str]) -> Self:
@@ -156,10 +156,16 @@ class Design:
         shared = {name: term for name, term in self.shared.items() if name in names}
         return replace(self, shared=shared, own={k: v for k, v in self.own.items() if k in names})
 
-    @property
-    def is_linear(self) -> bool:
-        """Whether the matrix of its `evaluation` gives the sum in every cell."""
-        return not self.own and not any(term.query.own_ends for term in self.shared.values())
+    def over_whole_range(self, coefficients: FloatArray) -> FloatArray:
+        """Sum the shared terms ``(m, e, size)`` as if no cell had a shorter range."""
+        own = self.of_shared(coefficients)
+        return np.reshape(self.evaluation.matrix @ own.reshape(len(own), -1), (-1, *own.shape[1:]))
+
+    def overhanging(self, coefficients: FloatArray) -> IntArray:
+        """List the rows beyond the range of some cell, where the shared terms need amending."""
+        if not any(term.query.own_ends for term in self.shared.values()):
+            return np.empty(0, np.intp)
+        return np.flatnonzero(np.any(self.evaluation.outside(self.of_shared(coefficients)), axis=0))
 
     @cached_property
     def evaluation(self) -> Evaluation:

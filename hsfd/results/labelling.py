@@ -135,7 +135,8 @@ def for_predictors(domain: Domain, X: Any) -> Domain:
     A selection leaves one, such as ``member="a"``. Where `X` says otherwise, a label follows it.
     A position such as a height may be the predictor's own, so it is dropped, as xarray would.
     """
-    scalars = _scalars(domain.coords)
+    if not (scalars := _scalars(domain.coords)):
+        return domain
     sources = X.values() if isinstance(X, Mapping) and not isinstance(X, xr.Dataset) else [X]
     found = [_scalars(x.coords) for x in sources if isinstance(x, xr.DataArray | xr.Dataset)]
     for name in scalars.keys() - domain.mapping.values():

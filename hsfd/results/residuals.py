@@ -131,10 +131,10 @@ def _squares(geometry: Geometry, block: Block, total: FloatArray, runs: Strips) 
 
 
 class Missing:
-    """Where some values ``(m, ...)`` are NaN, and the `counts` of the others along the rows."""
+    """Where some `values` ``(m, ...)`` are NaN, and the `counts` of the others along the rows."""
 
     def __init__(self, values: FloatArray) -> None:
-        self.counts, self._keep = len(values), None
+        self.values, self.counts, self._keep = values, len(values), None
         if (missing := np.isnan(values)).any():
             self._keep = np.subtract(missing, 1, dtype=np.int64)
             self.counts = -self._keep.sum(axis=0)

@@ -24,6 +24,8 @@ _LONG_NAMES = {
 _UNITS = {"count": "1", "r2": "1", "explained": "1"}
 # A variance below this share of the mean square is rounding error.
 _ROUNDING = 1e-12
+# A sparse product is slow on shorter rows.
+_FEWEST_CELLS = 64
 
 
 def score(compared: Comparison, terms: Mapping[str, Sequence[Effect]]) -> xr.Dataset:
@@ -66,26 +68,34 @@ def _sums(
         # Less the intercept, lest a large mean cost their variance its digits.
         sums[3:5] += _moments(gaps.cleared(observed - block.coefficients[0]))
 
-    design, by_term = block.design[:], sums[5:].reshape(len(terms), 2, *errors.shape[1:])
-    counts, direct = sums[0][sums[0] > 0], []
-    has_no_gaps = errors.size > budgets.STRIP_VALUES and (counts == design.size).all()
-    for names, own in zip(terms, by_term, strict=True):
-        if has_no_gaps and (part := design.only(names)).is_linear:
-            own += sums[1:3] + _by_points(part, block.coefficients, errors)
-        else:
-            direct.append((names, own))
-    for rows in split_evenly(design.size * bool(direct), budgets.CACHE_VALUES // 64):
-        slab = design[rows]
-        parts = [(slab.only(names), own) for names, own in direct]
-        width = budgets.CACHE_VALUES // (slab.size * geometry.size)
+    design, coefficients = block.design[:], block.coefficients
+    by_term = sums[5:].reshape(len(terms), 2, *errors.shape[1:])
+    parts = [(design.only(names), own) for names, own in zip(terms, by_term, strict=True)]
+    is_complete = errors.size > budgets.STRIP_VALUES and np.isin(sums[0], (0, len(errors))).all()
+    shared = [(term, own) for term, own in parts if not term.own]
+    if is_complete:
+        for term, own in shared:
+            own += sums[1:3] + _by_points(term, coefficients, errors)
+    else:
+        width = max(budgets.STRIP_VALUES // errors[:, 0].size, _FEWEST_CELLS)
         for cells in split_evenly(errors.shape[1], width):
-            tile, columns = errors[rows, cells].copy(), [x[rows, cells] for x in block.columns]
-            gaps = Missing(tile)
-            for part, own in parts:
-                without = part.total(block.coefficients[:, cells], columns)
-                without += tile
-                own[:, cells] += _moments(gaps.cleared(without))
+            tile = Missing(errors[:, cells].copy())
+            for term, own in shared:
+                own[:, cells] += _plus(tile, term.over_whole_range(coefficients[:, cells]))
+    for term, own in parts:
+        if term.own:
+            own += _plus(Missing(errors), term.total(coefficients, block.columns))
+        elif len(rows := term.overhanging(coefficients)):
+            some, tile = term[rows], Missing(errors[rows])
+            own += _plus(tile, some.total(coefficients, ()))
+            own -= _plus(tile, some.over_whole_range(coefficients))
     return sums
+
+
+def _plus(errors: Missing, effect: FloatArray) -> FloatArray:
+    """Return the `_moments` of errors plus an effect, which is written over."""
+    effect += errors.values
+    return _moments(errors.cleared(effect))
 
 
 def _moments(values: FloatArray) -> FloatArray:

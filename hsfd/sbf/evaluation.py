@@ -51,10 +51,11 @@ class Query:
         fill: float = np.nan,
     ) -> Self:
         """Take a column for each axis and then any numeric ``by``; a row with NaN gives `fill`."""
-        missing = np.asarray(np.isnan(values).any(axis=1))
-        first = np.hstack([grid.points[0] for grid in grids])
-        scale = np.where(missing, fill, values[:, len(first) :].prod(axis=1))
-        known = np.where(missing[:, None], first, values[:, : len(first)])
+        first = np.concatenate([grid.points[:1].ravel() for grid in grids])
+        known, scale = values[:, : len(first)], values[:, len(first) :].prod(axis=1)
+        if np.isnan(values).any():
+            missing = np.isnan(values).any(axis=1)
+            known, scale = np.where(missing[:, None], first, known), np.where(missing, fill, scale)
         return cls(grids, known, scale, is_bounded, edges)
 
     @classmethod
@@ -90,11 +91,17 @@ class Query:
     def held(self) -> FloatArray:
         """The values, moved onto the range of the data."""
         held = self.grids[0].held(self.values.copy())
-        for column, grid in enumerate(self.grids):
+        for x, grid in zip(held.T, self.grids, strict=False):
             if self.is_bounded and isinstance(grid, Line):
-                ends = self.edges.ends[:, self.curves] if self.edges else (grid.lower, grid.upper)
-                held[:, column] = held[:, column].clip(*ends)
+                lower, upper = self.edges.ends if self.edges else ([grid.lower], [grid.upper])
+                curves = self.curves if len(lower) > 1 else 0
+                np.minimum(np.maximum(x, lower[curves]), upper[curves], out=x)
         return held
+
+    @cached_property
+    def is_inside(self) -> bool:
+        """Whether no row lies beyond the range of the data."""
+        return bool((self.held == self.values).all())
 
     @property
     def inflation(self) -> FloatArray:
@@ -111,6 +118,8 @@ class Query:
 
     def outside(self, ends: FloatArray | None = None) -> BoolArray:
         """Flag the rows beyond the range, or beyond the `ends` ``(2, curves)`` if given."""
+        if ends is None and self.is_inside:
+            return np.zeros(len(self.values), bool)
         held = self.held
         if ends is not None:
             held = np.c_[held[:, 0].clip(*ends[:, self.curves]), held[:, 1:]]
@@ -147,9 +156,9 @@ class Evaluation:
             weights.append(weight * query.scale[:, None])
             if extrapolate == "nan":
                 weights[-1][query.outside()] = np.nan
-            if extrapolate == "auto" and query.edges and (values != query.values).any():
+            if extrapolate == "auto" and query.edges and not query.is_inside:
                 slopes.append((query, query.edges, part))
-        index, weight = np.hstack(indices), np.hstack(weights)
+        index, weight = np.concatenate(indices, axis=1), np.concatenate(weights, axis=1)
         shape = len(index), sum(query.points + query.own_ends for query in queries)
         starts = np.arange(len(index) + 1) * index.shape[1]
         matrix = csr_array((weight.ravel(), index.ravel(), starts), shape=shape)

@@ -314,7 +314,8 @@ def test_scores_of_a_large_record_match_brute_force(gaps):
     da = xr.DataArray(values + rng.normal(size=values.shape), dims=("sample", "cell"))
     da[:, 5] = np.nan
     terms = {"x": hsfd.Smooth(0.2, by="k"), "z": hsfd.Linear(), "k": hsfd.Categorical()}
-    fit = da.hsbf.fit(X, terms=terms)
+    # The first cells have a shorter range of x, which the data that are scored go beyond.
+    fit = da.where((X.x.values[:, None] < 0.8) | (da.cell.values > 9)).hsbf.fit(X, terms=terms)
     da, X = da.where(rng.random(da.shape) >= gaps), X.assign(x=1.1 * X.x)
     errors, explained = fit.residuals(da, X), fit.score(da, X).explained
     for name, effect in fit.decompose(X).items():
