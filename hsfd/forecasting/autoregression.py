@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hsfd.arrays import TINY, FloatArray, IntArray, as_run
+from hsfd import budgets
+from hsfd.arrays import TINY, FloatArray, IntArray, as_run, split_evenly
 from hsfd.forecasting.modes import Modes, zero_gaps
 from hsfd.forecasting.ridge import Ridge
 from hsfd.forecasting.time_steps import Means, TimeSteps
@@ -48,7 +49,9 @@ class HilbertAR:
     def history(self, errors: Any, time: TimeSteps) -> "History":
         """Read the picked cells of errors ``(n, *shape)``, in the rows that have any."""
         sample = read_cells(errors, self.modes.picked)
-        rows = time.order[~np.isnan(sample).all(axis=1)[time.order]]
+        is_empty = np.isnan(sample[:, 0])
+        is_empty[is_empty] = np.isnan(sample[is_empty]).all(axis=1)
+        rows = time.order[~is_empty[time.order]]
         return History(self, sample[as_run(rows)], time[rows], rows)
 
     def operator(self, lead: int) -> "Operator | None":
@@ -145,27 +148,34 @@ class History:
         """
         if np.array_equal(cells, self.ar.modes.picked):
             return self.picked
-        return self._filled(errors[as_run(self.rows)], cells)
+        carried = self.ar.modes.carried(errors[as_run(self.rows)], self.time.keys, cells)
+        return self._filled(*carried, cells)
 
-    def _filled(self, errors: FloatArray, cells: IntArray) -> Past:
-        values, gaps = self.ar.modes.carried(errors, self.time.keys, cells)
-        if values is not errors and len(places := np.flatnonzero(gaps)):
+    def _filled(self, values: FloatArray, gaps: IntArray, cells: IntArray) -> Past:
+        if len(gaps):
             guesses = self._innovations @ self.ar.modes.loadings[:, cells]
-            values.ravel()[places] += guesses.ravel()[places]
-        return Past(self.time, values.astype(np.float64, copy=False))
+            values.put(gaps, values.take(gaps) + guesses.take(gaps))
+        return Past(self.time, values)
+
+    @cached_property
+    def _carried(self) -> tuple[FloatArray, IntArray]:
+        return self.ar.modes.carried(self.sample, self.time.keys, self.ar.modes.picked)
 
     @cached_property
     def _innovations(self) -> FloatArray:
-        modes, keys = self.ar.modes, self.time.keys
-        values, gaps = modes.carried(self.sample, keys, modes.picked)
-        steps, places = np.unique_inverse(np.diff(keys))
-        decay = modes.rho[modes.picked].clip(0) ** steps[:, None]
-        return modes.kriged(np.vstack([values[:1], values[1:] - decay[places] * values[:-1]]), gaps)
+        """The scores of what is new in each row. A value that was carried has nothing new."""
+        modes, values = self.ar.modes, self._carried[0]
+        steps, places = np.unique_inverse(np.diff(self.time.keys, prepend=-np.inf))
+        new = (-(modes.rho[modes.picked].clip(0) ** steps[:, None]))[places]
+        new[1:] *= values[:-1]
+        new += values
+        return modes.kriged(new, np.isnan(self.sample))
 
     @cached_property
     def picked(self) -> Past:
         """The past of the picked cells."""
-        return self._filled(self.sample, self.ar.modes.picked)
+        values, gaps = self._carried
+        return self._filled(values.copy() if len(gaps) else values, gaps, self.ar.modes.picked)
 
     @cached_property
     def scores(self) -> Past:
@@ -316,7 +326,9 @@ class Part(NamedTuple):
         """Return the errors to expect in some cells, given their past."""
         operator, origins = self.operator, self.origins
         result, own = self.scores @ operator.coupling[:, cells], operator.own[cells]
-        result += own * past.feature(0, origins)
+        latest = past.feature(0, origins)
+        for run in split_evenly(len(result), budgets.STRIP_VALUES // (4 * len(cells))):
+            result[run] += own * latest[run]
         if len(self.shifted):
             level = past.level[origins.rows[self.shifted]]
             result[self.shifted] += self.gains * level * (operator.free - own)

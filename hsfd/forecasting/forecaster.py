@@ -1,7 +1,7 @@
 """Forecasts, prediction bands and draws: a centre, a spread, and the shapes of held-out errors."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -31,9 +31,9 @@ from hsfd.results.labelling import (
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.elements import map_elements
-from hsfd.streaming.draws import draw, read_cells, rows_in_a_chunk
-from hsfd.streaming.expansion import in_chunks, map_slabs, product
-from hsfd.streaming.scheduling import single_threaded_blas
+from hsfd.streaming.draws import draw, read_cells, rows_in_a_chunk, whole_columns
+from hsfd.streaming.expansion import map_slabs, product
+from hsfd.streaming.scheduling import compute_if_local, single_threaded_blas
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +82,7 @@ class Forecaster:
         variables = {"estimate": rows.label(rows.estimate, "estimate", words)}
         for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
             limit = partial(_limit, domain.geometry, errors, probability)
-            arrays = np.empty((0, *domain.shape)), rows.centres, scales
-            values = map_slabs(limit, rows.lead_of, *arrays, element_ndim=domain.element_ndim)
+            values = _by_row(limit, domain, rows.lead_of, rows.centres, scales)
             variables[name] = rows.label(values, name, f"{name} limit")
         like = variables["estimate"].coords
         return xr.Dataset({k: own.variable for k, own in variables.items()}, like, {"level": level})
@@ -182,18 +181,22 @@ class Rows:
             centres = design.flat(chunks=chunks, lazy=is_lazy)
             return cls(forecaster, domain, samples, design, centres, plan, known)
         # A history is read at the call in any case, so what fits into memory is done at once.
-        is_chunked, size = observed.is_chunked, 8 * samples.size * math.prod(domain.shape)
-        limit = budgets.FIELD_BYTES if is_chunked or fit.training.chunked else budgets.EAGER_BYTES
-        if (is_lazy := is_lazy or is_chunked) and size > limit:
-            centres = design.flat(chunks=chunks, lazy=True)
+        shape = samples.size, *domain.shape
+        is_lazy |= observed.is_chunked or not all(
+            isinstance(array, np.ndarray) for array in design.columns
+        )
+        if is_lazy and 8 * math.prod(shape) > budgets.EAGER_BYTES:
+            centres = design.flat(chunks=whole_columns(shape))
         else:
-            centres, observed = design.flat(), observed.loaded()
+            observed, centres = observed.loaded(), np.asarray(compute_if_local(design.flat()))
         errors = observed.errors(centres)
         history = forecaster.ar.history(errors, observed.time[observed.rows])
         plan, known = history.plan(observed.time, lead), observed.rows[history.rows]
         centres = plan.add_to(centres, errors)
-        if is_lazy and isinstance(centres, np.ndarray):
-            centres = in_chunks(centres, domain.element_ndim, chunks)
+        if is_lazy:
+            centres = _by_row(
+                _same, domain, np.arange(samples.size), centres, chunks=chunks, lazy=True
+            )
         return cls(forecaster, domain, samples, design, centres, plan, known)
 
     @property
@@ -258,6 +261,28 @@ class Rows:
         )
 
 
+def _by_row(
+    function: Callable[..., FloatArray],
+    domain: Domain,
+    rows: IntArray,
+    *arrays: Any,
+    **options: Any,
+) -> Any:
+    """Map a number for each row, and blocks of arrays ``(m, *shape)`` with whole elements."""
+    return map_slabs(
+        lambda rows, _, __, *blocks: function(rows, *blocks),
+        rows,
+        np.empty((0, *domain.shape)),
+        *arrays,
+        element_ndim=domain.element_ndim,
+        **options,
+    )
+
+
+def _same(_: IntArray, values: FloatArray) -> FloatArray:
+    return values
+
+
 def _factors(edges: Sequence[FloatArray], curves: Sequence[FloatArray], block: Block) -> FloatArray:
     """Return what each value's distance from the data, and its own predictors, do to its spread."""
     design, factors = block.design, np.ones(1)
@@ -290,8 +315,6 @@ def _limit(
     errors: Sequence[FloatArray],
     probability: float,
     leads: IntArray,
-    _: Any,
-    __: FloatArray,
     centres: FloatArray,
     scales: FloatArray,
 ) -> FloatArray:

@@ -110,7 +110,7 @@ def _matched(
             f"{error}"
         ) from error
     rows = own.predictors["X"].values.astype(np.intp)
-    if len(np.unique(rows)) < len(rows):
+    if np.bincount(rows).max(initial=0) > 1:
         raise ValueError("Several samples of the history match one row of X. Give each its own.")
     return own, rows
 

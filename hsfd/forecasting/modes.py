@@ -14,8 +14,11 @@ from hsfd import budgets
 from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.streaming.draws import strips
 
-# So many cells are picked. Of their modes so many count, or fewer that hold this much variance.
-_PICKED, _MODES, _EXPLAINED = 128, 32, 0.995
+_PICKED = 128
+
+# Up to the first number of modes count if needed to hold this share of the variance, and up to the
+# second if each has more of it than one cell.
+_MODES, _MOST_MODES, _EXPLAINED = 16, 32, 0.995
 
 # Each row with gaps solves a system in so many modes.
 _KRIGED = 12
@@ -75,7 +78,8 @@ class Modes:
         variances, vectors = np.linalg.eigh(sample.T @ sample / len(sample))
         variances, vectors = variances[::-1], vectors[:, ::-1]
         enough = 1 + np.searchsorted(variances.cumsum(), _EXPLAINED * variances.sum())
-        count = min(enough, _MODES, max(len(sample) // 4, 1))
+        most = np.clip(np.sum(variances > 1), _MODES, _MOST_MODES)
+        count = min(enough, most, max(len(sample) // 4, 1))
         return cls(errors, scales, rho, picked, vectors[:, :count].copy(), variances)
 
     @property
@@ -95,31 +99,31 @@ class Modes:
 
     def carried(
         self, errors: FloatArray, keys: IntArray, cells: IntArray
-    ) -> tuple[FloatArray, BoolArray]:
-        """Fill each gap in ``(n, t)`` from its cell's last error, as an AR(1). Also flag them.
+    ) -> tuple[FloatArray, IntArray]:
+        """Fill each gap in ``(n, t)`` from its cell's last error, as an AR(1).
 
-        A cell without training errors becomes 0.
+        Also give the gaps' flat places. A cell without training errors becomes 0.
         """
-        gaps, unknown = np.isnan(errors), np.isnan(self.scales[cells])
-        if not (unknown.any() or gaps.any()):
-            return errors, gaps
+        unknown = np.isnan(self.scales[cells])
+        if not (unknown.any() or np.isnan(np.ones(len(errors)) @ errors).any()):
+            return errors.astype(np.float64, copy=False), np.arange(0)
         errors = errors.astype(np.float64, order="C")
-        errors[:, unknown], gaps[:, unknown] = 0, False
-        places = np.flatnonzero(gaps.T)
-        columns, rows = np.divmod(places, len(errors))
-        is_first = (np.diff(places, prepend=-1) > 1) | (rows == 0)
-        last = rows[np.flatnonzero(is_first)][is_first.cumsum() - 1] - 1
+        errors[:, unknown] = 0
+        columns, rows = np.divmod(by_cell := np.flatnonzero(np.isnan(errors).T), len(errors))
+        is_first = (np.diff(by_cell, prepend=-1) > 1) | (rows == 0)
+        last = rows[is_first][is_first.cumsum() - 1] - 1
         decay = self.rho[cells].clip(0)[columns] ** np.abs(keys[rows] - keys[last])
-        errors[rows, columns] = np.where(last < 0, 0, decay * errors[last, columns])
-        return errors, gaps
+        places = rows * len(cells) + columns
+        errors.put(places, np.where(last < 0, 0, decay * errors.take(last * len(cells) + columns)))
+        return errors, places
 
     def kriged(self, sample: FloatArray, gaps: BoolArray) -> FloatArray:
-        """Return the expected leading scores of the picked cells ``(n, m)`` with `gaps`."""
+        """Return the expected leading scores of the picked cells ``(n, m)``, 0 in their `gaps`."""
         vectors = self.vectors[:, :_KRIGED]
         count = vectors.shape[1]
         noise = max(self.variances[count:].sum() / max(len(vectors) - count, 1), 1e-4)
         whole = np.diag(1 + noise / (self.variances[:count] - noise).clip(1e-12))
-        scores = np.where(gaps, 0, sample) @ self.weights[:, :count]
+        scores = sample @ self.weights[:, :count]
         products = (vectors[:, :, None] * vectors[:, None]).reshape(len(vectors), -1)
         gappy = np.flatnonzero(gaps.any(axis=1))
         for part in split_evenly(len(gappy), budgets.STRIP_VALUES // count**2):
@@ -152,7 +156,7 @@ class Modes:
         sample, filled = values[:, self.picked], values.copy()
         difference = (sample - borrowed(sample)) * self.scales[self.picked]
         scores, loadings = (
-            self.kriged(difference, np.isnan(difference)),
+            self.kriged(zero_gaps(difference), np.isnan(difference)),
             self.loadings / self.scales,
         )
         for cells in strips(values):

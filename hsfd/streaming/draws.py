@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
-from hsfd.streaming.expansion import Finish, expand, resolve_chunks
+from hsfd.arrays import FloatArray, IntArray, as_run, fit_box, split_evenly
+from hsfd.streaming.expansion import Finish, resolve_chunks
 
 ByCell: TypeAlias = Callable[[FloatArray, IntArray], FloatArray]
 Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
@@ -19,7 +19,7 @@ Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
 _DRAWS_TOGETHER = 16
 
 # NumPy is slow on the rows of a narrower strip.
-_FEWEST_CELLS = 128
+_FEWEST_CELLS = 512
 
 
 def strips(values: FloatArray) -> list[slice]:
@@ -41,42 +41,40 @@ def read_cells(values: Any, cells: IntArray) -> FloatArray:
 
 
 def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any) -> Any:
-    """Add ``function(values, cells)``, from ``(n, t)`` to ``(r, t)``, to `rows` of `total`.
+    """Add ``function(values, cells)``, which maps ``(n, t)`` to ``(r, t)``, to `rows` of `total`.
 
-    A `total` in memory is changed in place. Chunks of `values` are joined along their rows.
+    A `total` in memory is changed in place. Otherwise `values` take its chunks, which must be those
+    of `whole_columns`.
     """
-    shape = values.shape[1:]
-    cells = np.arange(math.prod(shape)).reshape(shape)
-    if isinstance(total, np.ndarray) and isinstance(values, np.ndarray):
-        return _add_by_cell(function, as_run(rows), values, cells, np.ascontiguousarray(total))
+    cells = np.arange(math.prod(total.shape[1:])).reshape(total.shape[1:])
+    add = partial(_add_by_cell, as_run(rows), function)
+    if isinstance(total, np.ndarray):
+        return add(np.ascontiguousarray(total), values, cells)
     import dask.array
-    from scipy.sparse import csr_array
 
-    def on_tile(values: FloatArray, cells: IntArray) -> FloatArray:
-        added = np.zeros((len(rows), *cells.shape))
-        return _add_by_cell(function, slice(None), values, cells, added)
-
-    sizes = (-1, *["auto"] * len(shape))
-    tiles = dask.array.asarray(values).rechunk(sizes, block_size_limit=budgets.CHUNK_BYTES)
-    added = dask.array.map_blocks(
-        on_tile,
-        tiles,
-        dask.array.from_array(cells, tiles.chunks[1:]),
-        chunks=((len(rows),), *tiles.chunks[1:]),
+    return dask.array.map_blocks(
+        lambda total, *others: add(total.copy(), *others),
+        total,
+        dask.array.asarray(values).rechunk((-1, *total.chunks[1:])),
+        dask.array.from_array(cells, total.chunks[1:]),
+        chunks=total.chunks,
         name=f"forecast-{uuid.uuid4().hex}",
-        meta=tiles._meta,
+        meta=total._meta,
     )
-    places = csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), (len(total), len(rows)))
-    return total + expand(places, added, chunks=getattr(total, "chunks", None))
 
 
 def _add_by_cell(
-    function: ByCell, rows: Any, values: FloatArray, cells: IntArray, total: FloatArray
+    rows: Any, function: ByCell, total: FloatArray, values: FloatArray, cells: IntArray
 ) -> FloatArray:
     flat, sums = values.reshape(len(values), -1), total.reshape(len(total), -1)
     for cut in strips(flat):
         sums[rows, cut] += function(flat[:, cut], cells.ravel()[cut])
     return total
+
+
+def whole_columns(shape: tuple[int, ...]) -> dict[int, int]:
+    """Return chunks for ``(m, *shape)`` that hold all rows of some cells."""
+    return dict(enumerate((-1, *fit_box(shape[1:], budgets.CHUNK_BYTES // (8 * shape[0] or 1)))))
 
 
 def rows_in_a_chunk(draws: int, cells: int) -> int:

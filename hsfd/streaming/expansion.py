@@ -181,14 +181,6 @@ def _chunks_like(array: Any, outer: int, *, join: bool) -> dict[int, Any]:
     return dict(enumerate(chunks[:outer]))
 
 
-def in_chunks(values: FloatArray, element_ndim: int, chunks: Any) -> Any:
-    """Give responses ``(m, *shape)`` in memory the `chunks` that `expand` takes."""
-    import dask.array
-
-    wanted = _result_chunks(values.shape, values[:1], element_ndim, chunks)
-    return dask.array.from_array(values, wanted, name=False)
-
-
 def _result_chunks(
     shape: tuple[int, ...], coefficients: Any, element_ndim: int, chunks: Any
 ) -> tuple[tuple[int, ...], ...]:

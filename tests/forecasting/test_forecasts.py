@@ -235,7 +235,8 @@ def test_draws_depend_on_the_seed_and_not_on_chunks(curves, with_history):
     xr.testing.assert_allclose(lazy, draws, rtol=1e-12)
 
 
-def test_chunked_data_give_the_same_lazily(monkeypatch):
+@pytest.mark.parametrize("budget", [2**28, 0], ids=["history loaded", "history too large"])
+def test_chunked_data_give_the_same_lazily(monkeypatch, budget):
     monkeypatch.setattr(budgets, "FIELD_BYTES", 2**17)  # so that only stretches are kept
     errors = 0.7 * red(0.6, 260, 1, 1, seed=1) + 0.7 * red(0.6, 260, 15, 20)
     errors[:, 0], errors[np.random.default_rng(0).uniform(size=errors.shape) < 0.02] = (
@@ -245,6 +246,9 @@ def test_chunked_data_give_the_same_lazily(monkeypatch):
     da, X = record(errors, "MS")
     results = []
     for data in (da, da.chunk(time=70, cell=8)):
+        if data.chunks:
+            monkeypatch.setattr(budgets, "EAGER_BYTES", budget)
+            monkeypatch.setattr(budgets, "CHUNK_BYTES", 2**18)
         inference = trained(data, X, 200)
         band = inference.prediction_band(X, history=data)
         with dask.config.set(scheduler=lambda *args, **options: pytest.fail("it was computed")):
