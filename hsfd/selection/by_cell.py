@@ -24,6 +24,7 @@ from hsfd.selection.criterion import Noise, noise_cap
 from hsfd.selection.default_rule import downhill
 from hsfd.selection.folds import Folds
 from hsfd.selection.search import MOST_TRIED, NARROWEST_SCANNED, TIE, Choice, Selection, trial_table
+from hsfd.selection.spectra import Spectra
 from hsfd.terms.term import Tuning
 
 # The trace of the hat matrix is much the same in all cells, so it is taken from a few.
@@ -86,7 +87,7 @@ class CellSearch:
     def __init__(
         self, cells: CellModel, records: Records, shares: FloatArray, units: Units
     ) -> None:
-        self._model, self._records, self._units = cells.model, records, units
+        self._cells, self._model, self._records, self._units = cells, cells.model, records, units
         self._weights = records.weights * cells.model.weights
         self._weights /= self._weights.sum(axis=1, keepdims=True) / self._counts[:, None]
         self._roots = np.sqrt(self._weights)[..., None]
@@ -103,6 +104,10 @@ class CellSearch:
     @cached_property
     def _counts(self) -> IntArray:
         return np.count_nonzero(self._records.weights, axis=1)
+
+    @cached_property
+    def _series_noise(self) -> FloatArray:
+        return Spectra(self._cells)(self._records)[1, :, 0]
 
     def _term(self, place: int, index: int) -> _Terms:
         if (place, index) not in self._built:
@@ -136,8 +141,10 @@ class CellSearch:
         residuals = self._joined().residuals(self._responses)
         noise = np.einsum("cns,cns->c", residuals, residuals) / self._counts
         cap = noise_cap(noise, np.square(self._responses).mean(axis=1).sum(axis=1))
+        # What this fit misses of a strong effect is no noise, and must cost the cell no say.
+        least = noise if noise.max() <= cap else np.minimum(noise, self._series_noise)
         self._says = self._shares * np.divide(
-            cap, noise, out=np.ones(len(noise)), where=noise > cap
+            cap, least, out=np.ones(len(noise)), where=least > cap
         )
         self._scale = float(self._shares @ noise / (self._says @ noise)) if cap < math.inf else 1.0
         pooled = np.hstack(list(residuals * np.sqrt(self._says)[:, None, None]))

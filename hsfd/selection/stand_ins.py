@@ -8,13 +8,15 @@ from typing import Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import GOLDEN, BoolArray, FloatArray, IntArray
+from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.problem import CellEstimator, CellModel, Problem, Records, undetermined
 from hsfd.selection.by_cell import CellSearch
+from hsfd.selection.criterion import noise_cap
 from hsfd.selection.folds import make_folds
 from hsfd.selection.gram_factor import centre
 from hsfd.selection.search import Selection
 from hsfd.selection.selector import Selector
+from hsfd.selection.spectra import Spectra
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.term import Tuning
 
@@ -24,8 +26,10 @@ _CELLS_A_STAND_IN, _STAND_INS = 200, (5, 64)
 # Roughly what a stand-in's solve costs, and how many columns it holds for each sample.
 _SAMPLES_A_SOLVE, _DRAFT_COLUMNS = 200, 64
 
-# With shared terms alone they are a Gram factor, which can afford more.
-_FACTOR_COLUMNS = 128
+# Cells whose noise is this far beyond the cap on their say are all alike in being wild.
+_WILD = 10
+
+_ROUNDING = 1e-6
 
 # For tuning, outliers are pulled in to this multiple of Huber's threshold. Any nearer, and a sharp
 # feature that the provisional fit missed would be lost with them.
@@ -43,24 +47,24 @@ class StandIns:
 
     @classmethod
     def read(cls, problem: Problem, summary: Summary, progress: bool | None = False) -> Self:
-        """Read some well-observed elements in which the predictors vary."""
-        cells = problem.cells
-        measure, observed = problem.domain.measure, summary.observed_by_element
-        eligible = (observed >= observed.max() / 2) & (measure > 0)
-        varies = [np.diff(field.ranges, axis=0)[0] > 0 for field in problem.fields.values()]
-        eligible = eligible & np.any(varies, axis=0) if varies else eligible
-        if problem.cell_weights is not None:
-            eligible &= problem.cell_weights.ranges[1] > 0
-        eligible = eligible if eligible.any() else observed > 0
-        count = _stand_in_count(cells, int(eligible.sum()))
-        elements, shares = _spread(eligible, measure + np.finfo(float).tiny, count)
+        """Read all elements or, after a pass that sorts them by their detail, one of each sort."""
+        cells, measure = problem.cells, problem.domain.measure + np.finfo(float).tiny
+        elements = np.flatnonzero(summary.observed_by_element)
+        if len(elements) > (count := _affordable(cells, len(elements))):
+            spectra = Spectra(cells)
+            found = problem.map_records(spectra, rows=spectra.rows, progress=progress)
+            found = found.reshape(len(found), len(measure), -1)[..., 0]
+            elements = np.flatnonzero(_are_usable(cells, found[0]))
+            chosen, shares = _stratified(found[:, elements], measure[elements], count)
+            elements = elements[chosen]
+        else:
+            shares = measure[elements]
         records = problem.records(elements)
         counts = np.count_nonzero(records.weights, axis=1)
-        if counts.max() <= cells.parameters:
-            raise undetermined(
-                f"they have about {counts.max()}, and the terms need {cells.parameters + 1}"
-            )
-        kept = counts > max(cells.parameters, counts.max() / 4)
+        # The first few are taken for typical, so they have the most that varies, and the most say.
+        varying = sum((np.ptp(ends, axis=1) > 0 for ends in records.ranges.values()), 0 * counts)
+        order = np.lexsort([-(shares := shares * counts), -varying])
+        kept = order[_are_usable(cells, counts)[order]]
         return cls(problem, summary, records[kept], shares[kept] / shares[kept].sum())
 
     @property
@@ -116,27 +120,61 @@ class StandIns:
         return replace(summary, factor=factor, observed_by_element=complete)
 
 
-def _spread(eligible: BoolArray, measure: FloatArray, count: int) -> tuple[IntArray, FloatArray]:
-    """Spread up to `count` elements evenly over the measure, and give each its share of it."""
-    elements = np.flatnonzero(eligible)
-    if len(elements) <= count:
-        return elements, measure[elements] / measure[elements].sum()
-    totals = np.cumsum(measure[elements])
-    # A constant stride could line up with the rows of a grid. The first few are spread too.
-    places = np.searchsorted(totals, (0.5 + np.arange(count) * GOLDEN) % 1 * totals[-1])
-    _, first, repeats = np.unique(places, return_index=True, return_counts=True)
-    return elements[places[np.sort(first)]], repeats[np.argsort(first)] / count
-
-
-def _stand_in_count(cells: CellModel, elements: int) -> int:
+def _affordable(cells: CellModel, elements: int) -> int:
+    """Return how many stand-ins some elements get."""
     samples, (least, most) = len(cells.model.rows), _STAND_INS
     if not cells.own:
-        count = max(_FACTOR_COLUMNS // cells.geometry.size, least)
+        count = max(most // cells.geometry.size, least)
         return min(count, max(budgets.TABLE_VALUES // samples, 2))
     kernels = max(sum(not term.spec.is_parametric for term in cells.model.terms), 1)
     affordable = budgets.STAND_IN_VALUES // ((samples + _SAMPLES_A_SOLVE) * kernels)
     count = max(affordable, elements // _CELLS_A_STAND_IN, least)
     return min(count, most, max(budgets.TABLE_VALUES // (samples * _DRAFT_COLUMNS), 2))
+
+
+def _are_usable(cells: CellModel, counts: np.ndarray) -> BoolArray:
+    """Tell which elements, with these `counts` of samples, have enough to stand for others."""
+    if (most := int(counts.max())) <= cells.parameters:
+        raise undetermined(f"none has more than {most}, and the terms need {cells.parameters + 1}")
+    return counts > max(cells.parameters, most / 4)
+
+
+def _stratified(
+    spectra: FloatArray, measure: FloatArray, count: int
+) -> tuple[IntArray, FloatArray]:
+    """Cut elements into `count` strata of like `Spectra`; give each one's most typical and measure.
+
+    The stratum that is cut next is the one whose measure times its spread is largest, as in
+    Neyman's allocation. So a few cells with much of some band's energy get a stand-in of their own.
+    """
+    counts, noise, *bands = spectra
+    cap = noise_cap(noise, noise + sum(bands))
+    says = np.divide(cap, noise, out=np.ones(len(noise)), where=noise > cap)
+    traits = np.column_stack([noise.clip(max=_WILD * cap), *(band * says for band in bands)])
+    weights = measure * counts / (measure @ counts)
+    totals = weights @ traits
+    traits /= totals + _ROUNDING * totals.sum() + TINY
+
+    def stratum(members: IntArray) -> tuple[float, IntArray, FloatArray]:
+        own = weights[members]
+        deviations = traits[members] - own @ traits[members] / own.sum()
+        spread = float(np.sum(own @ deviations**2)) + TINY if len(members) > 1 else 0.0
+        return own.sum() * spread, members, deviations
+
+    strata = [stratum(np.arange(len(weights)))]
+    for _ in range(min(count, len(weights)) - 1):
+        _, members, deviations = strata.pop(int(np.argmax([each[0] for each in strata])))
+        # The cut along the widest trait that explains most of it.
+        trait = deviations[:, np.argmax(weights[members] @ deviations**2)]
+        members, trait = members[order := np.argsort(trait, kind="stable")], trait[order]
+        own = weights[members]
+        below, above = own.cumsum()[:-1], own[::-1].cumsum()[-2::-1]
+        cut = 1 + np.argmax((own * trait).cumsum()[:-1] ** 2 / (below * above + TINY))
+        strata += [stratum(members[:cut]), stratum(members[cut:])]
+    # The two members of a pair are equally typical, and rounding must not choose.
+    distances = ((own, np.vecdot(away, away)) for _, own, away in strata)
+    chosen = np.array([own[d <= d.min() + _ROUNDING].min() for own, d in distances])
+    return chosen, np.array([measure[own] @ counts[own] for _, own, _ in strata]) / counts[chosen]
 
 
 def _starts(cells: CellModel) -> Sequence[Tuning]:

@@ -362,3 +362,30 @@ def test_a_lazy_fit_solves_no_cell_until_it_is_computed(names, monkeypatch):
     assert_allclose(predicted, expected.predict(X), atol=1e-8)
     assert reads
     assert fit.summary().share.values == pytest.approx(expected.summary().share.values, rel=0.01)
+
+
+@pytest.mark.parametrize("start", [0, 777, 1501, 2988])
+@pytest.mark.parametrize("kind", ["own", "shared", "weights", "huber"])
+def test_a_bend_in_a_few_cells_is_seen_wherever_they_lie(kind, start):
+    rng, region = np.random.default_rng(start), slice(start, start + 12)
+    own, noise = rng.uniform(size=(100, 3000)), rng.normal(size=(100, 3000))
+    u, options = rng.uniform(size=100), {}
+    X = xr.Dataset({"own": (("t", "cell"), own), "u": ("t", u)})
+    truth = u[:, None] * rng.normal(0, 3, 3000)
+    truth[:, region] += 10 * np.sin(10 * (own[:, region] if kind == "own" else u[:, None]))
+    y = X.own.copy(data=truth + noise)
+    y[:, 1000:1003] *= xr.DataArray([30, 300, 3000], dims="cell")
+    if kind in ("weights", "huber"):
+        X, options = X[["u"]], {"loss": "huber"} if kind == "huber" else {"weights": 1 + X.own}
+    errors = y.hsbf.fit(X, **options).predict(X).values - truth
+    assert np.sqrt(np.mean(errors[:, region] ** 2)) < 2.5  # a line leaves 7
+
+
+def test_neither_the_order_of_the_cells_nor_chunks_change_the_choice(monkeypatch):
+    y, X = example(100, cells=300)
+    y, X = y * (1 + np.cos(y.cell)), X[["x", "u", "state"]]
+    expected, order = y.hsbf.fit(X), {"cell": np.random.default_rng(0).permutation(300)}
+    shuffled = y[order].hsbf.fit(X[order])
+    monkeypatch.setattr(hsfd.budgets, "TILE_BYTES", 100_000)
+    assert y.chunk(t=40).hsbf.fit(X).training.cv_error == pytest.approx(expected.training.cv_error)
+    assert shuffled.training.cv_error == pytest.approx(expected.training.cv_error, rel=0.02)
