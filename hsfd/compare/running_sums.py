@@ -20,7 +20,7 @@ from hsfd.compare.out_of_fold import Cells
 from hsfd.compare.steps import Step
 from hsfd.fitting.by_records import edges_by_cell
 from hsfd.problem import CellEstimator, Problem, Records
-from hsfd.results.design import own_stencil
+from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import CellSolver

@@ -21,7 +21,7 @@ from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
 from hsfd.problem import CellModel, Records
 from hsfd.problem.dependence import Units
 from hsfd.problem.problem import Problem
-from hsfd.results.design import own_stencil
+from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Evaluation, Query

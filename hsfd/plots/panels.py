@@ -18,7 +18,7 @@ from hsfd.plots.coordinates import Coordinate
 from hsfd.plots.geography import Globe
 from hsfd.plots.kinds import Plan
 from hsfd.plots.subdomain import Subdomain
-from hsfd.results.design import own_stencil
+from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.results.fit import Fit
 from hsfd.sbf.grids import Line, stencil

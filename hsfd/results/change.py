@@ -12,7 +12,8 @@ from hsfd.arrays import FloatArray
 from hsfd.inputs.labels import Layout
 from hsfd.inputs.samples import Samples
 from hsfd.problem.fields import Field
-from hsfd.results.design import Column, Design
+from hsfd.results.by_cell import Column
+from hsfd.results.design import Design
 from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import along

@@ -9,54 +9,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.inputs.units import require_same_units
-from hsfd.inputs.validity import MESSAGES, storage_faults
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.messages import counted, warn
-from hsfd.problem.fields import Field, Reader
+from hsfd.results.by_cell import Column, OwnTerm
 from hsfd.results.effects import Effect
 from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import OTHERWISE, Evaluation, Extrapolation, Query
-from hsfd.sbf.grids import Line, stencil
-from hsfd.spaces.domain import Domain
 from hsfd.streaming.expansion import Finish, map_slabs, product
-from hsfd.terms.scales import Scale
 
 # Fewer rows of an array with its samples last would waste most of each cache line.
 _FEWEST_ROWS = 8
-
-
-class Column(NamedTuple):
-    """A predictor in every element, ``(m, *outer, 1, ...)``, and what encodes any part of it."""
-
-    data: Any
-    encode: Callable[[np.ndarray], FloatArray] = np.ravel
-
-    @classmethod
-    def of(cls, scale: Scale, field: Field) -> Self:
-        """Take a predictor by cell, refusing other units than in training, and flags."""
-        stated = field.reader.attrs.get("units")
-        require_same_units(repr(scale.name), scale.attrs.get("units"), stated)
-        return cls(field.screened().data, partial(_encode, scale, field.reader))
-
-    @classmethod
-    def repeated(cls, values: FloatArray, domain: Domain) -> Self:
-        """Broadcast encoded values ``(m, 1 or elements)`` without a copy."""
-        every = np.broadcast_to(values, (len(values), len(domain.measure)))
-        shape = len(values), *domain.outer_sizes.values(), *[1] * domain.element_ndim
-        return cls(every.reshape(shape))
-
-
-def _encode(scale: Scale, reader: Reader, numbers: np.ndarray) -> FloatArray:
-    predictor = reader(numbers)
-    if predictor.kind == "number" and (code := storage_faults(predictor.values[:, None]).max()):
-        raise ValueError(MESSAGES[code].format(name=repr(scale.name), place="some cell"))
-    return scale.encode(predictor)
 
 
 class _Shared(NamedTuple):
@@ -65,21 +32,6 @@ class _Shared(NamedTuple):
     query: Query
     rows: slice
     ends: slice
-
-
-class _Own(NamedTuple):
-    """A term by cell, with the encoder of each of its columns by the column's number."""
-
-    effect: Effect
-    encoders: Mapping[int, Callable[[np.ndarray], FloatArray]]
-    rows: slice
-    ends: slice
-
-    def values(self, coefficients: FloatArray, columns: Sequence[np.ndarray]) -> FloatArray:
-        """Return its predictors ``(m, e, k)`` in a `Block`, on the typical cell's range."""
-        encoded = [encode(columns[k]) for k, encode in self.encoders.items()]
-        values = np.stack(encoded, axis=-1).reshape(*columns[0].shape[:2], len(encoded))
-        return _on_typical_range(self.effect, values, coefficients[self.ends, :, 0])
 
 
 class Block(NamedTuple):
@@ -111,7 +63,7 @@ class Design:
     size: int
     extrapolate: Extrapolation
     shared: Mapping[str | None, _Shared]
-    own: Mapping[str, _Own]
+    own: Mapping[str, OwnTerm]
     element_ndim: int
     coefficients: Any = None
     columns: Sequence[Any] = ()
@@ -136,7 +88,7 @@ class Design:
                 shared[effect.name] = _Shared(effect.query(values), rows, ends)
             else:
                 encoders = {k: column.encode for k, column in enumerate(values, len(columns))}
-                own[effect.name] = _Own(effect, encoders, rows, ends)
+                own[effect.name] = OwnTerm(effect, encoders, rows, ends)
                 columns += [column.data for column in values]
         return cls(size, extrapolate, shared, own, element_ndim, coefficients, columns)
 
@@ -218,9 +170,7 @@ class Design:
             strip, flags = total[run], []
             for name, term in self.own.items():
                 parts = [column[run] for column in columns]
-                matrix, outside = _stencil(
-                    term.effect, term.values(coefficients, parts), self.extrapolate
-                )
+                matrix, outside = term.stencil(coefficients, parts, self.extrapolate)
                 component = coefficients[term.rows]
                 strip += (matrix @ component.reshape(-1, strip.shape[2])).reshape(strip.shape)
                 if outside.any():
@@ -244,9 +194,7 @@ class Design:
         for name, term in self.own.items():
             count = columns[0].shape[1]
             elements = np.asarray(self.coefficients).reshape(len(self.coefficients), count, -1)
-            found = _stencil(term.effect, term.values(elements, columns), self.extrapolate)[
-                0
-            ].tocoo()
+            found = term.stencil(elements, columns, self.extrapolate)[0].tocoo()
             places = found.row % count, found.row // count, found.col // count
             matrices[name] = np.zeros((count, self.size, term.effect.points))
             np.add.at(matrices[name], places, found.data)
@@ -300,40 +248,3 @@ def strips(values: FloatArray) -> list[slice]:
     """Cut the rows of ``(m, e, size)`` into runs that fit the cache."""
     _, count, size = values.shape
     return split_evenly(len(values), max(budgets.STRIP_VALUES // (count * size), _FEWEST_ROWS))
-
-
-def own_stencil(
-    effect: Effect, values: FloatArray, ends: FloatArray, extrapolate: Extrapolation
-) -> tuple[Any, BoolArray]:
-    """Return what evaluates a component at ``values (m, e, k)``, and which of them lie outside.
-
-    That is a CSR matrix from ``(points, e)`` to ``(m, e)``, both flattened. `ends` is each cell's
-    range ``(2, e)``, if the effect has one.
-    """
-    return _stencil(effect, _on_typical_range(effect, values.copy(), ends), extrapolate)
-
-
-def _on_typical_range(effect: Effect, values: FloatArray, ends: FloatArray) -> FloatArray:
-    """Map the first of `values` ``(m, e, k)`` from any range that each cell has, in place."""
-    if effect.own_range:
-        values[..., 0] = cast(Line, effect.axes[0].grid).mapped(values[..., 0], *ends)
-    return values
-
-
-def _stencil(
-    effect: Effect, values: FloatArray, extrapolate: Extrapolation
-) -> tuple[Any, BoolArray]:
-    from scipy.sparse import csr_array
-
-    rows, count, _ = values.shape
-    query = effect.query(values.reshape(rows * count, -1))
-    index, weight = stencil(query.grids, query.values if extrapolate == "linear" else query.held)
-    outside, cell = query.outside(), np.tile(np.arange(count), rows)[:, None]
-    weight *= np.where(outside & (extrapolate == "nan"), np.nan, query.scale)[:, None]
-    shape, starts = (len(index), effect.points * count), np.arange(len(index) + 1) * index.shape[1]
-    matrix = csr_array((weight.ravel(), (index * count + cell).ravel(), starts), shape=shape)
-    if extrapolate == "auto" and query.edges and outside.any():
-        beyond = query.continuation().tocoo()
-        places = beyond.row, beyond.col * count + cell[beyond.row, 0]
-        matrix += csr_array((beyond.data, places), shape=shape)
-    return matrix, outside.reshape(rows, count)

@@ -27,12 +27,11 @@ from hsfd.results.labelling import (
     label_along_axes,
     label_along_samples,
     label_terms,
-    with_own_grid,
 )
 from hsfd.results.residuals import Comparison
 from hsfd.results.score import score
 from hsfd.results.summary import as_html, as_text, term_table
-from hsfd.results.views import View
+from hsfd.results.views import View, with_own_grid
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.elements import map_elements
 from hsfd.spaces.space import Space

@@ -15,7 +15,8 @@ from hsfd.inputs.samples import Samples, match_samples, read_samples, refuse_fla
 from hsfd.inputs.units import require_same_units
 from hsfd.problem.fields import Field
 from hsfd.problem.problem import Problem
-from hsfd.results.design import Column, Design, take
+from hsfd.results.by_cell import Column
+from hsfd.results.design import Design
 from hsfd.results.effects import Effect
 from hsfd.results.labelling import Named
 from hsfd.results.summary import Training
@@ -96,7 +97,8 @@ class AdditiveFunction:
         they are mostly those cells' gaps.
         """
         chosen = self.effects if effects is None else effects
-        fields = {n: Field.of(n, x, samples, self.domain) for n, x in samples.fields.items()}
+        wanted = samples.fields.keys() & self._sources(chosen) if samples.fields else ()
+        fields = {n: Field.of(n, samples.fields[n], samples, self.domain) for n in wanted}
         values = [(effect, self._encoded(effect, samples, fields)) for effect in chosen]
         design = self._placed(values, samples.size, extrapolate, intercept=effects is None)
         design.report(chosen, by_cell=not observed)
@@ -146,15 +148,6 @@ class AdditiveFunction:
     ) -> Any:
         """Predict flat coordinates ``(m, *shape)``."""
         return self._design(samples, extrapolate).flat(chunks=chunks, lazy=lazy)
-
-    @property
-    def _shared_effects(self) -> list[Effect]:
-        """The terms without a predictor by cell."""
-        return [effect for effect in self.effects if not effect.by_cell]
-
-    def _take(self, *parts: slice) -> Any:
-        """Return some runs of rows of `coefficients`."""
-        return take(self.coefficients, [slice(*part.indices(part.stop)) for part in parts])
 
     def _effect(self, name: Key) -> Effect:
         """Look up a fitted term by name."""

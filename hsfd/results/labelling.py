@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,7 @@ import xarray as xr
 from hsfd.inputs import units
 from hsfd.inputs.labels import Layout, lasting_attrs
 from hsfd.inputs.samples import Samples
-from hsfd.results.effects import Axis, Effect
-from hsfd.sbf.grids import Line
+from hsfd.results.effects import Axis
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.elements import map_elements
 from hsfd.terms.scales import Scale
@@ -106,27 +105,6 @@ def label_flat(
         variable = xr.Variable((*own, *domain.dims), data, attrs)
         variables[name] = variable.transpose(*own, *domain.order)
     return xr.Dataset(variables, like.coords, scale)
-
-
-def with_own_grid(result: Any, effect: Effect, ends: Any, domain: Domain) -> Any:
-    """Number the points of a result along a predictor by cell, and give each cell its grid."""
-    axis = effect.axes[0]
-    if axis.name not in effect.by_cell or axis.name not in result.dims:
-        return result
-    dims, coordinate = (f"{axis.name}_point", *domain.dims), axis.coordinate
-    points = coordinate.to_numpy().reshape(-1, *[1] * len(domain.dims))
-    if effect.own_range:
-        line, (lower, upper) = cast(Line, axis.grid), np.asarray(ends)
-        shares = ((line.points - line.lower) / (line.upper - line.lower)).reshape(points.shape)
-        points = lower * (1 - shares) + upper * shares
-        known = ~np.isnan(points)
-        decoded = axis.scale.decode(np.where(known, points, line.lower).ravel())
-        points = (
-            xr.Variable(dims, decoded.reshape(known.shape)).where(xr.Variable(dims, known)).data
-        )
-    points = np.broadcast_to(points, (axis.grid.size, *domain.shape))
-    own = xr.Variable(dims, points, coordinate.attrs).transpose(dims[0], *domain.order)
-    return result.drop_vars(axis.name).rename({axis.name: dims[0]}).assign_coords({axis.name: own})
 
 
 def for_predictors(domain: Domain, X: Any) -> Domain:

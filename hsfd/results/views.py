@@ -1,14 +1,14 @@
 """A component as the user sees it, which need not be the values that a fit holds."""
 
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.results.effects import Axis, Effect
-from hsfd.sbf.grids import Levels
+from hsfd.sbf.grids import Levels, Line
 from hsfd.spaces.domain import Domain
 from hsfd.terms.scales import NumberScale, Scale
 from hsfd.terms.term import STORED
@@ -60,3 +60,24 @@ class View:
             return result
         result = result.drop_vars(self.known.dims).assign_coords(self.known.coords)
         return result if self.known.all() else result.where(self.known.variable)
+
+
+def with_own_grid(result: Any, effect: Effect, ends: Any, domain: Domain) -> Any:
+    """Number the points of a result along a predictor by cell, and give each cell its grid."""
+    axis = effect.axes[0]
+    if axis.name not in effect.by_cell or axis.name not in result.dims:
+        return result
+    dims, coordinate = (f"{axis.name}_point", *domain.dims), axis.coordinate
+    points = coordinate.to_numpy().reshape(-1, *[1] * len(domain.dims))
+    if effect.own_range:
+        line, (lower, upper) = cast(Line, axis.grid), np.asarray(ends)
+        shares = ((line.points - line.lower) / (line.upper - line.lower)).reshape(points.shape)
+        points = lower * (1 - shares) + upper * shares
+        known = ~np.isnan(points)
+        decoded = axis.scale.decode(np.where(known, points, line.lower).ravel())
+        points = (
+            xr.Variable(dims, decoded.reshape(known.shape)).where(xr.Variable(dims, known)).data
+        )
+    points = np.broadcast_to(points, (axis.grid.size, *domain.shape))
+    own = xr.Variable(dims, points, coordinate.attrs).transpose(dims[0], *domain.order)
+    return result.drop_vars(axis.name).rename({axis.name: dims[0]}).assign_coords({axis.name: own})

@@ -32,6 +32,8 @@ class Query:
         Whether the component ends where its data do, as all but a straight line does.
     edges
         How it goes on from there; without them it is held at the ends of its grids.
+    ends
+        ``(2, m)``: the range of the data for each row, if it is not that of the `edges`.
     """
 
     grids: Sequence[Grid]
@@ -39,6 +41,7 @@ class Query:
     scale: FloatArray
     is_bounded: bool = False
     edges: Edges | None = None
+    ends: FloatArray | None = None
 
     @classmethod
     def of(
@@ -65,7 +68,8 @@ class Query:
 
     def take(self, rows: IntArray | slice) -> Self:
         """Return the query of some rows."""
-        return replace(self, values=self.values[rows], scale=self.scale[rows])
+        ends = None if self.ends is None else self.ends[:, rows]
+        return replace(self, values=self.values[rows], scale=self.scale[rows], ends=ends)
 
     @property
     def line(self) -> Line:
@@ -95,7 +99,8 @@ class Query:
             if self.is_bounded and isinstance(grid, Line):
                 lower, upper = self.edges.ends if self.edges else ([grid.lower], [grid.upper])
                 curves = self.curves if len(lower) > 1 else 0
-                np.minimum(np.maximum(x, lower[curves]), upper[curves], out=x)
+                lower, upper = (lower[curves], upper[curves]) if self.ends is None else self.ends
+                np.minimum(np.maximum(x, lower), upper, out=x)
         return held
 
     @cached_property
@@ -269,7 +274,10 @@ def _continuation(query: Query, edges: Edges, part: slice, shape: tuple[int, int
     beyond = (query.values[:, 0] - query.held[:, 0]) * np.nan_to_num(query.scale)
     rows = np.flatnonzero(beyond)
     curves, sides = query.curves[rows], (query.values[rows, 0] > query.held[rows, 0]).astype(int)
-    slopes = edges.slope_weights(grid, np.arange(count), edges.ends)[sides, curves]
+    if query.ends is None:
+        slopes = edges.slope_weights(grid, np.arange(count), edges.ends)[sides, curves]
+    else:
+        slopes = edges.slope_weights(grid, curves, query.ends[:, rows])[sides, np.arange(len(rows))]
     columns = part.start + curves[:, None] + count * np.arange(grid.size)
     weights = (beyond[rows, None] * slopes).ravel()
     return csr_array((weights, (rows.repeat(grid.size), columns.ravel())), shape=shape)

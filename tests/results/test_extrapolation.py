@@ -126,6 +126,16 @@ def test_a_level_has_its_own_range_in_each_cell(seasonal):
     np.testing.assert_allclose(model.contrast("x", (-1, "b"), (-1, "a")), [-3, -6])
 
 
+@pytest.mark.parametrize("rule", ["auto", "hold", "nan"])
+@pytest.mark.filterwarnings("ignore:.*outside their cell's range")
+def test_a_contrast_by_cell_keeps_to_the_range_of_each(seasonal, rule):
+    values, X = seasonal
+    model, at = fit(values + np.square(X["x"])[:, None], X, terms=LINE), [11.0, 9.0, 5.0, 2.0]
+    found = model.contrast("x", xr.DataArray(at, dims="cell"), 5, extrapolate=rule)
+    predicted = model.predict({"x": [*at, 5]}, extrapolate=rule).values
+    np.testing.assert_allclose(found, np.diagonal(predicted) - predicted[-1])
+
+
 def test_a_varying_coefficient_continues(rng):
     x, z = rng.uniform(0, 5, 300), 1e3 * rng.normal(size=300)
     model = fit((1 + x) * z, {"x": x, "z": z}, terms={"x": hsfd.Smooth(1.0, degree=1, by="z")})
