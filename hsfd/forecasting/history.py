@@ -65,7 +65,7 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
         shared = [d for d in dims if d in as_dims(fit.training.dim) and d not in samples.dims]
         samples = _for_each_run(samples, Layout.of(history, shared)) if shared else samples
     try:
-        domain.arrange(history, dims if len(dims) == len(samples.dims) else samples.dims)
+        domain.require_same(history, dims if len(dims) == len(samples.dims) else samples.dims)
     except ValueError as error:
         raise ValueError(f"The history does not lie on the fit's grid. {error}") from error
     require_same_units("The history", domain.units, domain.space.response_units(history))

@@ -249,7 +249,7 @@ def counts_cover(count: int, samples: pd.Index | None) -> bool:
 def holds_times(labels: pd.Index) -> bool:
     """Whether the labels are dates of any kind."""
     is_date = labels.inferred_type in ("datetime64", "datetime", "date", "period")
-    return is_date or (labels.dtype.kind == "O" and times.is_time(labels[:1].to_numpy()))
+    return is_date or (labels.dtype.kind in ("M", "O") and times.is_time(labels[:1].to_numpy()))
 
 
 def is_finer_than(labels: pd.Index, align: str) -> bool:

@@ -26,14 +26,14 @@ STALE_ATTRS = frozenset(
 
 
 def lasting_attrs(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The attributes of a coordinate that stay true away from the file that it came from.
-
-    Examples
-    --------
-    >>> lasting_attrs({"axis": "T", "bounds": "time_bnds", "valid_min": 613608.0})
-    {'axis': 'T'}
-    """
+    """The attributes of a coordinate that stay true away from the file that it came from."""
     return {key: value for key, value in attrs.items() if key not in STALE_ATTRS}
+
+
+def descriptive_attrs(source: xr.DataArray, *others: str) -> dict[str, Any]:
+    """The attributes that stay true when values are averaged or moved, and any `others`."""
+    keys = ("units", "long_name", "standard_name", *others)
+    return {key: source.attrs[key] for key in keys if key in source.attrs}
 
 
 def index_of(da: xr.DataArray | xr.Coordinates, name: Hashable) -> pd.Index | None:
@@ -197,15 +197,15 @@ def label_array(
 
 
 def _differ(first: xr.Variable, second: xr.Variable) -> bool:
-    if first.ndim or second.ndim or first.chunks is not None or second.chunks is not None:
-        return False
-    return not first.equals(second)
+    """Whether two scalars in memory are unequal."""
+    return all(not v.ndim and v.chunks is None for v in (first, second)) and not first.equals(
+        second
+    )
 
 
 def _without_storage(variable: xr.Variable) -> xr.Variable:
     bare = variable.copy(deep=False)
-    bare.encoding = {}
-    bare.attrs = lasting_attrs(bare.attrs)
+    bare.attrs, bare.encoding = lasting_attrs(bare.attrs), {}
     return bare
 
 

@@ -6,6 +6,7 @@ import datetime as dt
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -58,6 +59,11 @@ class Predictor:
     timezone: str | None = None
     resolution: str | None = None
     storage: Storage = field(default_factory=Storage)
+
+    @cached_property
+    def factorized(self) -> tuple[IntArray, np.ndarray]:
+        """Which of the distinct values each present row has, and those values."""
+        return pd.factorize(self.values[~self.missing] if self.missing.any() else self.values)
 
     def take(self, rows: IntArray | BoolArray | slice) -> Predictor:
         """The same predictor at some of its rows."""

@@ -111,26 +111,22 @@ def match_samples(
     array([20., 10.])
     """
     align = Alignment.of(align)
-    split = partial(split_columns, X, names=names, functional=functional)
     if isinstance(X, xr.DataArray) and X.name and set(X.dims) <= set(da.dims):
-        split = partial(split_columns, {X.name: X}, names=names, functional=functional)
+        X = {X.name: X}
+    split = partial(split_columns, X, names=names, functional=functional)
     columns = split(sample_dims=da.dims if dim is None else sample_dims(da, dim))
-    for column in columns:
-        if not column.margins and names is None:
-            raise ValueError(
-                f"{column.name!r} is a single value, not one per sample. Drop it from X."
-            )
-    if dim is None:
-        dim = find_sample_dim(da, columns, align.period)
-    if functional or names is not None or any(column.margins[1:] for column in columns):
-        dims = sample_dims(da, dim)
-        columns = split(sample_dims=dims, domain=[name for name in da.dims if name not in dims])
-        for column in columns:
-            if column.by_cell and not column.margins and names is None:
-                raise ValueError(
-                    f"{column.name!r} lies along {column.data.dims}, but the samples lie along "
-                    f"{dim!r}. The intercept already holds what never changes in a cell; drop it."
-                )
+    if names is None and (single := [column.name for column in columns if not column.margins]):
+        raise ValueError(f"{single[0]!r} is a single value, not one per sample. Drop it from X.")
+    dim = _find_sample_dim(da, columns, align.period) if dim is None else dim
+    domain = [name for name in da.dims if name not in sample_dims(da, dim)]
+    if functional or any(m.dim in domain for column in columns for m in column.margins):
+        columns = split(sample_dims=sample_dims(da, dim), domain=domain)
+    if names is None and (fixed := [c for c in columns if c.by_cell and not c.margins]):
+        raise ValueError(
+            f"{fixed[0].name!r} lies along {fixed[0].data.dims[0]!r}, but the samples lie along "
+            f"{dim!r}. The intercept already holds what never changes in a cell. Drop it, or "
+            "correct dim=."
+        )
     return _match(da, columns, dim, align.among(columns, da))
 
 
@@ -166,9 +162,9 @@ def read_samples(
         columns[place] = inside_periods(column, align)
     margins = [margin for column in columns for margin in column.margins]
     if len(dims := _broadcast_dims(columns, known)) > 1:
-        axes = [Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
+        axes = [_Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
     else:
-        axes = [Rows.led(margins, (dims or known)[-1], align)]
+        axes = [_Rows.led(margins, (dims or known)[-1], align)]
     dims, shape = tuple(rows.dim for rows in axes), tuple(rows.size for rows in axes)
     coords = join_coords([rows.coords for rows in axes], dims) if axes[1:] else axes[0].coords
     layout = Layout(dims if dims[1:] else dims[0], dims, shape, coords)
@@ -234,7 +230,7 @@ def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignm
     columns = [_looked_up(column, layout, align) for column in columns]
     followed = _followed(da, columns, layout.dims, align)
     axes = [
-        Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
+        _Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
         for name in layout.dims
     ]
     return _assemble(columns, layout, axes, followed, align)
@@ -245,22 +241,22 @@ def _followed(
 ) -> dict[Margin, Hashable]:
     """The sample dimension that each margin lies along."""
     for column in columns:
-        named = [dim_named_by(da, margin) for margin in column.margins]
+        named = [_dim_named_by(da, margin) for margin in column.margins]
         # Only coordinates can share a dimension, as the levels of a stacked one do.
         by_labels = len(named) <= len(dims) and all(
             name is not None or margin.index is not None
             for name, margin in zip(named, column.margins, strict=True)
         )
         if len(named) > 1 and not set(named) <= {*dims, *[None] * by_labels}:
-            raise too_many_dims(column)
+            raise _too_many_dims(column)
     margins = (margin for column in columns for margin in column.margins)
-    return {margin: dim_followed_by(da, margin, dims, align.period) for margin in margins}
+    return {margin: _dim_followed_by(da, margin, dims, align.period) for margin in margins}
 
 
 def _assemble(
     columns: Sequence[Column],
     layout: Layout,
-    axes: Sequence[Rows],
+    axes: Sequence[_Rows],
     followed: Mapping[Margin, Hashable],
     align: Alignment,
 ) -> Samples:
@@ -274,17 +270,14 @@ def _assemble(
             fields[column.name] = _read_curves(column, found, layout)
         else:
             predictors[column.name] = _read_column(column, found, layout, axes)
-    placed, names = (
-        (layout.dim, layout.dims, layout.shape, layout.coords),
-        [c.name for c in columns],
-    )
-    return Samples(*placed, predictors, curves, align, None, fields, tuple(names))
+    placed = layout.dim, layout.dims, layout.shape, layout.coords
+    return Samples(*placed, predictors, curves, align, None, fields, tuple(c.name for c in columns))
 
 
 _Found = list[tuple[Hashable, IntArray | None]]  # each margin's sample dimension, and its rows
 
 
-def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[Rows]) -> Predictor:
+def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[_Rows]) -> Predictor:
     align = axes[0].align
     predictor = read_predictor(column.name, align.values(column.data))
     if predictor.kind == "time" and align.period != "exact":
@@ -373,7 +366,7 @@ def _broadcast_dims(columns: Sequence[Column], known: tuple[Hashable, ...]) -> t
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class _Rows:
     """The rows along one sample dimension, that margins are matched to."""
 
     dim: Hashable
@@ -384,7 +377,9 @@ class Rows:
     leader: str | None = None  # the column that the labels come from, if not the response
 
     @classmethod
-    def of(cls, layout: Layout, dim: Hashable, margins: Sequence[Margin], align: Alignment) -> Rows:
+    def of(
+        cls, layout: Layout, dim: Hashable, margins: Sequence[Margin], align: Alignment
+    ) -> _Rows:
         """The rows of a response, along which `margins` lie."""
         size, coords = layout.sizes[dim], layout.coords
         rows = cls(dim, size, coords, align.labels(coords, dim), align)
@@ -401,7 +396,7 @@ class Rows:
         return replace(rows, index=first.index, leader=first.name)
 
     @classmethod
-    def led(cls, margins: Sequence[Margin], dim: Hashable, align: Alignment) -> Rows:
+    def led(cls, margins: Sequence[Margin], dim: Hashable, align: Alignment) -> _Rows:
         """The rows of the leading margin, or one row if there is none."""
         if not margins:
             return cls(dim, 1, xr.Coordinates(), None, align)
@@ -427,7 +422,7 @@ class Rows:
     def labels_for(self, margin: Margin) -> pd.Index | None:
         """The samples' labels of the kind that the margin has."""
         if margin.dim != self.dim and margin.dim in self.coords:
-            # Such as a predictor on `time` for samples that are stacked (time, margin) pairs.
+            # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
             return self.align.labels(self.coords, margin.dim)
         return self.index
 
@@ -455,7 +450,7 @@ class Rows:
         return None
 
 
-def _is_labelled(margin: Margin, rows: Rows) -> bool:
+def _is_labelled(margin: Margin, rows: _Rows) -> bool:
     """Whether the margin's index means more than its order.
 
     pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One is taken for such if the
@@ -488,7 +483,7 @@ def _leading_margin(margins: Sequence[Margin], dim: Hashable, align: str) -> Mar
     return max(margins, key=claim)
 
 
-def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> Hashable:
+def _find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> Hashable:
     """The one dimension that the columns point to: by name, else by labels or length."""
     if da.ndim == 1:
         return da.dims[0]
@@ -496,7 +491,7 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
     columns = [column for column in columns if column not in wide]
     for column in wide:
         if not any(margin.dim in da.dims for margin in column.margins):
-            raise too_many_dims(column)
+            raise _too_many_dims(column)
     if wide and not any(column.margins and not column.functional for column in columns):
         dims = wide[0].data.dims
         raise ValueError(
@@ -504,17 +499,10 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
             f"samples. Name it, as in dim={dims[0]!r}, and each cell gets its own values."
         )
     plain = [margin for column in columns if not column.functional for margin in column.margins]
-    candidates = {dim_named_by(da, margin) for margin in plain} - {None}
+    candidates = {_dim_named_by(da, margin) for margin in plain} - {None}
     if not candidates:
-        options = [
-            {
-                d
-                for m in column.margins
-                if m.size
-                for d in _possible_dims(da.sizes, da.coords, m, align)
-            }
-            for column in columns
-        ]
+        possible = partial(_possible_dims, da.sizes, da.coords, align=align)
+        options = [{d for m in c.margins if m.size for d in possible(m)} for c in columns]
         candidates = set(da.dims).intersection(*filter(None, options)) if any(options) else set()
     if len(candidates) == 1:
         return candidates.pop()
@@ -532,7 +520,7 @@ def find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> 
     )
 
 
-def dim_named_by(da: _Labelled, margin: Margin) -> Hashable | None:
+def _dim_named_by(da: _Labelled, margin: Margin) -> Hashable | None:
     """The dimension of `da` that the margin's rows name, directly or through a coordinate."""
     if margin.dim in da.dims:
         return margin.dim
@@ -540,11 +528,11 @@ def dim_named_by(da: _Labelled, margin: Margin) -> Hashable | None:
     return coordinate.dims[0] if coordinate is not None and coordinate.ndim == 1 else None
 
 
-def dim_followed_by(
+def _dim_followed_by(
     da: _Labelled, margin: Margin, dims: tuple[Hashable, ...], align: str
 ) -> Hashable:
     """The one of the sample dimensions `dims` that a margin lies along."""
-    if (named := dim_named_by(da, margin)) not in (None, *dims):
+    if (named := _dim_named_by(da, margin)) not in (None, *dims):
         raise ValueError(
             f"{margin.name!r} lies along {named!r}, but the samples lie along "
             f"{' and '.join(map(repr, dims))}. Give one value per sample, or pass "
@@ -562,7 +550,7 @@ def dim_followed_by(
     return found.pop()
 
 
-def too_many_dims(column: Column) -> ValueError:
+def _too_many_dims(column: Column) -> ValueError:
     """The error for a column that varies over more than the samples."""
     name, dims = column.name, getattr(column.data, "dims", np.shape(column.data))
     return ValueError(

@@ -7,7 +7,6 @@ gives its `Extremes`, which merge exactly: the verdict does not depend on how th
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -16,11 +15,12 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, split_evenly
 
+Place: TypeAlias = tuple[int, ...]
+
 _CODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
-INFINITE, UNWRITTEN, PARTLY_MISSING, NEGATIVE, ZERO, ALL_ZERO, DECREASING, NOT_POSITIVE = range(
-    1, 9
-)
+INFINITE, UNWRITTEN, PARTLY_MISSING = 1, 2, 3  # in any space
+NEGATIVE, ZERO, ALL_ZERO, DECREASING, NOT_POSITIVE = 4, 5, 6, 7, 8
 
 MESSAGES = {
     INFINITE: "{name} is infinite at {place}. Replace the value, or set it to NaN to leave it out.",
@@ -61,6 +61,16 @@ FILL_LOW, FILL_HIGH = 9.96e36, 9.98e36
 
 # Runs of nines and the ends of 16-bit integers, wherever scaling has left the decimal point.
 _DIGITS = (999, 9999, 99999, 999999, 32767, 32768, 65535)
+_SIZES = [digits / 10**shift for digits in _DIGITS for shift in range(4)]
+_SIZES += [2**31, 2**32, 9999999, 99999999, 9.99e8, 9.99e33, 3.4e38, float(np.finfo("f4").max)]
+_SIZES += [10.0**power for power in range(9, 39)]
+_SENTINELS = np.array(
+    # Smaller positive ones, such as 9.99 and 99.9, are everyday prices and percentages.
+    [size for size in _SIZES if size > 99.95]
+    + [-size for size in (*_SIZES, 99, 777, 888, 6999, 7777, 8888, 9.96921e36) if size > 9]
+    # What becomes of the commonest between kelvin and degrees Celsius.
+    + [shift - size for size in (999, 999.9, 9999, 9999.9) for shift in (273.15, -273.15)]
+)
 
 # Values outside the valid range are flags up to this share, or if they repeat so few codes.
 _FEW, _CODES = 0.05, 8
@@ -142,23 +152,6 @@ def _number(attribute: Any, default: float) -> float:
         return default
 
 
-Place: TypeAlias = tuple[int, ...]
-
-_SHIFTED = [digits / 10**shift for digits, shift in product(_DIGITS, range(4))]
-
-_HUGE = [2**31, 2**32, 9999999, 99999999, 9.99e8, 9.99e33, 3.4e38, float(np.finfo("f4").max)]
-
-_HUGE += [10.0**power for power in range(9, 39)]
-
-
-# Smaller positive ones, such as 9.99 and 99.9, are everyday prices and percentages.
-_POSITIVE = [value for value in (*_SHIFTED, *_HUGE) if value > 99.95]
-
-_NEGATIVE = [-value for value in (*_SHIFTED, *_HUGE) if value > 9]
-
-_SENTINELS = np.array([*_POSITIVE, *_NEGATIVE, -99, -777, -888, -6999, -7777, -8888, -9.96921e36])
-
-
 def magnitude(values: FloatArray) -> float:
     """Bound the absolute values from above, by BLAS and without a copy; NaN if any is NaN."""
     if values.flags.forc:
@@ -170,8 +163,8 @@ def magnitude(values: FloatArray) -> float:
 
 
 def largest(values: FloatArray) -> float:
-    """The largest absolute value that is not NaN, without a copy."""
-    return max(abs(float(end.reduce(values, None, initial=0))) for end in (np.fmin, np.fmax))
+    """The largest absolute value that is not NaN, if there is one, without a copy."""
+    return max(map(abs, _range(values)))
 
 
 def storage_faults(values: FloatArray) -> IntArray:
@@ -356,9 +349,8 @@ class Extremes:
 
 
 def _range(values: np.ndarray) -> tuple[float, float]:
-    if not values.size:
-        return np.nan, np.nan
-    return float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+    low, high = (end.reduce(values, None, initial=np.nan) for end in (np.fmin, np.fmax))
+    return float(low), float(high)
 
 
 def _is_sentinel(value: float, storage: Storage) -> bool:

@@ -14,10 +14,10 @@ import xarray as xr
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs import times
 from hsfd.inputs.alignment import Stamps, holds_times, stated_stamps
-from hsfd.inputs.labels import index_of
+from hsfd.inputs.labels import descriptive_attrs, index_of
 from hsfd.inputs.predictors import read_predictor
 from hsfd.messages import warn
-from hsfd.prepare.raw import describe, descriptive_attrs, real_variable, relabel
+from hsfd.prepare.raw import describe, real_variable, relabel
 from hsfd.streaming.preparing import fold_series
 
 SECONDS_PER_DAY = 86_400

@@ -14,12 +14,12 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
+from hsfd.inputs.labels import descriptive_attrs
 from hsfd.inputs.validity import ROUNDING
 from hsfd.messages import warn
 from hsfd.prepare.raw import (
     check_finite,
     describe,
-    descriptive_attrs,
     grid_count,
     real_variable,
     relabel,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hsfd.inputs.labels import check_dim
+from hsfd.inputs.labels import check_dim, join_coords, label_array
 from hsfd.messages import is_whole
 from hsfd.streaming.responses import chunk_if_on_disk, clean
 
@@ -55,12 +55,6 @@ def grid_count(grid: Any) -> int | None:
     return int(grid)
 
 
-def descriptive_attrs(source: xr.DataArray) -> dict[str, Any]:
-    """The attributes that stay true when values are averaged or moved."""
-    keys = ("units", "long_name", "standard_name")
-    return {key: source.attrs[key] for key in keys if key in source.attrs}
-
-
 def relabel(
     da: xr.DataArray,
     values: Any,
@@ -71,14 +65,16 @@ def relabel(
     attrs: Mapping[str, Any],
 ) -> xr.DataArray:
     """Label `values` with new `coords` and those of `da` that avoid the `consumed` dimensions."""
-    gone = [name for name, coord in da.coords.variables.items() if set(coord.dims) & set(consumed)]
-    kept = da.coords.to_dataset().drop_vars(gone).drop_encoding().coords
+    kept = join_coords([da.coords], [dim for dim in da.dims if dim not in consumed])
+    for variable in kept.variables.values():  # that times have bounds still matters to `align`
+        variable.encoding = {
+            key: text for key, text in variable.encoding.items() if key == "bounds"
+        }
     for name in coords:
         if name in kept or dims.count(name) > 1:
             raise ValueError(
                 f"The result needs the name {name!r}, which is taken. Rename that dimension or "
                 "coordinate first."
             )
-    result = xr.DataArray(values, kept, dims, attrs=attrs).assign_coords(coords)
-    result.name = da.name  # given None, the constructor would adopt a Dask array's own name
-    return result
+    joined = join_coords([kept, xr.Coordinates(coords)], dims)
+    return label_array(xr.Variable(dims, values), joined, da.name, attrs)

@@ -10,12 +10,12 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs import times
+from hsfd.inputs.labels import descriptive_attrs
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.prepare.curve_smoothers import smooth_curves
 from hsfd.prepare.raw import (
     check_finite,
     describe,
-    descriptive_attrs,
     grid_count,
     real_variable,
     relabel,
@@ -93,13 +93,16 @@ def smooth(
         grid=targets,
         bandwidths=None if bandwidth is None else _candidates(bandwidth, coordinate),
     )
-    in_place = grid is None and name == dim
+    in_place, attrs = (
+        grid is None and name == dim,
+        descriptive_attrs(coordinate, "axis", "positive"),
+    )
     smoothed = relabel(
         da,
         map_rows(function, data, width=targets.size),
         (*curves.dims[:-1], name),
         consumed=[] if in_place else [dim],
-        coords={} if in_place else {name: (name, labels, _axis_attrs(coordinate))},
+        coords={} if in_place else {name: (name, labels, attrs)},
         attrs=descriptive_attrs(da),
     )
     return smoothed.transpose(*(name if each == dim else each for each in da.dims))
@@ -122,13 +125,6 @@ def _own_points(coordinate: xr.DataArray) -> tuple[Predictor, xr.Variable]:
     axis = read_predictor(name, coordinate.values.ravel())
     positions = _positions(axis, axis, padded=True).reshape(coordinate.shape)
     return axis, xr.Variable(coordinate.dims, positions)
-
-
-def _axis_attrs(coordinate: xr.DataArray) -> dict[str, Any]:
-    direction = {
-        key: coordinate.attrs[key] for key in ("axis", "positive") if key in coordinate.attrs
-    }
-    return descriptive_attrs(coordinate) | direction
 
 
 def _positions(points: Predictor, axis: Predictor, *, padded: bool = False) -> FloatArray:

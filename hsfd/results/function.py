@@ -180,7 +180,7 @@ class AdditiveFunction:
         dim = others[0] if len(others) == 1 else self.training.dim
         if len(others) > 1 and set(as_dims(dim)) != set(others) and set(as_dims(dim)) & set(others):
             dim = others
-        self.domain.arrange(da, dim)
+        self.domain.require_same(da, dim)
         require_same_units("The response", self.domain.units, self.domain.space.response_units(da))
         samples = self._with_scores(match_samples(da, X, dim=dim, **self._read_options(effects)))
         return Problem.on(self.domain, da, samples, None)

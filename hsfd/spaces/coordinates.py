@@ -18,17 +18,8 @@ from hsfd.inputs.labels import as_dims, index_of, lasting_attrs
 _ROTATED = {"latitude": {"rlat", "grid_latitude"}, "longitude": {"rlon", "grid_longitude"}}
 
 _NAMES = {
-    "latitude": {"lat", "lats", "latitude", "nav_lat", "xlat", "geolat", *_ROTATED["latitude"]},
-    "longitude": {
-        "lon",
-        "lons",
-        "long",
-        "longitude",
-        "nav_lon",
-        "xlong",
-        "geolon",
-        *_ROTATED["longitude"],
-    },
+    "latitude": {"lat", "lats", "latitude", "nav_lat", "xlat", "geolat"},
+    "longitude": {"lon", "lons", "long", "longitude", "nav_lon", "xlong", "geolon"},
 }
 
 _UNITS = {"latitude": {"degreen", "degreenorth"}, "longitude": {"degreee", "degreeeast"}}
@@ -38,7 +29,6 @@ _ERRATIC_RATIO = 5
 
 # Scattered points fill far less of the table of their latitudes and longitudes than this.
 _LEAST_FILL = 0.02
-
 
 # An abscissa may stall or turn back now and then, as a probe does in a swell.
 _ORDERED_SHARE = 0.9
@@ -50,7 +40,10 @@ def geographic_axis(name: Hashable, variable: xr.Variable) -> str | None:
         return None
     names = _names(name, variable)
     unit = str(variable.attrs.get("units")).lower().replace("degrees", "degree").replace("_", "")
-    return next((axis for axis in _NAMES if unit in _UNITS[axis] or names & _NAMES[axis]), None)
+    for axis in _NAMES:
+        if unit in _UNITS[axis] or names & _NAMES[axis] or names & _ROTATED[axis]:
+            return axis
+    return None
 
 
 def frame(coords: xr.Coordinates, name: Hashable) -> Literal["true", "rotated", "projected"] | None:

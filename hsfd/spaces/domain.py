@@ -17,6 +17,8 @@ from hsfd.inputs.labels import (
     Layout,
     as_dims,
     carry_coords,
+    descriptive_attrs,
+    index_of,
     join_coords,
     label_array,
     labels_of,
@@ -35,8 +37,6 @@ from hsfd.spaces.sobolev import Sobolev
 from hsfd.spaces.space import Space, require_real
 from hsfd.streaming.first_pass import Fault, Summary
 from hsfd.streaming.responses import Responses, open_responses
-
-_DESCRIPTIVE_ATTRS = ("units", "long_name", "standard_name")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,18 +92,10 @@ class Domain:
         like = xr.DataArray(np.broadcast_to(0.0, shape), coords, dims)
         rules = _quadrature(space, like) if outer else []
         rules = [rule for rule in rules if set(rule.weights.dims) <= set(outer)]
-        attrs = {key: str(da.attrs[key]) for key in _DESCRIPTIVE_ATTRS if key in da.attrs}
-        return cls(
-            space=space,
-            dims=dims,
-            shape=shape,
-            order=order,
-            coords=coords,
-            geometry=space.geometry(like),
-            measure=flat_weights(rules, like, outer),
-            name=da.name,
-            attrs=attrs | grid_mapping(da),
-        )
+        attrs = {key: str(text) for key, text in descriptive_attrs(da).items()}
+        attrs |= grid_mapping(da)
+        geometry, measure = space.geometry(like), flat_weights(rules, like, outer)
+        return cls(space, dims, shape, order, coords, geometry, measure, da.name, attrs)
 
     @property
     def element_ndim(self) -> int:
@@ -162,8 +154,8 @@ class Domain:
         variable, dims = da.variable.to_base_variable(), (sample_dims(da, sample_dim), *self.dims)
         return open_responses(variable, dims, self.geometry, self.measure, self.element_ndim)
 
-    def arrange(self, da: xr.DataArray, sample_dim: Hashable) -> xr.Variable:
-        """Check that `da` lies on this domain, and order it as ``(sample_dim, *dims)``."""
+    def require_same(self, da: xr.DataArray, sample_dim: Hashable) -> None:
+        """Check that the responses `da` lie on this domain."""
         require_real("The response", da)
         if set(da.dims) != {*as_dims(sample_dim), *self.dims}:
             raise ValueError(
@@ -171,12 +163,10 @@ class Domain:
                 f"{(*as_dims(sample_dim), *self.order)}. Rename, select or expand dimensions "
                 "to match."
             )
-        own, theirs = self.labels, labels_of(da)
         for dim, size in zip(self.dims, self.shape, strict=True):
-            indexes = own.get(dim), theirs.get(dim)
+            indexes = self.labels.get(dim), index_of(da, dim)
             require_same_labels(dim, (size, da.sizes[dim]), indexes, ("the fit", "the response"))
         self._require_same_grid(with_shared_positions(da, sample_dim))
-        return da.variable.to_base_variable().transpose(*as_dims(sample_dim), *self.dims)
 
     def require_alike(self, name: str, array: xr.DataArray, samples: Sequence[Hashable]) -> None:
         """Check that an array can be broadcast to give each element one value a sample."""

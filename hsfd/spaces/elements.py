@@ -9,10 +9,13 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.arrays import FloatArray, split_evenly
+from hsfd.geometry import Geometry
+from hsfd.inputs.labels import name_position
 from hsfd.inputs.validity import largest, magnitude
 from hsfd.streaming.blockwise import positions_along, sum_by_block, unhashed, with_whole_elements
 
@@ -26,10 +29,11 @@ Verify: TypeAlias = Callable[[Sequence[FloatArray]], None]  # raises if any valu
 
 
 class Check(NamedTuple):
-    """How to mark the invalid values of an array, and the error for a code at a position."""
+    """The geometry in which an array must be valid, and what errors call it and its positions."""
 
-    faults: Callable[[FloatArray], IntArray]
-    error: Callable[[int, dict[Hashable, int]], ValueError]
+    geometry: Geometry
+    name: str
+    labels: Mapping[Hashable, pd.Index]
 
 
 def apply(
@@ -42,8 +46,8 @@ def apply(
 ) -> xr.Variable:
     """Map elements to elements, or with `to_number` to ``(..., 1)``, which loses `element_dims`.
 
-    An array without `element_dims` holds one number for each element. `checks` belong to the
-    first arrays. A lazy array raises when it is computed, for the first invalid value of a chunk.
+    An array without `element_dims` holds one number for each element. With `checks`, one for
+    each array, a lazy array raises when it is computed, for the first invalid value of a chunk.
     """
     outer = list(dict.fromkeys(d for array in arrays for d in array.dims if d not in element_dims))
     sizes = {dim: size for array in arrays for dim, size in array.sizes.items()}
@@ -62,8 +66,8 @@ def apply(
         values, places = flat[: len(layouts)], dict(zip(cut, flat[len(layouts) :], strict=True))
 
         def verify(parts: Sequence[FloatArray]) -> None:
-            for check, part, whole, layout in zip(checks, parts, values, layouts, strict=False):
-                if np.count_nonzero(check.faults(part)):
+            for check, part, whole, layout in zip(checks, parts, values, layouts, strict=True):
+                if np.count_nonzero(check.geometry.vector_faults(part)):
                     raise _first_error(check, whole, layout, outer, places)
 
         with np.errstate(invalid="ignore", divide="ignore"):  # the checks say it better
@@ -202,12 +206,13 @@ def _first_error(
     places: Mapping[Hashable, np.ndarray],
 ) -> ValueError:
     """The error for a block of an array of `sizes`. A chunk lies at `places` along `outer`."""
-    codes = check.faults(values)
+    codes = check.geometry.vector_faults(values)
     *row, part = np.unravel_index(np.argmax(codes != 0), codes.shape)
     position = {d: places[d].flat[i] if places else i for d, i in zip(outer, row, strict=True)}
     if own := {dim: size for dim, size in sizes.items() if dim not in outer}:
         position |= zip(own, np.unravel_index(part, tuple(own.values())), strict=True)
-    return check.error(int(codes[(*row, part)]), {dim: int(position[dim]) for dim in sizes})
+    place = name_position({d: int(position[d]) for d in sizes}, check.labels) or "its only value"
+    return ValueError(check.geometry.explain(int(codes[(*row, part)]), check.name, place))
 
 
 def _in_strips(

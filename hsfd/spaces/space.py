@@ -15,10 +15,11 @@ from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
 from hsfd.inputs import units
 from hsfd.inputs.labels import (
+    as_dims,
     carry_coords,
+    join_coords,
     label_array,
     labels_of,
-    name_position,
     require_aligned,
 )
 from hsfd.spaces.elements import Check, apply, is_huge, is_ordinary, weighted_sum
@@ -152,11 +153,11 @@ class Space(ABC):
         self.require_dims("like", like)
         geometry = self.geometry(like)
         value = geometry.decode(np.zeros(geometry.size))[0]
-        dtype = _result_dtype(geometry, like)
-        filled = xr.full_like(like.variable.to_base_variable(), value, dtype)
-        return _label(
-            filled, {"like": like}, like.name, self._units(geometry, like, units.of(like))
+        filled = xr.full_like(
+            like.variable.to_base_variable(), value, _result_dtype(geometry, like)
         )
+        unit = self._units(geometry, like, units.of(like))
+        return _label(filled, {"like": like}, like.name, unit)
 
     def mean(
         self, f: xr.DataArray, dim: Dims, weights: xr.DataArray | ArrayLike | None = None
@@ -168,7 +169,7 @@ class Space(ABC):
         dims = self._other_dims(f, dim)
         arrays, valid = {"f": f}, []
         if weights is not None:
-            arrays["weights"] = sample_weights(weights, f, dims, self.element_dims)
+            arrays["weights"] = _mean_weights(weights, f, dims, self.element_dims)
             valid = [apply(valid_weights, arrays["weights"].variable, element_dims=())]
         require_aligned(arrays)
         geometry = self.geometry(f)
@@ -204,7 +205,7 @@ class Space(ABC):
             self.require_dims(name, array)
         require_aligned(arrays)
         sizes = {dim: n for array in arrays.values() for dim, n in array.sizes.items()}
-        coords = carry_coords(list(arrays.values()), sizes)
+        coords = join_coords([array.coords for array in arrays.values()], sizes)
         return xr.DataArray(np.broadcast_to(0.0, tuple(sizes.values())), coords, tuple(sizes))
 
     def _units(self, geometry: Geometry, like: xr.DataArray, plain: str | None) -> str | None:
@@ -238,7 +239,11 @@ class Space(ABC):
     ) -> xr.Variable:
         """`apply` a function to whole elements, and refuse any that is invalid."""
         variables = (array.variable for array in arrays.values())
-        checks = [_check(geometry, name, array) for name, array in arrays.items()]
+        checks = []
+        for name, array in arrays.items():
+            title = name if array.name is None else f"{name} ({array.name!r})"
+            # The multipliers are plain numbers, whatever the space.
+            checks.append(Check(Geometry() if name == "c" else geometry, title, labels_of(array)))
         return apply(function, *variables, element_dims=self.element_dims, checks=checks, **options)
 
     def _sum(
@@ -271,7 +276,8 @@ class Space(ABC):
         """Sum elements in flat coordinates, and map the result back."""
         lift = np.asarray if geometry.is_linear else geometry.lift
         flat = self._sum(lift, geometry, {"f": f}, **options)
-        return _computed_if_local(apply(geometry.decode, flat, element_dims=self.element_dims))
+        result = apply(geometry.decode, flat, element_dims=self.element_dims)
+        return xr.Variable(result.dims, compute_if_local(result.data))
 
     def _pairing(
         self,
@@ -293,7 +299,7 @@ class Space(ABC):
             result = self._map(function, geometry, arrays, to_number=True)
         else:
             result = self._sum(function, geometry, arrays, weights=weights, over=space.own_dims())
-        result = _computed_if_local(result)
+        result = xr.Variable(result.dims, compute_if_local(result.data))
         given = ["1" if geometry.transform else units.of(array) for array in arrays.values()]
         measure_units = units.product(*(rule.units for rule in rules))
         if method == "inner":
@@ -331,23 +337,6 @@ class OneDimensionalSpace(Space):
         return (self.dim,)
 
 
-def _check(geometry: Geometry, name: str, array: xr.DataArray) -> Check:
-    title = name if array.name is None else f"{name} ({array.name!r})"
-    labels = labels_of(array)  # and not the array, since Dask pickles the check
-    if name == "c":  # plain numbers, whatever the space
-        geometry = Geometry()
-
-    def error(code: int, position: dict[Hashable, int]) -> ValueError:
-        place = name_position(position, labels) or "its only value"
-        return ValueError(geometry.explain(code, title, place))
-
-    return Check(geometry.vector_faults, error)
-
-
-def _computed_if_local(result: xr.Variable) -> xr.Variable:
-    return xr.Variable(result.dims, compute_if_local(result.data))
-
-
 def _label(result: xr.Variable, arrays: _Arrays, name: Hashable, unit: str | None) -> xr.DataArray:
     """Give a result the coordinates of its operands, and their order of dimensions."""
     order = dict.fromkeys(dim for array in arrays.values() for dim in array.dims)
@@ -358,7 +347,7 @@ def _label(result: xr.Variable, arrays: _Arrays, name: Hashable, unit: str | Non
 
 def checked_dims(dims: Dims) -> tuple[Hashable, ...]:
     """Read one dimension name or several as a tuple."""
-    names = tuple(dims) if isinstance(dims, list | tuple) else (dims,)
+    names = as_dims(dims)
     if not all(isinstance(name, Hashable) and name is not None for name in names):
         raise TypeError(f'Give dimensions by name, such as "hour" or ["lat", "lon"], not {dims!r}.')
     if len(set(names)) < len(names):
@@ -389,7 +378,7 @@ def valid_weights(weights: FloatArray) -> FloatArray:
     return weights.astype(np.float64)
 
 
-def sample_weights(
+def _mean_weights(
     weights: xr.DataArray | ArrayLike,
     f: xr.DataArray,
     dims: Sequence[Hashable],

@@ -132,7 +132,7 @@ class PrincipalScores:
         """Project curves, centred and filled, on `directions`. Flag those that lack too much."""
         curves, dim = _own_samples(samples, self.name)
         try:
-            self.domain.arrange(curves, dim)
+            self.domain.require_same(curves, dim)
         except ValueError as error:
             raise ValueError(
                 f"The predictor {self.name!r} must lie on its training grid, with the dimensions "

@@ -313,7 +313,7 @@ def _in_calendar(levels: list[Any]) -> list[Any]:
 
 def _distinct(predictor: Predictor) -> tuple[np.ndarray, list[Any]]:
     """Return the distinct values present, as plain Python values, and which one each row has."""
-    index, distinct = pd.factorize(predictor.values[~predictor.missing])
+    index, distinct = predictor.factorized
     if predictor.kind == "time":
         return index, [str(pd.Timestamp(t) if distinct.dtype.kind == "M" else t) for t in distinct]
     if predictor.kind == "number":

@@ -107,6 +107,15 @@ def test_flags_that_fill_a_cell_are_found(flag, attrs, days, chunks):
         fit(da, chunks)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shift", [273.15, -273.15])
+def test_a_sentinel_is_found_after_converting_temperatures(shift, dtype):
+    da = record().astype(dtype)
+    da[60, 2] = -999
+    with pytest.raises(ValueError, match=r"at day=160, site='c'.*NaN"):
+        fit(da + shift)
+
+
 def test_one_sentinel_does_not_hide_another():
     da = record()
     da[2, 0], da[9, 3] = -999, -9999

@@ -116,3 +116,14 @@ def test_errors_name_the_cause(values, options, message):
 def test_packed_samples_are_decoded():
     packed = draws(np.arange(50, dtype="int16")).assign_attrs(scale_factor=0.5, add_offset=10.0)
     assert to_density(packed, "draw").u[[0, -1]].values.tolist() == [10, 34.5]
+
+
+@pytest.mark.parametrize("where", ["attrs", "encoding"])
+def test_stamps_with_bounds_stay_ambiguous(where):
+    months = xr.date_range("2000-02", periods=40, freq="MS")
+    da = draws(np.random.default_rng(0).random((40, 30))).assign_coords(group=months)
+    getattr(da.group, where)["bounds"] = "time_bnds"
+    x = xr.DataArray(np.arange(40.0), {"group": months})
+    with pytest.raises(ValueError, match="stamps="):
+        to_density(da, "draw").hsbf.fit({"x": x}, space="density", align="month")
+    assert "bounds" in getattr(da.group, where)

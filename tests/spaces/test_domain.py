@@ -31,7 +31,8 @@ def test_layout_and_labels(da):
     da.lat.encoding = {"dtype": "int16"}
     with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("read values")):
         domain = Domain.of(da.chunk(2), "time", Simplex("u"))
-        arranged = domain.arrange(da.chunk(2).transpose(), "time")
+        domain.require_same(da.chunk(2).transpose(), "time")
+        arranged = da.chunk(2).transpose("time", *domain.dims)
         labelled = domain.label(arranged.data, {"time": da.indexes["time"]}, name=None, attrs={})
     assert (domain.dims, domain.shape) == (("lat", "site", "u"), (3, 2, 5))
     assert (domain.attrs, domain.units) == ({"units": "MW"}, "1")
@@ -51,7 +52,7 @@ def test_a_new_dimension_may_share_a_scalar_coordinates_name(da):
 @pytest.mark.parametrize("space", [L2("u"), Sobolev("u", 2), Density("u"), Simplex("u")], ids=repr)
 def test_gram_matrix_is_the_inner_product_over_the_whole_domain(da, space):
     domain = Domain.of(da, "time", space)
-    values = domain.arrange(da, "time").values
+    values = da.transpose("time", *domain.dims).values
     flat = map_elements(domain.geometry.encode, values, element_ndim=domain.element_ndim)
     gram = domain.gram(flat)
     areas = np.diff(np.sin(np.deg2rad([-10, 30, 55, 65])))
@@ -67,9 +68,9 @@ def test_mismatches_are_refused(da):
         Domain.of(da, "time", Density("time"))
     domain = Domain.of(da, "time", "l2")
     with pytest.raises(ValueError, match="'a' in the fit and 'b'"):
-        domain.arrange(da.isel(site=[1, 0]), "time")
+        domain.require_same(da.isel(site=[1, 0]), "time")
     with pytest.raises(ValueError, match="the fit needs"):
-        domain.arrange(da.isel(site=0), "time")
+        domain.require_same(da.isel(site=0), "time")
 
 
 def test_projection_onto_densities_is_the_nearest(da):
