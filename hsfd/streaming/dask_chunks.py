@@ -14,7 +14,12 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import fit_box, split_evenly
 from hsfd.inputs.labels import as_dims
-from hsfd.streaming.dask_internals import LOCAL_PREFIX, join_reads, narrow_reads, with_own_tasks
+from hsfd.streaming.dask_internals import (
+    LOCAL_PREFIX,
+    join_reads,
+    narrow_reads,
+    with_own_tasks,
+)
 
 
 def join_runs(variable: xr.Variable, samples: Sequence[Hashable]) -> xr.Variable:

@@ -6,10 +6,11 @@ has tens of thousands. A graph that is not recognised here is read as it is, onl
 """
 
 import itertools
+import operator
 import sys
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,17 +19,25 @@ import dask.multiprocessing
 import dask.threaded
 import numpy as np
 from dask._task_spec import convert_legacy_graph
-from dask.array.chunk import getitem
+from dask.array.chunk import astype, getitem
 from dask.array.core import getter
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.core import get_dependencies
 from dask.local import get_async
+from dask.optimization import cull
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 # Starts the names of tasks that read a file opened without ``chunks=``. Its owner never asked for
 # Dask, so no worker may be able to reach it. Names survive whatever is then done to the array.
 LOCAL_PREFIX = "responses-"
+
+# Besides ufuncs, the functions in a graph that work value by value.
+_ELEMENTWISE = {
+    *(np.where, astype, operator.neg, operator.invert, operator.or_, operator.and_),
+    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.pow),
+    *(operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge),
+}
 
 
 def scheduler_for(*arrays: Any) -> Any:
@@ -38,7 +47,7 @@ def scheduler_for(*arrays: Any) -> Any:
 
 def must_stay(*arrays: Any) -> bool:
     """Tell whether Dask would send away the reading of a file that was opened without chunks."""
-    if not any(map(reads_locally, arrays)) or any(map(_futures, arrays)):
+    if not any(map(reads_locally, arrays)) or any(map(futures_of, arrays)):
         return False
     get = get_scheduler(collections=arrays)
     return get is dask.multiprocessing.get or client_of(get) is not None
@@ -59,7 +68,7 @@ def after_each_task(scheduler: Any, call: Callable[[], object]) -> dict[str, Any
     return {"callbacks": [*Callback.active, (None, None, None, lambda *_: call(), None)]}
 
 
-def _futures(array: Any) -> dict[Any, Any]:
+def futures_of(array: Any) -> dict[Any, Any]:
     """Find by key the chunks that a cluster holds for an array, as after ``persist``."""
     distributed = sys.modules.get("distributed")
     if distributed is None or client_of(get_scheduler(collections=[array])) is None:
@@ -70,7 +79,7 @@ def _futures(array: Any) -> dict[Any, Any]:
 def _optimised_tasks(array: Any) -> dict[Any, Any]:
     """Give an array's fused tasks, with the futures that Dask drops and a cluster would free."""
     (optimised,) = dask.optimize(array)
-    return dict(convert_legacy_graph(dict(optimised.dask))) | _futures(array)
+    return dict(convert_legacy_graph(dict(optimised.dask))) | futures_of(array)
 
 
 def with_own_tasks(data: Any) -> Any:
@@ -175,59 +184,127 @@ class _Read:
 
 
 def narrow_reads(data: Any, axis: int, runs: list[list[slice]]) -> Any | None:
-    """Cut each chunk along `axis` into its `runs`, or give None if some chunk is no plain read."""
-    if (rows := _trace_all(data, axis)) is None:
+    """Cut each chunk along `axis` into its `runs`, each of which reads only what it needs.
+
+    Give None unless all chunks are reads, selections and arithmetic, as in padded or masked files.
+    """
+    graph = convert_legacy_graph(dict(data.dask))
+    try:
+        rows = [
+            [_Part(graph).task(key, axis - data.ndim, run) for key in _keys(data, axis, number)]
+            for number, own in enumerate(runs)
+            for run in own
+        ]
+    except NotImplementedError:
         return None
-    cut = [
-        [read[(*[slice(None)] * axis, run)] for read in row]
-        for row, own in zip(rows, runs, strict=True)
-        for run in own
-    ]
-    return _from_reads(data, axis, cut, [run.stop - run.start for run in itertools.chain(*runs)])
+    return _from_tasks(data, axis, rows, [run.stop - run.start for run in itertools.chain(*runs)])
 
 
 def join_reads(data: Any, limit: int) -> Any | None:
     """Join chunks along the first axis, up to `limit` long, where they are neighbours in a file."""
-    if (rows := _trace_all(data, 0)) is None:
-        return None
-    joined, lengths = rows[:1], [data.chunks[0][0]]
-    for row, length in zip(rows[1:], data.chunks[0][1:], strict=True):
-        longer = [first.followed_by(then) for first, then in zip(joined[-1], row, strict=True)]
-        if lengths[-1] + length <= limit and all(longer):
-            joined[-1] = [read for read in longer if read]
-            lengths[-1] += length
+    graph = convert_legacy_graph(dict(data.dask))
+    joined: list[list[Any]] = []
+    lengths: list[int] = []
+    for number, length in enumerate(data.chunks[0]):
+        row: list[Any] = [_trace(graph, key) for key in _keys(data, 0, number)]
+        if not all(read and None not in read.axes for read in row):
+            return None
+        has_room = joined and lengths[-1] + length <= limit
+        if has_room and all(longer := list(map(_Read.followed_by, joined[-1], row))):
+            joined[-1], lengths[-1] = longer, lengths[-1] + length
         else:
             joined.append(row)
             lengths.append(length)
-    return _from_reads(data, 0, joined, lengths)
+    return _from_tasks(data, 0, [[read.task(None) for read in row] for row in joined], lengths)
 
 
-def _indices(data: Any, axis: int, number: int) -> list[tuple[int, ...]]:
+def _keys(data: Any, axis: int, number: int) -> list[tuple[Any, ...]]:
     """List the chunks that stand at `number` along `axis`."""
     others = np.ndindex(*data.numblocks[:axis], *data.numblocks[axis + 1 :])
-    return [(*index[:axis], number, *index[axis:]) for index in others]
+    return [(data.name, *index[:axis], number, *index[axis:]) for index in others]
 
 
-def _trace_all(data: Any, axis: int) -> list[list[_Read]] | None:
-    """Give a row of reads for each chunk along `axis`, or None unless all are plain reads."""
-    graph, rows = dict(data.dask), []
-    for number in range(data.numblocks[axis]):
-        row = [_trace(graph, (data.name, *index)) for index in _indices(data, axis, number)]
-        if not all(read and None not in read.axes for read in row):
-            return None
-        rows.append([read for read in row if read])
-    return rows
-
-
-def _from_reads(data: Any, axis: int, rows: list[list[_Read]], lengths: list[int]) -> Any:
-    name = name_after("read", data)
-    tasks: dict[Any, Task] = {}
+def _from_tasks(data: Any, axis: int, rows: list[list[Task]], lengths: list[int]) -> Any:
+    name, tasks = name_after("read", data), {}
     for number, row in enumerate(rows):
-        for index, read in zip(_indices(data, axis, number), row, strict=True):
-            tasks[(name, *index)] = read.task((name, *index))
-    files = {key: data.dask[key] for task in tasks.values() for key in task.dependencies}
+        for (_, *index), task in zip(_keys(data, axis, number), row, strict=True):
+            tasks[name, *index] = task.substitute({}, key=(name, *index))
+    graph, _ = cull(dict(data.dask) | tasks, list(tasks))
     chunks = (*data.chunks[:axis], tuple(lengths), *data.chunks[axis + 1 :])
-    return dask.array.Array(files | tasks, name, chunks, meta=data)
+    return dask.array.Array(graph, name, chunks, meta=data)
+
+
+class _Part:
+    """The steps to a run along one axis of a chunk. Axes count from the last, as they broadcast."""
+
+    def __init__(self, graph: dict[Any, Any]) -> None:
+        self._graph = graph
+        self._steps: dict[str, Any] = {}
+
+    def task(self, key: Any, axis: int, run: slice) -> Any:
+        """Give all steps as one task, so that no part holds memory for another."""
+        self._step(TaskRef(key), axis, run)
+        return Task.fuse(*self._steps.values())
+
+    def _step(self, node: Any, axis: int, run: slice) -> Any:
+        """Narrow an argument. One that is used twice, as in ``da.where(da > 0)``, is made once."""
+        if not isinstance(node, TaskRef | Alias):
+            return self._narrow(node, axis, run)
+        key = node.key if isinstance(node, TaskRef) else node.target
+        if isinstance(target := self._graph.get(key), Alias):
+            return self._step(target, axis, run)
+        if (own := f"{key}-{axis}-{run}") not in self._steps:
+            self._steps[own] = self._narrow(target, axis, run).substitute({}, key=own)
+        return TaskRef(own)
+
+    def _narrow(self, node: Any, axis: int, run: slice) -> Any:
+        def cut(shape: Sequence[int]) -> tuple[slice, ...]:
+            is_broadcast = len(shape) < -axis or shape[axis] == 1
+            return () if is_broadcast else (*[slice(None)] * (len(shape) + axis), run)
+
+        if isinstance(value := _value(node), np.ndarray | np.generic | int | float):
+            return DataNode(None, value[cut(np.shape(value))] if np.ndim(value) else value)
+        if not isinstance(node, Task):
+            raise NotImplementedError
+        if (read := _trace_task(self._graph, node)) and None not in read.axes:
+            return read[cut([len(read.positions[own]) for own in read.axes])].task(None)
+        if node.func in _ELEMENTWISE or getattr(node.func, "signature", "") is None:  # or a ufunc
+            parts = [self._step(argument, axis, run) for argument in node.args]
+            return Task(None, node.func, *parts, **node.kwargs)
+        match [*map(_value, node.args), *node.kwargs.values()]:
+            case [source, tuple(order)] if node.func is np.transpose and len(order) >= -axis:
+                part = self._step(source, order[axis] - len(order), run)
+                return Task(None, np.transpose, part, DataNode(None, order))
+            case [source, tuple(index)] if node.func is getitem:
+                return self._select(source, list(index), axis, run)
+            case [source, TaskRef(key=str(taker))] if taker.startswith("shuffle-taker"):
+                return self._select(source, list(self._graph[taker].value[1]), axis, run)
+        raise NotImplementedError
+
+    def _select(self, source: Any, index: list[Any], axis: int, run: slice) -> Task:
+        """Narrow ``source[index]``, taking from the source only the span that the run selects."""
+        kept = [i for i, own in enumerate(index) if not isinstance(own, int | np.integer)]
+        if len(kept) < -axis or index[place := kept[axis]] is None:
+            # It is broadcast, as a mask or a mean is, so all parts share it as it was.
+            return Task(None, getitem, source, DataNode(None, tuple(index)))
+        chosen, index[place] = index[place], slice(None)
+        if not all(own is None or _is_forward(own) for own in index):
+            raise NotImplementedError
+        if isinstance(chosen, np.ndarray):
+            taken = (chosen[run] if len(chosen) > 1 else chosen).astype(np.intp)
+            run, index[place] = slice(int(taken.min()), int(taken.max()) + 1), taken - taken.min()
+        elif chosen != slice(None):
+            if not (chosen.stop and _is_forward(chosen)):
+                raise NotImplementedError
+            span = range(chosen.stop)[chosen]
+            span = span[run] if len(span) > 1 else span
+            run, index[place] = slice(span[0], span[-1] + 1), slice(None, None, span.step)
+        part = self._step(source, -sum(own is not None for own in index[place:]), run)
+        return Task(None, getitem, part, DataNode(None, tuple(index)))
+
+
+def _value(node: Any) -> Any:
+    return node.value if isinstance(node, DataNode) else node
 
 
 def _trace(graph: dict[Any, Any], key: Any) -> _Read | None:
@@ -235,14 +312,11 @@ def _trace(graph: dict[Any, Any], key: Any) -> _Read | None:
     node = graph.get(key)
     if isinstance(node, Alias):
         return _trace(graph, node.target)
-    if isinstance(node, tuple) and node and isinstance(node[0], str):
-        return _trace(graph, node)
     return _trace_task(graph, node) if isinstance(node, Task) else None
 
 
 def _trace_task(graph: dict[Any, Any], task: Task) -> _Read | None:
-    arguments = [a.value if isinstance(a, DataNode) else a for a in task.args]
-    match [*arguments, *task.kwargs.values()]:
+    match [*map(_value, task.args), *task.kwargs.values()]:
         case [TaskRef(key=str(stored)), tuple(index)] if task.func is getter:
             if all(isinstance(cut, slice) and cut.stop and _is_forward(cut) for cut in index):
                 positions = tuple(range(cut.stop)[cut] for cut in index)

@@ -1,10 +1,8 @@
 """The responses as a pass sees them: a decoded array, in memory or in chunks, and its geometry."""
 
 import math
-import uuid
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
 from hsfd.inputs.labels import as_dims, labels_of, name_position
-from hsfd.inputs.validity import Extremes, Storage, decode, storage_of
+from hsfd.inputs.validity import Extremes, Flag, Storage, decode, storage_of
 from hsfd.inputs.xarray_internals import is_from_file, is_loaded
 
 
@@ -85,9 +83,9 @@ def open_responses(
         from hsfd.streaming.dask_chunks import join_runs, resize_reads
 
         variable = join_runs(variable, samples)
-        samples, data = tuple(dim for dim in samples if dim in variable.dims), variable.data
-        if is_from_file(variable):
-            data = resize_reads(variable, join=variable.nbytes > budgets.LOAD_BYTES)
+        samples = tuple(dim for dim in samples if dim in variable.dims)
+        is_large_file = is_from_file(variable) and variable.nbytes > budgets.LOAD_BYTES
+        data = resize_reads(variable, join=is_large_file)
     data = decode(data, variable.attrs)
     if data.dtype == np.float32 and data.nbytes <= budgets.PROMOTE_BYTES:
         data = data.astype(np.float64)
@@ -123,32 +121,20 @@ def screen(
 ) -> Any:
     """Return `data`, refusing flags such as -999: at once in memory, or else when it is read.
 
-    This is for arrays that get no first pass. A large one is judged a chunk at a time.
-    The first axis may span several of the dimensions in `sizes`.
+    This is for arrays that get no first pass. The first axis may span several of the dimensions
+    in `sizes`.
     """
-    check = partial(_check, storage, name, data.shape, dict(sizes), labels)
+    shape = data.shape
+
+    def refuse(flag: Flag | None) -> None:
+        if flag:
+            place = np.unravel_index(np.ravel_multi_index(flag.place, shape), tuple(sizes.values()))
+            position = dict(zip(sizes, map(int, place), strict=True))
+            raise ValueError(flag.explain(name, name_position(position, labels)))
+
     if isinstance(data, np.ndarray):
-        return check(data)
-    joined = data.rechunk(-1) if data.nbytes <= budgets.LOAD_BYTES else data
-    meta = np.empty((0,) * data.ndim, data.dtype)
-    return joined.map_blocks(check, name=f"screen-{uuid.uuid4().hex}", meta=meta).rechunk(
-        data.chunks
-    )
+        refuse(Extremes.of(data, storage).flag(storage))
+        return data
+    from hsfd.streaming.dask_flags import screen_chunks
 
-
-def _check(
-    storage: Storage,
-    name: str,
-    shape: tuple[int, ...],
-    sizes: Mapping[Hashable, int],
-    labels: Mapping[Hashable, pd.Index],
-    values: np.ndarray,
-    block_info: Any = None,
-) -> np.ndarray:
-    if flag := Extremes.of(values, storage).flag(storage):
-        origin = [start for start, _ in block_info[0]["array-location"]] if block_info else 0
-        flat = np.ravel_multi_index(tuple(np.add(flag.place, origin)), shape)
-        place = map(int, np.unravel_index(flat, tuple(sizes.values())))
-        position = dict(zip(sizes, place, strict=True))
-        raise ValueError(flag.explain(name, name_position(position, labels)))
-    return values
+    return screen_chunks(data, storage, refuse)

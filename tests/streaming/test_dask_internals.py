@@ -112,3 +112,35 @@ def test_local_schedulers_report_each_task(name):
         graph = {"a": (abs, -1), "b": (abs, "a")}
         get(graph, ["b"], **after_each_task(get, lambda: calls.append(1)))
     assert len(calls) == 2
+
+
+def padded(y):
+    """Put a run that starts late and ends early on all 50 steps, as ``xr.concat`` would."""
+    return y.assign_coords(time=range(50))[4:17].reindex(time=range(50))
+
+
+ARITHMETIC = {
+    "converted": lambda y: (2 * y - 273).astype("f4").transpose("lat", "time", "lon").T,
+    "masked by itself": lambda y: y.where(y > 0)[2::3, 1:, 4],
+    "masked by cell": lambda y: np.exp(y).where(xr.DataArray(np.arange(9) > 3, dims="lat")),
+    "less one step": lambda y: y - (y + 1).isel(time=3),
+    "less a broadcast step": lambda y: y[:20].copy(data=y.data[:20] - (y.data + 1)[3:4]),
+    "by sample": lambda y: y * xr.DataArray(np.arange(50.0), dims="time"),
+    "padded": padded,
+}
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("change", ARITHMETIC.values(), ids=ARITHMETIC)
+def test_reads_are_narrowed_through_arithmetic(files, record, change, axis):
+    data = change(files).data
+    runs = [[slice(i, min(i + 2, n)) for i in range(0, n, 2)] for n in data.chunks[axis]]
+    if change is padded and axis:  # a list along another axis is not followed
+        assert narrow_reads(data, axis, runs) is None
+    else:
+        assert_array_equal(narrow_reads(data, axis, runs), change(record))
+
+
+def test_other_functions_are_not_narrowed(files):
+    runs = [[slice(0, 10), slice(10, n)] for n in files.chunks[0]]
+    assert narrow_reads(files.data.map_blocks(np.sort, axis=0), 0, runs) is None

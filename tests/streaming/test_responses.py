@@ -113,3 +113,23 @@ def test_single_steps_are_joined_within_each_file(dataset, tmp_path, selection, 
         found = opened(files.y.isel(selection)).data
         assert found.chunks[0] == lengths
         assert_array_equal(found, dataset.y.isel(selection))
+
+
+@pytest.mark.parametrize("change", [lambda y: y, lambda y: y.where(y > 4) - 273])
+def test_ragged_runs_are_read_in_parts(dataset, tmp_path, monkeypatch, change):
+    dated, paths = dataset.assign_coords(time=range(50)), [tmp_path / "a.nc", tmp_path / "b.nc"]
+    runs = [dated, dated.isel(time=slice(7, 41))]
+    xr.save_mfdataset(runs, paths)
+    steps, read = [], xr.backends.netCDF4_.NetCDF4ArrayWrapper.__getitem__
+
+    def record(stored, index):
+        steps.append(len(values := read(stored, index)))
+        return values
+
+    with xr.open_mfdataset(paths, combine="nested", concat_dim="run", join="outer") as files:
+        monkeypatch.setattr(xr.backends.netCDF4_.NetCDF4ArrayWrapper, "__getitem__", record)
+        found = opened(change(files.y), (("run", "time"), "lat", "lon")).data.compute()
+    expected = change(xr.concat(runs, "run", join="outer").y)
+    assert_array_equal(found, expected.values.reshape(100, 9, 12))
+    assert max(steps) <= 10
+    assert sum(steps) <= 50 + 34 + 10  # Padding repeats the run's last step, and then masks it.

@@ -44,3 +44,14 @@ def test_a_lazy_fit_keeps_persisted_data_alive(record, rng):
     gc.collect()
     assert futures_of(lazy.intercept.data)
     assert_allclose(lazy.intercept, record.mean("time") + 1)
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("persist", [False, True])
+def test_a_cluster_judges_flags_by_the_whole_record(record, rng, persist):
+    X = {"x": rng.normal(size=50)}
+    fit = record.hsbf.fit(X, dim="time", terms=hsfd.Linear())
+    record[30] = 999
+    chunked = record.chunk(time=1)
+    with pytest.raises(ValueError, match="is 999 at"):
+        fit.residuals(chunked.persist() if persist else chunked, X).compute()
