@@ -59,13 +59,20 @@ def _tried(effect: Effect, trials: pd.DataFrame) -> tuple[str, pd.DataFrame, pd.
 
 def _draw(ax: Axes, effect: Effect, label: str, sweep: pd.DataFrame, others: pd.DataFrame) -> None:
     """Draw a line for each degree, and mark the bandwidth in use."""
-    xy = "bandwidth", "cv_error"
     for degree, trials in sweep.groupby("degree"):
         colour, marks = (style.PALETTE[0], "o-") if degree == 0 else (style.PALETTE[1], "s-")
         words = "tried" if degree == -1 else f"degree {degree}"
-        ax.plot(*xy, marks, data=trials, ms=3.5, color=colour, label=words)
+        ax.plot(trials.bandwidth, trials.cv_error, marks, ms=3.5, color=colour, label=words)
     if len(others):
-        ax.plot(*xy, "x", data=others, ms=3.5, color="0.6", label="other sweeps", zorder=1)
+        ax.plot(
+            others.bandwidth,
+            others.cv_error,
+            "x",
+            ms=3.5,
+            color="0.6",
+            label="other sweeps",
+            zorder=1,
+        )
     chosen = effect.tuning.penalty or effect.tuning.bandwidths[0]
     ax.axvline(chosen, color=style.INK, ls=":", lw=1, label="chosen")
     ax.set(xscale="log", xlabel=style.plain(label), ylabel="mean squared CV error")

@@ -16,7 +16,7 @@ from hsfd.results.by_cell import Column
 from hsfd.results.design import Design
 from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.function import AdditiveFunction
-from hsfd.results.labelling import along
+from hsfd.results.labelling import along, along_axes
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.domain import Domain
 
@@ -55,7 +55,7 @@ class Change:
         free = effect.axes[len(settings[0]) :]
         varies = any(_is_array(value) for setting in settings for value in setting)
         by_cell = effect.own_range or (varies and effect.predictors[0] not in fit._curve_domains)
-        rows, ends = along({axis.name: axis.coordinate for axis in free}), []
+        rows, ends = along_axes(free), []
         for setting in settings:
             values = _located(effect, setting, fit.domain if by_cell else None)
             ends.append(fit._placed([(effect, values)], rows.size, extrapolate))
@@ -85,7 +85,7 @@ class Change:
         found = [_complete(fit._read(setting, given)) for setting in (a, b)]
         is_single = all(_is_single(fit, *item) for item in [*a.items(), *b.items()])
         rows = along({}) if is_single else _common_rows(*found)
-        hosts = {}
+        hosts: dict[str, FloatArray] = {}
         for effect in given:
             if effect.nesting and effect.nesting.host not in a:
                 factor = effect.axes[1].scale

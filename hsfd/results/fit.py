@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hsfd.inputs.labels import Layout
 from hsfd.inputs.predictors import Predictor
 from hsfd.inputs.samples import Samples, match_values
 from hsfd.problem.fields import Field
@@ -20,24 +21,25 @@ from hsfd.results.effects import Effect
 from hsfd.results.function import AdditiveFunction
 from hsfd.results.labelling import (
     Named,
+    along_axes,
     chunks_by_axis,
     chunks_by_name,
     for_predictors,
     for_responses,
-    label_along_axes,
     label_along_samples,
     label_terms,
+    label_vectors,
 )
 from hsfd.results.residuals import Comparison
 from hsfd.results.score import score
 from hsfd.results.summary import as_html, as_text, term_table
 from hsfd.results.views import View, with_own_grid
 from hsfd.sbf.evaluation import Extrapolation
-from hsfd.spaces.elements import map_elements
 from hsfd.spaces.space import Space
 from hsfd.streaming.scheduling import compute_if_local
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import Functional
+from hsfd.terms.scales import Scale
 from hsfd.terms.term import Key, Specification
 
 if TYPE_CHECKING:
@@ -83,7 +85,9 @@ class Fit(AdditiveFunction):
     def intercept(self) -> xr.DataArray:
         """The mean response, less the mean effect of any varying coefficient."""
         flat, long_name = self.coefficients[:1], f"mean of {self.domain.subject}"
-        return label_along_axes(self.domain, flat, (), name="intercept", long_name=long_name)
+        return label_vectors(
+            self.domain, flat, along_axes(()), name="intercept", long_name=long_name
+        )
 
     @property
     def components(self) -> Mapping[str, xr.DataArray]:
@@ -201,10 +205,9 @@ class Fit(AdditiveFunction):
         """
         effect = self._effect(name)
         change = Change.contrast(self, effect, a, b, extrapolate)
-        axes = effect.axes[len(effect.axes) - len(change.rows.dims) :]
-        long_name, per = f"change in {self.domain.subject} {change.words}", [effect.multiplier]
-        return label_along_axes(
-            self.domain, change.flat(), axes, name="contrast", long_name=long_name, per=per
+        long_name = f"change in {self.domain.subject} {change.words}"
+        return self._label_change(
+            "contrast", long_name, change.flat(), change.rows, effect.multiplier
         )
 
     def difference(
@@ -216,13 +219,10 @@ class Fit(AdditiveFunction):
         name the predictors that change, and those that share a term with one. Several values
         give a row each. `extrapolate` is as for `predict`.
         """
-        domain, change = self.domain, Change.between(self, a, b, extrapolate)
+        change = Change.between(self, a, b, extrapolate)
         flat = change.flat(lazy=self.training.chunked)
-        values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)
-        long_name = f"change in {domain.subject} {change.words}"
-        return label_along_samples(
-            domain, values, change.rows, name="difference", long_name=long_name, change=True
-        )
+        long_name = f"change in {self.domain.subject} {change.words}"
+        return self._label_change("difference", long_name, flat, change.rows)
 
     def derivative(self, name: str) -> xr.DataArray:
         """Return the component's slope on its grid, per unit of its predictor (day, for times)."""
@@ -232,9 +232,7 @@ class Fit(AdditiveFunction):
         flat, per = self._combined(effect, matrix), [effect.multiplier, axis.scale]
         if effect.own_range:
             flat = flat * effect.stretch(self.coefficients[self._ends_of(effect)])
-        slopes = label_along_axes(
-            self.domain, flat, effect.axes, name="derivative", long_name=long_name, per=per
-        )
+        slopes = self._label_change("derivative", long_name, flat, along_axes(effect.axes), *per)
         return self._on_own_grid(slopes, effect)
 
     def infer(
@@ -355,8 +353,11 @@ class Fit(AdditiveFunction):
             flat = self._combined(effect, view.matrix)
         cause = name if view.per is None else f"one unit of {view.per.name}"
         long_name = f"effect of {cause} on {self.domain.subject}"
-        return view.label(
-            label_along_axes(
-                self.domain, flat, view.axes, name="component", long_name=long_name, per=[view.per]
-            )
-        )
+        rows = along_axes(view.axes)
+        return view.label(self._label_change("component", long_name, flat, rows, view.per))
+
+    def _label_change(
+        self, name: str, long_name: str, flat: Any, rows: Layout, *per: Scale | None
+    ) -> xr.DataArray:
+        about = {"name": name, "long_name": long_name, "per": per}
+        return label_vectors(self.domain, flat, rows, change=True, **about)

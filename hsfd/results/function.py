@@ -231,7 +231,8 @@ class AdditiveFunction:
         """Reduce the curves that were read to the numbers that their terms take."""
         if not (curves := samples.curves):
             return samples
-        reduced = {s.name: s.read(samples) for s in self._curve_scales if s.name in curves}
+        scales = [scale for scale in self._curve_scales if scale.name in curves]
+        reduced: dict[str, Predictor] = {scale.name: scale.read(samples) for scale in scales}
         for projection in self.projections:
             reduced |= projection.scores(samples) if projection.name in curves else {}
         return replace(samples, predictors=samples.predictors | reduced)

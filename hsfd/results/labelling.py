@@ -17,26 +17,12 @@ from hsfd.spaces.elements import map_elements
 from hsfd.terms.scales import Scale
 
 
-def label_along_axes(
-    domain: Domain,
-    flat: Any,
-    axes: Sequence[Axis],
-    *,
-    name: str,
-    long_name: str,
-    per: Sequence[Scale | None] = (),
-) -> xr.DataArray:
-    """Decode flat coordinates ``(points, *shape)``, whose units are the response's `per` scales."""
-    unit = domain.units if name == "intercept" else domain.change_units
-    if not domain.geometry.transform:
-        for scale in filter(None, per):
-            unit = units.product(unit, units.power(scale.unit, -1))
+def label_vectors(domain: Domain, flat: Any, rows: Layout, **about: Any) -> xr.DataArray:
+    """Decode flat coordinates ``(k, *shape)``, and label them as `label_along_samples` does."""
     values = map_elements(domain.geometry.decode, flat, element_ndim=domain.element_ndim)
-    values = values.reshape((*(axis.grid.size for axis in axes), *domain.shape))
     if isinstance(values, np.ndarray) and not values.flags.writeable:
         values = values.copy()
-    leading: dict[Hashable, xr.Variable] = {axis.name: axis.coordinate for axis in axes}
-    return domain.label(values, leading, name=name, attrs=_attrs(long_name, unit))
+    return label_along_samples(domain, values, rows, **about)
 
 
 def label_along_samples(
@@ -47,14 +33,19 @@ def label_along_samples(
     name: Hashable | None,
     long_name: str,
     change: bool = False,
+    per: Sequence[Scale | None] = (),
     draws: int = 0,
 ) -> xr.DataArray:
-    """Label responses ``(n, *shape)``, or a `change` in them; with `draws`, ``(draws, n, ...)``."""
-    attrs = _attrs(long_name, domain.change_units if change else domain.units)
+    """Label responses ``(n, *shape)``, or a `change` in them `per` unit of some predictors.
+
+    With `draws` the values are ``(draws, n, *shape)``.
+    """
+    unit = domain.change_units if change else domain.units
+    attrs = _attrs(long_name, unit if domain.geometry.transform else _divided(unit, per))
     leading: dict[Hashable, Any] = {"draw": pd.RangeIndex(draws)} if draws else {}
     values = np.moveaxis(values, 1, 0) if draws else values
     if isinstance(values, np.ndarray):
-        values = values.reshape(*samples.shape, *values.shape[1:])
+        values = values.reshape((*samples.shape, *values.shape[1:]))
     else:
         from hsfd.streaming.dask_chunks import split_runs
 
@@ -88,8 +79,7 @@ def label_flat(
     unit, scale = domain.units, {}
     if transform := domain.geometry.transform:
         unit, scale = "1", {"scale": transform.scale}
-    for divisor in filter(None, per):
-        unit = units.product(unit, units.power(divisor.unit, -1))
+    unit = _divided(unit, per)
     shape, dims = (*leading.shape, *domain.shape), dict.fromkeys(leading.dims)
     like = domain.label(
         np.broadcast_to(0.0, shape), dims, name=None, attrs={}, coords=leading.coords
@@ -150,6 +140,11 @@ def along(coords: Mapping[Any, xr.Variable]) -> Layout:
     return Layout(dims, dims, shape, xr.Coordinates(coords))
 
 
+def along_axes(axes: Sequence[Axis]) -> Layout:
+    """Lay rows out along the grids of a component."""
+    return along({axis.name: axis.coordinate for axis in axes})
+
+
 def chunks_by_name(chunks: Any, dims: Sequence[Hashable]) -> Any:
     """Name chunks that are given in the order of `dims`."""
     return dict(zip(dims, chunks, strict=False)) if isinstance(chunks, tuple | list) else chunks
@@ -165,6 +160,12 @@ def chunks_by_axis(chunks: Any, domain: Domain, samples: Samples) -> Any:
             f"chunks names {unknown[0]!r}, but a prediction has the dimensions {shown}."
         )
     return {flat.index(dim): size for dim, size in chunks.items() if dim in flat}
+
+
+def _divided(unit: str | None, per: Sequence[Scale | None]) -> str | None:
+    for scale in filter(None, per):
+        unit = units.product(unit, units.power(scale.unit, -1))
+    return unit
 
 
 def _attrs(long_name: str, unit: str | None) -> dict[str, str]:

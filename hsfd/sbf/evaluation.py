@@ -57,7 +57,7 @@ class Query:
         first = np.concatenate([grid.points[:1].ravel() for grid in grids])
         known, scale = values[:, : len(first)], values[:, len(first) :].prod(axis=1)
         if np.isnan(values).any():
-            missing = np.isnan(values).any(axis=1)
+            missing = np.asarray(np.isnan(values).any(axis=1))
             known, scale = np.where(missing[:, None], first, known), np.where(missing, fill, scale)
         return cls(grids, known, scale, is_bounded, edges)
 

@@ -19,30 +19,11 @@ DENSE_ADVANTAGE = 12
 Finish: TypeAlias = Callable[[FloatArray], FloatArray]
 
 
-def expand(
-    design: Any,
-    coefficients: Any,
-    *,
-    finish: Finish | None = None,
-    element_ndim: int = 0,
-    chunks: Any = None,
-    lazy: bool = False,
-) -> Any:
-    """Compute ``design @ coefficients`` and finish each element.
+def expand(design: Any, coefficients: Any, **options: Any) -> Any:
+    """Return ``design @ coefficients``, ``(m, *shape)``. The `options` are those of `map_slabs`.
 
-    Parameters
-    ----------
-    design : Evaluation or CSR array, shape (m, L)
-    coefficients : NumPy or Dask array, shape (L, *shape)
-        A cell that is NaN here is NaN in every row of the result.
-    finish : callable, optional
-        Applied to whole elements, shape (..., size).
-    element_ndim, chunks, lazy
-        As for `map_slabs`.
-
-    Returns
-    -------
-    NumPy or Dask array of float64, shape (m, *shape)
+    The design is an `Evaluation` or a CSR array. A cell that is NaN in the coefficients
+    ``(L, *shape)`` is so in every row.
 
     Examples
     --------
@@ -51,22 +32,7 @@ def expand(
     array([[ 2., nan]])
     """
     design = design if isinstance(design, Evaluation) else Evaluation(design)
-    size = math.prod(coefficients.shape[coefficients.ndim - element_ndim :])
-    multiply = partial(_product, finish, size)
-    return map_slabs(
-        multiply, design, coefficients, element_ndim=element_ndim, chunks=chunks, lazy=lazy
-    )
-
-
-def _product(
-    finish: Finish | None, size: int, design: Evaluation, _: Any, coefficients: FloatArray
-) -> FloatArray:
-    result = product(design, coefficients)
-    if finish:
-        elements = result.reshape(-1, size)
-        for run in split_evenly(len(elements), budgets.STRIP_VALUES // size):
-            elements[run] = finish(elements[run])
-    return result
+    return map_slabs(lambda rows, _, tile: product(rows, tile), design, coefficients, **options)
 
 
 def product(design: Evaluation, coefficients: FloatArray) -> FloatArray:
@@ -151,7 +117,11 @@ def map_slabs(
     for slab, (run,) in enumerate(slices_from_chunks((slabs,))):
         tasks[rows, slab] = DataNode((rows, slab), design[run])
     for index, box in zip(np.ndindex(*map(len, whole)), slices_from_chunks(whole), strict=True):
-        keys = (rows, index[0]), (source, 0, *index[1:]), *((other, *index) for other in others)
+        keys: list[Any] = [
+            (rows, index[0]),
+            (source, 0, *index[1:]),
+            *((o, *index) for o in others),
+        ]
         task = partial(_on_block, function, tuple(side.start for side in box))
         tasks[name, *index] = Task((name, *index), task, *map(TaskRef, keys))
     graph, meta = HighLevelGraph.from_collections(name, tasks, inputs), np.empty((0,) * len(shape))

@@ -320,3 +320,9 @@ def test_scores_of_a_large_record_match_brute_force(gaps):
     errors, explained = fit.residuals(da, X), fit.score(da, X).explained
     for name, effect in fit.decompose(X).items():
         same(explained.sel(term=name), 1 - errors.var("sample") / (errors + effect).var("sample"))
+
+
+def test_a_single_difference_of_a_scalar_response():
+    x = np.linspace(0, 1, 20)
+    fit = xr.DataArray(3 * x, dims="sample").hsbf.fit({"x": x}, terms={"x": hsfd.Linear()})
+    assert float(fit.difference({"x": 0.75}, {"x": 0.25})) == pytest.approx(1.5)

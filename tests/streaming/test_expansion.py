@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from hsfd.streaming.expansion import expand
+from hsfd.streaming.expansion import expand, map_slabs
 
 
 def normalise(elements):
@@ -22,9 +22,13 @@ def test_product_keeps_missing_cells_even_in_empty_rows(lay_out, rng, density):
 
 
 @pytest.mark.parametrize("chunks", [None, "auto", {0: 7}, {2: 5}, (9, 2, 5)])
-def test_finish_sees_whole_elements(rng, chunks):
+def test_a_function_sees_whole_elements(rng, chunks):
     design, coefficients = rng.random((30, 4)), rng.random((4, 3, 12))
-    found = expand(csr_array(design), coefficients, finish=normalise, element_ndim=1, chunks=chunks)
+
+    def shares(rows, origin, tile):
+        return normalise(np.tensordot(rows, tile, 1))
+
+    found = map_slabs(shares, design, coefficients, element_ndim=1, chunks=chunks)
     assert isinstance(found, dask.array.Array) == (chunks is not None)
     assert_allclose(found, normalise(np.tensordot(design, coefficients, 1)))
 
