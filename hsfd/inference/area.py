@@ -13,10 +13,11 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
-from hsfd.inference.by_cell import UndersmoothedByCell, typical
-from hsfd.inference.errors import Errors, Residuals, squared_norms
+from hsfd.inference.blocks import squared_norms
+from hsfd.inference.errors import Errors, Residuals
 from hsfd.inference.series import Gaps
-from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
+from hsfd.inference.series_fit import Estimates, SeriesFit, typical
+from hsfd.inference.undersmoothing import undersmoothed
 from hsfd.inputs.labels import carry_coords, require_aligned
 from hsfd.spaces.domain import Domain
 
@@ -120,7 +121,7 @@ class AreaErrors:
         return cls(np.divide(residuals.sums, np.sqrt(errors.overall), out=sums), slots, block)
 
     def estimates(
-        self, pilot: UndersmoothedFit, area: Area, term: int, functionals: FloatArray
+        self, pilot: SeriesFit, area: Area, term: int, functionals: FloatArray
     ) -> Iterator[tuple[IntArray, Estimates]]:
         """Do as `pilot.estimates` does, for the means over an area."""
         errors, inside = pilot.errors, area.weights > 0
@@ -136,7 +137,7 @@ class AreaErrors:
 
         record = residuals(np.flatnonzero(inside)[None])
         alone = self._as_record(pilot, record[:, 0], area.mean(pilot.coefficients))
-        alone = alone.undersmoothed["pointwise"]
+        alone = undersmoothed(alone)["pointwise"]
         gaps = replace(pilot.gaps, pattern_of=np.where(inside, pilot.gaps.pattern_of, -1))
         in_cells = replace(alone, gaps=gaps, errors=errors, coefficients=pilot.coefficients)
         own = replace(pilot, gaps=gaps, penalty=alone.penalty, prior=alone.prior)
@@ -146,14 +147,14 @@ class AreaErrors:
             variance[:, means], df[:, means] = found.stderr**2, found.df
         if shares[inside].min() < 1:
             # Each cell then weights its own samples, which changes the variance as it does these.
-            variance *= _squared_scores(in_cells, term, functionals, rows, residuals)
-            variance /= _squared_scores(alone, term, functionals, rows, lambda _: record)
-        if isinstance(pilot, UndersmoothedByCell):
+            variance *= _squared_scores(in_cells, functionals, rows, residuals)
+            variance /= _squared_scores(alone, functionals, rows, lambda _: record)
+        if pilot.designs:
             # The cells count as if they had one design, which can only add to their correlation.
             variance *= (bound / _means(in_cells, area, term, functionals)[1].clip(TINY)) ** 2
         if sizes.max() > 1:
             # For weights that differ within a unit, nothing is left but to take cells as one.
-            weights, units = alone.weights(term, functionals), errors.units
+            weights, units = alone.weights(functionals), errors.units
             between = (
                 1 / units.sizes @ units.sum(weights) ** 2 / squared_norms(weights.T).clip(TINY)
             )
@@ -161,8 +162,8 @@ class AreaErrors:
         yield np.arange(area.size), Estimates(value, np.sqrt(variance), df)
 
     def _as_record(
-        self, pilot: UndersmoothedFit, residuals: FloatArray, coefficients: FloatArray
-    ) -> UndersmoothedFit:
+        self, pilot: SeriesFit, residuals: FloatArray, coefficients: FloatArray
+    ) -> SeriesFit:
         """Describe means without gaps, given their `residuals` in the samples that have slots."""
         series, bins, units = pilot.series, pilot.errors.bins, pilot.errors.units
         (count, means), known = (len(self.slots), residuals.shape[1]), self.slots >= 0
@@ -174,14 +175,15 @@ class AreaErrors:
         share, left = known.mean(), max(known.sum() - series.rank, 1) / (count - series.rank)
         full = np.zeros((count, means))
         full[known] = residuals * np.sqrt(left / share)
-        kept, squares = np.unique(units.of_sample[known]), np.c_[*bins, known].T @ full**2
-        found = Residuals(squares, units.sum(full)[kept], kept, full, np.arange(means))
+        kept = np.unique(units.of_sample[known])
+        squares = bins.stacked.T @ full**2, squared_norms(full.T)
+        found = Residuals(*squares, units.sum(full)[kept], kept, full, np.arange(means))
         errors = Errors.of(series, seen, units, bins, found, coefficients, self.block)
         errors = replace(errors, observed=np.ones(means))  # `independent_cells` counts the loss
-        return UndersmoothedFit(series, whole, errors, coefficients)
+        return SeriesFit(series, whole, errors, coefficients)
 
 
-def _means(fit: UndersmoothedFit, area: Area, term: int, functionals: FloatArray) -> FloatArray:
+def _means(fit: SeriesFit, area: Area, term: int, functionals: FloatArray) -> FloatArray:
     """Average the cells' estimates and their standard errors, to ``(2, k, means)``."""
     means = np.zeros((2, functionals.shape[-2], area.size))
     for cells, own in fit.estimates(term, functionals):
@@ -191,19 +193,14 @@ def _means(fit: UndersmoothedFit, area: Area, term: int, functionals: FloatArray
 
 
 def _squared_scores(
-    fit: UndersmoothedFit,
-    term: int,
+    fit: SeriesFit,
     functionals: FloatArray,
     rows: IntArray,
     residuals: Callable[[IntArray], FloatArray],
 ) -> FloatArray:
     """Sum the units' squared scores ``(k, means)``, given what cells add to the means in `rows`."""
     scores = sum(
-        np.einsum(
-            "...rk,r...q->r...kq",
-            fit.error_weights(solver, term, functionals, rows),
-            residuals(cells),
-        ).sum(axis=1)
+        fit.error_weights(solver, functionals, rows).mT @ residuals(cells)
         for solver, cells in fit.series.solvers(fit.gaps, len(functionals))
     )
     by_unit = np.zeros((fit.errors.units.count, *np.shape(scores)[1:]))

@@ -6,15 +6,19 @@ frequency is put back, as missing data are in the EM algorithm.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
+from hsfd.arrays import TINY, FloatArray, IntArray, as_run, split_evenly
 
 _MOVING_AVERAGES = -np.arange(0, 1, 0.05)
+# Beyond so many lags, nothing is left of the inverse of any of those.
+_MEMORY = 512
 _MOST_ITERATIONS, _TOLERANCE = 50, 1e-3
 
 
@@ -42,9 +46,15 @@ class Autoregression:
 
     @classmethod
     def fit(
-        cls, steps: IntArray, residuals: FloatArray, span: FloatArray, orders: range, cells: float
-    ) -> Self:
-        """Fit the one of `orders` that the criterion of Hannan and Quinn (1979) prefers.
+        cls,
+        steps: IntArray,
+        residuals: FloatArray,
+        span: FloatArray,
+        repeats: float,
+        orders: range,
+        cells: float,
+    ) -> Self | None:
+        """Fit the one of `orders` that the criterion of Hannan and Quinn (1979) prefers, if any.
 
         Parameters
         ----------
@@ -52,12 +62,12 @@ class Autoregression:
         residuals : (units, m)
             0 in gaps. They are worth so many independent `cells`.
         span : (units, rank)
-            The orthonormal columns of the fit.
+            The orthonormal columns of the fit, each of which stands for so many `repeats`.
         """
         count, gaps = len(steps), np.diff(steps)
         longest = 4 * count // max(int(np.sum(gaps > 1)), 4)  # bounds the transforms' length
         places = np.append(0, gaps.clip(max=longest).cumsum())
-        periodogram = _Periodogram(places, residuals, span)
+        periodogram = _Periodogram(places, residuals, span, repeats)
         kept, length = 1 - periodogram.leverage, _length(places)
 
         averages = _MOVING_AVERAGES if len(orders) > 1 else np.zeros(1)
@@ -68,6 +78,8 @@ class Autoregression:
         criterion = count * _mean(kept) * cells * np.log(variances)
         criterion += 2 * parameters * math.log(max(math.log(count), math.e))
         is_moving, chosen = divmod(int(criterion.argmin()), len(orders))
+        if not orders[chosen] and not is_moving:
+            return None
         if orders[chosen] != order or not is_moving:
             order, averages = orders[chosen], averages if is_moving else np.zeros(1)
             _, ar, ma = periodogram.fit(order, averages)
@@ -83,15 +95,19 @@ class Autoregression:
         absorbed = count * float(_mean(periodogram.leverage * spectrum))
         return cls(places, spectrum, np.linalg.solve(root, slopes), absorbed)
 
+    @cached_property
+    def _lags(self) -> FloatArray:
+        return np.fft.irfft(self.spectrum)
+
     @property
     def autocorrelation(self) -> float:
         """The correlation of neighbours."""
-        return float(np.fft.irfft(self.spectrum)[1])
+        return float(self._lags[1])
 
-    @property
+    @cached_property
     def persistence(self) -> float:
         """The coefficient of the AR(1) with the same mean lag: what sets a block's length."""
-        lags = np.fft.irfft(self.spectrum)[1 : len(self.spectrum)].clip(0)
+        lags = self._lags[1 : len(self.spectrum)].clip(0)
         return float(1 - lags.sum() / (lags @ np.arange(1, len(lags) + 1))) if lags[0] > 0 else 0.0
 
     def inflation(
@@ -106,54 +122,69 @@ class Autoregression:
         others : (k, len(rhos))
             The factor under AR(1) errors with the coefficients `rhos`.
         """
-        power = _power(self.places, weights) + TINY
-        power[:, [0, -1]] /= 2
-        power /= power.sum(axis=1, keepdims=True)
-        factor = power @ self.spectrum
-        variance = np.sum((power @ (self.spectrum * self.deviations).T) ** 2, axis=1) / factor**2
         cosines = np.cos(np.linspace(0, np.pi, len(self.spectrum)))[:, None]
-        return factor, variance, power @ ((1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines))
+        others = (1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines)
+        spectra = np.c_[self.spectrum, others, (self.spectrum * self.deviations).T]
+        factor, others, moves = np.hsplit(self._averaged(weights, spectra), [1, 1 + len(rhos)])
+        return factor[:, 0], np.sum((moves / factor) ** 2, axis=1), others
 
-    def excess(self, weights: FloatArray) -> float:
-        """Return what correlation adds to the variance of ``errors**2 @ weights``, as a share."""
-        pairs = np.fft.irfft(_power(self.places, weights[:, None])[0])
-        return max(float(pairs[1:] @ np.fft.irfft(self.spectrum)[1:] ** 2 / pairs[0]), 0)
+    def excess(self, weights: FloatArray) -> FloatArray:
+        """Return what correlation adds to the variance of ``errors**2 @ weights``, as shares."""
+        squares = np.fft.rfft(self._lags**2).real[:, None]
+        return (self._averaged(weights, squares)[:, 0] - self._lags[0] ** 2).clip(0)
+
+    def _averaged(self, weights: FloatArray, spectra: FloatArray) -> FloatArray:
+        """Average ``(frequencies, s)`` with the power of each of k columns, to ``(k, s)``."""
+        spectra = np.c_[np.ones(len(spectra)), spectra]
+        spectra[[0, -1]] /= 2
+        sums = _power(self.places, weights) @ spectra.astype(weights.dtype) + TINY * spectra.mean(0)
+        return np.asarray(sums[:, 1:] / sums[:, :1])
 
     def retained(self, span: FloatArray) -> FloatArray:
         """Return each unit's variance after a fit of `span`, over that of uncorrelated errors."""
-        series = np.zeros((span.shape[1], _length(self.places)))
-        series[:, self.places] = span.T
-        correlated = np.fft.irfft(np.fft.rfft(series) * self.spectrum)[:, self.places].T
+        from scipy.fft import irfft
+
+        correlated, spectrum = np.empty_like(span), self.spectrum.astype(span.dtype)
+        for some, transform in _transforms(self.places, span.T):
+            correlated[:, some] = irfft(transform * spectrum)[:, as_run(self.places)].T
         red, white = (
             1 + np.vecdot(span, span @ (span.T @ product) - 2 * product)
             for product in (correlated, span)
         )
         # A unit that is fitted exactly keeps nothing of either.
-        return np.asarray((red + _TOLERANCE) / (white + _TOLERANCE))
+        return np.asarray((red + _TOLERANCE) / (white + _TOLERANCE), float)
 
 
 class _Periodogram:
     """The residuals' power at each frequency, and the share of the errors' that the fit took."""
 
-    def __init__(self, places: IntArray, residuals: FloatArray, span: FloatArray) -> None:
+    def __init__(
+        self, places: IntArray, residuals: FloatArray, span: FloatArray, repeats: float
+    ) -> None:
         seen = residuals != 0
-        pairs = np.fft.irfft(_power(places, seen[:, :1] if seen.all() else seen).sum(axis=0))
-        self.count, self.pairs = len(places), pairs / pairs[0]
+        seen = seen[:, :1] if seen.all() else seen
+        pairs = np.fft.irfft(_power(places, seen.astype(float)).sum(axis=0))
+        self.count, self.pairs, self.repeats = len(places), pairs / pairs[0], repeats
         self.power = _power(places, residuals).sum(axis=0) / np.vdot(residuals, residuals)
         # Sorted from slow to fast, the fit's columns take all but uncorrelated parts of the errors.
-        span = span.astype(np.float32) if span.nbytes > 4 * budgets.PROMOTE_BYTES else span
         neighbours = span[1:].T @ span[:-1]
-        self.columns = _power(places, span, np.linalg.eigh(neighbours + neighbours.T)[1])
-        self.leverage = (self.columns.sum(axis=0, dtype=float) / self.count).clip(0, 1)
+        self.columns = _power(places, (np.linalg.eigh(neighbours + neighbours.T)[1].T @ span.T).T)
+        if repeats > 1:
+            from scipy.ndimage import uniform_filter1d
+
+            # A column that stands for several has their power on average over near frequencies.
+            width = 2 * round(repeats * float(np.vdot(span, span)) / span.shape[1]) + 1
+            uniform_filter1d(self.columns, width, output=self.columns, mode="mirror")
+        self.leverage = (self.columns.sum(axis=0, dtype=float) * repeats / self.count).clip(0, 1)
         self.within_units = 1 - self._means(np.ones(len(self.power)))
 
     def fit(self, order: int, averages: FloatArray) -> tuple[FloatArray, np.ndarray, np.ndarray]:
         """Return the errors' periodogram, and the AR and MA transfer functions that suit it."""
-        whole = self.power
+        whole, delay = self.power, np.exp(-1j * np.linspace(0, np.pi, len(self.power)))
         for _ in range(_MOST_ITERATIONS):
             filters, variances = _yule_walker(whole, order, averages, self.count)
             best = variances[:, -1].argmin()
-            ar, ma = (np.fft.rfft(f, len(self.pairs)) for f in (filters[best], [1, averages[best]]))
+            ar, ma = np.fft.rfft(filters[best], len(self.pairs)), 1 + averages[best] * delay
             earlier, whole = whole, self._restored(variances[best, -1] * np.abs(ma / ar) ** 2)
             if abs(whole[0] - earlier[0]) < _TOLERANCE * whole[0]:
                 break
@@ -168,7 +199,7 @@ class _Periodogram:
         """Add to the power what the fit and the gaps take from errors with this spectrum."""
         lags = np.fft.irfft(spectrum)
         expected = np.fft.rfft(lags * self.pairs).real - 2 * self.leverage * spectrum
-        taken = self._means(spectrum) + self.within_units * lags[0]
+        taken = (self._means(spectrum) + self.within_units * lags[0]) * self.repeats
         expected += taken.astype(self.columns.dtype) @ self.columns / self.count
         # That is approximate, and under a sharp peak would go negative and feed the peak.
         expected = expected.clip(0)
@@ -180,6 +211,8 @@ def _yule_walker(
     periodogram: FloatArray, order: int, averages: FloatArray, count: int
 ) -> tuple[FloatArray, FloatArray]:
     """For each moving average, return the whitening filter and the variance left at each order."""
+    if len(periodogram) > 2 * (reach := order + _MEMORY):
+        periodogram = np.fft.hfft(np.fft.irfft(periodogram)[: reach + 1])[: reach + 1]
     cosines, theta = np.cos(np.linspace(0, np.pi, len(periodogram))), averages[:, None]
     covariances = np.fft.irfft(periodogram / (1 + theta**2 + 2 * theta * cosines))[:, : order + 1]
     filters, variances = np.zeros_like(covariances), covariances.copy()
@@ -204,20 +237,21 @@ def _length(places: IntArray) -> int:
     return 2 * int(next_fast_len(int(places[-1]) + 1, real=True))
 
 
-def _power(places: IntArray, columns: np.ndarray, mixes: FloatArray | None = None) -> FloatArray:
-    """Return the squared transform of each column, or of their `mixes`, with zeros in breaks."""
+def _transforms(places: IntArray, rows: FloatArray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Transform rows with zeros in breaks, a few at a time so that they stay in the cache."""
     from scipy.fft import rfft
 
-    length, count = _length(places), columns.shape[1]
-    power = np.zeros((count, length // 2 + 1), float if mixes is None else mixes.dtype)
-    if mixes is not None:
-        np.matmul(mixes.T, columns.T, out=power[:, : len(places)])
-    rows = columns.T if mixes is None else power[:, : len(places)]
-    # A few at a time, so that the transforms stay in the cache.
-    for some in split_evenly(count, budgets.STRIP_VALUES * 4 // length):
-        series = np.zeros((len(power[some]), length), power.dtype)
-        series[:, places if places[-1] >= len(places) else slice(len(places))] = rows[some]
-        transform = rfft(series, overwrite_x=True)
+    length, taken = _length(places), as_run(places)
+    for some in split_evenly(len(rows), budgets.STRIP_VALUES * 4 // length):
+        series = np.zeros((len(rows[some]), length), rows.dtype)
+        series[:, taken] = rows[some]
+        yield some, rfft(series, overwrite_x=True)
+
+
+def _power(places: IntArray, columns: FloatArray) -> FloatArray:
+    """Return the squared transform of each column, ``(columns, frequencies)``."""
+    power = np.empty((columns.shape[1], _length(places) // 2 + 1), columns.dtype)
+    for some, transform in _transforms(places, columns.T):
         power[some] = transform.real**2 + transform.imag**2
     return power
 

@@ -5,7 +5,7 @@ dependence and leverage add to that is judged on a typical cell's design, with t
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,9 +15,10 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
 from hsfd.forecasting.training_errors import own_predictor
-from hsfd.inference.errors import PRIOR_DF
+from hsfd.inference.blocks import Arrow
+from hsfd.inference.errors import PRIOR_DF, Binned
 from hsfd.inference.series import SeriesEstimator
-from hsfd.inference.undersmoothing import Estimates, UndersmoothedFit
+from hsfd.inference.series_fit import CellDesigns
 from hsfd.problem import CellModel, Records
 from hsfd.problem.dependence import Units
 from hsfd.problem.problem import Problem
@@ -27,7 +28,6 @@ from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Evaluation, Query
 from hsfd.sbf.robust import huber_weights
 from hsfd.sbf.tabulation import summation
-from hsfd.streaming.whole_records import map_records
 from hsfd.terms.bins import Bins
 
 # Weights need not be inverse variances, so the weighted residuals' size may follow them.
@@ -35,8 +35,6 @@ _BY_WEIGHT = Bins((2.0 ** np.arange(-3, 4),))
 
 # The common shape is refined this often, and each time keeps at least this share.
 _ROUNDS, _LEAST_CHANGE = 2, 0.25
-
-_ABOVE, _BELOW = [(0, 0), (1, 0), (0, 0)], [(0, 0), (0, 1), (0, 0)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +62,11 @@ class CellSeries:
     shape: FloatArray | None = None
 
     @cached_property
-    def bins(self) -> list[FloatArray]:
-        """Each term's bins ``(n, bins)``. A term by cell has one, as its residuals are scaled."""
-        pairs = zip(self.cells.model.terms, self.binnings, strict=True)
-        count = len(self.series.columns)
-        return [np.ones((count, 1)) if t in self.cells.own else b.at(t.values) for t, b in pairs]
+    def bins(self) -> Binned:
+        """Each term's bins. A term by cell has one, as its residuals are scaled."""
+        terms, pairs = self.cells.model.terms, zip(self.effects, self.binnings, strict=True)
+        binnings = [Bins((np.zeros(1),)) if effect.by_cell else own for effect, own in pairs]
+        return Binned(binnings, [term.values for term in terms])
 
     @cached_property
     def _design(self) -> Any:
@@ -92,10 +90,10 @@ class CellSeries:
         return np.asarray(fitted.swapaxes(0, 1))
 
     def _columns(self, records: Records) -> FloatArray:
-        typical = self.series.columns / self.series.columns[:, :1]
+        typical = self.series.columns.shared / self.series.columns.shared[:, :1]
         columns = np.repeat(typical[None], len(records), axis=0)
         for effect, modes, part in zip(
-            self.effects, self.series.terms, self.series.parts, strict=True
+            self.effects, self.series.terms, self.series.places.values(), strict=True
         ):
             if effect.by_cell:
                 values = records.values[effect.name]
@@ -155,8 +153,8 @@ class CellSeries:
         columns, responses = self._columns(records) * roots, responses * roots
         gram = columns.mT @ columns
         gram[:, 0, 0] += ~observed.any(axis=1)
-        solver = self.series.solver(gram)
-        inverse = solver.completion @ np.linalg.solve(solver.matrix(), solver.completion.mT)
+        solver = self.series.solver(Arrow.of(gram))
+        inverse = solver.completed(solver.gram.solve(solver.shared.mT))
         shift = np.nan_to_num(coefficients[0])[:, None]  # spares the digits of a large mean
         responses = responses - shift * roots
         reach = columns @ inverse
@@ -172,16 +170,21 @@ class CellSeries:
             if effect.own_range and effect.multiplier is None:
                 present[:, part] = np.diff(records.ranges[effect.name]) > 0
         is_kept, flat = self.slots >= 0, residuals.swapaxes(0, 1).reshape(len(self.slots), -1)
-        sums = summation(self.slots.clip(0), is_kept * 1.0, self.slots.max() + 1) @ flat
+        sums = {
+            "sums": summation(self.slots.clip(0), is_kept * 1.0, self.slots.max() + 1) @ flat,
+            "squares": self.bins.stacked.T @ flat**2,
+            "kept": is_kept[None] @ flat**2,
+        }
         meat = (columns * variances[..., None]).mT @ columns
         return {
             "coefficients": found,
-            # Two symmetric matrices, in one with a further row.
-            "grams": np.pad(np.triu(gram), _BELOW) + np.pad(np.tril(meat), _ABOVE),
+            "grams": CellDesigns.packed(gram, meat),
             "present": present,
             "gaps": np.packbits(~observed, axis=1),
-            "squares": np.column_stack([*self.bins, is_kept]).T @ residuals**2,
-            "sums": sums.reshape(len(sums), len(records), -1).swapaxes(0, 1),
+            **{
+                name: each.reshape(len(each), len(records), -1).swapaxes(0, 1)
+                for name, each in sums.items()
+            },
             "errors": np.where(observed[..., None], errors, np.nan)[:, self.rows],
             "residuals": np.where(observed[..., None], residuals, np.nan),
             "shape": shape,
@@ -196,7 +199,7 @@ class CellSeries:
 
     def strips(self, records: Records) -> list[slice]:
         """Cut some records into as many elements as suit the cache."""
-        return split_evenly(len(records), budgets.CACHE_VALUES // self.series.columns.size)
+        return split_evenly(len(records), budgets.CACHE_VALUES // self.series.columns.shared.size)
 
     def read(
         self,
@@ -226,15 +229,12 @@ class CellSeries:
             found = of_picks(source)
         del found["shape"]
         residuals = np.hstack(list(found.pop("residuals")))
-        filled, span = np.nan_to_num(residuals), self.series.span
+        filled, span = np.nan_to_num(residuals), self.series.span.shared
         moved = _resized(filled - span @ (span.T @ filled), filled, problem.units)
         if len(picks) < len(problem.domain.measure):
             pack = _Packed(source, {name: values.shape[1:] for name, values in found.items()})
-            arrays = problem.responses.data, coefficients, *(a.data for a in problem.arrays_by_cell)
-            ndim = problem.domain.element_ndim
-            found = pack.unpack(
-                map_records(pack, arrays, element_ndim=ndim, rows=pack.rows, progress=progress)
-            )
+            packed = problem.map_records(pack, coefficients, rows=pack.rows, progress=progress)
+            found = pack.unpack(packed)
         return found, moved + 0 * residuals
 
 
@@ -263,11 +263,9 @@ class _Packed:
             sum(map(math.prod, self.shapes.values())) / self.source.cells.geometry.size
         )
 
-    def __call__(
-        self, responses: np.ndarray, coefficients: FloatArray, *columns: Any
-    ) -> FloatArray:
-        """Take a tile of the responses, the fit's coefficients and the arrays by cell."""
-        records, (_, count, size) = self.source.cells.encoded(responses, *columns), responses.shape
+    def __call__(self, records: Records, coefficients: FloatArray) -> FloatArray:
+        """Take the records of a tile, and the fit's coefficients there."""
+        _, count, size = coefficients.shape
         packed = np.zeros((count, self.rows * size))
         for run in self.source.strips(records):
             found = self.source.moments(records[run], coefficients[:, run])
@@ -282,70 +280,3 @@ class _Packed:
         parts = spans(list(map(math.prod, self.shapes.values())))
         pairs = zip(self.shapes.items(), parts, strict=True)
         return {name: flat[:, part].reshape(len(flat), *shape) for (name, shape), part in pairs}
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class UndersmoothedByCell(UndersmoothedFit):
-    """The same, for elements that each have their own design. Functionals may differ between them.
-
-    Attributes
-    ----------
-    grams
-        ``(elements, modes + 1, modes)``: the modes' inner products in its upper triangle, and below
-        that the same with each sample weighted by its relative variance.
-    present
-        ``(elements, modes)``: 0 for a term whose predictor is constant there.
-    each
-        ``(elements, k, modes)``: functionals that take the place of the given ones.
-    """
-
-    grams: FloatArray
-    present: FloatArray
-    each: FloatArray | None = None
-
-    def estimates(self, term: int, functionals: FloatArray) -> Iterator[tuple[IntArray, Estimates]]:
-        """Also take functionals ``(elements, k, modes)``."""
-        if functionals.ndim == 2:
-            return super().estimates(term, functionals)
-        return replace(self, each=functionals).estimates(term, typical(functionals))
-
-    def solutions(
-        self, term: int, functionals: FloatArray
-    ) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
-        """Yield cells, the functionals there, and their mean square errors without dependence."""
-        series, (count, modes) = self.series, self.present.shape
-        size = self.coefficients.shape[1] // count
-        fitted = np.flatnonzero(self.gaps.pattern_of[::size] >= 0)
-        part = slice(None) if functionals.shape[1] == modes else series.parts[term]
-        step = max(budgets.CACHE_VALUES // (modes * max(modes, len(functionals))), 1)
-        for some in np.split(fitted, range(step, len(fitted), step)):
-            grams = self.grams[some]
-            solver = series.solver(np.triu(grams[:, :-1]) + np.triu(grams[:, :-1], 1).mT)
-            meat = np.tril(grams[:, 1:]) + np.tril(grams[:, 1:], -1).mT
-            noise = replace(solver, gram=solver.completion.mT @ meat @ solver.completion)
-            own = functionals if self.each is None else self.each[some]
-            centred = (own * self.present[some, None, part]) @ solver.completion[:, part]
-            rows = solver.solve(centred.mT, self.penalty).mT
-            cells = some[:, None] * size + np.arange(size)
-            value = (centred - rows * self.penalty) @ self.coefficients[:, cells][
-                series.free
-            ].swapaxes(0, 1)
-            factor = rows @ np.linalg.cholesky(noise.matrix(self.penalty**2 * self.prior))
-            error = np.vecdot(factor, factor)
-            if np.isscalar(self.penalty):
-                # Only `components` are taken without a penalty. They are uncorrelated in the
-                # typical cell, and are made so in the others.
-                root = np.linalg.qr(factor.mT).R
-                root *= np.sign(np.diagonal(root, 0, 1, 2))[..., None]
-                root += np.eye(len(functionals)) * (np.diagonal(root, 0, 1, 2) == 0)[:, None]
-                value, error = np.linalg.solve(root.mT, value), np.ones(error.shape)
-            yield cells.ravel(), np.hstack(list(value)), error.T.repeat(size, axis=1)
-
-
-def typical(functionals: FloatArray) -> FloatArray:
-    """Return ``(k, modes)``: of functionals that differ between elements, those of median size."""
-    if functionals.ndim == 2:
-        return functionals
-    sizes = np.nan_to_num(np.abs(functionals).sum(axis=(1, 2)))
-    order = np.argsort(sizes)[min(np.count_nonzero(sizes == 0), len(sizes) - 1) :]
-    return np.nan_to_num(functionals[order[len(order) // 2]])

@@ -6,17 +6,21 @@ differs from that.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from hsfd import budgets
 from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.inference.autoregression import Autoregression, most_persistent
+from hsfd.inference.blocks import Columns, squared_norms
 from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.problem.dependence import Units
 from hsfd.sbf.estimating_equation import spans
+from hsfd.sbf.tabulation import summation
+from hsfd.terms.bins import Bins
 
 # What a coarser estimate of a variance counts for beside a finer one, in degrees of freedom, as in
 # the moderated t (Smyth 2004). It is the fewest that leave Student's t a finite variance.
@@ -25,6 +29,29 @@ PRIOR_DF = 3.0
 # Residuals below these shares of the fitted effects and of the mean are rounding error.
 _EFFECT_ROUNDING, _MEAN_ROUNDING = 1e-8, 1e-12
 
+# The fewest and the most columns that stand for the series in the model of serial correlation.
+_LEAST_COLUMNS, _MOST_COLUMNS = 16, 256
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """Each term's bins, and the samples' values along them."""
+
+    binnings: Sequence[Bins]
+    values: Sequence[FloatArray]
+
+    @cached_property
+    def shares(self) -> list[Any]:
+        """For each term, sparse ``(n, bins)``: the samples' shares in its bins."""
+        return list(map(Bins.sparse_at, self.binnings, self.values))
+
+    @cached_property
+    def stacked(self) -> Any:
+        """The same, side by side."""
+        from scipy.sparse import hstack
+
+        return hstack(self.shares, "csr")
+
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
@@ -32,8 +59,8 @@ class Residuals:
 
     Attributes
     ----------
-    squares
-        ``(bins + 1, cells)``: their sums of squares in all terms' bins, and in the `kept` units.
+    squares, kept_squares
+        ``(bins, cells)``, ``(cells,)``: their sums of squares in all bins, and in the `kept` units.
     sums, kept
         ``(u, cells)``: their sums in u of the units, and those units.
     sample, sampled
@@ -41,6 +68,7 @@ class Residuals:
     """
 
     squares: FloatArray
+    kept_squares: FloatArray
     sums: FloatArray
     kept: IntArray
     sample: FloatArray
@@ -57,15 +85,14 @@ class Errors:
         Samples of one unit may be correlated in any way, and units serially unless that is None.
     block
         The lag up to which their correlation was estimated freely, plus 1.
-    span
-        ``(n, rank)``: orthonormal columns for all that the series can fit.
+    span, unit_leverage
+        Orthonormal columns for all that the series can fit, and the share ``(units,)`` that they
+        take of each unit's mean.
     residuals, sampled
         ``(n, m)``: the residuals of the cells `sampled`; 0 in gaps, which the rest make up for.
     independent_cells
         How many independent cells those are worth.
-    bins
-        For each term, ``(n, bins)``: the samples' shares in its bins.
-    variances, counts
+    bins, variances, counts
         For each term, ``(bins, cells)``: the variance, and the degrees of freedom behind it.
     overall, noisy
         ``(cells,)``: the variance over all samples, and where that is more than rounding error.
@@ -80,11 +107,12 @@ class Errors:
     units: Units
     serial: Autoregression | None
     block: int
-    span: FloatArray
+    span: Columns
+    unit_leverage: FloatArray
     residuals: FloatArray
     sampled: IntArray
     independent_cells: float
-    bins: Sequence[FloatArray]
+    bins: Binned
     variances: Sequence[FloatArray]
     counts: Sequence[FloatArray]
     overall: FloatArray
@@ -101,34 +129,34 @@ class Errors:
         series: SeriesEstimator,
         gaps: Gaps,
         units: Units,
-        bins: Sequence[FloatArray],
+        bins: Binned,
         found: Residuals,
         coefficients: FloatArray,
         block: int | None,
     ) -> Self:
         """Describe the errors, given the coefficients ``(modes, cells)`` behind the residuals."""
         span, count, df = series.span, len(series.span), len(series.span) - series.rank
-        parts = spans([shares.shape[1] for shares in bins])
+        parts = spans([shares.shape[1] for shares in bins.shares])
         total, floor = found.squares[parts[0]].sum(axis=0), _rounding(series, coefficients)
         noisy = (total > count * floor) & (gaps.pattern_of >= 0)
 
         observed = (gaps.observed - series.rank).clip(1) / df
-        counts = gaps.totals(np.hstack(bins) * (1 - squared_norms(span)).clip(0)[:, None])
+        counts = gaps.totals(bins.stacked.T.multiply((1 - span.norms).clip(0)).T)
         counts *= observed * df / counts[parts[0]].sum(axis=0)
         overall = np.maximum(total / counts[parts[0]].sum(axis=0), floor)
         counts += PRIOR_DF
-        variances = (found.squares[:-1] + PRIOR_DF * overall) / counts
+        variances = (found.squares + PRIOR_DF * overall) / counts
 
         roots = np.sqrt(units.sizes)[:, None]
         residuals = np.nan_to_num(found.sample) / np.sqrt(observed[found.sampled])
         standardised = (residuals / np.sqrt(overall[found.sampled]))[:, noisy[found.sampled]]
         means = units.sum(standardised) / roots
-        mean_span = units.sum(span) / roots if units.count < count else units.sum(span)
-        unit_df = max(units.count - float(np.vdot(mean_span, mean_span)), 1)
-        serial, cells = _serial_correlation(units, means, mean_span, unit_df, block)
+        unit_leverage = leverage_of_means(units, span)
+        unit_df = max(units.count - unit_leverage.sum(), 1)
+        serial, cells = _serial_correlation(units, means, span, unit_df, block)
 
         sums = found.sums / roots[found.kept]
-        share = squared_norms(sums.T) / found.squares[-1].clip(TINY)
+        share = squared_norms(sums.T) / found.kept_squares.clip(TINY)
         is_split = noisy & (units.count < count)
         rho, rho_variance = _own_autocorrelation(serial, sums, found.kept, noisy, cells)
         return cls(
@@ -136,6 +164,7 @@ class Errors:
             serial=serial,
             block=block or (1 + len(serial.deviations) if serial else 1),
             span=span,
+            unit_leverage=unit_leverage,
             residuals=residuals,
             sampled=found.sampled,
             independent_cells=cells,
@@ -163,16 +192,29 @@ class Errors:
         means = self.units.sum(self.standardised) / np.sqrt(self.units.sizes)[:, None]
         return np.linalg.qr(means).R.T if means.size else np.ones((1, 1))
 
-    @cached_property
-    def unit_leverage(self) -> FloatArray:
-        """``(units,)``: the share of each unit's mean that the fit takes."""
-        return squared_norms(self.units.sum(self.span)) / self.units.sizes
+    @property
+    def is_lone(self) -> bool:
+        """Whether no two samples share a unit."""
+        return self.units.count == len(self.span)
 
     @cached_property
-    def narrow_span(self) -> FloatArray:
-        """`span`, or one column with its rows' norms if no two samples share a unit."""
-        is_split = self.units.count < len(self.span)
-        return self.span if is_split else np.sqrt(squared_norms(self.span))[:, None]
+    def working_model(self) -> tuple[float, float]:
+        """The variance that is a sample's own, and that which its whole unit has in common."""
+        within, between = self.typical(self.within), self.typical(self.between)
+        size = np.average(self.units.sizes, weights=(1 - self.unit_leverage).clip(TINY))
+        return float(within), float(max(between - within, 0) / size)
+
+    @cached_property
+    def in_levels(self) -> Self:
+        """The same errors, with each level's part of a unit taken for a unit."""
+        units = split_by_level(self.units, self.span)
+        if units is self.units:
+            return self
+        return replace(self, units=units, unit_leverage=leverage_of_means(units, self.span))
+
+    def relative(self, term: int) -> FloatArray:
+        """Return the typical cell's variance in a term's bins, over that in all samples."""
+        return self.typical(self.variances[term] / self.overall)
 
     @cached_property
     def rhos(self) -> FloatArray:
@@ -192,20 +234,62 @@ class Errors:
         return values[..., cells].mean(axis=-1) if len(cells) else np.ones(values.shape[:-1])
 
 
-def squared_norms(rows: FloatArray) -> FloatArray:
-    """Return each row's sum of squares."""
-    return np.einsum("ij,ij->i", rows, rows)
+def split_by_level(units: Units, span: Columns) -> Units:
+    """Split the units by the levels of `span`, each of which is then a run of its own."""
+    if span.local.count == 1 or units.count == len(span):
+        return units
+    steps = np.arange(units.count) if units.steps is None else units.steps - units.steps[0]
+    steps, parts = np.unique(
+        span.local.labels * (steps[-1] + 2) + steps[units.of_sample], return_inverse=True
+    )
+    return Units(units.kind, parts, steps)
+
+
+def regrouped(values: FloatArray, parts: Units, units: Units) -> FloatArray:
+    """Add up values ``(parts, k)`` within the units that `split_by_level` split."""
+    return values if parts is units else units.sum((values / parts.sizes[:, None])[parts.of_sample])
+
+
+def leverage_of_means(units: Units, span: Columns) -> FloatArray:
+    """Return the share ``(units,)`` of each unit's mean that a fit of `span` takes."""
+    if units.count == len(span):
+        return units.sum(span.norms)
+    parts = split_by_level(units, span)
+    local = regrouped(squared_norms(parts.sum(span.local.values))[:, None], parts, units)[:, 0]
+    return (squared_norms(units.sum(span.shared)) + local) / units.sizes
 
 
 def _rounding(series: SeriesEstimator, coefficients: FloatArray) -> FloatArray:
     """Return the variance of each cell's rounding error."""
-    effects = np.sum(series.gram[1:, 1:] @ coefficients[1:] * coefficients[1:], axis=0)
+    effects = series.gram.squares(coefficients * (np.arange(len(coefficients)) > 0)[:, None])
     variance = _EFFECT_ROUNDING**2 * effects.clip(0) / len(series.columns)
     return variance + (_MEAN_ROUNDING * coefficients[0]) ** 2 + TINY
 
 
+def _span_of_means(units: Units, span: Columns) -> tuple[FloatArray, float]:
+    """Return `span` as the units' means see it, and how many columns each of those stands for.
+
+    Too many are added up with random signs, which keeps their expected products: the count sketch
+    of Charikar, Chen and Farach-Colton (2002).
+    """
+    from scipy.sparse import csr_array
+
+    shared, roots = span.shared.shape[1], np.sqrt(units.sizes, dtype=span.shared.dtype)[:, None]
+    most = np.clip(budgets.CACHE_VALUES // units.count, _LEAST_COLUMNS, _MOST_COLUMNS)
+    if span.width == shared <= most:
+        return units.sum(span.shared) / roots, 1.0
+    width, index = min(span.width, most), np.arange(span.width + 1)
+    signs = np.random.default_rng(0).choice([-1, 1], span.width) * np.sqrt(width / span.width)
+    sketch = csr_array((signs.astype(roots.dtype), index[:-1] * width // span.width, index))
+    means = units.sum(span.shared) @ sketch[:shared].toarray()
+    if span.width > shared:
+        members = summation(units.of_sample, np.ones(len(span), roots.dtype), units.count).tocsr()
+        means += (members @ span.local.sparse @ sketch[shared:]).toarray()
+    return means / roots, span.width / width
+
+
 def _serial_correlation(
-    units: Units, means: FloatArray, span: FloatArray, df: float, block: int | None
+    units: Units, means: FloatArray, span: Columns, df: float, block: int | None
 ) -> tuple[Autoregression | None, float]:
     """Model the correlation of the units' means, and say how many independent cells they hold."""
     # A cell is worth less than one if only some of its units are known.
@@ -219,8 +303,8 @@ def _serial_correlation(
     else:  # up to the usual 10 log10(n) lags; only undated samples may have none
         most = min(math.ceil(10 * math.log10(units.count)), known // 8 + 1)
         orders = range(units.kind == "date", most + 1)
-    serial = Autoregression.fit(units.steps, means, span, orders, cells)
-    if not len(serial.deviations):
+    serial = Autoregression.fit(units.steps, means, *_span_of_means(units, span), orders, cells)
+    if serial is None:
         return None, cells
     # Slow noise tends to be the most widespread.
     slow = np.add.reduceat(means, range(0, units.count, units.block_length(serial.persistence)))

@@ -1,6 +1,6 @@
 """Bands, contrasts and tests, labelled like the fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from html import escape
@@ -12,13 +12,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.arrays import FloatArray
+from hsfd import budgets
+from hsfd.arrays import FloatArray, split_evenly
 from hsfd.forecasting.forecaster import Forecaster
 from hsfd.inference import significance
 from hsfd.inference.area import Area, AreaErrors
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
+from hsfd.inference.series_fit import SeriesFit
 from hsfd.inference.simultaneous import maxima, pointwise_rate
-from hsfd.inference.undersmoothing import UndersmoothedFit
+from hsfd.inference.undersmoothing import undersmoothed
 from hsfd.inputs.labels import Layout
 from hsfd.messages import warn
 from hsfd.results.change import Change
@@ -66,7 +68,7 @@ class Inference:
     """
 
     fit: Fit
-    _pilot: UndersmoothedFit
+    _pilot: SeriesFit
     _forecaster: Forecaster
     _in_areas: AreaErrors
     draws: int
@@ -113,9 +115,11 @@ class Inference:
             standard error ``stderr``. ``lower`` and ``upper`` surround that, and are widened to
             hold ``estimate`` if need be.
         """
+        from scipy.sparse import eye_array
+
         effect = self.fit._effect(name)
         view = View.of(effect, self.fit.domain)
-        matrix = np.eye(effect.points) if view.matrix is None else view.matrix
+        matrix = eye_array(effect.points, format="csr") if view.matrix is None else view.matrix
         values = self._band(effect, matrix, level, simultaneous)
         band = self._label(values, level, f"effect of {effect.name}", _grid(view.axes), [view.per])
         band = band.assign_attrs(coverage="simultaneous") if simultaneous else band
@@ -285,18 +289,32 @@ class Inference:
 
     @cached_property
     def _tests(self) -> pd.DataFrame:
-        measure, rows = self.fit.domain.cell_measure, []
+        terms, measure = range(len(self.fit.effects)), self.fit.domain.cell_measure
         with single_threaded_blas():
-            for term in range(len(self.fit.effects)):
-                bends = self._pilot.series.terms[term].can_bend
-                zero = significance.term_pvalue(self._pilot, term, measure, rough=False)
-                line = (
-                    significance.term_pvalue(self._pilot, term, measure, rough=True)
-                    if bends
-                    else np.nan
-                )
-                rows.append((zero, line))
-        return pd.DataFrame(rows, self.fit.summary().index, ["pvalue", "pvalue_linear"])
+            rows = [significance.term_pvalues(self._pilot, term, measure) for term in terms]
+        names = pd.Index([effect.name for effect in self.fit.effects], name="term")
+        return pd.DataFrame(rows, names, ["pvalue", "pvalue_linear"])
+
+    @cached_property
+    def _undersmoothed(self) -> dict[str, SeriesFit]:
+        return undersmoothed(self._pilot)
+
+    def _functionals(self, matrices: Mapping[str, Any]) -> Iterator[tuple[slice, FloatArray]]:
+        """Yield some rows of the sum of components times matrices, as functionals of the series."""
+        series, names = self._pilot.series, [effect.name for effect in self.fit.effects]
+        *lead, count = np.broadcast_shapes(*(matrix.shape[:-1] for matrix in matrices.values()))
+        if lead and not self.fit.training.by_cell:
+            raise ValueError(
+                "Limits for values that differ from cell to cell need a fit with a predictor by "
+                "cell. Give single values, or broadcast the predictor over the response and refit."
+            )
+        for rows in split_evenly(count, budgets.BATCH_VALUES // series.columns.width):
+            functionals = np.zeros((*lead, rows.stop - rows.start, series.columns.width))
+            for name, matrix in matrices.items():
+                term, some = names.index(name), rows if matrix.shape[-2] > 1 else slice(1)
+                own = matrix[..., some, :] @ series.readout(term)
+                functionals[..., series.parts[term]] = _dense(own)
+            yield rows, functionals
 
     def _band(
         self,
@@ -317,18 +335,30 @@ class Inference:
         self, lower: FloatArray, upper: FloatArray, effect: Effect, matrix: FloatArray, level: float
     ) -> None:
         """Move pointwise limits ``(points, cells)`` out to the simultaneous ones, in place."""
-        term, reference = self.fit.effects.index(effect), self._pilot.undersmoothed["simultaneous"]
-        errors, readout = reference.errors, matrix @ reference.series.terms[term].readout
-        key = term, hash(matrix.tobytes())
+        term, reference = self.fit.effects.index(effect), self._undersmoothed["simultaneous"]
+        errors, points = reference.errors, matrix.shape[0]
+        sizes = points, len(errors.across_cells), max(int(errors.noisy.sum()), 1)
         with single_threaded_blas():
-            if key not in self._maxima:
-                along, across = reference.error_factor(term, readout), errors.across_cells
-                self._maxima[key] = maxima(along, across, self.draws, self.seed)
-            sizes = len(matrix), len(errors.across_cells), max(int(errors.noisy.sum()), 1)
-            for cells, found in reference.estimates(term, readout):
-                tail = pointwise_rate(self._maxima[key], float(np.median(found.df)), level, *sizes)
-                limits = found.limits(tail, lower[:, cells], upper[:, cells])
-                lower[:, cells], upper[:, cells] = limits
+            drawn = self._drawn(reference, term, matrix)
+            for rows, functionals in self._functionals({effect.name: matrix}):
+                for cells, found in reference.estimates(term, functionals):
+                    tail = pointwise_rate(drawn, float(np.median(found.df)), level, *sizes)
+                    limits = found.limits(tail, lower[rows, cells], upper[rows, cells])
+                    lower[rows, cells], upper[rows, cells] = limits
+
+    def _drawn(self, reference: SeriesFit, term: int, matrix: Any) -> FloatArray:
+        """Return the `maxima` of the errors of a component times a matrix.
+
+        For many levels there are none. Those are all but independent, as Bonferroni takes them.
+        """
+        if matrix.shape[0] * len(reference.series.parts[term]) > budgets.KEPT_VALUES:
+            return np.empty((2, 0))
+        parts = self._functionals({self.fit.effects[term].name: matrix})
+        readout = np.vstack([functionals for _, functionals in parts])
+        if (key := (term, hash(readout.tobytes()))) not in self._maxima:
+            along, across = reference.error_factor(readout), reference.errors.across_cells
+            self._maxima[key] = maxima(along, across, self.draws, self.seed)
+        return self._maxima[key]
 
     def _limits(
         self,
@@ -345,40 +375,26 @@ class Inference:
         A matrix ``(k, points)`` may be ``(elements, k, points)`` for a term by cell.
         """
         fit, pilot = self.fit, self._pilot
-        term, series = fit.effects.index(effect), pilot.series
-        rows = np.broadcast_shapes(*(matrix.shape[:-1] for matrix in matrices.values()))
-        functionals = np.zeros((*rows, len(series.roughness)))
-        for own, modes, part in zip(fit.effects, series.terms, series.parts, strict=True):
-            if own.name in matrices:
-                functionals[..., part] = matrices[own.name] @ modes.readout
-        if functionals.ndim > 2 and not fit.training.by_cell:
-            raise ValueError(
-                "Limits for values that differ from cell to cell need a fit with a predictor by "
-                "cell. Give single values, or broadcast the predictor over the response and refit."
-            )
+        term, count = fit.effects.index(effect), max(m.shape[-2] for m in matrices.values())
         if estimate is None:
             parts = (fit._combined(fit._effect(name), matrix) for name, matrix in matrices.items())
             estimate = reduce(np.add, parts)
-        estimate = np.asarray(estimate).reshape(rows[-1], -1)
+        estimate = np.asarray(estimate).reshape(count, -1)
         estimate = area.mean(estimate) if area else estimate
         names = ["lower", "upper", "stderr", "corrected"] + ["pvalue"] * pvalues
         values = {name: np.full(estimate.shape, np.nan) for name in names}
         with single_threaded_blas():
-            for cells, found in (
-                self._in_areas.estimates(pilot, area, term, functionals)
-                if area
-                else pilot.undersmoothed["pointwise"].estimates(term, functionals)
-            ):
-                fitted = estimate[:, cells]
-                values["lower"][:, cells], values["upper"][:, cells] = found.limits(
-                    tail, fitted, fitted
-                )
-                values["stderr"][:, cells], values["corrected"][:, cells] = (
-                    found.stderr,
-                    found.value,
-                )
-                if pvalues:
-                    values["pvalue"][:, cells] = found.pvalues()
+            for rows, functionals in self._functionals(matrices):
+                for cells, found in (
+                    self._in_areas.estimates(pilot, area, term, functionals)
+                    if area
+                    else self._undersmoothed["pointwise"].estimates(term, functionals)
+                ):
+                    fitted = estimate[rows, cells]
+                    arrays = [*found.limits(tail, fitted, fitted), found.stderr, found.value]
+                    arrays += [found.pvalues()] if pvalues else []
+                    for name, array in zip(names, arrays, strict=True):
+                        values[name][rows, cells] = array
         if np.isnan(values["stderr"][:, slice(None) if area else pilot.gaps.pattern_of >= 0]).any():
             self._warn_of(repr(effect.name))
         return {"estimate": estimate, **values}
@@ -400,6 +416,10 @@ class Inference:
         long_names, bare = _LONG_NAMES | {"estimate": long_name}, ["pvalue", "significant"]
         result = label_flat(domain, values, rows, long_names, dict.fromkeys(bare), per)
         return result.assign_attrs(level=level, coverage="pointwise")
+
+
+def _dense(matrix: Any) -> FloatArray:
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
 
 
 def _grid(axes: Sequence[Axis]) -> Layout:

@@ -22,13 +22,13 @@ from hsfd.forecasting.training_errors import (
     rows_to_keep,
 )
 from hsfd.inference.area import AreaErrors
-from hsfd.inference.by_cell import CellSeries, UndersmoothedByCell
-from hsfd.inference.errors import Errors, Residuals
+from hsfd.inference.by_cell import CellSeries
+from hsfd.inference.errors import Binned, Errors, Residuals
 from hsfd.inference.inference import Inference
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
+from hsfd.inference.series_fit import CellDesigns, SeriesFit
 from hsfd.inference.training import TrainingSamples, not_training_data
-from hsfd.inference.undersmoothing import UndersmoothedFit
 from hsfd.inputs import times
 from hsfd.messages import check_count, counted, warn
 from hsfd.problem.dependence import DEFAULT_FOLDS, Units
@@ -71,14 +71,13 @@ def infer(
 
 def _read_shared(
     fit: Fit, da: xr.DataArray, X: Any, block: Any, seed: int, progress: bool | None
-) -> tuple[UndersmoothedFit, Forecaster, AreaErrors]:
+) -> tuple[SeriesFit, Forecaster, AreaErrors]:
     """Fit the series to all cells in one pass, and sum up its residuals in another."""
     record = TrainingSamples.of(fit, da, X)
     length = _block_length(block, record.units)
     fit = fit if isinstance(fit.coefficients, np.ndarray) else fit.compute()
     record, series, gaps, coefficients, picks = _fit_series(fit, record, progress)
-    binnings = list(map(Bins.of, series.terms, record.values))
-    bins = list(map(Bins.at, binnings, record.values))
+    bins = Binned(list(map(Bins.of, series.terms, record.values)), record.values)
     rows = rows_to_keep(record.time, record.responses)
     slots = _slots(record.units, coefficients.shape[1])
     residuals, cells, responses, fields = _read_residuals(
@@ -90,7 +89,7 @@ def _read_shared(
         time_axis=record.time_axis,
         time=record.time,
         values=record.values,
-        binnings=binnings,
+        binnings=bins.binnings,
         cells=cells,
         held_out=responses,
         folds=_block_folds(errors, length, seed),
@@ -100,19 +99,19 @@ def _read_shared(
         counts=errors.counts,
         pending=partial(refitted, fit, record.predictors, record.weights),
     )
-    pilot = UndersmoothedFit(series, gaps, errors, coefficients)
+    pilot = SeriesFit(series, gaps, errors, coefficients)
     return pilot, Forecaster(fit, kept), AreaErrors.of(residuals, errors, slots, length)
 
 
 def _read_by_cell(
     fit: Fit, da: xr.DataArray, X: Any, block: Any, seed: int, progress: bool | None
-) -> tuple[UndersmoothedFit, Forecaster, AreaErrors]:
+) -> tuple[SeriesFit, Forecaster, AreaErrors]:
     """Do the same for a fit in which each cell has its own system, from whole records."""
     fit = fit.compute()
     problem, record, eligible = _training_by_cell(fit, da, X, progress)
     cells, units, size = problem.cells, record.units, fit.domain.geometry.size
     length = _block_length(block, units)
-    series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
+    series = record.series(fit)
     _require_freedom(series)
     binnings = list(map(Bins.of, series.terms, record.values))
     rows = rows_to_keep(record.time, record.responses)
@@ -131,7 +130,8 @@ def _read_by_cell(
     coefficients, (picked, some) = by_cell("coefficients"), _cells_of(picks, size)
     some = some[gaps.pattern_of[picked[some]] >= 0]
     kept = np.unique(units.of_sample[slots >= 0])
-    residuals = Residuals(by_cell("squares"), by_cell("sums"), kept, sample[:, some], picked[some])
+    sums = by_cell("squares"), by_cell("kept")[0], by_cell("sums")
+    residuals = Residuals(*sums, kept, sample[:, some], picked[some])
     errors = Errors.of(
         series, gaps, units, source.bins, _by_unit(residuals, units), coefficients, length
     )
@@ -153,8 +153,8 @@ def _read_by_cell(
         ranks=list(map(ranks, edges, predictors)),
         pending=partial(refitted_by_cell, cells, records),
     )
-    own = {"grams": found["grams"].copy(), "present": found["present"].copy()}
-    pilot = UndersmoothedByCell(series, gaps, errors, coefficients, **own)
+    designs = CellDesigns(found["grams"].copy(), found["present"].copy())
+    pilot = SeriesFit(series, gaps, errors, coefficients, designs)
     return pilot, Forecaster(fit, training), AreaErrors.of(residuals, errors, slots, length)
 
 
@@ -189,10 +189,9 @@ def _fit_series(
     fit: Fit, record: TrainingSamples, progress: bool | None
 ) -> tuple[TrainingSamples, SeriesEstimator, Gaps, FloatArray, IntArray]:
     """Make the first pass, which also shows the samples that have no response."""
-    series = SeriesEstimator.of(record.modes(fit), record.values, record.weights)
-    weighted = record.spread(series.columns * series.columns[:, :1])
-    sums = read_sums(record.responses, record.spread(record.weights), weighted, progress=progress)
-    del weighted
+    series = record.series(fit)
+    columns = _spread(record, series)
+    sums = read_sums(record.responses, record.all_weights, columns, progress=progress)
     answered = np.unpackbits(np.bitwise_and.reduce(sums.patterns))[record.rows] == 0
     if not answered.all():
         record, series = record.keep(answered), replace(series, columns=series.columns[answered])
@@ -209,11 +208,18 @@ def _fit_series(
     return record, series, gaps, series.solve(sums.products, gaps), picks
 
 
+def _spread(record: TrainingSamples, series: SeriesEstimator) -> list[Any]:
+    columns = record.spread(series.columns)
+    return [columns.shared, columns.local.sparse]
+
+
 def _slots(units: Units, cells: int) -> IntArray:
     """Number the samples of the units to keep or, if they are too many, those units; else -1."""
     stretches = max(budgets.KEPT_VALUES // (_STRETCH * cells), _LEAST_STRETCHES)
-    starts = np.linspace(0, units.count - _STRETCH, min(stretches, units.count)).astype(int)
-    kept = np.isin(units.of_sample, np.add.outer(starts, np.arange(_STRETCH)))
+    kept = np.ones(len(units.of_sample), bool)
+    if stretches * _STRETCH < units.count:
+        starts = np.linspace(0, units.count - _STRETCH, stretches).astype(int)
+        kept = np.isin(units.of_sample, np.add.outer(starts, np.arange(_STRETCH)))
     labels, slots = units.of_sample[kept], np.full(len(kept), -1)
     if len(labels) * cells <= budgets.TABLE_VALUES:
         labels = labels * len(labels) + np.arange(len(labels))
@@ -233,7 +239,7 @@ def _read_residuals(
     record: TrainingSamples,
     series: SeriesEstimator,
     coefficients: FloatArray,
-    bins: list[FloatArray],
+    bins: Binned,
     picks: IntArray,
     rows: IntArray,
     slots: IntArray,
@@ -241,22 +247,23 @@ def _read_residuals(
 ) -> tuple[Residuals, IntArray, FloatArray, FloatArray]:
     """Make the second pass. Also give the cells of `picks`, their responses, and the `rows`'."""
     size, kept = record.responses.geometry.size, np.unique(record.units.of_sample[slots >= 0])
-    roots = series.columns[:, :1]
     sums = read_residuals(
         record.responses,
-        record.spread(record.weights),
-        record.spread(series.columns / roots),
+        record.all_weights,
+        _spread(record, series),
         coefficients,
-        record.spread(np.column_stack([*bins, slots >= 0])),
-        record.spread(slots, -1),
+        record.spread(bins.stacked),
+        record.spread(slots),
         picks,
         record.rows[rows],
         progress=progress,
     )
     cells, some = _cells_of(picks, size)
     responses = sums.picked[record.rows].reshape(len(record.rows), -1)
-    whole = responses * roots - series.columns @ coefficients[:, cells]
-    residuals = Residuals(sums.squares, sums.sums, kept, whole[:, some], cells[some])
+    whole = responses * np.sqrt(record.weights)[:, None] - series.columns @ coefficients[:, cells]
+    residuals = Residuals(
+        sums.squares, sums.kept_squares, sums.sums, kept, whole[:, some], cells[some]
+    )
     return residuals, cells, responses, sums.fields
 
 

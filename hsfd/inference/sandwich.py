@@ -14,17 +14,20 @@ import numpy as np
 
 from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.inference.autoregression import most_persistent
-from hsfd.inference.errors import PRIOR_DF, Errors, squared_norms
+from hsfd.inference.blocks import Columns, squared_norms
+from hsfd.inference.errors import PRIOR_DF, Errors, leverage_of_means, regrouped
 from hsfd.problem.dependence import Units
 
 # With fewer, not even all scores of one sign are significant at 5%: that has the chance 2^(1 - n).
 LEAST_UNITS = 6
 
 # Beyond this leverage a unit is fitted exactly, as far as the ridge and rounding let one tell.
-_EXACT = 1 - 1e-4
+EXACT = 1 - 1e-4
 # What the residual of an all but exactly fitted unit shows is the others' noise, so a band takes
 # it to be at most this much noisier than leverage alone explains.
 _MOST_EXCESS = 4.0
+# Weights of unit norm that differ by less are the same, but for rounding.
+_ALIKE = 1e-6
 # So many multiplications for each unit repay a loop over the units.
 _LOOP_WORK = 50_000
 
@@ -54,15 +57,15 @@ class Sandwich:
     @classmethod
     def of(cls, errors: Errors, term: int, weights: FloatArray) -> Self:
         """Estimate the variance of ``errors @ weights``, for weights ``(n, k)`` about a term."""
-        units, bins = errors.units, errors.bins[term]
+        units, bins = errors.units, errors.bins.shares[term]
         weights = weights / np.linalg.norm(weights, axis=0).clip(TINY)
-        taken = leverage(errors, weights, errors.narrow_span)
+        taken = leverage(errors, weights)
         squares = squared_scores(units, weights, errors.standardised)
         sandwich = np.sum(squares * correction(errors, term, weights, taken, _MOST_EXCESS), axis=0)
 
         # The working model, with the bins' variances, gives the degrees of freedom (Imbens and
         # Kolesar 2016), and steadies a sandwich that has few.
-        relative = errors.typical(errors.variances[term] / errors.overall)
+        relative = errors.relative(term)
         expected = working_squares(errors, weights * np.sqrt(bins @ relative)[:, None])
         working = expected.sum(axis=0)
         df = np.sum(expected * (1 - taken), axis=0) * working / squared_norms(expected.T)
@@ -71,7 +74,7 @@ class Sandwich:
 
         factor, serial, by_stratum = inflation(errors, weights)
         by_stratum /= (by_stratum @ errors.typical(errors.strata))[:, None]
-        by_bin = (weights**2 + TINY).T @ bins
+        by_bin = (bins.T @ (weights**2 + TINY)).T
         uncorrelated = by_bin @ relative
         by_bin /= uncorrelated[:, None]
         # Other cells add degrees of freedom, but only up to those of the cell's own bins.
@@ -81,19 +84,17 @@ class Sandwich:
         # The variance that a unit's samples have in common rests on the units' means alone.
         common = (units.sizes - 1) / units.sizes**2 @ units.sum(weights) ** 2
         df = 1 / (1 / df + common**2 / max(units.count - errors.unit_leverage.sum(), 1))
-        df = df.clip(max=max(len(weights) - errors.span.shape[1], 1))
+        df = df.clip(max=max(len(weights) - round(errors.span.norms.sum()), 1))
         by_bin *= (variance * factor / retained(errors))[:, None]
         df[is_unjudged(errors, weights, taken)] = np.nan
         return cls(errors, term, by_bin, by_stratum, df, serial / errors.independent_cells)
 
     @classmethod
-    def joined(cls, parts: Iterable[Self]) -> Self:
-        """Put together the sums of several, which are about the same term."""
-        first, *others = parts
-        arrays = zip(
-            *((p.by_bin, p.by_stratum, p.df, p.serial) for p in (first, *others)), strict=True
-        )
-        return cls(first.errors, first.term, *map(np.concatenate, arrays))
+    def joined(cls, errors: Errors, term: int, weights: Iterable[FloatArray]) -> Self:
+        """Do the same for many sums, whose weights come a few at a time."""
+        parts = (cls.of(errors, term, some) for some in weights)
+        arrays = zip(*((p.by_bin, p.by_stratum, p.df, p.serial) for p in parts), strict=True)
+        return cls(errors, term, *map(np.concatenate, arrays))
 
     def at(self, cells: IntArray) -> tuple[FloatArray, FloatArray]:
         """Return the variance in some cells ``(k, cells)``, and Satterthwaite's df for it."""
@@ -114,7 +115,7 @@ def scores(labels: IntArray, weights: FloatArray, values: FloatArray) -> Iterato
     from scipy.sparse import csc_array
 
     matrix = csc_array((weights[:, 0], labels, np.arange(len(labels) + 1)))
-    values = np.ascontiguousarray(values)
+    values = np.ascontiguousarray(values, float)
     for column in np.ascontiguousarray(weights.T):
         matrix.data = column
         yield matrix @ values
@@ -123,7 +124,9 @@ def scores(labels: IntArray, weights: FloatArray, values: FloatArray) -> Iterato
 def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> FloatArray:
     """Return the squared norm of each unit's score, ``(units, k)``."""
     if units.count == len(weights):
-        return units.sum(weights**2 * squared_norms(values)[:, None])
+        squares = weights**2
+        squares *= squared_norms(values)[:, None].astype(squares.dtype)
+        return units.sum(squares)
     if weights.shape[1] * values.shape[1] * len(weights) > _LOOP_WORK * units.count:
         # Products within a unit go through its samples' inner products, where those are fewer.
         members = np.split(units.order, units.sizes.cumsum()[:-1])
@@ -132,24 +135,31 @@ def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> Flo
     return np.column_stack([*map(squared_norms, scores(units.of_sample, weights, values))])
 
 
-def leverage(errors: Errors, weights: FloatArray, span: FloatArray) -> FloatArray:
-    """Return the share ``(units, k)`` of each score's variance that a fit of `span` takes."""
-    units, squares = errors.units, errors.units.sum(weights**2).clip(TINY)
-    taken = squared_scores(units, weights, span) / squares
-    if units.count < len(weights):
-        # Of what a unit's samples have in common, the fit takes as much as of their mean.
-        own = errors.typical(errors.within) * squares / working_squares(errors, weights)
-        taken = own * taken + (1 - own) * (squared_norms(units.sum(span)) / units.sizes)[:, None]
-    return taken.clip(max=_EXACT)
+def leverage(errors: Errors, weights: FloatArray, span: Columns | None = None) -> FloatArray:
+    """Return the share of each score's variance that a fit of the series, or of `span`, takes.
+
+    It is ``(units, k)``, or ``(units, 1)`` for lone samples, whose weights play no part.
+    """
+    units = errors.units
+    of_means = (errors.unit_leverage if span is None else leverage_of_means(units, span))[:, None]
+    if errors.is_lone:
+        return of_means.clip(max=EXACT)
+    span, squares = errors.span if span is None else span, units.sum(weights**2).clip(TINY)
+    taken = squared_scores(units, weights, span.shared)
+    if span.local.values.size:
+        parts = errors.in_levels.units
+        taken += regrouped(squared_scores(parts, weights, span.local.values), parts, units)
+    # Of what a unit's samples have in common, the fit takes as much as of their mean.
+    own = errors.working_model[0] * squares / working_squares(errors, weights)
+    return np.clip(own * taken / squares + (1 - own) * of_means, None, EXACT)
 
 
 def working_squares(errors: Errors, weights: FloatArray) -> FloatArray:
     """Return the scores' variances, were all pairs of samples in a unit equally correlated."""
-    units = errors.units
-    within, between = errors.typical(errors.within), errors.typical(errors.between)
-    size = np.average(units.sizes, weights=(1 - errors.unit_leverage).clip(TINY))
-    common = max(between - within, 0) / size
-    return within * units.sum(weights**2) + common * units.sum(weights) ** 2 + TINY
+    units, (own, common) = errors.units, errors.working_model
+    if errors.is_lone:
+        return (own + common) * units.sum(weights**2) + TINY
+    return own * units.sum(weights**2) + common * units.sum(weights) ** 2 + TINY
 
 
 def correction(
@@ -166,10 +176,9 @@ def correction(
     factor = (left.mean(axis=0) ** 2 / left).clip(1, most) / left
     # A fit takes from a unit's own errors, and brings in the others'. Large groups and noisy
     # samples lose by that.
-    units, relative = errors.units, errors.typical(errors.variances[term] / errors.overall)
-    variances = (errors.bins[term] @ relative)[:, None]
-    if units.count == len(weights):
-        own = np.broadcast_to(units.sum(variances) + TINY, taken.shape)
+    units, variances = errors.units, (errors.bins.shares[term] @ errors.relative(term))[:, None]
+    if errors.is_lone:
+        own = units.sum(variances) + TINY
     else:
         own = working_squares(errors, weights * variances**0.5) / (units.sum(weights**2) + TINY)
     others = np.average(own, axis=0, weights=taken) / own
@@ -182,10 +191,11 @@ def is_unjudged(errors: Errors, weights: FloatArray, taken: FloatArray) -> BoolA
     A lone sample is no such unit: its variance is taken from the others.
     """
     units = errors.units
-    exact = (taken > 0.9) & ((errors.unit_leverage > _EXACT) & (units.sizes > 1))[:, None]
+    exact = (errors.unit_leverage > EXACT) & (units.sizes > 1)
+    if units.count < LEAST_UNITS or not exact.any():
+        return np.full(weights.shape[1], units.count < LEAST_UNITS)
     squares = units.sum(weights**2)
-    hidden = np.sum(squares * exact, axis=0) > squares.sum(axis=0) / 2
-    return np.asarray(hidden | (units.count < LEAST_UNITS))
+    return np.asarray(exact @ (squares * (taken > 0.9)) > squares.sum(axis=0) / 2)
 
 
 def too_few(units: Units) -> str:
@@ -209,28 +219,35 @@ def inflation(errors: Errors, weights: FloatArray) -> tuple[FloatArray, FloatArr
         What each of a cell's `Errors.strata` adds to the variance.
     """
     units, serial = errors.units, errors.serial
-    means = units.sum(weights) / units.sizes[:, None]
-    between = (units.sizes @ means**2).clip(TINY, 1)
-    if serial is None:
-        alike = np.ones(len(errors.rhos))
-        return np.ones_like(between), 0 * between, np.c_[1 - between, np.outer(between, alike)]
-    factor, variance, others = serial.inflation(means * np.sqrt(units.sizes)[:, None], errors.rhos)
+    if errors.is_lone:
+        sums, between = units.sum(weights), np.ones(weights.shape[1])
+    else:
+        sums = units.sum(weights) / np.sqrt(units.sizes)[:, None]
+        between = squared_norms(sums.T).clip(TINY, 1)
+    independent = np.ones_like(between), np.zeros_like(between), np.ones((1, len(errors.rhos)))
+    factor, variance, others = serial.inflation(sums, errors.rhos) if serial else independent
     by_stratum = np.column_stack([1 - between, others * between[:, None]])
+    if serial is None or errors.is_lone:
+        return factor, variance, by_stratum
+    means = sums / np.sqrt(units.sizes)[:, None]
     deviations = weights - means[units.of_sample]
-    if np.abs(deviations).max() < 1e-9:
+    if np.abs(deviations).max() < _ALIKE:
         return factor, variance, by_stratum
 
     # Where weights differ within a date, nothing says which samples follow each other. That part
     # of the scores is then itself taken for an AR(1) (Andrews and Monahan 1992).
-    adjacent = np.diff(serial.places) == 1
+    def autocovariances(units: Units, values: FloatArray) -> FloatArray:
+        found, adjacent = scores(units.of_sample, deviations, values), units.pairs(1)[0]
+        lagged = ((np.vdot(s, s), np.vecdot(s[1:], s[:-1])[adjacent].sum()) for s in found)
+        return np.transpose(list(lagged))
 
-    def autocovariances(values: FloatArray) -> FloatArray:
-        found = scores(units.of_sample, deviations, values)
-        return np.transpose([(np.vdot(s, s), np.vecdot(s[1:], s[:-1]) @ adjacent) for s in found])
-
-    inside, products = autocovariances(errors.standardised) + TINY
-    taken = (autocovariances(errors.span)[1] / (1 - between).clip(TINY)).clip(-0.5, 0.5)
-    rho = (products / inside / adjacent.mean() + taken) / (1 - taken)
+    inside, products = autocovariances(units, errors.standardised) + TINY
+    taken = autocovariances(units, errors.span.shared)[1]
+    if errors.span.local.values.size:
+        taken += autocovariances(errors.in_levels.units, errors.span.local.values)[1]
+    taken = (taken / (1 - between).clip(TINY)).clip(-0.5, 0.5)
+    adjacent = max(len(units.pairs(1)[0]), 1) / (units.count - 1)
+    rho = (products / inside / adjacent + taken) / (1 - taken)
     rho = rho.clip(0, most_persistent(units.count))
     by_stratum[:, 0] *= (1 + rho) / (1 - rho)
     share = inside / (inside + squared_norms(units.sum(errors.standardised)) @ means**2)
@@ -248,10 +265,11 @@ def retained(errors: Errors) -> float:
     return max(count - errors.serial.absorbed, 1) / max(white, 1)
 
 
-def retained_by_sample(errors: Errors, weights: FloatArray) -> FloatArray | float:
+def retained_by_sample(errors: Errors, weights: FloatArray | None) -> FloatArray | float:
     """Return the same ``(n, 1)`` for each sample: least where orthonormal `weights` are large."""
-    if errors.serial is None:
-        return 1.0
+    if errors.serial is None or weights is None:
+        return retained(errors)
     units = errors.units
-    local = errors.serial.retained(units.sum(weights) / np.sqrt(units.sizes)[:, None])
+    roots = np.sqrt(units.sizes, dtype=weights.dtype)[:, None]
+    local = errors.serial.retained(units.sum(weights) / roots)
     return retained(errors) * (local / local.mean())[units.of_sample, None]

@@ -7,16 +7,17 @@ signs (Davidson and Flachaire 2008). Three moments of that are known, so nothing
 
 import numpy as np
 
-from hsfd.arrays import TINY, BoolArray, FloatArray
+from hsfd import budgets
+from hsfd.arrays import TINY, BoolArray, FloatArray, split_evenly
 from hsfd.inference import sandwich
-from hsfd.inference.errors import PRIOR_DF
-from hsfd.inference.undersmoothing import UndersmoothedFit
+from hsfd.inference.blocks import Blocks, Columns, squared_norms
+from hsfd.inference.components import Components
+from hsfd.inference.errors import PRIOR_DF, regrouped
+from hsfd.inference.series_fit import SeriesFit
 
 # How many of a term's smoothest components each of the combined tests looks at, roughly.
 _REACHES = (1, 3, 6, 18)
-# Beyond so many, components are left out if no test would give them this much weight.
-_MOST_COMPONENTS, _LEAST_EMPHASIS = 64, 0.02
-# The moments are taken over blocks of units. More of them would cost time and gain nothing.
+# The moments are taken over blocks of units, dealt into so many. More would gain nothing.
 _MOST_BLOCKS = 128
 # An autoregression only approximates the errors' spectrum, and no number of cells averages that
 # away. This share of the logarithm of its factor is taken as the standard error that remains.
@@ -35,72 +36,138 @@ def discoveries(pvalue: FloatArray, rate: float) -> BoolArray:
     return pvalue <= (passing[-1] if len(passing) else -1)
 
 
-def term_pvalue(pilot: UndersmoothedFit, term: int, measure: FloatArray, *, rough: bool) -> float:
-    """Test that a term, or with `rough` its part beyond a line, is zero in every cell.
+def term_pvalues(fit: SeriesFit, term: int, measure: FloatArray) -> tuple[float, float]:
+    """Test that a term is zero in every cell, and that it is a line, if it can be one."""
+    components = Components.of(fit, term, rough=False)
+    zero = _pvalue(components, measure)
+    if not fit.series.terms[term].can_bend:
+        return zero, np.nan
+    components = components.rough()
+    return zero, _pvalue(components, measure)
 
-    The statistics are weighted sums of the squares of the unpenalised fit's components, averaged
-    over the domain. Their weights depend on the predictors alone, so no choice of smoothness can
-    inflate them. The result is NaN if the units are too few.
+
+def _pvalue(components: Components, measure: FloatArray) -> float:
+    """Test that some components are zero in every cell; NaN if the units are too few.
+
+    The statistics are weighted sums of their squares, averaged over the domain. Those weights
+    depend on the predictors alone, so no choice of smoothness can inflate them.
     """
-    errors, units, sampled = pilot.errors, pilot.errors.units, pilot.errors.sampled
-    functionals, signal = pilot.components(term, rough=rough)
-    if len(signal) > _MOST_COMPONENTS and pilot.series.terms[term].frequencies.any():
-        count = max(np.sum(signal > _LEAST_EMPHASIS * signal[_REACHES[-1] - 1]), _MOST_COMPONENTS)
-        functionals, signal = functionals[:count], signal[:count]
-    weights = pilot.weights(term, functionals)
-    taken = sandwich.leverage(errors, weights, errors.narrow_span)
-    if sandwich.is_unjudged(errors, weights, taken).mean() > 0.5:
+    errors, weights, scored = components.fit.errors, components.weights, components.errors
+    units, serial, sampled, count = errors.units, errors.serial, errors.sampled, weights.shape[1]
+    taken = sandwich.leverage(scored, weights)
+    if (
+        units.count < sandwich.LEAST_UNITS
+        or sandwich.is_unjudged(scored, weights, taken).mean() > 0.5
+    ):
         return np.nan
     # With serial correlation divided out, the components are as if the units were independent.
-    factor, uncertainty, _ = sandwich.inflation(errors, weights)
-    found = np.zeros((len(signal), len(measure)))
-    for cells, value, variance in pilot.solutions(term, functionals):
-        found[:, cells] = value / np.sqrt(variance.clip(TINY) * factor[:, None])
+    inflation = sandwich.inflation(errors, components.probes)[:2] if serial else ()
+    factor, uncertainty = [*map(components.pooled, inflation)] or np.outer([1, 0], np.ones(count))
+    found = np.zeros((components.levels, count, len(measure)))
+    for cells, values in components.values():
+        found[..., cells] = values / np.sqrt(factor)[:, None]
 
     # Each cell is scaled by its variance without the term, which the signs leave alone. A constant
     # cell is evidence of nothing, and would only dilute the others.
-    explained = np.sum(found**2, axis=0)
-    left = errors.overall * (len(weights) - pilot.series.rank) / sandwich.retained(errors)
+    squares = np.einsum("lkc,lkc->kc", found, found)
+    explained = squares.sum(axis=0)
+    left = errors.overall * (len(weights) - components.fit.series.rank) / sandwich.retained(errors)
     measure = measure * (errors.noisy | (explained > left))
     if not measure[sampled].any():
         return 1.0
     scale = np.nan_to_num(measure / (left + explained))
-    squares = found**2 @ scale / measure.sum()
+    squares = squares @ scale / measure.sum()
     roots = np.sqrt(scale[sampled] / measure[sampled].sum())
 
     # The statistics' mean comes from the units' scores. Their shape comes from blocks of units,
     # with the serial correlation left in.
-    taken -= sandwich.leverage(errors, weights, weights)
-    scaled = weights * np.sqrt(sandwich.correction(errors, term, weights, taken))[units.of_sample]
-    residuals = errors.residuals / np.sqrt(sandwich.retained_by_sample(errors, weights))
-    residuals = (residuals + weights @ found[:, sampled]) * roots
-    by_unit = sandwich.squared_scores(units, scaled, residuals)
-    residuals += weights * (np.sqrt(factor) - 1) @ found[:, sampled] * roots
-    length = units.block_length(errors.serial.persistence) if errors.serial else 1
-    blocks = units.of_sample * min(units.count // length, _MOST_BLOCKS) // units.count
-    by_block = np.array([*sandwich.scores(blocks, scaled / np.sqrt(factor), residuals)])
-    products = by_block @ by_block.mT
+    correction, of_noise, of_term = _restoration(components, taken)
+    kept = sandwich.retained_by_sample(errors, weights if components.levels == 1 else None)
+    noise, found = (
+        errors.residuals * roots * (of_noise / np.sqrt(kept)),
+        found[..., sampled] * roots,
+    )
+    residuals = noise + of_term * components.fitted(found)
+    by_unit = sandwich.squared_scores(scored.units, weights, residuals)
+    by_unit *= correction
+    by_unit = regrouped(by_unit, scored.units, units)
+    if serial:
+        residuals = noise + of_term * components.fitted(found * np.sqrt(factor)[:, None])
+    residuals *= np.sqrt(correction.mean(axis=1))[scored.units.of_sample, None]
+    products, share = _block_products(components, residuals)
 
-    pvalues = []
-    for emphasis in _emphases(signal, pilot.series.terms[term].frequencies):
-        parts = by_unit * emphasis
-        parts, ratio = parts / parts.sum(), emphasis @ squares / parts.sum()
+    emphases = _emphases(components.signal, components.modes.frequencies)
+    shares = ((emphases * share).astype(by_unit.dtype) @ by_unit.T).astype(float)
+    means = shares.sum(axis=1).clip(TINY)
+    shares /= means[:, None]
+    variances = np.zeros(len(emphases))
+    if serial:
         # Serial correlation makes the mean noisy: through its own estimate, and the squares'.
-        shares = parts.sum(axis=1)
-        variance = (parts.sum(axis=0) @ np.sqrt(uncertainty)) ** 2
-        if errors.serial:
-            variance += 2 * shares @ shares * errors.serial.excess(units.sum(weights**2 @ emphasis))
-        misfit = _MISFIT * parts.sum(axis=0) @ np.log(factor)
-        variance = variance / errors.independent_cells + misfit**2
-        gram = np.tensordot(emphasis, products, 1)
-        pvalues.append(_tail(ratio, variance, shares, gram))
-    return _combined(pvalues)
+        parts = emphases * share * by_unit.sum(axis=0) / means[:, None]
+        excess = serial.excess(units.sum(weights**2 @ emphases.T.astype(weights.dtype)))
+        variances = (parts @ np.sqrt(uncertainty)) ** 2 + 2 * squared_norms(shares) * excess
+        variances = variances / errors.independent_cells + (_MISFIT * parts @ np.log(factor)) ** 2
+    grams = np.tensordot(emphases / factor, products, 1)
+    return _combined(list(map(_tail, emphases @ squares / means, variances, shares, grams)))
 
 
-def _emphases(signal: FloatArray, frequencies: FloatArray) -> list[FloatArray]:
+def _restoration(
+    components: Components, taken: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Say how to restore the errors from the residuals of a fit without the term.
+
+    Those are the noise that the whole fit leaves, plus the term's own fit. Only the noise is scaled
+    up for what the other terms took. Otherwise a few units that those all but fit would multiply
+    a real effect, and hide it.
+
+    Returns
+    -------
+    correction : (units, k) or (units, 1)
+        For the squared scores.
+    of_noise, of_term : (n, 1)
+        The factors of the two parts, which leave the expected square of their sum as it is.
+    """
+    errors, weights = components.errors, components.weights
+    others = taken - sandwich.leverage(errors, weights, Columns.of(weights))
+    correction = sandwich.correction(errors, components.term, weights, others)
+    shares = 1.0 if errors.is_lone else errors.units.sum(weights**2) + TINY
+    shares = shares / np.sum(shares, axis=-1, keepdims=True)
+    left, own, factor = (
+        np.sum(each * shares, axis=1) for each in (1 - taken, taken - others.clip(0), correction)
+    )
+    # A unit that is fitted exactly leaves no noise to scale.
+    of_term = np.where(left > 2 * (1 - sandwich.EXACT), 1 / factor.clip(1), 1)
+    parts = np.sqrt([1 + own * (1 - of_term) / left, of_term])[:, errors.units.of_sample, None]
+    return correction, parts[0], parts[1]
+
+
+def _block_products(components: Components, residuals: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the inner products ``(k, blocks, blocks)`` of the scores of blocks of units.
+
+    Also give ``(k,)``: their squares, as a share of what the weights within each level would give.
+    That is small where the levels' errors cancel, as does the weather that all stations share.
+    """
+    errors, (count, k) = components.fit.errors, components.weights.shape
+    units = errors.units
+    runs = units.count // (units.block_length(errors.serial.persistence) if errors.serial else 1)
+    # Dealt in turn, no block holds all of a level, or of a stretch of a sorted predictor.
+    labels = units.of_sample * runs // units.count % _MOST_BLOCKS
+    blocks = Blocks(np.empty((count, 0)), labels, min(runs, _MOST_BLOCKS))
+    products, squares = np.zeros((k, blocks.count, blocks.count)), np.full(k, TINY)
+    most = budgets.WORK_VALUES // (blocks.count * k * components.levels)
+    for cells in split_evenly(residuals.shape[1], most):
+        scores, own = components.scores(
+            blocks, residuals[:, cells].astype(components.weights.dtype)
+        )
+        products += scores @ scores.mT
+        squares += np.einsum("kbm,kbm->k", own, own)
+    return products, np.einsum("kbb->k", products) / squares
+
+
+def _emphases(signal: FloatArray, frequencies: FloatArray) -> FloatArray:
     """Weigh the components as smoothers of several reaches would; a factor's all alike."""
     edges = [signal[reach - 1] for reach in _REACHES if reach < len(signal) and frequencies.any()]
-    return [signal / (signal + edge) for edge in edges] or [np.ones(len(signal))]
+    return np.array([signal / (signal + edge) for edge in edges] or [np.ones(len(signal))])
 
 
 def _combined(pvalues: list[float]) -> float:

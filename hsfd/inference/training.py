@@ -1,23 +1,28 @@
 """A fit's training samples, found again in the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
-from hsfd.inference.series import within_budget
+from hsfd.inference.series import SeriesEstimator
 from hsfd.inputs.predictors import Predictor
 from hsfd.inputs.samples import Samples
 from hsfd.problem.dependence import Units
 from hsfd.results.effects import encode_on_grid
 from hsfd.results.fit import Fit
+from hsfd.sbf.grids import Levels
 from hsfd.streaming.responses import Responses
 from hsfd.terms.scales import LevelScale
-from hsfd.terms.series import TermSeries
+from hsfd.terms.series import LevelModes, TermSeries
+
+# From so many modes on, it pays to hold a factor and its curves level by level.
+_MANY_MODES = 128
 
 
 def not_training_data(reason: str) -> ValueError:
@@ -89,29 +94,37 @@ class TrainingSamples:
             units=self.units.take(rows),
         )
 
-    def spread(self, values: np.ndarray, fill: int = 0) -> np.ndarray:
-        """Give values ``(n, ...)`` a row for every sample of `responses`, `fill` where unused."""
-        if len(values) == len(self.responses.data):
+    def spread(self, values: Any) -> Any:
+        """Give values ``(n, ...)`` a row for every sample of `responses`; any, if it is unused."""
+        count = len(self.responses.data)
+        if len(self.rows) == count:
             return values
-        full = np.full((len(self.responses.data), *values.shape[1:]), fill, values.dtype)
-        full[self.rows] = values
-        return full
+        return values[np.searchsorted(self.rows, np.arange(count)).clip(max=len(self.rows) - 1)]
 
-    def modes(self, fit: Fit) -> list[TermSeries]:
+    @property
+    def all_weights(self) -> FloatArray:
+        """The weight of every sample of `responses`."""
+        return np.bincount(self.rows, self.weights, len(self.responses.data)).astype(float)
+
+    def series(self, fit: Fit) -> SeriesEstimator:
         """Give each of the fit's terms as long a series as its units can bear."""
-        series, constant = [], []
+        series, constant, units = [], [], self.units
         for index, (effect, values) in enumerate(zip(fit.effects, self.values, strict=True)):
             # In time order, and a value that a unit repeats only once.
-            order = np.lexsort([*values.T, self.units.of_sample])
-            rows = np.column_stack([self.units.of_sample, values])[order]
-            distinct = rows[np.append(True, np.diff(rows, axis=0).any(axis=1)), 1:]
+            if units.count == len(values):
+                distinct = values[units.order]
+            else:
+                rows = np.c_[units.of_sample, values][np.lexsort([*values.T, units.of_sample])]
+                distinct = rows[np.append(True, np.diff(rows, axis=0).any(axis=1)), 1:]
             grids = [axis.grid for axis in effect.axes]
             series.append(effect.term.series(grids, distinct, effect.tuning, fit.terms))
-            constant += [index] * (len(distinct) == self.units.count)
-        shortened = within_budget([series[index] for index in constant], self.units.count)
+            constant += [index] * (len(distinct) == units.count)
+        shortened = _within_budget([series[index] for index in constant], units.count)
         for index, modes in zip(constant, shortened, strict=True):
             series[index] = modes
-        return within_budget(series, fit.training.used)
+        series = _within_budget(series, fit.training.used)
+        local = [] if fit.training.by_cell else _largest_factor(fit, series)
+        return SeriesEstimator.of(series, self.values, self.weights, local)
 
     def require_same_predictors(self, fit: Fit) -> None:
         """Compare the samples with what the fit remembers of its own."""
@@ -127,13 +140,47 @@ class TrainingSamples:
                 raise not_training_data(f"the values of {effect.predictors[0]!r} differ")
 
 
+def _largest_factor(fit: Fit, series: Sequence[TermSeries]) -> list[int]:
+    """Return the factor that has the most modes with its curves, and those; none if few."""
+    families = {
+        effect.name: [term]
+        for term, effect in enumerate(fit.effects)
+        if effect.term.is_factor and [type(axis) for axis in series[term].axes] == [LevelModes]
+    }
+    for term, (effect, modes) in enumerate(zip(fit.effects, series, strict=True)):
+        if len(modes.axes) > 1 and not modes.is_joint and effect.term.modifier in families:
+            families[effect.term.modifier].append(term)
+    sized = [(sum(series[term].size for term in terms), terms) for terms in families.values()]
+    size, terms = max(sized, default=(0, []))
+    return terms if size >= _MANY_MODES else []
+
+
+def _within_budget(terms: Sequence[TermSeries], count: int) -> list[TermSeries]:
+    """Shorten the longest series until half of `count` values are left to estimate the noise."""
+    terms = list(terms)
+    while sum(np.count_nonzero(~term.anchors) for term in terms) >= count / 2:
+        choices = [
+            (term.size, axis.count, j, k)
+            for j, term in enumerate(terms)
+            for k, axis in enumerate(term.axes)
+            if not isinstance(axis.grid, Levels) and axis.count > 3 - term.is_joint
+        ]
+        if not choices:
+            break
+        _, length, j, k = max(choices)
+        axes = list(terms[j].axes)
+        axes[k] = replace(axes[k], count=length - 1)
+        terms[j] = replace(terms[j], axes=tuple(axes))
+    return terms
+
+
 def _has_known_levels(fit: Fit, samples: Samples) -> BoolArray:
     """Flag the samples of no new level. A sample without a response may well have one."""
     known = np.ones(samples.size, bool)
     for scale in {axis.name: axis.scale for e in fit.effects for axis in e.axes}.values():
         if isinstance(scale, LevelScale):
             column = samples.predictors[scale.name]
-            found = LevelScale.of(column)
-            new = [code for code, level in enumerate(found.levels) if level not in scale.levels]
-            known &= ~np.isin(found.encode(column), new)
+            found, levels = LevelScale.of(column), set(scale.levels)
+            if new := [code for code, level in enumerate(found.levels) if level not in levels]:
+                known &= ~np.isin(found.encode(column), new)
     return known

@@ -13,10 +13,10 @@ from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.forecasting.training_errors import TrainingErrors
 from hsfd.inference.area import AreaErrors
 from hsfd.inference.autoregression import Autoregression
-from hsfd.inference.by_cell import UndersmoothedByCell
-from hsfd.inference.errors import Errors
+from hsfd.inference.blocks import Blocks, Columns
+from hsfd.inference.errors import Binned, Errors
 from hsfd.inference.series import Gaps, SeriesEstimator
-from hsfd.inference.undersmoothing import UndersmoothedFit
+from hsfd.inference.series_fit import CellDesigns, SeriesFit
 from hsfd.problem.dependence import Units
 from hsfd.results.effects import Axis, Effect
 from hsfd.results.fit import Fit
@@ -117,8 +117,11 @@ _FIT = {
 }
 
 _INFERENCE = {
-    "series_fit": Record(UndersmoothedFit, unsaved=("penalty", "prior")),
-    "series_fit_by_cell": Record(UndersmoothedByCell, unsaved=("penalty", "prior", "each")),
+    "series_fit": Record(SeriesFit, unsaved=("penalty", "prior")),
+    "cell_designs": Record(CellDesigns),
+    "columns": Record(Columns),
+    "blocks": Record(Blocks),
+    "binned": Record(Binned),
     "series": Record(SeriesEstimator),
     "term_series": Record(TermSeries),
     "level_modes": Record(LevelModes),

@@ -1,7 +1,9 @@
 """The two passes of a least-squares fit to every cell: its sums, and then its residuals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +52,8 @@ class ResidualSums:
     Attributes
     ----------
     squares : ndarray, shape (bins, cells)
+    kept_squares : ndarray, shape (cells,)
+        Those of the samples that go into `sums`.
     sums : ndarray, shape (units, cells)
     picked : ndarray, shape (n, m, size)
         The flat coordinates of the chosen elements, NaN where missing or ignored.
@@ -58,20 +62,24 @@ class ResidualSums:
     """
 
     squares: FloatArray
+    kept_squares: FloatArray
     sums: FloatArray
     picked: FloatArray
     fields: FloatArray
 
 
 def read_sums(
-    responses: Responses, weights: FloatArray, columns: FloatArray, *, progress: bool | None
+    responses: Responses, weights: FloatArray, columns: Sequence[Any], *, progress: bool | None
 ) -> RegressionSums:
-    """Compute ``columns.T @ encode(data)`` for columns (n, k), and find the gaps, in one read."""
+    """Compute the weighted ``columns.T @ encode(data)``, and find the gaps, in one read.
+
+    The columns (n, k) come in parts, dense or CSR, with each row times the root of its weight.
+    """
     count = len(weights)
     reduction = Reduction(
         partial(_sum_block, responses.storage),
-        sample_inputs={"columns": columns},
-        rows=columns.shape[1] + count // 64,
+        sample_inputs=_named(columns),
+        rows=sum(part.shape[1] for part in columns) + count // 64,
     )
     finish = partial(_collect_patterns, count)
     totals = reduce_blocks(responses, weights, reduction, finish=finish, progress=progress)
@@ -96,9 +104,9 @@ def read_sums(
 def read_residuals(
     responses: Responses,
     weights: FloatArray,
-    columns: FloatArray,
+    columns: Sequence[Any],
     coefficients: FloatArray,
-    bins: FloatArray,
+    bins: Any,
     units: IntArray,
     picks: IntArray,
     rows: IntArray,
@@ -109,9 +117,10 @@ def read_residuals(
 
     Parameters
     ----------
-    columns : ndarray, shape (n, k)
+    columns : sequence
+        As for `read_sums`.
     coefficients : ndarray, shape (k, cells)
-    bins : ndarray, shape (n, bins)
+    bins : CSR array, shape (n, bins)
         Each sample's share in the sums of squares.
     units : ndarray of int, shape (n,)
         Which of the plain sums each sample goes into; -1 for none.
@@ -127,9 +136,9 @@ def read_residuals(
     places[rows] = np.arange(len(rows))
     reduction = Reduction(
         partial(_sum_residuals, dtype),
-        sample_inputs={"columns": columns, "bins": bins, "members": members, "places": places},
+        sample_inputs=_named(columns) | {"bins": bins, "members": members, "places": places},
         element_inputs={"coefficients": by_element, "slots": slots_for(responses, picks)},
-        rows=bins.shape[1] + members.shape[1],
+        rows=bins.shape[1] + 1 + members.shape[1],
     )
     totals = reduce_blocks(responses, weights, reduction, progress=progress)
     fields = np.empty((len(rows), len(responses.measure), responses.geometry.size), dtype)
@@ -139,16 +148,22 @@ def read_residuals(
         fields[np.ix_(samples, elements)] = values
         notes += own
     picked = gather_picked(responses, len(picks), Totals(notes=notes))
-    squares, sums = totals.by_element["squares"], totals.by_element["sums"]
-    squares, sums, fields = (
-        each.reshape(len(each), coefficients.shape[1]) for each in (squares, sums, fields)
-    )
-    return ResidualSums(squares, sums, picked, fields)
+    arrays = *(totals.by_element[name] for name in ("squares", "kept", "sums")), fields
+    squares, total, sums, fields = (a.reshape(len(a), coefficients.shape[1]) for a in arrays)
+    return ResidualSums(squares, total[0], sums, picked, fields)
 
 
 def flat_dtype(responses: Responses) -> np.dtype:
     """Return a type that holds the flat coordinates as precisely as the data do."""
     return np.dtype(np.float32 if responses.data.dtype == np.float32 else np.float64)
+
+
+def _named(columns: Sequence[Any]) -> dict[str, Any]:
+    return {f"columns {index}": part for index, part in enumerate(columns) if part.shape[1]}
+
+
+def _columns(block: Block) -> list[Any]:
+    return [part for name, part in block.inputs.items() if name.startswith("columns")]
 
 
 def _coordinates(block: Block) -> FloatArray:
@@ -159,7 +174,9 @@ def _sum_block(storage: Storage, block: Block) -> Totals:
     # Invalid values spoil the sums, and the caller reports that.
     with np.errstate(all="ignore"):
         deviations = Deviations.of(_coordinates(block))
-        products = deviations.products(block.inputs["columns"], fill_gaps=True)
+        roots = np.sqrt(block.inputs["weights"])[:, None]
+        parts = (part if (roots == 1).all() else part * roots for part in _columns(block))
+        products = np.concatenate([deviations.products(part, fill_gaps=True) for part in parts])
         totals = Totals({"products": products}, notes=deviations.note_gaps(block))
         _, weight, mean, squares = block_moments(deviations, block.inputs["weights"])
         totals.by_element["squares"] = (squares + weight * mean**2)[None]
@@ -180,10 +197,13 @@ def _sum_residuals(dtype: np.dtype, block: Block) -> Totals:
     kept = inputs["places"] >= 0
     field = inputs["places"][kept], block.elements, values[kept].astype(dtype, copy=False)
     notes = [(pick_from_block(block).notes, field)]
-    coefficients = inputs["coefficients"].reshape(-1, inputs["columns"].shape[1])
-    residuals = values.reshape(len(values), -1) - inputs["columns"] @ coefficients.T
-    residuals *= np.sqrt(inputs["weights"])[:, None]
+    residuals = values.reshape(len(values), -1) * np.sqrt(inputs["weights"])[:, None]
+    coefficients = inputs["coefficients"].reshape(residuals.shape[1], -1).T
+    for part in _columns(block):
+        residuals -= part @ coefficients[: part.shape[1]]
+        coefficients = coefficients[part.shape[1] :]
     np.copyto(residuals, 0, where=np.isnan(residuals))
     sums = {"sums": inputs["members"].T @ residuals}
     sums["squares"] = inputs["bins"].T @ np.square(residuals, out=residuals)
+    sums["kept"] = (np.diff(inputs["members"].indptr) @ residuals)[None]
     return Totals({k: v.reshape(-1, *values.shape[1:]) for k, v in sums.items()}, notes=notes)

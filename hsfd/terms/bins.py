@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from hsfd.arrays import FloatArray
-from hsfd.sbf.grids import Levels, row_products
+from hsfd.sbf.grids import Levels
 from hsfd.terms.series import TermSeries
 
 _MOST_BINS = 12
@@ -37,9 +36,19 @@ class Bins:
 
     def at(self, values: FloatArray) -> FloatArray:
         """Return each sample's shares in the bins, ``(n, bins)``, which add up to 1."""
-        shares = [
-            np.clip(1 - np.abs(np.interp(x, knots, index)[:, None] - index), 0, None)
-            for knots, x in zip(self.knots, values.T, strict=False)
-            for index in [np.arange(len(knots))]
-        ]
-        return reduce(row_products, shares)
+        return np.asarray(self.sparse_at(values).toarray())
+
+    def sparse_at(self, values: FloatArray) -> Any:
+        """Return the same as a CSR array."""
+        from scipy.sparse import csr_array
+
+        count, size = len(values), 1
+        bins, shares = np.zeros((count, 1), np.int32), np.ones((count, 1))
+        for knots, x in zip(self.knots, values.T, strict=False):
+            place = np.interp(x, knots, np.arange(len(knots)))
+            below = np.nan_to_num(place).astype(np.int32)
+            beside, size = [below, (below + 1).clip(max=len(knots) - 1)], size * len(knots)
+            bins = np.hstack([bins * len(knots) + each[:, None] for each in beside])
+            shares = np.hstack([shares * s[:, None] for s in (below + 1 - place, place - below)])
+        starts = bins.shape[1] * np.arange(count + 1, dtype=np.int32)
+        return csr_array((shares.ravel(), bins.ravel(), starts), (count, size))

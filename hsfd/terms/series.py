@@ -12,9 +12,10 @@ from functools import cached_property, reduce
 from typing import ClassVar
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.sbf.grids import Circle, Continuum, Grid, row_products
+from hsfd.sbf.grids import Circle, Continuum, Grid, Levels, row_products
 
 _MOST_MODES = 160
 _SAMPLES_PER_TREND_MODE = 20
@@ -66,8 +67,10 @@ class FourierModes(Modes):
 
     def at(self, x: FloatArray) -> FloatArray:
         """Evaluate the waves."""
-        angles = 2 * np.pi * np.outer((x - self.grid.lower) / self.grid.span, self.frequencies)
-        return np.where(np.arange(self.count) % 2, np.sin(angles), np.cos(angles))
+        # Powers are far quicker than sines. Each of these holds a sine and then a cosine.
+        turn = np.exp(-2j * np.pi * (x - self.grid.lower) / self.grid.span)
+        waves = 1j * np.vander(turn, self.count // 2 + 1, increasing=True)
+        return waves.view(float)[:, 1 : self.count + 1]
 
 
 class CosineModes(Modes):
@@ -91,8 +94,8 @@ class CosineModes(Modes):
         points = self.grid.points
         along = np.interp(x, points, np.linspace(0, 1, len(points)))
         line = (x - points[0]) / (points[-1] - points[0])
-        cosines = np.cos(np.pi * np.outer(along, np.arange(1, self.count - 2)))
-        return np.column_stack([np.ones(len(x)), line, along**2, cosines])[:, : self.count]
+        cosines = chebvander(np.cos(np.pi * along), max(self.count - 3, 0)).T  # by a recurrence
+        return np.vstack([cosines[0], line, along**2, cosines[1:]])[: self.count].T
 
     @cached_property
     def _orthonormaliser(self) -> FloatArray:
@@ -172,6 +175,9 @@ class TermSeries:
         """The modes on the component's grid, ``(points, size)``."""
         modes = reduce(np.kron, [axis.at(axis.grid.points) for axis in self.axes])
         return modes / (self.scale or 1)
+
+
+CONSTANT = TermSeries((LevelModes(Levels(1), 1),), centred=False)
 
 
 def kernel_modes(grid: Continuum, x: FloatArray, wanted: float) -> Modes:

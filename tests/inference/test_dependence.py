@@ -179,5 +179,5 @@ def test_correlated_squares_count_only_where_both_have_weight():
     places, weights = np.arange(40), np.random.default_rng(0).random(40) ** 8
     spectrum = (1 - 0.6**2) / (1.36 - 1.2 * np.cos(np.linspace(0, np.pi, 41)))
     expected = weights @ toeplitz(0.36**places) @ weights / (weights @ weights) - 1
-    found = Autoregression(places, spectrum, np.empty((0, 41)), 0).excess(weights)
+    found = Autoregression(places, spectrum, np.empty((0, 41)), 0).excess(weights[:, None])[0]
     assert found == pytest.approx(expected)
