@@ -69,9 +69,11 @@ class Step:
             return fitted
         problem, rows = self.schedule.problem, self.rows
         time, is_new, known = self.schedule.time[rows], self.later[rows], problem.weights[rows] > 0
-        errors = cells.values[as_run(rows)] - fitted
-        errors[cells.missing[as_run(rows)] | ~known[:, None]] = np.nan
+        responses = np.where(cells.missing[rows] | ~known[:, None], np.nan, cells.values[rows])
         earlier = np.flatnonzero(known & ~is_new)
         kept = as_run(earlier[rows_to_keep(time[earlier], problem.responses)])
-        history = HilbertAR.of(errors[kept], time[kept]).history(errors, time)
-        return np.asarray(history.plan(time[is_new], lead).add_to(fitted[is_new], errors))
+        ar = HilbertAR.of(responses[kept] - fitted[kept], time[kept])
+        every = np.arange(len(rows))
+        return np.asarray(
+            ar.forecast(fitted, time, responses, every, every[is_new], lead)[0][is_new]
+        )

@@ -46,13 +46,29 @@ class HilbertAR:
         """Take in-sample errors ``(n, cells)``, run by run in time order."""
         return cls(Modes.of(errors, time.keys), time)
 
-    def history(self, errors: Any, time: TimeSteps) -> "History":
-        """Read the picked cells of errors ``(n, *shape)``, in the rows that have any."""
-        sample = read_cells(errors, self.modes.picked)
-        is_empty = np.isnan(sample[:, 0])
+    def forecast(
+        self,
+        predictions: Any,
+        time: TimeSteps,
+        responses: Any,
+        known: IntArray,
+        wanted: IntArray,
+        lead: int,
+    ) -> tuple[Any, "Plan"]:
+        """Add the errors to expect to the `wanted` rows of predictions ``(m, *shape)`` at `time`.
+
+        The `responses` are those of the `known` rows. Predictions in memory are changed in place,
+        and of chunks only the picked cells are read now.
+        """
+        sample = read_cells(responses, self.modes.picked)
+        sample = sample - read_cells(predictions, self.modes.picked)[as_run(known)]
+        is_empty, order = np.isnan(sample[:, 0]), time[known].order
         is_empty[is_empty] = np.isnan(sample[is_empty]).all(axis=1)
-        rows = time.order[~is_empty[time.order]]
-        return History(self, sample[as_run(rows)], time[rows], rows)
+        rows = order[~is_empty[order]]
+        plan = History(self, sample[as_run(rows)], time[known[rows]], rows).plan(time[wanted], lead)
+        if plan.parts:
+            predictions = add_by_cell(predictions, wanted[plan.rows], plan, responses, known)
+        return predictions, plan
 
     def operator(self, lead: int) -> "Operator | None":
         """Return the regression at a lead, if the training errors span it."""
@@ -352,10 +368,6 @@ class Plan:
         past = self.history.past(errors, cells)
         found = [part.expected(past, cells) for part in self.parts]
         return found[0] if len(found) == 1 else np.vstack([errors[:0], *found])
-
-    def add_to(self, predictions: Any, errors: Any) -> Any:
-        """Add the expected errors to the predictions of the wanted rows, in place if in memory."""
-        return add_by_cell(predictions, self.rows, self, errors) if self.parts else predictions
 
     def left(self, errors: FloatArray, cells: IntArray) -> FloatArray:
         """Return what it misses of `errors`, if it forecasts the history's own rows."""

@@ -189,14 +189,13 @@ class Rows:
             centres = design.flat(chunks=whole_columns(shape))
         else:
             observed, centres = observed.loaded(), np.asarray(compute_if_local(design.flat()))
-        errors = observed.errors(centres)
-        history = forecaster.ar.history(errors, observed.time[observed.rows])
-        plan, known = history.plan(observed.time, lead), observed.rows[history.rows]
-        centres = plan.add_to(centres, errors)
+        known, every = observed.rows, np.arange(samples.size)
+        centres, plan = forecaster.ar.forecast(
+            centres, observed.time, observed.responses, known, every, lead
+        )
+        known = known[plan.history.rows]
         if is_lazy:
-            centres = _by_row(
-                _same, domain, np.arange(samples.size), centres, chunks=chunks, lazy=True
-            )
+            centres = _by_row(_same, domain, every, centres, chunks=chunks, lazy=True)
         return cls(forecaster, domain, samples, design, centres, plan, known)
 
     @property

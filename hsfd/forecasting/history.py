@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from hsfd.arrays import IntArray, as_run
+from hsfd.arrays import IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs.labels import Layout, as_dims
 from hsfd.inputs.samples import Samples, match_samples
@@ -34,12 +34,6 @@ class Observed:
     def loaded(self) -> Self:
         """Read the responses into memory."""
         return replace(self, responses=np.asarray(compute_if_local(self.responses)))
-
-    def errors(self, predictions: Any) -> Any:
-        """Subtract the predictions for all rows of X, from responses that are used only once."""
-        if self.is_chunked or not isinstance(predictions, np.ndarray):
-            return self.responses - predictions[as_run(self.rows)]
-        return np.subtract(self.responses, predictions[as_run(self.rows)], out=self.responses)
 
 
 def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[Samples, Observed]:
@@ -76,7 +70,15 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
         past, more = time_axis.place(own, strict=True), samples.size - own.size
         steps = np.append(past.steps, past.steps.max() + 1 + np.arange(more))
         time = TimeSteps(np.pad(past.runs, (0, more)), steps, time_axis.periods)
-    responses = flat_responses(Problem.on(domain, history, own, None).screened())
+    problem, geometry = Problem.on(domain, history, own, None).screened(), domain.geometry
+    responses = problem.responses.data
+    # Valid plain values in memory need no copy.
+    if (
+        problem.responses.chunked
+        or not geometry.is_plain
+        or geometry.faults(responses[..., None]).any()
+    ):
+        responses = flat_responses(problem)
     return samples, Observed(responses, rows, time)
 
 

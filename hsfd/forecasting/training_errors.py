@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import GOLDEN, FloatArray, IntArray
+from hsfd.arrays import GOLDEN, FloatArray, IntArray, as_run
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs.predictors import Predictor
 from hsfd.problem import CellModel, Records, out_of_fold_residuals
@@ -86,7 +86,7 @@ def refitted(
         and len(kept.rows) == len(weights)
     ):
         cells = np.flatnonzero(~np.isnan(fit.coefficients[0]))
-        responses = kept.errors[np.argsort(kept.rows)][:, cells].astype(np.float64)
+        responses = kept.errors[as_run(np.argsort(kept.rows))][:, as_run(cells)].astype(np.float64)
     return replace(kept, cells=cells, held_out=_out_of_fold(solver, responses, kept.folds))
 
 

@@ -18,14 +18,15 @@ Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
 # Draws that share a chunk share the work on its rows; more would make one draw slow to compute.
 _DRAWS_TOGETHER = 16
 
-# NumPy is slow on the rows of a narrower strip.
-_FEWEST_CELLS = 512
+# NumPy is slow on the rows of a narrower strip. One that leaves the cache anyway is better wide.
+_NARROW, _WIDE = 128, 512
 
 
 def strips(values: FloatArray) -> list[slice]:
     """Cut the cells of ``(n, cells)`` into runs that suit the cache."""
-    width = budgets.CACHE_VALUES // max(len(values), 1)
-    return split_evenly(values.shape[1], max(width, _FEWEST_CELLS))
+    count, cells = values.shape
+    width = max(budgets.CACHE_VALUES // max(4 * count, 1), _NARROW)
+    return split_evenly(cells, width if count * width <= budgets.WORK_VALUES else _WIDE)
 
 
 def read_cells(values: Any, cells: IntArray) -> FloatArray:
@@ -40,14 +41,14 @@ def read_cells(values: Any, cells: IntArray) -> FloatArray:
     return np.asarray(values.compute(scheduler=scheduler_for(values))).reshape(-1, len(cells))
 
 
-def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any) -> Any:
-    """Add ``function(values, cells)``, which maps ``(n, t)`` to ``(r, t)``, to `rows` of `total`.
+def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any, known: IntArray) -> Any:
+    """Add ``function(values - total[known], cells)``, ``(r, t)`` for t cells, to `rows` of `total`.
 
     A `total` in memory is changed in place. Otherwise `values` take its chunks, which must be those
     of `whole_columns`.
     """
     cells = np.arange(math.prod(total.shape[1:])).reshape(total.shape[1:])
-    add = partial(_add_by_cell, as_run(rows), function)
+    add = partial(_add_by_cell, as_run(rows), as_run(known), function)
     if isinstance(total, np.ndarray):
         return add(np.ascontiguousarray(total), values, cells)
     import dask.array
@@ -64,11 +65,11 @@ def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any) -> An
 
 
 def _add_by_cell(
-    rows: Any, function: ByCell, total: FloatArray, values: FloatArray, cells: IntArray
+    rows: Any, known: Any, function: ByCell, total: FloatArray, values: FloatArray, cells: IntArray
 ) -> FloatArray:
     flat, sums = values.reshape(len(values), -1), total.reshape(len(total), -1)
     for cut in strips(flat):
-        sums[rows, cut] += function(flat[:, cut], cells.ravel()[cut])
+        sums[rows, cut] += function(flat[:, cut] - sums[known, cut], cells.ravel()[cut])
     return total
 
 
