@@ -241,12 +241,14 @@ class Planner:
         # Axes with given values go first, so that the others share what room is left.
         for k in sorted(range(count), key=lambda k: coords[k].name not in self.at):
             coord = coords[k]
+            if (
+                k == 0 and effect.own_range and k in (x, y)
+            ):  # A typical cell's samples would mislead.
+                coord = coords[k] = replace(coord, rug=())
             origin = picture.origin if k == 0 else None
             if coord.name not in plan.picked:
                 if kind == "line" and origin is not None and coord.holds(origin):
                     coords[k] = replace(coord, positions=np.union1d(coord.positions, origin))
-                if k == 0 and effect.own_range:  # A typical cell's samples would mislead.
-                    coords[k] = replace(coords[k], rug=())
                 continue
             if coord.name in self.at:
                 picks = _located(effect.axes[k], coord, self.at[coord.name])

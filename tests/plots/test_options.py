@@ -111,6 +111,8 @@ def test_a_predictor_by_cell_is_drawn_in_its_own_units():
     fit = y.hsbf.fit({"own": own}, dim="sample", terms=hsfd.Linear())
     assert_allclose(fit.plot().axes[0].lines[0].get_ydata(), 3)
     fit = noisy(own**2).hsbf.fit({"own": own}, dim="sample", terms=hsfd.Smooth(1.5))
+    highest = fit.plot(kind="curves").axes[0].get_legend().get_texts()[-1].get_text()
+    assert_allclose(float(highest), own.max(), atol=0.02)
     line = fit.plot(kind="curves", at=2.5, reference=0).axes[0].lines[0]
     assert_allclose(line.get_ydata(), fit.contrast("own", 2.5, 0))
     inference = fit.infer(noisy(own**2), {"own": own})
