@@ -113,11 +113,17 @@ class Design:
         own = self.of_shared(coefficients)
         return np.reshape(self.evaluation.matrix @ own.reshape(len(own), -1), (-1, *own.shape[1:]))
 
-    def overhanging(self, coefficients: FloatArray) -> IntArray:
-        """List the rows beyond the range of some cell, where the shared terms need amending."""
-        if not any(term.query.own_ends for term in self.shared.values()):
-            return np.empty(0, np.intp)
-        return np.flatnonzero(np.any(self.evaluation.outside(self.of_shared(coefficients)), axis=0))
+    def overhanging(self, coefficients: FloatArray, errors: FloatArray) -> IntArray:
+        """List the rows in which a cell has an error although the row lies beyond its range."""
+        found = np.zeros(self.size, bool)
+        for query, _, own in self.shared.values():
+            if query.own_ends:
+                ends = coefficients[own, :, 0].reshape(query.own_ends // 2, 2, -1)
+                common = np.fmax.reduce(ends[:, 0], axis=1), np.fmin.reduce(ends[:, 1], axis=1)
+                rows = np.flatnonzero(query.outside(np.array(common)))
+                x, (lower, upper) = query.values[rows, :1], ends[query.curves[rows]].swapaxes(0, 1)
+                found[rows] |= (((x < lower) | (x > upper)) & ~np.isnan(errors[rows, :, 0])).any(1)
+        return np.flatnonzero(found)
 
     @cached_property
     def evaluation(self) -> Evaluation:

@@ -77,7 +77,7 @@ def _sums(
         for term, own in shared:
             own += sums[1:3] + _by_points(term, coefficients, errors)
     else:
-        width = max(budgets.STRIP_VALUES // errors[:, 0].size, _FEWEST_CELLS)
+        width = max(budgets.STRIP_VALUES // max(errors[:, 0].size, 1), _FEWEST_CELLS)
         for cells in split_evenly(errors.shape[1], width):
             tile = Missing(errors[:, cells].copy())
             for term, own in shared:
@@ -85,7 +85,7 @@ def _sums(
     for term, own in parts:
         if term.own:
             own += _plus(Missing(errors), term.total(coefficients, block.columns))
-        elif len(rows := term.overhanging(coefficients)):
+        elif len(rows := term.overhanging(coefficients, errors)):
             some, tile = term[rows], Missing(errors[rows])
             own += _plus(tile, some.total(coefficients, ()))
             own -= _plus(tile, some.over_whole_range(coefficients))
