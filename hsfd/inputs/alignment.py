@@ -36,26 +36,19 @@ _MOMENT = dt.timedelta(seconds=1)
 
 @dataclass(frozen=True)
 class Alignment:
-    """How times are matched.
+    """How times are matched: by the options ``align``, here `period`, and ``stamps`` of ``fit``.
 
-    Attributes
-    ----------
-    period, stamps
-        The options ``align`` and ``stamps`` of ``fit``.
-    scope
-        The time axes that ``stamps="end"`` holds for. An axis is *ambiguous* if it has bounds and
-        all its stamps lie on the edge between two periods, as 1 February does for monthly means.
-    unbounded
-        Whether ``stamps="end"`` was given for a training response without bounds, and for nothing
-        else that it could be meant for. None until the training data are seen.
-    closing
-        If so, the stamps of the response and of the predictors that are times.
+    An axis is *ambiguous* if it has bounds and all its stamps lie on the edge between two periods,
+    as 1 February does for monthly means.
     """
 
     period: str = "exact"
     stamps: str | None = None
+    # Whether stamps="end" was given for a training response without bounds, and for nothing else
+    # that it could be meant for. None until the training data are seen.
     unbounded: bool | None = None
-    scope: Literal["ambiguous", "bounded"] = "ambiguous"
+    scope: Literal["ambiguous", "bounded"] = "ambiguous"  # the axes that stamps="end" holds for
+    # If `unbounded`, the stamps of the response and of the predictors that are times.
     closing: tuple[pd.Index, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
@@ -96,13 +89,7 @@ class Alignment:
         return replace(self, unbounded=unbounded, scope=scope, closing=closing)
 
     def ends(self, axis: Any) -> bool:
-        """Whether each stamp of an axis closes its interval, so that it may lie in the next period.
-
-        Raises
-        ------
-        ValueError
-            If that matters to every stamp, and nothing tells.
-        """
+        """Whether an axis's stamps close their intervals, and so may lie in the next period."""
         if self.period == "exact" or not _is_time_axis(axis):
             return False
         stamps = stated_stamps(axis, self.stamps)
@@ -216,14 +203,7 @@ ALIGNMENTS: tuple[str, ...] = get_args(Align)
 
 
 def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) -> IntArray | None:
-    """The position in `labels` of each sample, or None if the two are identical.
-
-    Raises
-    ------
-    ValueError
-        If a sample has no row, or several, in the predictor called `name`, or if the times of
-        only one side have a zone.
-    """
+    """The position in `labels` of each sample, or None if the two are identical."""
     if identical(samples, labels):
         return None
     for wanted, offered in _paired_levels(samples, labels):
@@ -259,16 +239,15 @@ def is_finer_than(labels: pd.Index, align: str) -> bool:
 
 
 def _check_zones(samples: pd.Index, labels: pd.Index, align: str, name: str) -> None:
-    sides = {"The times of the samples": samples, f"The times of {name!r}": labels}
     zones = {}
-    for side, index in sides.items():
+    for side, index in ("the samples", samples), (repr(name), labels):
         # A date or a period is no instant: it is the same on every clock.
         is_span = align != "exact" and index.inferred_type in ("date", "period")
         if not is_span and (stamps := _as_times(index[:1])) is not None:
             zones[side] = stamps.timezone
     if len(set(map(bool, zones.values()))) > 1:
         naive, zoned = sorted(zones, key=lambda side: bool(zones[side]))
-        raise times.mixed_zones(zoned, naive.replace("The", "the", 1), zones[zoned])
+        raise times.mixed_zones(f"The times of {zoned}", f"the times of {naive}", zones[zoned])
 
 
 def _paired_levels(samples: pd.Index, labels: pd.Index) -> list[tuple[pd.Index, pd.Index]]:
@@ -276,13 +255,8 @@ def _paired_levels(samples: pd.Index, labels: pd.Index) -> list[tuple[pd.Index, 
     if samples.nlevels != labels.nlevels:
         return []
     by_name = None not in samples.names and set(samples.names) == set(labels.names)
-    return [
-        (
-            samples.get_level_values(level),
-            labels.get_level_values(list(labels.names).index(name) if by_name else level),
-        )
-        for level, name in enumerate(samples.names)
-    ]
+    order = map(list(labels.names).index, samples.names) if by_name else range(labels.nlevels)
+    return [(samples.get_level_values(i), labels.get_level_values(j)) for i, j in enumerate(order)]
 
 
 def _find_rows(samples: pd.Index, labels: pd.Index, align: str) -> IntArray:
@@ -347,16 +321,13 @@ def _as_times(labels: pd.Index) -> Predictor | None:
 
 def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
     """One integer per instant, or per day, month or year on the clock of `zone`."""
-    keys = np.full(stamps.values.shape, np.iinfo(np.int64).min)
-    present = stamps.values[~stamps.missing]
+    keys, present = np.full(stamps.values.shape, np.iinfo(np.int64).min), ~stamps.missing
     if align == "exact":
-        days, clock = times.day_and_clock(present)
-        keys[~stamps.missing] = days * times.MICROSECONDS_PER_DAY + clock
+        days, clock = times.day_and_clock(stamps.values[present])
+        keys[present] = days * times.MICROSECONDS_PER_DAY + clock
     else:
-        year, month, day = times.date_parts(times.local_clock(present, zone))
-        keys[~stamps.missing] = (
-            year * 10_000 + month * 100 * (align != "year") + day * (align == "day")
-        )
+        year, month, day = times.date_parts(times.local_clock(stamps.values[present], zone))
+        keys[present] = year * 10_000 + month * 100 * (align != "year") + day * (align == "day")
     return pd.Index(keys)
 
 

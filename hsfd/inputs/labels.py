@@ -240,22 +240,12 @@ def check_dim(da: xr.DataArray, dim: Hashable) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where samples stand in a labelled array.
+    """Where samples stand in a labelled array. Their rows run through `dims` in C order."""
 
-    Attributes
-    ----------
-    dim
-        The sample dimension, or a tuple of several, as the user named them.
-    dims, shape
-        The same and their lengths. The rows run through them in C order.
-    coords
-        The coordinates within `dims`, for labelling results.
-    """
-
-    dim: Hashable
+    dim: Hashable  # the sample dimension, or a tuple of several, as the user named them
     dims: tuple[Hashable, ...]
     shape: tuple[int, ...]
-    coords: xr.Coordinates
+    coords: xr.Coordinates  # those within `dims`, for labelling results
 
     @staticmethod
     def of(da: xr.DataArray, dim: Any) -> Layout:

@@ -27,37 +27,19 @@ _UTC_OFFSET = re.compile(r"\d[T ]\d[\d:.]* ?(Z|[+-]\d[\d:]*)\s*$")
 class Predictor:
     """One predictor, in memory and in a plain NumPy dtype.
 
-    Attributes
-    ----------
-    name
-        Its name in ``X``.
-    values : (n,) ndarray
-        float64 for numbers, durations in days included; naive datetime64 or cftime objects for
-        times; bool or objects for labels.
-    missing : (n,) ndarray of bool
-        Where the input was NaN, NaT, None, ``pd.NA`` or masked.
-    kind
-        Booleans, strings and categoricals are labels. A curve is reduced to a row of numbers.
-    levels
-        The categories of a pandas categorical, in their order.
-    attrs
-        ``units`` and ``long_name``, where the input had them.
-    timezone
-        The zone of a zone-aware column, whose `values` are then UTC instants.
-    resolution
-        The day, month or year by which it was matched to the samples, if not exactly.
-    storage
-        The valid range and the packing that the input stated.
+    Its `values` ``(n,)`` are float64 for numbers, durations in days included; naive datetime64 or
+    cftime objects for times; and bool or objects for labels, which booleans, strings and
+    categoricals are. A curve is reduced to a row of numbers.
     """
 
     name: str
     values: np.ndarray
-    missing: BoolArray
+    missing: BoolArray  # where the input was NaN, NaT, None, pd.NA or masked
     kind: Literal["number", "time", "label", "curve"]
-    levels: tuple[Any, ...] | None = None
-    attrs: Mapping[str, str] = field(default_factory=dict)
-    timezone: str | None = None
-    resolution: str | None = None
+    levels: tuple[Any, ...] | None = None  # the categories of a pandas categorical, in order
+    attrs: Mapping[str, str] = field(default_factory=dict)  # any units and long_name
+    timezone: str | None = None  # if there is one, the values are UTC instants
+    resolution: str | None = None  # the day, month or year by which it was matched, if any
     storage: Storage = field(default_factory=Storage)
 
     @cached_property
@@ -128,8 +110,8 @@ def _unwrap(column: Any) -> np.ndarray | pd.Index:
         if isinstance(column, xr.Variable):
             column = column.to_index() if column.ndim else [column.values.item()]
         return pd.Index(column, copy=False)
-    # NumPy's search for array protocols is slow among the labels of a Series.
-    return np.asanyarray(column.values if isinstance(column, pd.Series) else column).ravel()
+    is_labelled = isinstance(column, pd.Series | xr.Variable)  # NumPy is slow to see through those
+    return np.asanyarray(column.values if is_labelled else column).ravel()
 
 
 def _read(name: str, values: np.ndarray | pd.Index) -> Predictor:
@@ -245,25 +227,13 @@ def _read_objects(name: str, objects: np.ndarray) -> Predictor:
 
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """One axis along which an entry of ``X`` varies from sample to sample.
-
-    Attributes
-    ----------
-    name, data
-        The entry's.
-    size
-        Its number of rows.
-    dim
-        The name of the dimension or index along its rows, if it has one.
-    index
-        The labels of its rows, if it has any.
-    """
+    """One axis along which the entry `name` of ``X``, with `data`, varies from sample to sample."""
 
     name: str
     data: Any
     size: int
-    dim: Hashable | None = None
-    index: pd.Index | None = None
+    dim: Hashable | None = None  # the name of the dimension or index, if it has one
+    index: pd.Index | None = None  # the labels of its rows, if it has any
 
     @property
     def counts_rows(self) -> bool:
@@ -274,27 +244,13 @@ class Margin:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One entry of ``X``, not yet read.
-
-    Attributes
-    ----------
-    name
-        Its name as a string.
-    data
-        What the user gave; always a DataArray for curves, or with several margins.
-    margins
-        None for a scalar or a single curve, and one for a column.
-    functional
-        Whether each row is a curve or field.
-    by_cell
-        Whether it also has dimensions of the response's domain, which are not among its margins.
-    """
+    """One entry of ``X``, not yet read."""
 
     name: str
-    data: Any
-    margins: tuple[Margin, ...]
-    functional: bool = False
-    by_cell: bool = False
+    data: Any  # as given; always a DataArray for curves, or with several margins
+    margins: tuple[Margin, ...]  # none for a scalar or a single curve
+    functional: bool = False  # whether each row is a curve or field
+    by_cell: bool = False  # whether it has dimensions of the domain too, which are no margins
 
 
 def split_columns(
@@ -349,8 +305,8 @@ def as_column(name: str, column: Any, sample_dims: Collection[Hashable]) -> Colu
     if isinstance(column, xr.DataArray):
         return Column(name, column, _margins(name, column, column.dims))
     if isinstance(column, pd.Series):
-        margin = Margin(name, column, len(column), column.index.name, column.index)
-        return Column(name, column, (margin,))
+        index = column.index
+        return Column(name, column, (Margin(name, column, len(index), index.name, index),))
     try:
         shape = np.shape(column)
     except ValueError as error:

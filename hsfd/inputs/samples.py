@@ -47,30 +47,18 @@ from hsfd.inputs.validity import MESSAGES, Extremes, storage_faults
 
 @dataclass(frozen=True, eq=False)
 class Samples(Layout):
-    """The predictors of the samples in a layout.
+    """The predictors of the samples in a layout, in the order of ``X``.
 
-    Attributes
-    ----------
-    predictors
-        The columns of ``X`` that have one value per sample, in its order.
-    curves
-        Its functional columns, each over some of the sample dimensions and its own.
-    alignment
-        How they were matched, and how anything else should be.
-    groups
-        Each sample's group, if the user gave any.
-    fields
-        The columns by cell, each over some of the sample dimensions and some of the domain's.
-    names
-        Those of all columns, in order.
+    Its `predictors` have one value per sample. Its `curves` and `fields` lie over some of the
+    sample dimensions, and over dimensions of their own or of the response's domain.
     """
 
     predictors: dict[str, Predictor]
     curves: dict[str, xr.DataArray]
-    alignment: Alignment = field(default_factory=Alignment)
+    alignment: Alignment = field(default_factory=Alignment)  # how anything else should be matched
     groups: Predictor | None = None
     fields: dict[str, xr.DataArray] = field(default_factory=dict)
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # of all three kinds
 
 
 _Labelled = xr.DataArray | Layout
@@ -87,21 +75,9 @@ def match_samples(
 ) -> Samples:
     """Match each column of `X` to the samples of `da`.
 
-    Parameters
-    ----------
-    da
-        The response. Its values are not read.
-    X
-        A Dataset, a DataFrame, a mapping, a named 1-D DataArray or Series, or a 2-D DataArray.
-    dim
-        The sample dimension or a tuple of several, by default the one that `X` points to.
-        A column is repeated along those that it lacks.
-    align
-        ``"exact"``, or the resolution at which times match: ``"day"``, ``"month"``, ``"year"``.
-    names
-        The columns needed, which may be scalars. By default all, and none may be a scalar.
-    functional
-        The columns whose rows are curves or fields.
+    `X`, `dim` and `align` are as in `fit`, and the values of `da` are not read. Only the columns in
+    `names` are taken, if given, and they may then be scalars. The rows of the `functional` ones are
+    curves or fields.
 
     Examples
     --------

@@ -233,29 +233,17 @@ class Extremes:
     """A summary of some values, from which to tell whether any is a flag.
 
     A *sentinel* is a number that is often used as a flag. It is one only if far from the rest.
-
-    Attributes
-    ----------
-    low, high
-        The range of the values that are no sentinels.
-    sentinels
-        The first place of each sentinel beyond that range.
-    invalid, codes
-        Each block's first place and value outside the valid range, and the distinct such values:
-        all of them, if they are few.
-    count, invalid_count, total, negative
-        How many values there are and how many are invalid; the sum of all, and of the negative.
-        They are only taken where a valid range needs them.
     """
 
-    low: float = np.inf
+    low: float = np.inf  # the range of the values that are no sentinels
     high: float = -np.inf
-    sentinels: dict[float, Place] = field(default_factory=dict)
-    invalid: list[tuple[Place, float]] = field(default_factory=list)
-    codes: set[float] = field(default_factory=set)
+    sentinels: dict[float, Place] = field(default_factory=dict)  # the first of each beyond that
+    # The rest is only taken where there is a valid range.
+    invalid: list[tuple[Place, float]] = field(default_factory=list)  # each block's first outside
+    codes: set[float] = field(default_factory=set)  # the distinct ones outside, if they are few
     count: int = 0
     invalid_count: int = 0
-    total: float = 0.0
+    total: float = 0.0  # the sum of all values, and of the negative
     negative: float = 0.0
 
     @classmethod

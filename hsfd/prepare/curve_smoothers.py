@@ -29,7 +29,8 @@ def smooth_curves(
 
     `points` are (m,) or (k, m), in any order. Without candidate `bandwidths`, it fits splines.
     """
-    values, points = curves.astype(np.float64), np.atleast_2d(points)
+    values: FloatArray = curves.astype(np.float64)
+    points = np.atleast_2d(points)
     if not (points[:, 1:] >= points[:, :-1]).all():
         order = np.argsort(points, kind="stable")
         points, values = (np.take_along_axis(each, order, 1) for each in (points, values))
@@ -160,9 +161,8 @@ def _spline_curves(curves: FloatArray, points: FloatArray, grid: FloatArray) -> 
     observed = ~np.isnan(points)
     low = np.fmin.reduce(points, axis=1, keepdims=True)
     extent = np.fmax.reduce(points, axis=1, keepdims=True) - low
-    x, row = ((points - low) / extent)[observed], observed.nonzero()[0]
     y = curves.reshape(len(curves), -1).compress(observed.ravel(), axis=1)
-    x, y, ties, row = _knots(x, y, row)
+    x, y, ties, row = _knots(((points - low) / extent)[observed], y, observed.nonzero()[0])
     steps = np.where(np.diff(row, append=-1), np.inf, np.diff(x, append=0.0))
     values, slopes = _fit_splines(y, ties, steps, row)
 

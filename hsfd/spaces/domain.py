@@ -41,35 +41,17 @@ from hsfd.streaming.responses import Responses, open_responses
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """Everything about a response but its samples.
+    """Everything about a response but its samples."""
 
-    Attributes
-    ----------
-    space : Space
-        With explicit dimensions.
-    dims, shape : tuple
-        The flat order: the outer dimensions sorted by name, then the element's own.
-    order : tuple
-        The same dimensions as the user's array had them, which results follow.
-    coords : xarray.Coordinates
-        Those that do not involve the sample dimension, in memory.
-    geometry : Geometry
-        The maps for one element.
-    measure : ndarray
-        One weight per element, over the outer dimensions in C order.
-    name, attrs
-        The response's name, and its units, long_name, standard_name and grid_mapping.
-    """
-
-    space: Space
-    dims: tuple[Hashable, ...]
+    space: Space  # with explicit dimensions
+    dims: tuple[Hashable, ...]  # the outer dimensions sorted by name, then the element's own
     shape: tuple[int, ...]
-    order: tuple[Hashable, ...]
-    coords: xr.Coordinates
+    order: tuple[Hashable, ...]  # the same as the user's array had them, which results follow
+    coords: xr.Coordinates  # those that do not involve the samples, in memory
     geometry: Geometry
-    measure: FloatArray
+    measure: FloatArray  # one weight per element, in C order
     name: Hashable | None
-    attrs: Mapping[str, str]
+    attrs: Mapping[str, str]  # units, long_name, standard_name and grid_mapping
 
     @classmethod
     def of(cls, da: xr.DataArray, sample_dim: Hashable, space: Space | str) -> Self:

@@ -5,7 +5,8 @@ An element lies along `element_dims`. Array functions see it flattened, as ``(..
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,17 +16,18 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import FloatArray, split_evenly
 from hsfd.geometry import Geometry
-from hsfd.inputs.labels import name_position
+from hsfd.inputs.labels import labels_of, name_position
 from hsfd.inputs.validity import largest, magnitude
 from hsfd.streaming.blockwise import positions_along, sum_by_block, unhashed, with_whole_elements
+from hsfd.streaming.scheduling import compute_if_local
 
 # About the root of netCDF's fill value, which leaves room for a small weight or multiplier.
 _SUSPICIOUS = 1e18
 # A strip's sums can be as large as one of its rows.
 _FEWEST_ROWS = 8
 
-
-Verify: TypeAlias = Callable[[Sequence[FloatArray]], None]  # raises if any value is invalid
+_Function: TypeAlias = Callable[..., FloatArray]
+_Verify: TypeAlias = Callable[[Sequence[FloatArray]], None]  # raises if any value is invalid
 
 
 class Check(NamedTuple):
@@ -36,8 +38,94 @@ class Check(NamedTuple):
     labels: Mapping[Hashable, pd.Index]
 
 
+@dataclass(frozen=True, eq=False)
+class Operands:
+    """The arrays of an operation, by their names in messages. Invalid elements are refused.
+
+    One called ``c`` holds multipliers, which are plain numbers in any geometry.
+    """
+
+    arrays: Mapping[str, xr.DataArray]
+    geometry: Geometry
+    element_dims: Sequence[Hashable]
+
+    def combine(self, function: _Function, ufunc: np.ufunc) -> xr.Variable:
+        """Apply a `function` of the geometry, or the `ufunc` that it comes to in a linear one."""
+        dtype = result_dtype(self.geometry, *self.arrays.values())
+        if self.element_dims or not self.geometry.is_linear:
+            return self._map(ufunc if self.geometry.is_linear else function, dtype=dtype)
+        # Cell by cell, a bad value stays visible where it is, as in NumPy.
+        return apply(ufunc, *self._variables, element_dims=(), dtype=dtype)
+
+    def reduce(
+        self, function: _Function, over: Sequence[Hashable], weights: Sequence[xr.Variable]
+    ) -> xr.Variable:
+        """Map each element to a number. If they are single cells, sum those under `weights`."""
+        if self.element_dims:
+            return _computed_if_local(self._map(function, to_number=True))
+        return _computed_if_local(self._sum(function, weights, over=over))
+
+    def sum(
+        self, over: Sequence[Hashable], weights: Sequence[xr.Variable], **options: bool
+    ) -> xr.Variable:
+        """Take the `weighted_sum` of elements in flat coordinates, and map it back."""
+        lift = np.asarray if self.geometry.is_linear else self.geometry.lift
+        flat = self._sum(lift, weights, over=over, **options)
+        return _computed_if_local(apply(self.geometry.decode, flat, element_dims=self.element_dims))
+
+    @property
+    def _variables(self) -> list[xr.Variable]:
+        return [array.variable for array in self.arrays.values()]
+
+    def _map(self, function: _Function, **options: Any) -> xr.Variable:
+        checks = []
+        for name, array in self.arrays.items():
+            title = name if array.name is None else f"{name} ({array.name!r})"
+            geometry = Geometry() if name == "c" else self.geometry
+            checks.append(Check(geometry, title, labels_of(array)))
+        dims = self.element_dims
+        return apply(function, *self._variables, element_dims=dims, checks=checks, **options)
+
+    def _sum(
+        self, function: _Function, weights: Sequence[xr.Variable], **options: Any
+    ) -> xr.Variable:
+        geometry, variables = self.geometry, self._variables
+        total = partial(weighted_sum, weights=weights, **options)
+        if any(variable.chunks for variable in (*variables, *weights)):
+            dtype = result_dtype(geometry, *variables) if function is np.asarray else np.float64
+            return total(self._map(function, dtype=dtype))
+        # An invalid value leaves a huge or NaN sum, so ordinary ones spare a read for the checks.
+        check = cache(partial(self._map, _first_values, to_number=True))
+
+        def verify(suspects: Sequence[FloatArray]) -> None:
+            # Among plain cells, NaN is just land.
+            if not geometry.is_plain or any(largest(each) >= _SUSPICIOUS for each in suspects):
+                check()
+
+        if geometry.is_linear:
+            return total(*variables, function=function, verify=verify)
+        if not all(_is_ordinary(variable.to_numpy()) for variable in variables):
+            check()  # the log of a fill value looks ordinary
+        return total(apply(function, *variables, element_dims=self.element_dims), verify=verify)
+
+
+def result_dtype(geometry: Geometry, *arrays: xr.DataArray | xr.Variable) -> type:
+    """Keep float32 only for plain arithmetic: a small share would underflow in it."""
+    single = geometry.is_linear and all(array.dtype == np.float32 for array in arrays)
+    return np.float32 if single else np.float64
+
+
+def _first_values(*arrays: FloatArray) -> FloatArray:
+    """The cheapest map to a number, for a pass that only checks."""
+    return np.broadcast_arrays(*arrays)[0][..., :1]
+
+
+def _computed_if_local(result: xr.Variable) -> xr.Variable:
+    return xr.Variable(result.dims, compute_if_local(result.data))
+
+
 def apply(
-    function: Callable[..., FloatArray],
+    function: _Function,
     *arrays: xr.Variable,
     element_dims: Sequence[Hashable],
     checks: Sequence[Check] = (),
@@ -90,20 +178,15 @@ def apply(
     return result
 
 
-def map_elements(function: Callable[..., FloatArray], *arrays: Any, element_ndim: int) -> Any:
+def map_elements(function: _Function, *arrays: Any, element_ndim: int) -> Any:
     """`apply` for bare NumPy or Dask arrays of one shape, whose last axes form an element."""
     dims = [f"axis_{axis}" for axis in range(arrays[0].ndim)]
     variables = (xr.Variable(dims, array) for array in arrays)
     return apply(function, *variables, element_dims=dims[len(dims) - element_ndim :]).data
 
 
-def is_huge(values: FloatArray) -> bool:
-    """Tell whether an array holds an infinity, or something that may come from a fill value."""
-    return largest(values) >= _SUSPICIOUS
-
-
-def is_ordinary(values: np.ndarray) -> bool:
-    """Tell, far faster, whether an array holds nothing huge or NaN."""
+def _is_ordinary(values: np.ndarray) -> bool:
+    """Tell whether an array holds nothing huge or NaN."""
     return values.dtype.kind != "f" or magnitude(values) < _SUSPICIOUS
 
 
@@ -111,8 +194,8 @@ def weighted_sum(
     *arrays: xr.Variable,
     over: Sequence[Hashable],
     weights: Sequence[xr.Variable] = (),
-    function: Callable[..., FloatArray] = np.asarray,
-    verify: Verify | None = None,
+    function: _Function = np.asarray,
+    verify: _Verify | None = None,
     average: bool = False,
     skip_missing: bool = True,
 ) -> xr.Variable:
@@ -138,13 +221,13 @@ def weighted_sum(
 
 @np.errstate(invalid="ignore", over="ignore")
 def _sums(
-    function: Callable[..., FloatArray],
+    function: _Function,
     count: int,
     places: list[list[int]],
     summed: tuple[int, ...],
     skip_missing: bool,
     *blocks: FloatArray,
-    verify: Verify | None = None,
+    verify: _Verify | None = None,
 ) -> FloatArray:
     """Stack a block's weighted sums on the total weight of their terms, keeping every axis.
 
@@ -167,7 +250,7 @@ def _sums(
     rows, *others = (*(shape[axis] for axis in order), 1)
     height = max(2 * budgets.STRIP_VALUES // max(math.prod(others), 1), _FEWEST_ROWS)
     is_given = function is np.asarray and whole[0].dtype == np.float64
-    if is_given and (not skip_missing or is_ordinary(arrays[3][:1])):
+    if is_given and (not skip_missing or _is_ordinary(arrays[3][:1])):
         height = rows  # BLAS can sum the terms where they lie
     for run in split_evenly(rows, height):
         sums, total, weight, *parts = (a[run] if len(a) > 1 else a for a in arrays)
@@ -175,7 +258,7 @@ def _sums(
         found, counted = _contract(terms, weight, axes), weight.sum(axes, keepdims=True)
         # Two fill values may cancel, so a second array is looked at too.
         highest = (float(np.fmax.reduce(part, None, initial=0)) for part in parts[1:])
-        if verify and (not is_ordinary(found) or max(highest, default=0) >= _SUSPICIOUS):
+        if verify and (not _is_ordinary(found) or max(highest, default=0) >= _SUSPICIOUS):
             verify(parts if skip_missing else [found])
         if skip_missing and np.isnan(found).any():
             present = terms == terms
@@ -216,13 +299,13 @@ def _first_error(
 
 
 def _in_strips(
-    function: Callable[..., FloatArray],
-    verify: Verify,
+    function: _Function,
+    verify: _Verify,
     arrays: Sequence[FloatArray],
     size: int,
     dtype: type,
 ) -> FloatArray:
-    """Verify and map a few rows at a time, while they are in the cache, if they lie in order."""
+    """_Verify and map a few rows at a time, while they are in the cache, if they lie in order."""
     shape, first = np.broadcast_shapes(*(array.shape for array in arrays)), arrays[0]
     # Plain arithmetic needs no working arrays, and an ordinary result vouches for its operands.
     is_ufunc = isinstance(function, np.ufunc)
@@ -236,7 +319,7 @@ def _in_strips(
         if not is_ufunc:
             verify(parts)
             result[rows] = function(*parts)
-        elif not is_ordinary(function(*parts, out=result[rows])):
+        elif not _is_ordinary(function(*parts, out=result[rows])):
             verify(parts)
     return result
 

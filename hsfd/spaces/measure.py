@@ -53,8 +53,6 @@ def quadrature_from_coords(
 
     If they are known to be `continuous`, no spacing makes their numbers identifiers.
     """
-    if not dims:
-        return []
     areas = _areas_from_auxiliary_coords(like, dims)
     covered = {dim for rule in areas for dim in rule.weights.dims}
     return areas + [_quadrature_of_dim(like, dim, continuous) for dim in dims if dim not in covered]
@@ -93,10 +91,8 @@ def positions(like: xr.DataArray, dim: Hashable) -> tuple[FloatArray, str | None
 
 def is_monotonic(points: FloatArray) -> bool:
     """Tell whether finite points strictly rise or strictly fall."""
-    if not np.isfinite(points).all():
-        return False
-    steps = np.diff(points)
-    return bool((steps > 0).all() or (steps < 0).all())
+    ahead, behind = points[1:], points[:-1]
+    return bool(np.isfinite(points).all() and ((ahead > behind).all() or (ahead < behind).all()))
 
 
 def _quadrature_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Quadrature:
@@ -107,18 +103,14 @@ def _quadrature_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Q
         name = " and ".join(dict.fromkeys(rule.name for rule in rules))
         weights = multiply_out(rules, dict(grid.sizes)).isel(cells)
         return Quadrature(weights, name, units.product(*(rule.units for rule in rules)))
-    located = positions(like, dim) if size > 1 else None
-    if located is None:
-        return counting(dim, size)
-    variable = like.coords.variables[dim]
-    if area := _area_of_axis(like.coords, dim):
-        return area
-    points, point_units = located
-    if not is_monotonic(points) or is_identifier(dim, variable):
-        return counting(dim, size)
-    if not continuous and seems_identifier(dim, variable):
-        return counting(dim, size)
-    return Quadrature(xr.Variable((dim,), trapezoid(points)), "trapezoid", point_units)
+    if size > 1 and (located := positions(like, dim)):
+        if area := _area_of_axis(like.coords, dim):
+            return area
+        (points, unit), variable = located, like.coords.variables[dim]
+        is_axis = is_monotonic(points) and not is_identifier(dim, variable)
+        if is_axis and (continuous or not seems_identifier(dim, variable)):
+            return Quadrature(xr.Variable((dim,), trapezoid(points)), "trapezoid", unit)
+    return counting(dim, size)
 
 
 def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Quadrature | None:
@@ -130,7 +122,7 @@ def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Quadrature | None:
     if not is_monotonic(np.sort(degrees)):
         return None
     is_latitude = geographic_axis(name, variable) == "latitude"
-    shares = latitude_shares if is_latitude else longitude_shares
+    shares = _latitude_shares if is_latitude else _longitude_shares
     return Quadrature(xr.Variable(variable.dims, shares(degrees)), "cell area")
 
 
@@ -161,22 +153,9 @@ def _areas_from_auxiliary_coords(like: xr.DataArray, dims: Sequence[Hashable]) -
     if len(sizes) != 2 or frame(coords, pair[0]) == "projected":
         return []
     centres = [in_degrees(angles).set_dims(sizes).data for angles in (lat, lon)]
-    shares = partial(_curvilinear, tuple(sizes.values()), " and ".join(map(repr, pair)))
+    shares = partial(_curvilinear_shares, tuple(sizes.values()), " and ".join(map(repr, pair)))
     areas = xr.Variable(tuple(sizes), map_elements(shares, *centres, element_ndim=2))
     return [Quadrature(areas, "cell area")]
-
-
-def _curvilinear(
-    shape: tuple[int, ...], names: str, lat: FloatArray, lon: FloatArray
-) -> FloatArray:
-    if not ((np.abs(lat) <= 90.001) & np.isfinite(lon)).any():
-        raise ValueError(
-            f"Cell areas cannot be worked out, as {names} hold only missing or impossible values. "
-            "Pass the areas as L2(weights=...), or drop these coordinates to weight cells equally."
-        )
-    with np.errstate(invalid="ignore"):
-        shares = curvilinear_shares(lat.reshape(shape), lon.reshape(shape))
-    return shares.reshape(lat.shape)
 
 
 def trapezoid(points: FloatArray) -> FloatArray:
@@ -186,7 +165,7 @@ def trapezoid(points: FloatArray) -> FloatArray:
     return ((padded[2:] - padded[:-2]) / 2)[np.argsort(order)]
 
 
-def latitude_shares(degrees: FloatArray) -> FloatArray:
+def _latitude_shares(degrees: FloatArray) -> FloatArray:
     """Give each latitude band's share of the area, with edges midway and not past a pole."""
     order = np.argsort(degrees)
     rising = degrees[order]
@@ -196,7 +175,7 @@ def latitude_shares(degrees: FloatArray) -> FloatArray:
     return (areas / areas.sum())[np.argsort(order)]
 
 
-def longitude_shares(degrees: FloatArray) -> FloatArray:
+def _longitude_shares(degrees: FloatArray) -> FloatArray:
     """Give each longitude's share of the grid's width, wherever the circle was cut."""
     order = np.argsort(degrees % 360)
     around = degrees[order] % 360
@@ -219,12 +198,19 @@ def misplaced(latitude: FloatArray, longitude: FloatArray) -> BoolArray:
     return ~possible | repeated.reshape(latitude.shape)
 
 
-def curvilinear_shares(latitude: FloatArray, longitude: FloatArray) -> FloatArray:
-    """Give each cell's share of the area from 2-D centres in degrees.
+@np.errstate(invalid="ignore")
+def _curvilinear_shares(shape: tuple[int, ...], names: str, *angles: FloatArray) -> FloatArray:
+    """Give each cell's share of the area from the latitudes and longitudes of a 2-D grid.
 
     Sides are differences of the centres' unit vectors, so poles and the dateline are not special.
     A cell whose sides are unknown is as large as the nearest whose sides are known.
     """
+    latitude, longitude = (degrees.reshape(shape) for degrees in angles)
+    if not ((np.abs(latitude) <= 90.001) & np.isfinite(longitude)).any():
+        raise ValueError(
+            f"Cell areas cannot be worked out, as {names} hold only missing or impossible values. "
+            "Pass the areas as L2(weights=...), or drop these coordinates to weight cells equally."
+        )
     phi, lam = np.deg2rad(np.where(misplaced(latitude, longitude), np.nan, [latitude, longitude]))
     centres = np.stack([np.cos(phi) * np.cos(lam), np.cos(phi) * np.sin(lam), np.sin(phi)], -1)
     sides = _sides(centres), _sides(centres.swapaxes(0, 1)).swapaxes(0, 1)
@@ -233,7 +219,7 @@ def curvilinear_shares(latitude: FloatArray, longitude: FloatArray) -> FloatArra
         areas = np.ones(areas.shape)
     # A row of centres on a pole has no extent, but a weight of exactly 0 would hide its cells.
     areas = np.maximum(areas, areas.max() * np.finfo(np.float64).eps)
-    return areas / areas.sum()
+    return (areas / areas.sum()).ravel()
 
 
 def _sides(centres: FloatArray) -> FloatArray:

@@ -2,10 +2,9 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -19,22 +18,13 @@ from hsfd.inputs.labels import (
     carry_coords,
     join_coords,
     label_array,
-    labels_of,
     require_aligned,
 )
-from hsfd.spaces.elements import Check, apply, is_huge, is_ordinary, weighted_sum
+from hsfd.spaces.elements import Operands, apply, result_dtype
 from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
-from hsfd.streaming.scheduling import compute_if_local
 
 Dims: TypeAlias = str | Sequence[Hashable]
 _Arrays: TypeAlias = Mapping[str, xr.DataArray]  # by the names that messages give them
-_Function: TypeAlias = Callable[..., FloatArray]
-
-
-def _result_dtype(geometry: Geometry, *arrays: xr.DataArray) -> type:
-    """Keep float32 only for plain arithmetic: a small share would underflow in it."""
-    single = geometry.is_linear and all(array.dtype == np.float32 for array in arrays)
-    return np.float32 if single else np.float64
 
 
 class Space(ABC):
@@ -123,7 +113,7 @@ class Space(ABC):
         if not isinstance(c, xr.DataArray):
             if np.ndim(c) or np.asarray(c).dtype.kind not in "biuf":
                 raise TypeError("c must be a number, or a DataArray that names its dimensions.")
-            c = xr.DataArray(_result_dtype(geometry, f)(c))
+            c = xr.DataArray(result_dtype(geometry, f)(c))
         require_real("c", c)
         if varying := [dim for dim in c.dims if dim in self.own_dims()]:
             raise ValueError(
@@ -132,7 +122,7 @@ class Space(ABC):
             )
         arrays = {"f": f, "c": c}
         require_aligned(arrays)
-        result = self._arithmetic(geometry.scale, np.multiply, geometry, arrays)
+        result = Operands(arrays, geometry, self.element_dims).combine(geometry.scale, np.multiply)
         scaled = units.product(units.of(c) or "1", units.of(f))
         return _label(result, arrays, f.name, self._units(geometry, f, scaled))
 
@@ -152,10 +142,8 @@ class Space(ABC):
         """Give the neutral element in the shape of `like`: uniform under a log-ratio metric."""
         self.require_dims("like", like)
         geometry = self.geometry(like)
-        value = geometry.decode(np.zeros(geometry.size))[0]
-        filled = xr.full_like(
-            like.variable.to_base_variable(), value, _result_dtype(geometry, like)
-        )
+        value, dtype = geometry.decode(np.zeros(geometry.size))[0], result_dtype(geometry, like)
+        filled = xr.full_like(like.variable.to_base_variable(), value, dtype)
         unit = self._units(geometry, like, units.of(like))
         return _label(filled, {"like": like}, like.name, unit)
 
@@ -173,7 +161,7 @@ class Space(ABC):
             valid = [apply(valid_weights, arrays["weights"].variable, element_dims=())]
         require_aligned(arrays)
         geometry = self.geometry(f)
-        result = self._sum_elements(geometry, f, weights=valid, over=dims, average=True)
+        result = Operands({"f": f}, geometry, self.element_dims).sum(dims, valid, average=True)
         unit = self.response_units(f) if geometry.transform else units.of(f)
         return _label(result, arrays, f.name, unit)
 
@@ -184,8 +172,8 @@ class Space(ABC):
         """
         dims = self._other_dims(f, dim)
         geometry, rules = self.geometry(f), quadrature_from_coords(f, dims)
-        weights = [rule.weights for rule in rules]
-        result = self._sum_elements(geometry, f, weights=weights, over=dims, skip_missing=False)
+        operands = Operands({"f": f}, geometry, self.element_dims)
+        result = operands.sum(dims, [rule.weights for rule in rules], skip_missing=False)
         integrated = units.product(units.of(f), *(rule.units for rule in rules))
         return _label(result, {"f": f}, f.name, self._units(geometry, f, integrated))
 
@@ -217,72 +205,12 @@ class Space(ABC):
         like = self._common_grid(arrays)
         geometry = self.geometry(like)
         function, ufunc = (geometry.subtract, np.subtract) if subtract else (geometry.add, np.add)
-        result = self._arithmetic(function, ufunc, geometry, arrays)
+        result = Operands(arrays, geometry, self.element_dims).combine(function, ufunc)
         unit = self._units(geometry, like, units.shared(units.of(f), units.of(g)))
         return _label(result, arrays, f.name if f.name == g.name else None, unit)
 
-    def _arithmetic(
-        self, function: _Function, ufunc: np.ufunc, geometry: Geometry, arrays: _Arrays
-    ) -> xr.Variable:
-        """Apply a `function` of the geometry, or the `ufunc` that it comes to in a linear one."""
-        dtype = _result_dtype(geometry, *arrays.values())
-        if self.element_dims or not geometry.is_linear:
-            return self._map(
-                ufunc if geometry.is_linear else function, geometry, arrays, dtype=dtype
-            )
-        # Cell by cell, a bad value stays visible where it is, as in NumPy.
-        variables = (array.variable for array in arrays.values())
-        return apply(ufunc, *variables, element_dims=(), dtype=dtype)
-
-    def _map(
-        self, function: _Function, geometry: Geometry, arrays: _Arrays, **options: Any
-    ) -> xr.Variable:
-        """`apply` a function to whole elements, and refuse any that is invalid."""
-        variables = (array.variable for array in arrays.values())
-        checks = []
-        for name, array in arrays.items():
-            title = name if array.name is None else f"{name} ({array.name!r})"
-            # The multipliers are plain numbers, whatever the space.
-            checks.append(Check(Geometry() if name == "c" else geometry, title, labels_of(array)))
-        return apply(function, *variables, element_dims=self.element_dims, checks=checks, **options)
-
-    def _sum(
-        self, function: _Function, geometry: Geometry, arrays: _Arrays, **options: Any
-    ) -> xr.Variable:
-        """Take the `weighted_sum` of a function's values, and refuse any invalid element."""
-        variables = [array.variable for array in arrays.values()]
-        if any(variable.chunks for variable in variables):
-            dtype = _result_dtype(geometry, arrays["f"]) if function is np.asarray else np.float64
-            return weighted_sum(self._map(function, geometry, arrays, dtype=dtype), **options)
-
-        @cache
-        def check() -> None:
-            for name, array in arrays.items():
-                self._map(lambda f: f[..., :1], geometry, {name: array}, to_number=True)
-
-        # An invalid value leaves a huge or NaN sum, so ordinary ones spare a read for the checks.
-        def verify(suspects: Sequence[FloatArray]) -> None:
-            if not geometry.is_plain or any(map(is_huge, suspects)):  # NaN may be just land
-                check()
-
-        if not geometry.is_linear:  # the log of a fill value looks ordinary
-            if not all(is_ordinary(variable.to_numpy()) for variable in variables):
-                check()
-            variables = [apply(function, *variables, element_dims=self.element_dims)]
-            function = np.asarray
-        return weighted_sum(*variables, function=function, verify=verify, **options)
-
-    def _sum_elements(self, geometry: Geometry, f: xr.DataArray, **options: Any) -> xr.Variable:
-        """Sum elements in flat coordinates, and map the result back."""
-        lift = np.asarray if geometry.is_linear else geometry.lift
-        flat = self._sum(lift, geometry, {"f": f}, **options)
-        result = apply(geometry.decode, flat, element_dims=self.element_dims)
-        return xr.Variable(result.dims, compute_if_local(result.data))
-
     def _pairing(
-        self,
-        arrays: _Arrays,
-        method: Literal["inner", "squared_norm", "squared_distance"],
+        self, arrays: _Arrays, method: Literal["inner", "squared_norm", "squared_distance"]
     ) -> xr.DataArray:
         """Reduce each element, or pair of them, to a number by a `method` of the geometry."""
         like = self._common_grid(arrays)
@@ -293,13 +221,9 @@ class Space(ABC):
                 f"{self!r} would sum over all their pairs. Rename them to match, or name the "
                 "space's dimensions."
             )
-        rules = space.quadrature(like)
-        function, weights = getattr(geometry, method), [rule.weights for rule in rules]
-        if self.element_dims:  # the geometry sums over those
-            result = self._map(function, geometry, arrays, to_number=True)
-        else:
-            result = self._sum(function, geometry, arrays, weights=weights, over=space.own_dims())
-        result = xr.Variable(result.dims, compute_if_local(result.data))
+        rules, operands = space.quadrature(like), Operands(arrays, geometry, self.element_dims)
+        weights = [rule.weights for rule in rules]
+        result = operands.reduce(getattr(geometry, method), space.own_dims(), weights)
         given = ["1" if geometry.transform else units.of(array) for array in arrays.values()]
         measure_units = units.product(*(rule.units for rule in rules))
         if method == "inner":

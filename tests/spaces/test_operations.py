@@ -252,6 +252,13 @@ def test_bad_values_are_named(space, value, message, lazy):
         assert all(label in str(error.value) for label in ("time=2020-01-03", "u=0.35", "v=1"))
 
 
+def test_lazy_weights_hide_no_fill_value():
+    f = stack()
+    f[4, 2, 1] = 9.97e36
+    with pytest.raises(ValueError, match="never written"):
+        L2("u").mean(f, "time", xr.ones_like(f.time, float).chunk(2)).compute()
+
+
 def test_l2_arithmetic_passes_values_on():
     f = curve([1, np.inf, np.nan, 1e37, 0])
     close(L2().subtract(f, curve(U)), f.values - U)
