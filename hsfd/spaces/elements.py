@@ -205,11 +205,10 @@ def weighted_sum(
     read and with no array of that size formed. In memory, `verify` is shown any values that
     gave a sum that is not ordinary.
     """
-    operands = [*arrays, *weights]
     dims = list(dict.fromkeys(dim for array in arrays for dim in array.dims))
-    places = [[dims.index(dim) for dim in operand.dims] for operand in operands]
+    operands = [operand.set_dims(dims) for operand in (*arrays, *weights)]
     summed = tuple(map(dims.index, over))
-    on_block = partial(_sums, function, len(arrays), places, summed, skip_missing)
+    on_block = partial(_sums, function, len(arrays), summed, skip_missing)
     if any(operand.chunks is not None for operand in operands):
         sums, weight = sum_by_block(on_block, operands, dims, over)
     else:
@@ -223,7 +222,6 @@ def weighted_sum(
 def _sums(
     function: _Function,
     count: int,
-    places: list[list[int]],
     summed: tuple[int, ...],
     skip_missing: bool,
     *blocks: FloatArray,
@@ -231,25 +229,20 @@ def _sums(
 ) -> FloatArray:
     """Stack a block's weighted sums on the total weight of their terms, keeping every axis.
 
-    The blocks are `count` arrays and then their weights, whose axes stand at `places`.
+    The blocks are `count` arrays and then their weights, all with the same axes.
     """
-    every = set().union(*places)
-    whole = [
-        np.expand_dims(np.transpose(block, np.argsort(own)), tuple(every - set(own)))
-        for block, own in zip(blocks, places, strict=True)
-    ]
-    shape = np.broadcast_shapes(*(array.shape for array in whole))
+    shape = np.broadcast_shapes(*(block.shape for block in blocks))
     spanned = [n if axis in summed else 1 for axis, n in enumerate(shape)]
-    weight = reduce(np.multiply, whole[count:], np.broadcast_to(1.0, spanned))
+    weight = reduce(np.multiply, blocks[count:], np.broadcast_to(1.0, spanned))
     result = np.zeros((2, *(1 if axis in summed else n for axis, n in enumerate(shape))))
     # With the axes in their order in memory, a strip of the first lies together.
-    order = np.argsort(-np.abs(whole[0].strides) * np.greater(shape, 1), kind="stable")
+    order = np.argsort(-np.abs(blocks[0].strides) * np.greater(shape, 1), kind="stable")
     axes = tuple(i for i, axis in enumerate(order) if axis in summed)
-    arrays = [result[0, ...], result[1, ...], weight, *whole[:count]]
+    arrays = [result[0, ...], result[1, ...], weight, *blocks[:count]]
     arrays = [array.transpose(order)[..., None] for array in arrays]
     rows, *others = (*(shape[axis] for axis in order), 1)
     height = max(2 * budgets.STRIP_VALUES // max(math.prod(others), 1), _FEWEST_ROWS)
-    is_given = function is np.asarray and whole[0].dtype == np.float64
+    is_given = function is np.asarray and blocks[0].dtype == np.float64
     if is_given and (not skip_missing or _is_ordinary(arrays[3][:1])):
         height = rows  # BLAS can sum the terms where they lie
     for run in split_evenly(rows, height):
