@@ -88,6 +88,6 @@ STAND_IN_VALUES = 24_000
 # The default rule narrows the Gram factor to about this many values, in 4 to 32 columns. Beyond so
 # many pairs of correlated samples, an even spread of them stands for all.
 NARROWED_VALUES = 2**14
-CORRELATED_PAIRS = 2**18
+CORRELATED_PAIRS = 2**16
 # Cross-validation on the user's folds bins the predictors of a longer record.
 EXACT_CV_SAMPLES = 100_000

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.sbf.factored import Factored, Factors, mixing, table_of
+from hsfd.sbf.factored import Factored, Factors, summed, table_of
 from hsfd.sbf.forms import EMPTY, Diagonals, Form
 from hsfd.sbf.grids import Grid, interpolation
 from hsfd.sbf.tabulation import pool
@@ -107,8 +107,7 @@ class Basis(ABC):
             both = Factored.dense(columns), Factored.dense(self.evaluation(values))
             return Factors(*both, weights @ np.asarray(features))
         nodes, index, weight = self.nodes(values)
-        masses, sums = weights @ mixing(index, weight, len(nodes)), []
-        masses = masses if isinstance(masses, np.ndarray) else masses.toarray()
+        masses, sums = summed(weights, index, weight, len(nodes)), []
 
         def tabulated(rows: slice) -> FloatArray:
             columns, features = self.tabulate(nodes[rows])
@@ -116,7 +115,8 @@ class Basis(ABC):
             return columns
 
         phi = Factored(index, weight, (table_of(tabulated, len(nodes), self.size),))
-        return Factors(phi, self.factored_evaluation(values, nodes, phi), np.sum(sums, axis=0))
+        evaluation = phi if self.is_symmetric else self.factored_evaluation(values, nodes, phi)
+        return Factors(phi, evaluation, np.sum(sums, axis=0))
 
     def nodes(self, values: FloatArray) -> tuple[FloatArray, IntArray, FloatArray]:
         """Return where to tabulate it, and how to mix the samples' rows, as in `Factored`."""
@@ -132,6 +132,8 @@ class Basis(ABC):
 @dataclass(frozen=True, eq=False)
 class Constant(Basis):
     """The intercept."""
+
+    is_symmetric = True
 
     @property
     def grids(self) -> tuple[Grid, ...]:

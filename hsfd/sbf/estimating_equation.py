@@ -4,10 +4,10 @@ The matrix depends on the predictors alone, so `System.inverse` serves every cel
 A large one is written out only when the cells are many enough to repay that.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +16,9 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.factored import Factors, compressed, joint_mixing
+from hsfd.sbf.factored import Factored, Factors, compressed, joint_mixing
 from hsfd.sbf.matrix_free import MatrixFree
-from hsfd.sbf.tabulation import BySample, ByValue, Design, Tabulation
+from hsfd.sbf.tabulation import Design
 
 MOST_COEFFICIENTS = 100_000
 """Beyond this a fit needs gigabytes."""
@@ -27,9 +27,6 @@ MOST_DENSE = 8000
 """Beyond this a matrix that is written out needs gigabytes and minutes."""
 
 _FEW_SAMPLES = 4000
-
-
-_FEW_COLUMNS, _MANY_COLUMNS = 16, 100
 
 # An iteration takes some 30 steps, whose multiplications are 15 times slower than dense ones.
 _ITERATION_COST = 450
@@ -107,17 +104,8 @@ class System:
         if self.size <= budgets.SMALL_COEFFICIENTS or self.known is not None:
             return False
         # Beside a very long record, whose pooled values make it cheap, the matrix is small still.
-        return self.size**3 > _SAMPLE_COST * len(self.design.weights) or self._pooled is None
-
-    @cached_property
-    def _pooled(self) -> ByValue | None:
-        """The samples by distinct value, if those are few enough to pay."""
-        count, sizes = len(self.design.weights), [basis.size for basis in self.bases]
-        if count <= _FEW_SAMPLES or max(sizes) <= _FEW_COLUMNS:
-            return None
-        pooled = ByValue(*_one_group(self.design))
-        values = sum(pooled.rows(term).shape[1] * size for term, size in enumerate(sizes))
-        return pooled if values <= min(budgets.TABLE_VALUES, count * self.size / 2) else None
+        is_long = self.size**3 <= _SAMPLE_COST * len(self.design.weights)
+        return not (is_long and all(each.columns.is_pooled for each in self.factors))
 
     @property
     def is_short(self) -> bool:
@@ -131,11 +119,12 @@ class System:
         weights, sums = self.design.weights[None], []
         table = np.empty((weights.size, self.size))
         for basis, values, part in zip(self.bases, self.design.values, self.parts, strict=True):
-            # A strip's temporaries stay in the cache.
-            total: Any = 0.0
-            for rows in self._row_slabs(budgets.STRIP_VALUES // basis.size):
-                table[rows, part], features = basis.tabulate(values[rows])
-                total += weights[:, rows] @ features
+            if weights.size * basis.size > budgets.STRIP_VALUES // 2 and basis.definite:
+                columns, _, total = basis.factorise(values, weights)
+                table[:, part] = columns.toarray()
+            else:
+                table[:, part], features = basis.tabulate(values)
+                total = weights @ features
             sums.append(total[0])
         table.flags.writeable = False
         return table, sums
@@ -160,7 +149,7 @@ class System:
     @cached_property
     def sums(self) -> Sequence[FloatArray]:
         """For each term, the weighted sums of its features."""
-        return [each.sums[0] for each in self.factors] if self.is_large else self.products.sums
+        return self._feature_sums if self.known is None else self.known.sums
 
     @cached_property
     def column_sums(self) -> FloatArray:
@@ -171,62 +160,59 @@ class System:
     def products(self) -> Products:
         """The matrix and its kin, written out."""
         require_dense(self.size)
-        diagnostics = self.diagnostics and not self.is_large
-        is_sparse = max(basis.size for basis in self.bases) > _MANY_COLUMNS and not diagnostics
-        if self.known is not None:
-            found = self.known
-        elif is_sparse and self.size * len(self.design.weights) > budgets.WORK_VALUES:
-            found = self._from_factors()
-        elif self.is_short:
-            found = self._from_columns(diagnostics)
-        else:
-            found = self._from_tables(diagnostics)
+        found = self.known or Products(self._gram(), self._feature_sums)
+        if self.diagnostics and not (self.is_large or self.known):
+            reach, overlap = self._with_evaluation(found.matrix)
+            found = found._replace(reach=reach, overlap=overlap)
         for basis, part, totals in zip(self.bases, self.parts, found.sums, strict=True):
             found.matrix[part, part] = basis.block(totals[None], self.unit)[0]
         return found
 
-    def _from_columns(self, diagnostics: bool) -> Products:
-        (columns, sums), weights = self._tabulated, self.design.weights[:, None]
+    @property
+    def _keeps_columns(self) -> bool:
+        return self.is_short and not self.is_large
+
+    @property
+    def _feature_sums(self) -> list[FloatArray]:
+        return self._tabulated[1] if self._keeps_columns else [f.sums[0] for f in self.factors]
+
+    def _gram(self) -> FloatArray:
+        """Return ``Phi' W Phi``."""
+        if not self._keeps_columns:
+            columns = [each.columns for each in self.factors]
+            return self._crossed(columns, self.parts, columns, self.parts)
+        columns, weights = self.columns(), self.design.weights[:, None]
         scaled = columns if (weights == 1).all() else columns * np.sqrt(weights)
-        if not diagnostics:
-            return Products(scaled.T @ scaled, sums)
-        evaluation = self.evaluation()
-        adjoint = compressed(evaluation, weights).T
-        return Products(scaled.T @ scaled, sums, (adjoint @ columns).T, adjoint @ evaluation)
+        return scaled.T @ scaled
 
-    def _from_tables(self, diagnostics: bool) -> Products:
-        bases = self.bases
-        widths = [basis.size + diagnostics * basis.heights for basis in bases]
-        gram = np.zeros((sum(widths), sum(widths)))
-        sums: list[Any] = [0.0] * len(bases)
-        step = max(budgets.TABLE_VALUES // (4 * self.size), 2048)
-        by_sample = (BySample(*_one_group(self.design.take(r))) for r in self._row_slabs(step))
-        slabs: Iterable[Tabulation] = [self._pooled] if self._pooled else by_sample
-        vars(self).pop("_pooled")  # it is as large as the predictors
-        for slab in slabs:
-            tables = []
-            for term, basis in enumerate(bases):
-                columns, features = basis.tabulate(slab.rows(term))
-                sums[term] += slab.sums(term, features)[0]
-                evaluation = [basis.evaluation(slab.rows(term))] if diagnostics else []
-                tables.append(np.concatenate([columns, *evaluation], axis=-1))
-            gram += slab.gram(tables)
-        if not diagnostics:
-            return Products(gram, sums)
-        is_column = np.concatenate(
-            [np.arange(w) < b.size for w, b in zip(widths, bases, strict=True)]
-        )
-        by_column, by_height = gram[is_column], gram[~is_column]
-        matrix, reach = by_column[:, is_column], by_column[:, ~is_column]
-        return Products(matrix, sums, reach, by_height[:, ~is_column])
+    def _with_evaluation(self, gram: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return ``Phi' W E`` and ``E' W E``."""
+        if all(basis.is_symmetric for basis in self.bases):
+            return (gram.copy(),) * 2
+        if self._keeps_columns:
+            evaluation = self.evaluation()
+            adjoint = compressed(evaluation, self.design.weights[:, None]).T
+            return (adjoint @ self.columns()).T, adjoint @ evaluation
+        columns, evaluations, _ = zip(*self.factors, strict=True)
+        heights = evaluations, spans([basis.heights for basis in self.bases])
+        return self._crossed(columns, self.parts, *heights), self._crossed(*heights, *heights)
 
-    def _from_factors(self) -> Products:
-        matrix = np.zeros((self.size, self.size))
-        for (a, first), (b, second) in combinations(zip(self.parts, self.factors, strict=True), 2):
-            cross = first.columns.cross(second.columns, self.design.weights)
-            height, width = cross.shape
-            matrix[a, b][:height, :width], matrix[b, a][:width, :height] = cross, cross.T
-        return Products(matrix, [each.sums[0] for each in self.factors])
+    def _crossed(
+        self,
+        left: Sequence[Factored],
+        rows: Sequence[slice],
+        right: Sequence[Factored],
+        columns: Sequence[slice],
+    ) -> FloatArray:
+        """Put the weighted cross-products of all pairs in their places. Multipliers have none."""
+        matrix, is_mirrored = np.zeros((rows[-1].stop, columns[-1].stop)), left is right
+        for a, b in product(range(len(left)), repeat=2):
+            if is_mirrored and a > b:
+                matrix[rows[a], columns[b]] = matrix[rows[b], columns[a]].T
+            else:
+                cross = left[a].cross(right[b], self.design.weights)
+                matrix[rows[a], columns[b]][: len(cross), : cross.shape[1]] = cross
+        return matrix
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -313,6 +299,8 @@ class System:
 
     def evaluation(self, rows: IntArray | slice = slice(None)) -> FloatArray:
         """Return E, ``(n, heights)``, or some of its rows."""
+        if self._keeps_columns and all(basis.is_symmetric for basis in self.bases):
+            return self._tabulated[0][rows]
         pairs = zip(self.bases, self.design.values, strict=True)
         return np.hstack([basis.evaluation(values[rows]) for basis, values in pairs])
 
@@ -353,7 +341,7 @@ class System:
     def moments(self, responses: FloatArray) -> FloatArray:
         """Return ``Phi' W Y`` for responses ``(n, t)`` in memory."""
         weights = self.design.weights
-        if self.is_short and not self.is_large:
+        if self._keeps_columns:
             return self.columns().T @ (responses * weights[:, None])
         moments = np.zeros((self.size, responses.shape[1]))
         for part, (columns, *_) in zip(self.parts, self.factors, strict=True):
@@ -362,8 +350,8 @@ class System:
 
     def evaluate(self, heights: FloatArray) -> FloatArray:
         """Return the fitted values ``(n, t)`` that belong to `heights`."""
-        if self.is_short and not self.is_large:
-            return np.vstack([self.evaluation(rows) @ heights for rows in self._row_slabs()])
+        if self._keeps_columns:
+            return self.evaluation() @ heights
         parts = zip(self.factors, spans([basis.heights for basis in self.bases]), strict=True)
         return np.asarray(sum(each.evaluation @ heights[part] for each, part in parts))
 
@@ -393,8 +381,3 @@ class Implicit:
         solve = self.system.substitution if self.substitutes else self.system.matrix_free.solve
         heights = solve(moments)[self.system.heights]
         return self.system.readout(heights) if self.reads_out else heights
-
-
-def _one_group(design: Design) -> tuple[Design, IntArray, FloatArray]:
-    """Return the arguments of a `Tabulation` of all samples together, without responses."""
-    return design, np.zeros(len(design.weights), np.intp), np.empty((len(design.weights), 0))

@@ -102,12 +102,30 @@ class Factored:
         each = [sparse.eye_array(t) if isinstance(t, int) else t for t in self.tables]
         return sparse.csr_array(reduce(sparse_kron, each))
 
+    def toarray(self) -> FloatArray:
+        """Write the matrix out."""
+        return self._times_table(self.mixing)
+
+    def _times_table(self, matrix: Any) -> FloatArray:
+        if all(isinstance(table, int) for table in self.tables):
+            return _written_out(matrix)
+        return _written_out(matrix @ (self.table if self.tables[1:] else self.tables[0]))
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a sample is mixed from two nodes at most."""
+        return self.index.shape[1] <= 2
+
     def cross(self, other: "Factored", weights: FloatArray) -> FloatArray:
         """Return the weighted cross-product with another, ``(width, its width)``."""
         if self.nodes * other.width > other.nodes * self.width:
             return other.cross(self, weights).T
-        shared = self.scaled(weights).mixing.T @ other.mixing
-        return self.from_nodes((shared @ other.table).toarray())
+        weighted = self.scaled(weights)
+        if self.is_pooled and other.is_pooled and self.nodes * other.nodes <= budgets.BATCH_VALUES:
+            both = weighted.times(other)
+            shared = np.bincount(both.index.ravel(), both.weight.ravel(), both.nodes)
+            return self.from_nodes(other._times_table(shared.reshape(self.nodes, -1)))
+        return self.from_nodes(other._times_table(weighted.mixing.T @ other.mixing))
 
 
 class Factors(NamedTuple):
@@ -124,6 +142,15 @@ def mixing(index: IntArray, weight: FloatArray, nodes: int) -> Any:
 
     starts = np.arange(0, index.size + 1, index.shape[1])
     return csr_array((weight.ravel(), index.ravel(), starts), shape=(len(index), nodes))
+
+
+def summed(weights: Any, index: IntArray, weight: FloatArray, nodes: int) -> FloatArray:
+    """Multiply the `mixing` by dense or sparse `weights` ``(groups, n)``."""
+    return _written_out(weights @ mixing(index, weight, nodes))
+
+
+def _written_out(matrix: Any) -> FloatArray:
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
 
 def joint_mixing(parts: Sequence[Factored]) -> Any:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -178,9 +178,17 @@ class Continuum(Grid):
         """The local bandwidth at each point, as a multiple of the nominal one."""
         return np.ones(self.size)
 
+    def window_size(self, bandwidth: float) -> int:
+        """Return the most points that a kernel can reach."""
+        return min(math.ceil(2 * bandwidth / self.step), self.size)
+
     @abstractmethod
-    def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
-        """Return the kernel's argument and the local linear regressor, each ``(..., size)``."""
+    def window(self, x: FloatArray, bandwidth: float) -> IntArray:
+        """Return so many points ``(n, m)`` around each of `x`, among them all that it reaches."""
+
+    @abstractmethod
+    def offsets(self, x: FloatArray, bandwidth: float, at: Any) -> tuple[FloatArray, FloatArray]:
+        """Return the kernel's argument and the local linear regressor `at` some of the points."""
 
     @abstractmethod
     def slopes(self, values: FloatArray) -> FloatArray:
@@ -262,14 +270,20 @@ class Line(Continuum):
         stretch = (self.upper - self.lower) / np.where(upper > lower, upper - lower, np.inf)
         return np.asarray(self.lower + (x - lower) * stretch)
 
-    def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
-        """Return the kernel's argument and the local linear regressor, each ``(..., size)``."""
-        argument = self._position(x)[..., None] - self._positions
+    def window(self, x: FloatArray, bandwidth: float) -> IntArray:
+        """Return a run of points that stays on the grid."""
+        first = self._positions.searchsorted(self._position(x) - bandwidth, side="right")
+        count = self.window_size(bandwidth)
+        return np.minimum(first, self.size - count)[:, None] + np.arange(count)
+
+    def offsets(self, x: FloatArray, bandwidth: float, at: Any) -> tuple[FloatArray, FloatArray]:
+        """Return the kernel's argument and the local linear regressor `at` some of the points."""
+        argument = self._position(x)[..., None] - self._positions[at]
         argument *= 1 / bandwidth
         if self.transform is None:
             return argument, argument
         # The regressor stays in the predictor's own units, so that lines are still fitted exactly.
-        return argument, (x[..., None] - self.points) / (bandwidth * self.widening)
+        return argument, (x[..., None] - self.points[at]) / (bandwidth * self.widening[at])
 
     def breaks(self, shifts: FloatArray) -> FloatArray:
         """Return the values that lie `shifts` from a point, and the knots of any transform."""
@@ -319,9 +333,14 @@ class Circle(Continuum):
         """The distance from each point to the next, the last leading back to the first."""
         return np.full(self.size, self.span / self.size)
 
-    def offsets(self, x: FloatArray, bandwidth: float) -> tuple[FloatArray, FloatArray]:
+    def window(self, x: FloatArray, bandwidth: float) -> IntArray:
+        """Return a run of points, going round the cycle."""
+        before = np.floor((x - bandwidth - self.lower) / self.step).astype(np.intp)
+        return (before[:, None] + np.arange(1, self.window_size(bandwidth) + 1)) % self.size
+
+    def offsets(self, x: FloatArray, bandwidth: float, at: Any) -> tuple[FloatArray, FloatArray]:
         """Return the wrapped distance to each point in bandwidths, twice."""
-        turns = (x / self.span)[..., None] - self.points / self.span
+        turns = (x / self.span)[..., None] - (self.points / self.span)[at]
         # The nudge sends a point exactly opposite to one side, whatever the units' rounding.
         turns -= np.rint(turns + 1e-9)
         turns *= self.span / bandwidth

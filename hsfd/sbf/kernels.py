@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.factored import Factored, mixing
+from hsfd.sbf.factored import Factored, Factors, mixing, summed
 from hsfd.sbf.forms import EMPTY, Diagonals, Form
 from hsfd.sbf.grids import Continuum, Grid
+from hsfd.sbf.tabulation import pool
 
 
 def epanechnikov(u: FloatArray) -> FloatArray:
@@ -36,6 +37,9 @@ KERNELS: dict[str, Callable[[FloatArray], FloatArray]] = {
 
 # Each kernel is a polynomial of some degree between its kinks.
 _PIECES = {"epanechnikov": (2, [-1, 1]), "biweight": (4, [-1, 1]), "triangular": (1, [-1, 0, 1])}
+
+# Listing so few lines for each sample beats a table at nodes.
+_FEW_LINES = 6
 
 _RISE = np.array([-1.0, 1.0])
 
@@ -75,22 +79,23 @@ class Local(Basis):
         bandwidth = min(self.bandwidth * factor, widest)
         return self if bandwidth == self.bandwidth else replace(self, bandwidth=bandwidth)
 
-    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the normalised kernel times the powers of ``u = (x - g) / h``."""
-        kernel, u = self._unnormalised(values[..., 0])
+    def tabulate(self, values: FloatArray, at: Any = slice(None)) -> tuple[FloatArray, FloatArray]:
+        """Return the normalised kernel times the powers of ``u = (x - g) / h``, `at` some g."""
+        kernel, u = self._unnormalised(values[..., 0], at)
+        points = kernel.shape[-1]
         # Normalising by the same quadrature as every other integral keeps (2.5) exact.
-        kernel *= 1 / (kernel @ np.ones(self.grid.size))[..., None]
+        kernel *= 1 / (kernel @ np.ones(points))[..., None]
         if self.degree == 0:
             return kernel, kernel
         first_moment = kernel * u
         features = np.concatenate([kernel, first_moment, first_moment * u], axis=-1)
-        return features[..., : self.size], features
+        return features[..., : 2 * points], features
 
-    def _unnormalised(self, x: FloatArray) -> tuple[FloatArray, FloatArray]:
-        argument, u = self.grid.offsets(x, self.bandwidth)
+    def _unnormalised(self, x: FloatArray, at: Any = slice(None)) -> tuple[FloatArray, FloatArray]:
+        argument, u = self.grid.offsets(x, self.bandwidth, at)
         kernel = KERNELS[self.kernel](argument)
         kernel **= self.power
-        kernel *= self.grid.quadrature
+        kernel *= self.grid.quadrature[at]
         return kernel, u
 
     def nodes(self, values: FloatArray) -> tuple[FloatArray, IntArray, FloatArray]:
@@ -184,9 +189,16 @@ class Debiased(Local):
         """Return the columns."""
         return self.tabulate(values)[0]
 
-    def factored_evaluation(self, values: FloatArray, nodes: FloatArray, phi: Factored) -> Factored:
-        """Return the columns."""
-        return phi
+    def factorise(self, values: FloatArray, weights: Any) -> Factors:
+        """Hold the few lines that reach each sample, unless samples share their values."""
+        grid, is_pooled = self.grid, len(pool(values)[0]) < len(values) / 16
+        if is_pooled or grid.window_size(self.bandwidth) > _FEW_LINES:
+            return super().factorise(values, weights)
+        window = grid.window(values[:, 0], self.bandwidth)
+        columns, features = self.tabulate(values, window)
+        index = np.hstack([window + power * grid.size for power in range(3)])
+        phi = Factored(index[:, : columns.shape[1]], columns, (self.size,))
+        return Factors(phi, phi, summed(weights, index, features, 3 * grid.size))
 
     @cached_property
     def _shown_columns(self) -> FloatArray:

@@ -24,6 +24,24 @@ def inverse(matrix: FloatArray) -> FloatArray:
     return whole
 
 
+def root_of_inverse(matrix: FloatArray, free: int) -> FloatArray:
+    """Return F such that ``F F'`` is the inverse among the first `free` rows and columns.
+
+    The others are those of Lagrange multipliers.
+    """
+    from scipy.linalg import lapack
+
+    factor, failed = lapack.dpotrf(matrix[:free, :free].T, lower=True)
+    if failed:
+        values, vectors = np.linalg.eigh(np.linalg.inv(matrix)[:free, :free])
+        return np.asarray(vectors * np.sqrt(values.clip(0)))
+    root: FloatArray = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+    if free == len(matrix):
+        return root
+    barred = np.linalg.qr((matrix[free:, :free] @ root).T)[0]
+    return root - root @ barred @ barred.T
+
+
 def solver(matrix: FloatArray) -> Callable[[FloatArray], FloatArray]:
     """Return what multiplies ``(size, r)`` by the inverse of a symmetric matrix."""
     from scipy.linalg import lapack

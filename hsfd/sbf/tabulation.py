@@ -8,7 +8,6 @@ cross-tabulations, so the work for each table no longer grows with their number.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -60,10 +59,6 @@ class Tabulation(ABC):
     def responses(self, term: int) -> FloatArray:
         """Sum the responses onto a term's rows: ``(groups, u, r)``, weighted."""
 
-    @abstractmethod
-    def gram(self, tables: Sequence[FloatArray]) -> FloatArray:
-        """Return the weighted cross-products of all terms' tables, for a single group."""
-
     def sums(self, term: int, table: FloatArray) -> FloatArray:
         """Return the weighted column sums ``(groups, p)``."""
         return (self.weights(term)[:, None, :] @ table)[:, 0]
@@ -103,12 +98,6 @@ class BySample(Tabulation):
     def responses(self, term: int) -> FloatArray:
         """Return the weighted responses."""
         return self._responses
-
-    def gram(self, tables: Sequence[FloatArray]) -> FloatArray:
-        """Multiply all tables at once, which BLAS does in half the time for its symmetry."""
-        stacked = np.concatenate(tables, axis=-1)[0]
-        stacked *= np.sqrt(self._weights).T
-        return stacked.T @ stacked
 
 
 class ByValue(Tabulation):
@@ -166,25 +155,18 @@ class ByValue(Tabulation):
             self._sums[term] = (summed @ self._responses).reshape(shape)
         return self._sums[term]
 
-    def gram(self, tables: Sequence[FloatArray]) -> FloatArray:
-        """Multiply the tables pair by pair."""
-        terms = range(len(tables))
-        upper = {}
-        for a, b in combinations_with_replacement(terms, 2):
-            upper[a, b] = self.cross(a, tables[a], b, tables[b])[0]
-            self._pairs.clear()  # each serves once here
-        return np.block([[upper[a, b] if a <= b else upper[b, a].T for b in terms] for a in terms])
-
 
 def cross_tabulate(
     rows: IntArray, columns: IntArray, weights: FloatArray, shape: tuple[int, int]
 ) -> Any:
     """Cross-tabulate, densely unless the table would be mostly empty."""
-    from scipy.sparse import csr_array
+    from scipy.sparse import coo_array
 
     cells = shape[0] * shape[1]
-    if cells > max(16 * len(rows), 2**14):
-        return csr_array((weights, (rows, columns)), shape=shape)
+    if cells > max(8 * len(rows), 2**14):
+        table = coo_array((weights, (rows, columns)), shape=shape)
+        # Merging equal entries takes longer than a product with a short list of them.
+        return table if len(rows) < 2**12 else table.tocsr()
     return np.bincount(rows * shape[1] + columns, weights, cells).reshape(shape)
 
 

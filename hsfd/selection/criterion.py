@@ -18,10 +18,10 @@ from hsfd import budgets
 from hsfd.arrays import GOLDEN, FloatArray, IntArray
 from hsfd.problem.dependence import Units
 
-DF_PENALTY = 0.3
+DF_PENALTY = 0.4
 """A degree of freedom costs ``1 + DF_PENALTY / D``, for noise that amounts to D independent
-columns. At a cost of 1, chance now and then favours a far too narrow bandwidth (Kim and Gu 2004),
-and the more rarely the more columns there are. Against a known truth, 0.2 to 0.4 do equally well.
+columns. At a cost of 1, chance now and then favours a far too narrow bandwidth, which 1.4 prevents
+for one column (Kim and Gu 2004). That happens the more rarely the more columns there are.
 """
 
 LEAST_LEFT = 0.25
@@ -40,6 +40,7 @@ SLOWEST_DECAY = 0.99
 
 # Correlations are followed until they have fallen by this many factors of e, to 2%.
 _REACH = 4
+_STRATA = np.unique(2 ** (np.arange(128) / 4) // 1).astype(np.intp)
 
 
 def cell_weights(
@@ -145,20 +146,22 @@ class Noise:
             np.concatenate([self.weights * self.variances, values, values]),
         )
 
-    def _pairs(self) -> tuple[IntArray, IntArray, IntArray, float]:
-        """List the correlated pairs of samples, their lags, and how many each stands for."""
+    def _pairs(self) -> tuple[IntArray, IntArray, IntArray, FloatArray]:
+        """List pairs of correlated samples, their lags, and how many pairs each stands for.
+
+        A sample has one partner in each of some ever wider ranges of those that follow it.
+        """
         units, order = self.units, self.units.order
         step = units.of_sample[order]
         step = step if units.steps is None else units.steps[step]
         reach = math.ceil(-_REACH / math.log(self.decay)) if self.between else 0
         partners = np.searchsorted(step, step + reach, side="right") - np.arange(1, len(step) + 1)
-        ends, count = partners.cumsum(), int(partners.sum())
-        if count <= (most := budgets.CORRELATED_PAIRS):
-            pair, first = np.arange(count), np.arange(len(step)).repeat(partners)
-        else:
-            # A constant stride could line up with the lags, or with a cycle.
-            place = np.arange(most) + np.arange(most) ** 2 * GOLDEN % 1
-            pair = (place * (count / most)).astype(np.intp)
-            first = np.searchsorted(ends, pair, side="right")
-        second = first + ends[first] - pair
-        return order[first], order[second], step[second] - step[first], max(count / most, 1)
+        starts = _STRATA[: np.searchsorted(_STRATA, partners.max(), side="right") + 1]
+        stride = max(len(step) * len(starts) / budgets.CORRELATED_PAIRS, 1)
+        # Constant strides could line up with a cycle, or with the members of an ensemble.
+        count, widths = np.arange(int(len(step) / stride)), np.diff(starts)
+        first = ((count + count**2 * GOLDEN % 1) * stride).astype(np.intp)
+        offsets = starts[:-1] + ((count * GOLDEN % 1)[:, None] * widths).astype(np.intp)
+        row, stratum = np.nonzero(offsets <= partners[first, None])
+        first, second = first[row], first[row] + offsets[row, stratum]
+        return order[first], order[second], step[second] - step[first], stride * widths[stratum]

@@ -11,12 +11,10 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.problem.dependence import Units
-from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS
 from hsfd.selection.criterion import Noise, cell_weights
 from hsfd.selection.gram_factor import narrow
 from hsfd.selection.partial_residuals import PartialResiduals, RunningFit
 from hsfd.selection.search import (
-    MOST_TRIED,
     NARROWEST_SCANNED,
     SCAN_STRIDE,
     TIE,
@@ -31,8 +29,6 @@ from hsfd.terms.term import Candidates, Tuning
 _MOST_SWEEPS = 4
 # Says that differ by less than this factor are not worth another search.
 _SAME_SAY = 2
-# The final coefficients that each level of a large by= may have.
-_MOST_A_LEVEL = 300
 
 
 def by_default_rule(
@@ -108,58 +104,54 @@ class _Search:
         # A window with a handful of samples is slow to try; a walk may still lead there.
         narrowest = max(NARROWEST_SCANNED, 3 / len(fit.weights)) if scan else None
         fit.refit_unpenalised()
-        for term, present in enumerate(fit.choice):
-            partial = fit.without(term)
-            score = self._scorer(term, partial)
-            best = downhill(fit.terms[term].drafts, present, score, narrowest)
-            gained |= score(present) > score(best) * (1 + 2 / len(fit.weights))
-            fit.refit(term, best, partial)
+        for group in fit.groups:
+            partial = fit.without(group)
+            for term in group:
+                present, score = fit.choice[term], self._scorer(term, group, partial)
+                best = downhill(fit.terms[term].drafts, present, score, narrowest)
+                fit.choice[term] = best
+                gained |= score(present) > score(best) * (1 + 2 / len(fit.weights))
+            fit.refit(group, partial)
         return gained
 
     def try_every_combination(self) -> None:
         """Replace the choice by the best of all."""
-        if not self.fit.terms:
+        fit, scores = self.fit, dict[Choice, float]()
+        if not fit.terms:
             return
-        *outer, last = (range(len(term.drafts.tunings)) for term in self.fit.terms)
-        scores: dict[Choice, float] = {}
+        *outer, inner = (range(len(term.drafts.tunings)) for term in fit.terms)
+        last = len(outer)
+        group = next(group for group in fit.groups if last in group)
         for others in product(*outer):
-            self.fit.sweep([*others, self.fit.choice[-1]])
-            score = self._scorer(len(others), self.fit.copy().without(len(others)))
-            scores |= {(*others, index): score(index) for index in last}
-        self.fit.sweep(min(scores, key=scores.__getitem__))
+            fit.choice[:last] = others
+            fit.sweep()
+            score = self._scorer(last, group, fit.copy().without(group))
+            scores |= {(*others, index): score(index) for index in inner}
+        fit.choice[:] = min(scores, key=scores.__getitem__)
+        fit.sweep()
         self._scores = {0: scores}
 
-    def _scorer(self, term: int, partial: PartialResiduals) -> Callable[[int], float]:
+    def _scorer(
+        self, term: int, group: list[int], partial: PartialResiduals
+    ) -> Callable[[int], float]:
         """Return the criterion as a function of one term's candidate."""
         fit, noise, smoothers = self.fit, self._noise, self.fit.terms[term]
         before, after = fit.choice[:term], fit.choice[term + 1 :]
-        others = [(fit.terms[j], index) for j, index in enumerate(fit.choice) if j != term]
-        trace = fit.unpenalised.df + sum(each[index].trace(noise) for each, index in others)
-        room = self._room(term) if all(each[i].is_supported for each, i in others) else 0
+        others = fit.present([j for j in range(len(fit.terms)) if j != term])
+        trace = fit.unpenalised.df + sum(each.trace(noise) for each in others)
+        is_possible, members = all(each.is_supported for each in others), fit.present(group)
         scores = self._scores[term] = {}
 
         def score(index: int) -> float:
             if (choice := (*before, index, *after)) not in scores:
                 scores[choice] = math.inf
-                if smoothers.size(index) <= room and smoothers[index].is_supported:
-                    squares = max(partial.squares_after(smoothers[index]), 0) + self._rounding
-                    total = trace + smoothers[index].trace(noise)
-                    scores[choice] = noise.criterion(squares, total)
+                if is_possible and smoothers.is_usable(index):
+                    own = members[group.index(term)] = smoothers[index]
+                    squares = max(partial.squares_after(*members), 0) + self._rounding
+                    scores[choice] = noise.criterion(squares, trace + own.trace(noise))
             return scores[choice]
 
         return score
-
-    def _room(self, term: int) -> float:
-        """Return how many coefficients a default candidate may have on its final grid."""
-        fit, own = self.fit, self.fit.terms[term]
-        if own.drafts.fractions is None:
-            return math.inf
-        sizes = [each.size(index) for each, index in zip(fit.terms, fit.choice, strict=True)]
-        left = MOST_COEFFICIENTS - fit.unpenalised.size - sum(sizes) + sizes[term]
-        # A final grid is twice as fine as a draft, and the levels of a by= are solved apart.
-        levels = len(own[own.drafts.start].blocks)
-        most = max(2 * MOST_TRIED, _MOST_A_LEVEL * levels)
-        return max(min(left, most), own.size(own.drafts.start))
 
     def _trace(self, noise: Noise) -> float:
         """Return ``tr(H R)`` as the sum of the terms' own."""

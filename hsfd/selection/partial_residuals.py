@@ -1,15 +1,14 @@
-"""Trying one term's candidates on what the other terms leave, at the cost of that term alone.
+"""Trying a few terms' candidates on what the other terms leave, at the cost of those terms alone.
 
 This is the search of BRUTO (Hastie and Tibshirani 1990). Held fixed, a correlated term would hide
-most of what a candidate can gain, so a term's few closest *companions* are refitted with each one.
-The unpenalised parts of all terms are fitted together, as in modified backfitting (Buja, Hastie and
-Tibshirani 1989).
+most of what a candidate can gain, so such terms form *groups* that are fitted jointly. So are the
+unpenalised parts of all terms, as in modified backfitting (Buja, Hastie and Tibshirani 1989).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Self
+from itertools import combinations
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,10 +21,9 @@ from hsfd.sbf.estimating_equation import System, spans
 from hsfd.selection.smoothers import Bins, Smoother, Smoothers
 from hsfd.terms.model import Model
 
-# Companions: how many at most, and the least sum of squared canonical correlations, beyond chance.
-_MOST_COMPANIONS, _LEAST_CONCURVITY = 3, 0.25
-# A term that starts above the first size has none, and is none. Nor is one above the second.
-_COMPANION_SIZE, _OUTGROWN = 64, 310
+# Two terms join a group if they share this many degrees of freedom, as two lines with a
+# correlation of a half do.
+_LEAST_CONCURVITY, _LARGEST_GROUP = 0.25, 4
 # Only factors with many levels make the unpenalised columns worth holding sparse.
 _DENSE_COLUMNS = 24
 
@@ -65,143 +63,86 @@ class Unpenalised:
         return columns @ (system.inverse @ (columns.T @ (rows * self._weights)))
 
 
-def find_companions(terms: Sequence[Smoothers], samples: int) -> list[list[int]]:
-    """Return for each term the others that can most nearly stand in for it."""
-    starts = {j: term[term.drafts.start] for j, term in enumerate(terms)}
-    small = {j: s for j, s in starts.items() if len(s.blocks) == 1 and s.size <= _COMPANION_SIZE}
-    companions: list[list[int]] = [[] for _ in terms]
-    if len(small) < 2:
-        return companions
-    rows = np.linspace(0, samples - 1, min(samples, 2000)).astype(np.intp)
-    spaces = []
-    for smoother in small.values():
-        columns = smoother.bins.at_samples(smoother.evaluation, rows)
-        columns -= columns.mean(axis=0)
-        variances, vectors = np.linalg.eigh(columns.T @ columns)
-        kept = variances > 1e-9 * variances[-1]
-        spaces.append(columns @ (vectors[:, kept] / np.sqrt(variances[kept])))
-    stacked, sizes = np.hstack(spaces), [space.shape[1] for space in spaces]
-    member = np.repeat(np.eye(len(sizes)), sizes, axis=1)
-    concurvity = member @ (np.square(stacked.T @ stacked) - 1 / len(rows)) @ member.T
-    np.fill_diagonal(concurvity, 0)
-    for term, row in zip(small, concurvity, strict=True):
-        closest = np.argsort(-row, kind="stable")[:_MOST_COMPANIONS]
-        companions[term] = [list(small)[k] for k in sorted(closest) if row[k] > _LEAST_CONCURVITY]
-    return companions
+def find_groups(terms: Sequence[Smoothers], weights: FloatArray) -> list[list[int]]:
+    """Put together the terms that can most nearly stand in for each other."""
+    groups = [[term] for term in range(len(terms))]
+    plain = {j: term.first for j, term in enumerate(terms) if len(term.first.columns) == 1}
+    if len(plain) < 2:
+        return groups
+    rows = np.arange(0, len(weights), len(weights) // budgets.SCORED_SAMPLES + 1)
+    columns = np.hstack([each.bins.at_samples(each.columns, rows) for each in plain.values()])
+    columns -= columns.mean(axis=0)
+    columns *= np.sqrt(weights[rows, None] * len(weights) / len(rows))
+    member = np.repeat(np.eye(len(plain)), [each.size for each in plain.values()], axis=1)
+    # The trace of the product of two smoothers, which chance alone makes about df * df / n.
+    shared = member @ np.square(columns.T @ columns) @ member.T
+    shared -= np.outer(shared.diagonal(), shared.diagonal()) / len(rows)
+    pairs = zip(combinations(plain, 2), shared[np.triu_indices(len(plain), 1)], strict=True)
+    for (a, b), concurvity in sorted(pairs, key=lambda pair: -pair[1]):
+        joined = sorted({*groups[a], *groups[b]})
+        if concurvity > _LEAST_CONCURVITY and len(joined) <= _LARGEST_GROUP:
+            groups = [joined if term in joined else group for term, group in enumerate(groups)]
+    return [group for term, group in enumerate(groups) if term == group[0]]
 
 
 class PartialResiduals:
-    """What is left of a factor ``(n, r)`` without one term, to which its candidates are fitted.
+    """What is left of a factor ``(n, r)`` without one group, to which its candidates are fitted.
 
-    The estimating equation takes the other components smoothed by their kernels, while the fit
-    interpolates them. So `both`, ``(n, 2 r)``, holds the residuals of each, in that order.
+    The estimating equation takes the other components as their columns give them, and the fit as
+    they are evaluated. Where those differ, `residuals` holds both, as ``(n, 2 r)``.
     """
 
-    def __init__(self, both: FloatArray, weights: FloatArray) -> None:
-        self.both, self._weights, self._width = both, weights, both.shape[1] // 2
-        self._summed: dict[Bins, tuple[FloatArray, FloatArray]] = {}
+    def __init__(self, residuals: FloatArray, weights: FloatArray, width: int) -> None:
+        self._residuals, self._width = residuals, width
+        of_fit = residuals[:, -width:]
+        self._squares = float(np.einsum("ir,ir->i", of_fit, of_fit) @ weights)
+        self._sums: dict[Bins, FloatArray] = {}
+        self._moments: dict[Smoother, tuple[FloatArray, FloatArray]] = {}
+        self._solutions: dict[tuple[Smoother, ...], dict[Smoother, FloatArray]] = {}
 
-    @cached_property
-    def _squares(self) -> float:
-        of_fit = self.both[:, self._width :]
-        return float(np.einsum("ir,ir->i", of_fit, of_fit) @ self._weights)
+    def _moments_of(self, smoother: Smoother) -> tuple[FloatArray, FloatArray]:
+        """Return ``Phi' W`` and ``E' W`` times the residuals."""
+        if smoother not in self._moments:
+            if smoother.bins not in self._sums:
+                self._sums[smoother.bins] = smoother.bins.sums(self._residuals)
+            sums, width = self._sums[smoother.bins], self._width
+            moments = reach = smoother.columns.mT @ sums[..., :width]
+            if sums.shape[-1] > width:
+                reach = smoother.evaluation.mT @ sums[..., width:]
+            self._moments[smoother] = moments, reach
+        return self._moments[smoother]
 
-    def _sums(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
-        """Return the sums of the first half, and twice those of the second."""
-        if bins not in self._summed:
-            sums = bins.sums(self.both)
-            self._summed[bins] = sums[..., : self._width].copy(), 2 * sums[..., self._width :]
-        return self._summed[bins]
+    def solve(self, *group: Smoother) -> dict[Smoother, FloatArray]:
+        """Return the coefficients ``(levels, size, r)`` of each candidate, the largest first."""
+        if group not in self._solutions:
+            largest, *rest = sorted(group, key=lambda each: -each.size)
+            alone = self._moments_of(largest)[0]
+            found = self._jointly(largest, alone, rest) if rest else [alone]
+            self._solutions[group] = dict(zip([largest, *rest], found, strict=True))
+        return self._solutions[group]
 
-    def _gain(self, smoother: Smoother, fitted: FloatArray) -> float:
-        masses, (_, doubled) = smoother.bins.masses[..., None], self._sums(smoother.bins)
-        return float(np.vdot(fitted, doubled - masses * fitted))
+    def _jointly(
+        self, largest: Smoother, alone: FloatArray, rest: Sequence[Smoother]
+    ) -> list[FloatArray]:
+        """Eliminate the largest, which costs little since its own block is the identity."""
+        coupling = np.concatenate([largest.cross(each)[0] for each in rest], axis=1)
+        parts = spans([each.size for each in rest])
+        matrix = np.eye(parts[-1].stop)
+        for (a, first), (b, second) in combinations(zip(parts, rest, strict=True), 2):
+            matrix[a, b] = cross = first.cross(second)[0]
+            matrix[b, a] = cross.T
+        moments = np.concatenate([self._moments_of(each)[0][0] for each in rest])
+        theta = symmetric.solver(matrix - coupling.T @ coupling)(moments - coupling.T @ alone[0])
+        return [alone - coupling @ theta, *(theta[None, part] for part in parts)]
 
-    def solve(self, smoother: Smoother) -> list[FloatArray]:
-        """Return the coefficients of a candidate, and then those of any companions."""
-        return [smoother.solve(self._sums(smoother.bins)[0])]
-
-    def squares_after(self, smoother: Smoother) -> float:
-        """Return the weighted sum of squared residuals once a candidate has been fitted."""
-        return self._squares - self._gain(smoother, smoother.fitted(self.solve(smoother)[0]))
-
-
-class Companions:
-    """Some terms at their present candidates, eliminated from the equations of another term.
-
-    Attributes
-    ----------
-    parts, heights
-        Where each one's coefficients stand among theirs, and where the heights do.
-    inverse, overlap
-        Of their joint system, and ``E' W E``.
-    """
-
-    def __init__(self, *members: Smoother) -> None:
-        self.members, self.parts = members, spans([each.size for each in members])
-        pairs = zip(self.parts, members, strict=True)
-        self.heights = np.concatenate([part.start + np.arange(m.heights) for part, m in pairs])
-        self._gathered: dict[Bins, tuple[FloatArray, FloatArray]] = {}
-        self._eliminated: dict[Smoother, _Elimination] = {}
-        matrix = np.concatenate([each.columns.T @ self.over(each.bins)[0] for each in members])
-        for part, each in zip(self.parts, members, strict=True):
-            matrix[part, part] = each.blocks[0]
-        self.inverse = symmetric.inverse(matrix)
-        self.overlap = np.concatenate([m.evaluation.T @ self.over(m.bins)[1] for m in members])
-
-    def over(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
-        """Sum their columns, and their evaluations, over a term's bins."""
-        if bins not in self._gathered:
-            columns, evaluations = zip(*(each.over(bins) for each in self.members), strict=True)
-            self._gathered[bins] = np.concatenate(columns, 1), np.concatenate(evaluations, 1)
-        return self._gathered[bins]
-
-    def eliminated(self, smoother: Smoother) -> "_Elimination":
-        """Return the equations that they leave for a candidate."""
-        if smoother not in self._eliminated:
-            coupling = smoother.columns.T @ self.over(smoother.bins)[0]
-            response = self.inverse @ coupling.T
-            solve = symmetric.solver(smoother.blocks[0] - coupling @ response)
-            self._eliminated[smoother] = _Elimination(coupling, response, solve)
-        return self._eliminated[smoother]
-
-
-class _Elimination(NamedTuple):
-    """A candidate's cross block, the companions' response to it, and its Schur complement."""
-
-    coupling: FloatArray
-    response: FloatArray
-    solve: Callable[[FloatArray], FloatArray]
-
-
-class JointResiduals(PartialResiduals):
-    """The partial residuals without the term's `companions` too."""
-
-    def __init__(self, both: FloatArray, weights: FloatArray, companions: Companions) -> None:
-        super().__init__(both, weights)
-        self._companions, members = companions, companions.members
-        self._alone = companions.inverse @ np.concatenate(
-            [each.columns.T @ self._sums(each.bins)[0][0] for each in members]
-        )
-        self._reach = np.concatenate([m.evaluation.T @ self._sums(m.bins)[1][0] for m in members])
-
-    def _solve(self, smoother: Smoother) -> tuple[FloatArray, FloatArray]:
-        coupling, response, solve = self._companions.eliminated(smoother)
-        theta = solve(smoother.columns.T @ self._sums(smoother.bins)[0][0] - coupling @ self._alone)
-        return theta, self._alone - response @ theta
-
-    def solve(self, smoother: Smoother) -> list[FloatArray]:
-        """Return the coefficients of a candidate, and then those of its companions."""
-        theta, others = self._solve(smoother)
-        return [theta, *(others[part] for part in self._companions.parts)]
-
-    def squares_after(self, smoother: Smoother) -> float:
-        """Return the weighted sum of squared residuals once all of them have been fitted."""
-        companions, (theta, others) = self._companions, self._solve(smoother)
-        fitted, heights = smoother.fitted(theta), others[companions.heights]
-        shared = companions.over(smoother.bins)[1].T @ fitted
-        theirs = np.vdot(heights, self._reach - 2 * shared - companions.overlap @ heights)
-        return self._squares - self._gain(smoother, fitted) - float(theirs)
+    def squares_after(self, *group: Smoother) -> float:
+        """Return the weighted sum of squared residuals once the candidates have been fitted."""
+        solution, squares = self.solve(*group), self._squares
+        for smoother, theta in solution.items():
+            squares += np.vdot(theta, smoother.overlap @ theta - 2 * self._moments_of(smoother)[1])
+        for first, second in combinations(solution, 2):
+            squares += 2 * np.vdot(solution[first], first.cross(second)[-1] @ solution[second])
+        return float(squares)
 
 
 class RunningFit:
@@ -217,11 +158,10 @@ class RunningFit:
         self.weights, self.unpenalised = model.weights, Unpenalised(model)
         self.terms = [Smoothers(t, model.weights) for t in model.terms if not t.spec.is_parametric]
         self.choice = [term.drafts.start for term in self.terms]
-        self._companions = find_companions(self.terms, len(model.rows))
-        # Most visits to a term find its companions where they were.
-        self._joint = lru_cache(2 * len(self.terms))(Companions)
+        self.groups = find_groups(self.terms, model.weights)
+        self._sides = max((len(term.first.sides) for term in self.terms), default=1)
         self._factor: FloatArray = np.empty((len(model.rows), 0))
-        self._both: FloatArray = self._factor
+        self._residuals: FloatArray = self._factor
         self._held: dict[int, tuple[Bins, FloatArray]] = {}
 
     def copy(self, factor: FloatArray | None = None) -> Self:
@@ -229,58 +169,50 @@ class RunningFit:
         other = copy(self)
         other.choice, other._held = list(self.choice), dict(self._held)
         if factor is None:
-            other._both = self._both.copy()
+            other._residuals = self._residuals.copy()
         else:
             other._factor, other._held = factor, {}
-            other._both = np.ascontiguousarray(np.hstack([factor, factor]))
+            other._residuals = np.ascontiguousarray(np.hstack([factor] * self._sides))
         return other
 
     @property
     def residuals(self) -> FloatArray:
         """``(n, r)``: the residuals times their root weights."""
-        return self._both[:, self._factor.shape[1] :] * np.sqrt(self.weights)[:, None]
+        return self._residuals[:, -self._factor.shape[1] :] * np.sqrt(self.weights)[:, None]
 
     @property
     def fitted(self) -> FloatArray:
         """``(n, r)``: the fitted values."""
-        return self._factor - self._both[:, self._factor.shape[1] :]
+        return self._factor - self._residuals[:, -self._factor.shape[1] :]
 
-    def _present(self, terms: Sequence[int]) -> list[Smoother]:
+    def present(self, terms: Sequence[int]) -> list[Smoother]:
+        """Return the present candidates of some terms."""
         return [self.terms[term][self.choice[term]] for term in terms]
 
-    def _companions_of(self, term: int) -> list[int]:
-        return [j for j in self._companions[term] if self._present([j])[0].size <= _OUTGROWN]
+    def without(self, group: Sequence[int]) -> PartialResiduals:
+        """Take a group out; `refit` must follow, to put it back."""
+        for term in self._held.keys() & group:
+            bins, table = self._held.pop(term)
+            bins.add(table, self._residuals)
+        return PartialResiduals(self._residuals, self.weights, self._factor.shape[1])
 
-    def without(self, term: int) -> PartialResiduals:
-        """Take a term out, with its companions; `refit` must follow, to put them back."""
-        both, companions = self._both, self._companions_of(term)
-        for each in (term, *companions):
-            if each in self._held:
-                bins, table = self._held.pop(each)
-                bins.add(table, both)
-        if companions:
-            return JointResiduals(both, self.weights, self._joint(*self._present(companions)))
-        return PartialResiduals(both, self.weights)
-
-    def refit(self, term: int, index: int, partial: PartialResiduals) -> None:
-        """Fit one of a term's candidates to its `partial` residuals."""
-        self.choice[term] = index
-        members = [term, *self._companions_of(term)]
-        smoothers = self._present(members)
-        for each, smoother, theta in zip(
-            members, smoothers, partial.solve(smoothers[0]), strict=True
-        ):
-            table = np.concatenate([smoother.columns @ theta, smoother.fitted(theta)], axis=-1)
-            self._held[each] = smoother.bins, table
-            smoother.bins.add(-table, self._both)
+    def refit(self, group: Sequence[int], partial: PartialResiduals) -> None:
+        """Fit a group's present candidates to its `partial` residuals."""
+        smoothers = self.present(group)
+        solution = partial.solve(*smoothers)
+        for term, smoother in zip(group, smoothers, strict=True):
+            sides = [smoother.columns, smoother.evaluation][: self._sides]
+            table = np.concatenate([side @ solution[smoother] for side in sides], axis=-1)
+            self._held[term] = smoother.bins, table
+            smoother.bins.add(-table, self._residuals)
 
     def refit_unpenalised(self) -> None:
         """Refit all the unpenalised parts together."""
-        both = self._both.reshape(len(self._both), 2, -1)
-        both -= self.unpenalised.fitted(both[:, 0])[:, None]
+        sides = self._residuals.reshape(len(self._residuals), self._sides, -1)
+        sides -= self.unpenalised.fitted(sides[:, 0])[:, None]
 
-    def sweep(self, choice: Sequence[int] | None = None) -> None:
-        """Refit every term once, by default each with its present candidate."""
+    def sweep(self) -> None:
+        """Refit every term once."""
         self.refit_unpenalised()
-        for term, index in enumerate(choice or self.choice):
-            self.refit(term, index, self.without(term))
+        for group in self.groups:
+            self.refit(group, self.without(group))

@@ -1,6 +1,5 @@
 """A term's candidates as smoothers of binned values, whose cost does not grow with the samples."""
 
-from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,9 +9,10 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
+from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS
 from hsfd.sbf.tabulation import cross_tabulate, pool, summation
 from hsfd.selection.criterion import Noise
-from hsfd.terms.continuous import PerLevel, Varying
+from hsfd.terms.continuous import Modified, PerLevel, Varying
 from hsfd.terms.term import BoundTerm
 
 # Enough for the narrowest default bandwidth.
@@ -21,6 +21,8 @@ _BINS = 256
 _UNBINNED = 4096
 # It determines a level whose predictor has one value, and moves nothing else.
 _RIDGE = 1e-12
+# The coefficients that a by= may have: in all or, if that is more, for each level.
+_MOST_OF_BY, _MOST_A_LEVEL = 2000, 300
 
 
 class Bins:
@@ -32,8 +34,8 @@ class Bins:
         ``(bins, k)``: the distinct values, which all levels share.
     masses
         ``(levels, bins)``: the weight at each, times the square of a numeric ``by``.
-    total, shares
-        The sum of the masses, and ``(levels, 1, bins)``: their shares within each level.
+    shares
+        ``(levels, 1, bins)``: the masses' shares within each level.
     """
 
     def __init__(self, basis: Basis, values: FloatArray, weights: FloatArray) -> None:
@@ -48,7 +50,7 @@ class Bins:
         self._weights = weights if self._multiplier is None else weights * self._multiplier
         self._summation = summation(self._slot, self._weights, slots)
         masses = np.bincount(self._slot, self._times_z(self._weights), slots)
-        self.masses, self.total = masses.reshape(levels, -1), float(masses.sum())
+        self.masses, self.ridge = masses.reshape(levels, -1), _RIDGE * float(masses.sum())
         self.shares = (self.masses / self.masses.sum(axis=1, keepdims=True).clip(_RIDGE))[:, None]
         self._covariances: dict[Noise, Any] = {}
         # Terms that held on to each other would keep their samples in memory after the search.
@@ -81,7 +83,7 @@ class Bins:
             rows[strip] += self.at_samples(table, strip)
 
     def covariance(self, noise: Noise) -> Any:
-        """Return that of the errors' `sums` within each level, ``(levels * bins, bins)``.
+        """Return that of the errors' `sums` within each level, a row and a column for each bin.
 
         For independent errors it is only the diagonal.
         """
@@ -100,74 +102,80 @@ class Bins:
             level = self._slot - self._bin
             same = level[first] == level[second]
             first, second, values = first[same], second[same], values[same]
-        shape = self.masses.size, len(self.values)
-        return cross_tabulate(self._slot.take(first), self._bin.take(second), values, shape)
+        shape = self.masses.size, self.masses.size
+        return cross_tabulate(self._slot.take(first), self._slot.take(second), values, shape)
 
 
 class Smoother:
-    """One candidate on a term's bins. The levels of a ``by`` factor are solved side by side.
+    """One candidate on a term's bins, in coordinates in which its own block is the identity.
+
+    So ``columns.mT @ sums`` are the coefficients that fit some sums. The levels of a ``by`` factor
+    stand side by side.
 
     Attributes
     ----------
     columns, evaluation
-        Phi, ``(bins, size)``, and E, ``(bins, heights)``.
-    blocks
-        ``(levels, size, size)``: the own block of each level.
+        Phi and E, ``(levels, bins, size)``.
+    overlap
+        ``E' W E``.
     """
 
     def __init__(self, basis: Basis, bins: Bins) -> None:
-        basis = basis.inner if isinstance(basis, PerLevel | Varying) else basis
-        self.bins, self.heights, self.size = bins, basis.heights, basis.size
-        self.columns, features = basis.tabulate(bins.values)
-        self.evaluation = basis.evaluation(bins.values)
+        basis = basis.inner if isinstance(basis, Modified) else basis
+        self.bins, self.size = bins, basis.size if basis.definite else basis.heights
+        columns, features = basis.tabulate(bins.values)
         sums, unit = bins.masses @ features, np.ones(len(bins.masses))
         self.is_supported = bool(basis.supported(sums, unit).all())
-        self.blocks = basis.block(sums, unit)
-        diagonal = self.blocks.reshape(len(sums), -1)[:, :: basis.size + 1]
-        diagonal[:, : basis.size if basis.definite else basis.heights] += _RIDGE * bins.total
-        self._inverse = np.array([symmetric.inverse(block) for block in self.blocks])
-        # What a sum in each bin adds to the heights, without the level's mean.
-        self._influence = self.columns @ self._inverse[..., : basis.heights]
-        self._influence -= bins.shares @ self._influence
-        self._leverages = np.einsum("lbh,bh->lb", self._influence, self.evaluation)
-        self._over: dict[Bins, tuple[FloatArray, FloatArray]] = {}
+        blocks = basis.block(sums, unit)
+        blocks.reshape(len(sums), -1)[:, :: basis.size + 1][:, : self.size] += bins.ridge
+        roots = np.array([symmetric.root_of_inverse(block, self.size) for block in blocks])
+        self.columns = self.evaluation = columns[:, : self.size] @ roots
+        if not basis.is_symmetric:
+            self.evaluation = basis.evaluation(bins.values) @ roots[:, : basis.heights]
+        scaled = self.evaluation * np.sqrt(bins.masses)[..., None]
+        self.overlap = scaled.mT @ scaled
+        self._crosses: WeakKeyDictionary[Smoother, list[FloatArray]] = WeakKeyDictionary()
+        self._over: dict[Bins, list[FloatArray]] = {}
         self._traces: dict[Noise, float] = {}
 
-    def over(self, bins: Bins) -> tuple[FloatArray, FloatArray]:
-        """Return the weighted sums of `columns` and of `evaluation` over some term's bins."""
+    @property
+    def sides(self) -> list[FloatArray]:
+        """The columns, and the evaluation if that differs."""
+        return [self.columns] + [self.evaluation] * (self.evaluation is not self.columns)
+
+    def cross(self, other: "Smoother") -> list[FloatArray]:
+        """Return ``Phi' W Phi`` and ``E' W E`` with a candidate of another term, without levels."""
+        if other not in self._crosses:
+            gathered = other._gathered(self.bins)
+            crosses = self._crosses[other] = [self.columns[0].T @ gathered[0]]
+            if len(self.sides) + len(gathered) > 2:
+                crosses.append(self.evaluation[0].T @ gathered[-1])
+        return self._crosses[other]
+
+    def _gathered(self, bins: Bins) -> list[FloatArray]:
         if bins not in self._over:
-            cross = bins.cross(self.bins)
-            self._over[bins] = cross @ self.columns, cross @ self.evaluation
+            self._over[bins] = [bins.cross(self.bins) @ side[0] for side in self.sides]
         return self._over[bins]
-
-    def solve(self, sums: FloatArray) -> FloatArray:
-        """Return the coefficients ``(levels, size, r)`` that fit the `sums` of some residuals."""
-        return self._inverse @ (self.columns.T @ sums)
-
-    def fitted(self, theta: FloatArray) -> FloatArray:
-        """Return the component at the bins, ``(..., bins, r)``."""
-        return self.evaluation @ theta[..., : self.heights, :]
 
     def trace(self, noise: Noise) -> float:
         """Return its share of ``tr(H R)``, without the levels' means, which other terms hold."""
         if noise not in self._traces:
             covariance = self.bins.covariance(noise)
-            if noise.is_independent:
-                trace = np.vdot(self._leverages, covariance)
-            else:
-                trace = np.vdot(self._influence, covariance @ self.evaluation)
-            self._traces[noise] = max(float(trace), 0)
+            spread = self.evaluation.reshape(-1, self.size)
+            spread = spread * covariance[:, None] if noise.is_independent else covariance @ spread
+            centred = self.columns - self.bins.shares @ self.columns
+            self._traces[noise] = max(float(np.vdot(centred, spread)), 0)
         return self._traces[noise]
 
 
 class Smoothers:
-    """A term's `drafts`, each built when first asked for, and the `size` of each final basis."""
+    """A term's `drafts`, each built when first asked for."""
 
     def __init__(self, term: BoundTerm, weights: FloatArray) -> None:
         self.drafts, self._term, self._weights = term.draft, term, weights
-        self.size = cache(lambda index: term.candidates.basis(term.draft.tunings[index]).size)
         self._bins: dict[bool, Bins] = {}
         self._built: dict[int, Smoother] = {}
+        self.first = self[self.drafts.start]
 
     def __getitem__(self, index: int) -> Smoother:
         """Return the candidate at a position among the term's drafts."""
@@ -178,6 +186,15 @@ class Smoothers:
                 self._bins[adaptive] = Bins(basis, self._values(adaptive), self._weights)
             self._built[index] = Smoother(basis, self._bins[adaptive])
         return self._built[index]
+
+    def is_usable(self, index: int) -> bool:
+        """Tell whether a candidate has the samples it needs, and the final system room for it."""
+        levels = len(self.first.columns)
+        if levels > 1 and self.drafts.fractions is not None and index not in self._built:
+            most = min(max(_MOST_OF_BY, _MOST_A_LEVEL * levels), MOST_COEFFICIENTS / 2)
+            if self._term.candidates.basis(self.drafts.tunings[index]).size > most:
+                return False
+        return self[index].is_supported
 
     def _values(self, adaptive: bool) -> FloatArray:
         term, bins = self._term, _BINS

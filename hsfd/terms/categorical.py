@@ -68,6 +68,8 @@ class Indicators(Basis):
 
     grid: Levels
 
+    is_symmetric = True
+
     @property
     def grids(self) -> tuple[Grid, ...]:
         """The levels."""

@@ -146,6 +146,8 @@ class KernelTerm(ContinuousTerm):
         for adaptive, degree in product(scales, degrees):
             support = cast(Support, (margin.adapted if adaptive else margin).support)
             down = self._down_to_edge(margin, self._fractions(support, len(margin.values)), degree)
+            if debias:  # the next widest are all but straight too
+                down[1:] = [each for each in down[1:] if each < 1]
             ladder, aim = self._ladder([each * reach for each in down], degree)
             aim *= reach
             # Without a penalty only the widest is sure to have a sample in every window.

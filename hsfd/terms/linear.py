@@ -66,6 +66,8 @@ class Slope(Basis):
     grid: Line = field(compare=False)
     centred: bool = True
 
+    is_symmetric = True
+
     @property
     def grids(self) -> tuple[Grid, ...]:
         """The one axis of the component."""

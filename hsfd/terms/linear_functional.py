@@ -228,6 +228,8 @@ class Ridge(Basis):
     grid: Directions
     penalty: float
 
+    is_symmetric = True
+
     @property
     def grids(self) -> tuple[Grid, ...]:
         """The directions."""

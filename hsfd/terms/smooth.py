@@ -133,4 +133,5 @@ class Smooth(KernelTerm):
         return Slope(Line(2, float(margin.values.min()), float(margin.values.max())), centred)
 
     def _ladder(self, fractions: list[float], degree: int) -> tuple[list[float], float]:
-        return fractions, 0.35
+        # Bends that correlated terms need together are lost to a search that begins without them.
+        return fractions, 0.25

@@ -34,7 +34,7 @@ SHOWN = Resolution(3, 40)
 DEBIASED_REACH = CANDIDATE_RATIO
 """A debiased kernel has about the degrees of freedom of a plain one this much narrower."""
 
-LINES = Resolution(2, 2)
+LINES = Resolution(1.8, 4)
 """Of the local lines that a debiased fit averages. More gain nothing against a known truth."""
 
 DRAFT = Resolution(1.5, 3)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from hsfd import Interaction, Linear, Periodic, Smooth, budgets
 from hsfd.sbf.estimating_equation import System
 from hsfd.sbf.grids import AdaptiveScale, Circle, Line, TailTransform
-from hsfd.sbf.kernels import KERNELS, Local
+from hsfd.sbf.kernels import KERNELS, Debiased, Local
 
 GRIDS = [
     Line(9, 0, 1),
@@ -32,10 +32,12 @@ TERMS = {
 @pytest.mark.parametrize("grid", GRIDS)
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("bandwidth", "degree"), [(0.125, 1), (0.31, 0), (0.5, 1), (0.8, 1)])
-def test_factored_columns_are_the_kernels_themselves(grid, kernel, bandwidth, degree):
+@pytest.mark.parametrize("debias", [False, True])
+def test_factored_columns_are_the_kernels_themselves(grid, kernel, bandwidth, degree, debias):
     rng = np.random.default_rng(0)
     x = np.r_[rng.uniform(size=600), grid.points, 0.2, 0.7][:, None]
     basis, weights = Local(grid, bandwidth, degree, 1.0, kernel), rng.uniform(size=(2, len(x)))
+    basis = Debiased(grid, bandwidth, 1, 1.0, kernel, shown=grid) if debias else basis
     columns, features = basis.tabulate(x)
     found = basis.factorise(x, weights)
     assert_allclose(found.columns @ np.eye(basis.size), columns, atol=1e-12)

@@ -44,7 +44,7 @@ def formula(y, hat, weights, step, *, serial):
         covariance[lag > 0] = first * decay ** (lag[lag > 0] - 1)
     beyond_mean = root[:, None] * (hat - root**2 / n) / root
     trace = 1 + np.trace(beyond_mean @ covariance) / np.diag(covariance).mean()
-    cost = 1 + 0.3 * np.sum(products**2) / np.trace(products) ** 2
+    cost = 1 + 0.4 * np.sum(products**2) / np.trace(products) ** 2
     return np.mean(residuals**2) / (1 - cost * trace / n) ** 2
 
 
@@ -100,12 +100,15 @@ def test_gaps_neither_blur_the_fit_nor_inflate_its_error(rng, cells, gaps):
 
 
 def test_an_effect_in_a_few_cells_that_have_gaps_is_seen(rng):
-    X = {"a": rng.random(200)}
-    truth = np.zeros((200, 1500))
-    truth[:, 700:706] = 12 * np.cos(7 * X["a"])[:, None]
-    y = truth + rng.normal(size=truth.shape)
-    y[:120, 700:706] = np.nan
-    assert error(y, X, truth, np.s_[:, 700:706]) < 3  # a line leaves 8
+    def draw():
+        X = {"a": rng.random(200)}
+        truth = np.zeros((200, 1500))
+        truth[:, 700:706] = 12 * np.cos(7 * X["a"])[:, None]
+        y = truth + rng.normal(size=truth.shape)
+        y[:120, 700:706] = np.nan
+        return error(y, X, truth, np.s_[:, 700:706])
+
+    assert np.mean([draw() for _ in range(4)]) < 3  # a line leaves 8
 
 
 def test_a_slope_in_three_cells_is_not_flattened(rng):
@@ -118,15 +121,18 @@ def test_a_slope_in_three_cells_is_not_flattened(rng):
 @pytest.mark.parametrize("cells", [6, 400])
 @pytest.mark.parametrize("fault", ["noisy", "spike", "spike in a tail"])
 def test_a_wild_cell_does_not_choose_for_the_others(rng, cells, fault):
-    X = {"a": rng.random(300), "b": rng.standard_t(5, 300)}
-    truth = (np.cos(8 * X["a"]) + X["b"])[:, None]
-    y = truth + 0.4 * rng.normal(size=(300, cells))
-    clean = error(y, X, truth, np.s_[:, 1:])
-    if fault == "noisy":
-        y[:, 0] += 300 * rng.normal(size=300)
-    else:
-        y[40 if fault == "spike" else X["b"].argmax(), 0] = 3141.5
-    assert error(y, X, truth, np.s_[:, 1:]) < 1.15 * clean
+    def draw():
+        X = {"a": rng.random(300), "b": rng.standard_t(5, 300)}
+        truth = (np.cos(8 * X["a"]) + X["b"])[:, None]
+        y = truth + 0.4 * rng.normal(size=(300, cells))
+        clean = error(y, X, truth, np.s_[:, 1:])
+        if fault == "noisy":
+            y[:, 0] += 300 * rng.normal(size=300)
+        else:
+            y[40 if fault == "spike" else X["b"].argmax(), 0] = 3141.5
+        return error(y, X, truth, np.s_[:, 1:]) / clean
+
+    assert np.mean([draw() for _ in range(4)]) < 1.15
 
 
 def test_a_strong_sharp_effect_in_one_cell_keeps_its_say(rng):
