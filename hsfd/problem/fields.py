@@ -79,15 +79,6 @@ class Field:
         values = open_responses(variable, (layout.dims, *outer), Geometry(), domain.measure, 0)
         return cls(Reader(name, attrs, distinct), values, layout, domain, array)
 
-    @classmethod
-    def repeated(cls, predictor: Predictor, layout: Layout, domain: Domain) -> Self:
-        """Give every element the same predictor."""
-        numbers = np.where(predictor.missing, np.nan, np.arange(layout.size))
-        outer = domain.outer_sizes.values()
-        data = np.broadcast_to(numbers.reshape(-1, *[1] * len(outer)), (layout.size, *outer))
-        values = Responses(data, Geometry(), domain.measure, 0)
-        return cls(Reader(predictor.name, predictor.attrs, predictor), values, layout, domain)
-
     @property
     def data(self) -> Any:
         """The numbers, with axes of length 1 for those within an element."""

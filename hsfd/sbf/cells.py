@@ -4,17 +4,17 @@ A cell's matrix is the shared terms' matrix, less what its gaps and weights take
 by the terms whose predictors are its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.sbf.conjugate_gradients import CROWDED, iterate
-from hsfd.sbf.downdating import Information, Patterns, Shares, batches
+from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.sbf import symmetric
+from hsfd.sbf.conjugate_gradients import VECTORS, iterate
+from hsfd.sbf.downdating import Patterns, Shares, information
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.own_terms import OwnColumns
 
@@ -26,8 +26,6 @@ _UNDETERMINED, _FRAGILE = 1e-10, 0.02
 _COEFFICIENTS_A_CELL, _FEWEST_CELLS = 8, 12
 # Setting up a large system costs about as much as solving it for this many.
 _SETTING_UP = 2
-# The vectors that an iteration holds for each cell.
-_VECTORS = 16
 
 _TOLERANCE, _ROUGHLY = 2e-7, 0.01
 
@@ -86,44 +84,51 @@ class CellSolver:
         weights
             ``(cells, n)``, from 0 in a gap to 1. They multiply the system's.
         """
-        (cells, count, width), totals = responses.shape, weights.sum(axis=1, keepdims=True)
-        if not own and (is_uneven := 2 * np.count_nonzero(weights == 1, axis=1) < count).any():
-            # Only ratios matter, and the iteration is quickest near the system's own weights.
-            mean = totals / np.count_nonzero(weights, axis=1, keepdims=True)
-            weights = weights / np.where(is_uneven[:, None], mean, 1)
+        cells, count, width = responses.shape
+        if (is_uneven := 2 * np.count_nonzero(weights == 1, axis=1) < count).any():
+            # Only ratios matter, and the less they differ from the system's own the better.
+            mean = weights.sum(axis=1) / np.count_nonzero(weights, axis=1)
+            weights = weights / np.where(is_uneven, mean, 1)[:, None]
         patterns, weights = Patterns.of_weights(weights), weights * self.system.design.weights
-        weighted = (responses * weights[..., None]).mT
-        moments = _times(weighted, self._columns)
+        if own and not len(patterns.samples):
+            return self._fit_complete(responses, weights, own)
+        moments = _moments(responses, weights, self._columns)
         if not own:
             patterns = replace(patterns, of_cell=patterns.of_cell.repeat(width))
             solution = self._solve(moments.reshape(cells * width, -1), patterns)
             return solution.reshape(moments.shape).mT
 
         # The shared terms are eliminated, once for all cells that have the same weights.
-        blocks, supported = _own_blocks(own, weights)
-        targets = _stacked([term.cross(weights, responses) for term in own])
-        if not len(patterns.samples):
-            variances, modes = self._smoother
-            is_binned = all(term.bins is not None for term in own)
-            modes = modes[:, variances > (_NEGLIGIBLE if is_binned else _ROUNDING)]
-            borders = _stacked([term.cross(weights, modes) for term in own])
-            blocks -= borders @ borders.mT
-            targets -= borders @ _times(weighted, modes).mT
-            theta = _solved(blocks, targets, supported)
-            parts = spans([term.basis.size for term in own])
-            explained = sum(term.times(theta[:, p]) for term, p in zip(own, parts, strict=True))
-            moments -= _times((explained * weights[..., None]).mT, self._columns)
-            return np.concatenate([_times(moments, self.system.inverse).mT, theta], axis=1)
-        borders = _stacked([term.cross(weights, self._columns) for term in own])
+        (blocks, supported), borders = (
+            _own_blocks(own, weights),
+            _cross(own, weights, self._columns),
+        )
         both = np.concatenate([moments, borders], axis=1)
-        solved, shares = np.full(both.shape, np.nan), self._shares(patterns)
-        for alike, matrix in self._matrices(patterns, self._kept(patterns) > _UNDETERMINED, shares):
-            found = np.linalg.solve(matrix, both[alike].reshape(-1, len(matrix)).T)
-            solved[alike] = found.T.reshape(len(alike), -1, len(matrix))
+        solved, shares = np.full(both.shape, np.nan), Shares(self.system, patterns.samples)
+        _factorise(
+            shares, patterns, information(self.null_space, patterns) > _UNDETERMINED, both, solved
+        )
         shared, loadings = solved[:, :width].mT, solved[:, width:].mT
-        supported &= ~np.isnan(shared[:, 0, 0])
-        theta = _solved(blocks - borders @ loadings, targets - borders @ shared, supported)
+        targets = _cross(own, weights, responses) - borders @ shared
+        theta = _solved(
+            blocks - borders @ loadings, targets, supported & ~np.isnan(shared[:, 0, 0])
+        )
         return np.concatenate([shared - loadings @ theta, theta], axis=1)
+
+    def _fit_complete(
+        self, responses: FloatArray, weights: FloatArray, own: Sequence[OwnColumns]
+    ) -> FloatArray:
+        """Eliminate the shared terms by the leading modes of their hat matrix, which all share."""
+        variances, modes = self._smoother
+        is_binned = all(term.bins is not None for term in own)
+        modes = modes[:, variances > (_NEGLIGIBLE if is_binned else _ROUNDING)]
+        (blocks, supported), borders = _own_blocks(own, weights), _cross(own, weights, modes)
+        targets = _cross(own, weights, responses) - borders @ _moments(responses, weights, modes).mT
+        theta = _solved(blocks - borders @ borders.mT, targets, supported)
+        for term, part in zip(own, spans([term.basis.size for term in own]), strict=True):
+            responses = responses - term.times(theta[:, part])
+        shared = np.tensordot(_moments(responses, weights, self._columns), self.system.inverse, 1)
+        return np.concatenate([shared.mT, theta], axis=1)
 
     @cached_property
     def _smoother(self) -> tuple[FloatArray, FloatArray]:
@@ -137,35 +142,23 @@ class CellSolver:
     def _columns(self) -> FloatArray:
         return self.system.columns()
 
-    def _kept(self, patterns: Patterns) -> FloatArray:
-        """Return the share of the null space's information that each pattern keeps."""
-        if not len(patterns.samples):
-            return np.ones(len(patterns.counts))
-        information = Information(self.null_space, patterns.samples)
-        runs = split_evenly(len(patterns.counts), budgets.KEPT_VALUES // len(self.rows))
-        return np.concatenate([information(patterns[run]) for run in runs])
-
-    def _shares(self, patterns: Patterns) -> Shares:
-        return Shares(self.system, patterns.samples)
-
     def _solve_apart(self, moments: FloatArray, patterns: Patterns) -> FloatArray:
         """Give each pattern the large system of its own samples, unless many share the work."""
         system, solution = self.system, np.full(moments.shape, np.nan)
         if not system.iterates_for(len(moments) + _SETTING_UP * len(patterns.counts)):
             return self._solve(moments, patterns)
-        for pattern in np.flatnonzero(self._kept(patterns) > _UNDETERMINED).tolist():
-            lacking = patterns.samples[patterns[pattern : pattern + 1][0]]
-            cells = patterns.cells(pattern)
-            own = System(
-                system.bases, system.design.take(np.delete(np.arange(len(self.rows)), lacking))
-            )
+        for pattern in np.flatnonzero(information(self.null_space, patterns) > _UNDETERMINED):
+            lacking, cells = patterns.samples[patterns[pattern]], patterns.cells[pattern]
+            kept = np.delete(np.arange(len(self.rows)), lacking)
+            own = System(system.bases, system.design.take(kept))
             if not own.unsupported():
                 solution[cells] = own.matrix_free.solve(moments[cells].T).T
         return solution
 
     def _solve(self, moments: FloatArray, patterns: Patterns) -> FloatArray:
         """Invert for complete cells, iterate for rare patterns, and factorise for all the rest."""
-        system, shares, kept = self.system, self._shares(patterns), self._kept(patterns)
+        system, kept = self.system, information(self.null_space, patterns)
+        shares = Shares(system, patterns.samples)
         solution, counts = np.full(moments.shape, np.nan), patterns.counts[patterns.of_cell]
         if (is_complete := counts == 0).any():
             solution[is_complete] = moments[is_complete] @ system.inverse
@@ -175,27 +168,27 @@ class CellSolver:
         is_rare = (kept > _FRAGILE) & ((np.bincount(patterns.of_cell) < many) | self.is_rough)
         rare = np.flatnonzero(is_rare[patterns.of_cell] & ~is_complete)
         if shares.has_table and (self.is_rough or len(rare) * many >= _FEWEST_CELLS**2):
-            samples, tolerance = len(patterns.samples), _ROUGHLY if self.is_rough else _TOLERANCE
-            gathered = np.where(counts[rare] > CROWDED * samples, 0, counts[rare])
-            costs = (gathered + _VECTORS) * system.size + samples
-            for cells in (rare[batch] for batch in batches(costs, budgets.BATCH_VALUES)):
+            tolerance = _ROUGHLY if self.is_rough else _TOLERANCE
+            for cells in (rare[own] for own in shares.batches(counts[rare], VECTORS)):
                 shortfall = patterns[patterns.of_cell[cells]]
                 solution[cells] = iterate(shares, moments[cells], shortfall, tolerance)
 
         unsolved = np.bincount(patterns.of_cell, np.isnan(solution[:, 0])) > 0
-        for alike, matrix in self._matrices(patterns, unsolved & (kept > _UNDETERMINED), shares):
-            solution[alike] = np.linalg.solve(matrix, moments[alike].T).T
+        _factorise(shares, patterns, unsolved & (kept > _UNDETERMINED), moments, solution)
         return solution
 
-    def _matrices(
-        self, patterns: Patterns, wanted: BoolArray, shares: Shares
-    ) -> Iterator[tuple[IntArray, FloatArray]]:
-        """Yield the cells and the matrix of each wanted pattern whose kernel windows are filled."""
-        chosen = np.flatnonzero(wanted)
-        for batch in shares.batches(patterns.counts[chosen]):
-            matrices, supported = shares.matrices(patterns[chosen[batch]])
-            for place in np.flatnonzero(supported):
-                yield patterns.cells(int(chosen[batch[place]])), matrices[place]
+
+def _factorise(
+    shares: Shares, patterns: Patterns, wanted: BoolArray, moments: FloatArray, out: FloatArray
+) -> None:
+    """Solve for `moments` ``(cells, ..., size)`` in the wanted patterns that fill all windows."""
+    chosen = np.flatnonzero(wanted)
+    for batch in (chosen[own] for own in shares.batches(patterns.counts[chosen])):
+        matrices, supported = shares.matrices(patterns[batch])
+        for place in np.flatnonzero(supported):
+            own = moments[cells := patterns.cells[batch[place]]]
+            solved = symmetric.solver(matrices[place])(own.reshape(-1, own.shape[-1]).T)
+            out[cells] = solved.T.reshape(own.shape)
 
 
 def _own_blocks(own: Sequence[OwnColumns], weights: FloatArray) -> tuple[FloatArray, BoolArray]:
@@ -218,13 +211,13 @@ def _solved(matrices: FloatArray, targets: FloatArray, supported: BoolArray) -> 
     return np.linalg.solve(matrices, targets)
 
 
-def _times(rows: FloatArray, matrix: FloatArray) -> FloatArray:
-    """Multiply ``(cells, s, k)`` by one matrix in a single product, which `@` would not."""
-    return np.tensordot(rows, matrix, 1)
+def _moments(responses: FloatArray, weights: FloatArray, columns: FloatArray) -> FloatArray:
+    """Return ``(cells, s, size)`` in a single product, which `@` would not."""
+    return np.tensordot(responses * weights[..., None], columns, (1, 0))
 
 
-def _stacked(parts: list[FloatArray]) -> FloatArray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+def _cross(own: Sequence[OwnColumns], weights: FloatArray, other: FloatArray) -> FloatArray:
+    return np.concatenate([term.cross(weights, other) for term in own], axis=1)
 
 
 def parameters(null_space: System) -> int:

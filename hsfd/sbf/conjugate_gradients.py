@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
-from hsfd.sbf.downdating import Shares, list_gaps
+from hsfd.sbf.downdating import Shares
 from hsfd.sbf.estimating_equation import System
 from hsfd.sbf.forms import Form
 
@@ -26,9 +26,8 @@ _WORTH_DROPPING = 0.7
 # Up to this variance inflation, single precision serves the preconditioner and halves its time.
 _TAME = 1e4
 
-CROWDED = 1 / 8
-"""Where a cell falls short in this share of the samples, one product with the columns of all is
-quicker than gathering each cell's own."""
+VECTORS = 16
+"""About how many an iteration holds for each cell."""
 
 
 def iterate(
@@ -56,42 +55,30 @@ class _Cells:
     ----------
     inverse
         The full system's, as precise as a preconditioner needs to be.
-    lost, shortfall
-        Each term's columns at g samples, and how far the cells fall short there. Either each cell
-        has its own, ``(cells, g, size)`` and ``(cells, 1, g)``, or all have the same samples,
-        ``(g, size)`` and ``(cells, g)``.
+    columns, shortfall
+        As in `Lost`.
     sums, unit
         As `Basis.form` takes them.
     """
 
     system: System
     inverse: FloatArray
-    lost: list[FloatArray]
+    columns: FloatArray
     shortfall: FloatArray
     sums: list[FloatArray]
     unit: FloatArray
 
     @classmethod
     def of(cls, shares: Shares, shortfall: np.ndarray) -> Self:
-        from scipy.sparse import csr_array
-
-        system, (columns, features) = shares.system, shares.table
-        lost, counts = [columns[:, p] for p in system.parts], np.count_nonzero(shortfall, axis=1)
-        if counts.max() > CROWDED * len(columns):
-            amounts = matrix = shortfall.astype(np.float64, copy=False)
-        else:
-            places, amounts = list_gaps(shortfall)
-            listed, starts = amounts != 0, np.r_[0, counts.cumsum()]
-            matrix = csr_array((amounts[listed], places[listed], starts), shortfall.shape)
-            lost, amounts = [own.take(places, axis=0) for own in lost], amounts[:, None]
+        system, (columns, amounts, sums) = shares.system, shares.lost(shortfall)
         is_tame = (system.inverse.diagonal() * system.matrix.diagonal()).max() < _TAME
         inverse = system.inverse.astype(np.float32 if is_tame else np.float64, copy=False)
-        return cls(system, inverse, lost, amounts, *shares.remaining(matrix @ features, shortfall))
+        return cls(system, inverse, columns, amounts, *shares.remaining(sums, shortfall))
 
     def take(self, cells: BoolArray) -> Self:
         return replace(
             self,
-            lost=[own[cells] if own.ndim == 3 else own for own in self.lost],
+            columns=self.columns[cells] if self.columns.ndim == 3 else self.columns,
             shortfall=self.shortfall[cells],
             sums=[totals[cells] for totals in self.sums],
             unit=self.unit[cells],
@@ -100,8 +87,7 @@ class _Cells:
     @cached_property
     def column_sums(self) -> FloatArray:
         """The intercept's row of each matrix."""
-        roots = self.shortfall * self.lost[0][..., None, :, 0]
-        lost = np.concatenate([roots @ own for own in self.lost], axis=-1)
+        lost = (self.shortfall * self.columns[..., None, :, 0]) @ self.columns
         return self.system.matrix[0] - lost.reshape(len(lost), -1)
 
     @cached_property
@@ -115,11 +101,12 @@ class _Cells:
 
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row by its cell's matrix."""
-        matrix, parts, lost = self.system.matrix, self.system.parts[1:], self.lost[1:]
+        matrix, parts = self.system.matrix, self.system.parts[1:]
         result = self.column_sums * vectors[:, :1]
         result[:, 0] = np.vecdot(self.column_sums, vectors)
         images = [f.apply(vectors[:, part]) for f, part in zip(self._forms, parts, strict=True)]
         if len(parts) > 1:
+            lost = [self.columns[..., part] for part in parts]
             rows = vectors.reshape(*self.shortfall.shape[:-1], -1)
             effects = [rows[..., part] @ own.mT for part, own in zip(parts, lost, strict=True)]
             total = sum(effects[1:], effects[0])

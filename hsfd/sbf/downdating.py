@@ -7,7 +7,7 @@ negative where it weighs more than usual.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from hsfd.sbf.estimating_equation import System, spans
 
 # A share of the information above this need not be known exactly.
 _PLENTY = 0.1
+
+# Where a cell falls short in this share of the samples, one product with the columns of all is
+# quicker than gathering each cell's own.
+_CROWDED = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,18 +58,15 @@ class Patterns:
         return cls(stored, np.arange(len(places)), places, counts, of_cell)
 
     @cached_property
-    def _cells(self) -> list[IntArray]:
+    def cells(self) -> list[IntArray]:
+        """The cells that have each pattern."""
         return np.split(np.argsort(self.of_cell, kind="stable"), np.bincount(self.of_cell).cumsum())
 
-    def cells(self, pattern: int) -> IntArray:
-        """List the cells that have a pattern."""
-        return self._cells[pattern]
-
-    def __getitem__(self, patterns: IntArray | slice) -> np.ndarray:
+    def __getitem__(self, patterns: Any) -> np.ndarray:
         """Return some patterns as ``(patterns, samples)``."""
         rows = self.stored[patterns]
-        rows = np.unpackbits(rows, axis=1).view(bool) if rows.dtype == np.uint8 else rows
-        return rows if rows.shape[1] == len(self.places) else rows.take(self.places, axis=1)
+        rows = np.unpackbits(rows, axis=-1).view(bool) if rows.dtype == np.uint8 else rows
+        return rows if rows.shape[-1] == len(self.places) else rows.take(self.places, axis=-1)
 
 
 def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, IntArray]:
@@ -75,24 +76,22 @@ def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, IntArray]:
     return rows[np.unique(index, return_index=True)[1]], index
 
 
-def list_gaps(shortfall: np.ndarray) -> tuple[IntArray, FloatArray]:
-    """List the places that fall short in each row, and by how much; both are padded with 0."""
-    flat = np.flatnonzero(shortfall != 0)
-    rows, columns = np.divmod(flat, shortfall.shape[1])
-    counts = np.bincount(rows, minlength=len(shortfall))
-    listed = np.arange(counts.max()) < counts[:, None]
-    places, amounts = np.zeros(listed.shape, np.intp), np.zeros(listed.shape)
-    places[listed], amounts[listed] = columns, shortfall.ravel()[flat]
-    return places, amounts
+class Lost(NamedTuple):
+    """What some cells lack of g samples.
 
+    Attributes
+    ----------
+    columns, shortfall
+        The samples' columns times their root weights, and how far the cells fall short there.
+        Either each cell has samples of its own, ``(cells, g, size)`` and ``(cells, 1, g)``, or all
+        have the same, ``(g, size)`` and ``(cells, g)``.
+    sums
+        ``(cells, features)``: the weighted features that they lack.
+    """
 
-def batches(costs: IntArray, budget: int) -> Iterator[IntArray]:
-    """Group items of similar cost, so that each group padded to its dearest fits the budget."""
-    order = np.argsort(-costs, kind="stable")
-    while len(order):
-        count = max(budget // costs[order[0]], 1)
-        yield order[:count]
-        order = order[count:]
+    columns: FloatArray
+    shortfall: FloatArray
+    sums: FloatArray
 
 
 class Shares:
@@ -108,10 +107,7 @@ class Shares:
     @cached_property
     def table(self) -> tuple[FloatArray, FloatArray]:
         """Their columns times their root weights, and their features times their weights."""
-        return self._tabulate(self.samples)
-
-    def _tabulate(self, samples: IntArray) -> tuple[FloatArray, FloatArray]:
-        design = self.system.design.take(samples)
+        design = self.system.design.take(self.samples)
         pairs = zip(self.system.bases, design.values, strict=True)
         tables = zip(*(basis.tabulate(values) for basis, values in pairs), strict=True)
         columns, features = map(np.hstack, tables)
@@ -119,27 +115,53 @@ class Shares:
         features *= design.weights[:, None]
         return columns, features
 
-    def _at(self, places: IntArray) -> Iterator[FloatArray]:
-        if self.has_table:
-            return (table.take(places, axis=0) for table in self.table)
-        tables = self._tabulate(self.samples[places.ravel()])
-        return (table.reshape(*places.shape, -1) for table in tables)
+    def batches(self, counts: IntArray, vectors: int = 0) -> Iterator[IntArray]:
+        """Group patterns by their `counts` of gaps, so that little is padded.
 
-    def batches(self, counts: IntArray) -> Iterator[IntArray]:
-        """Group patterns with similar numbers of gaps, as many as `lost` can take at once."""
-        costs = np.maximum(counts, self.system.size) * self._width
-        return batches(np.maximum(costs, len(self.samples)), budgets.CACHE_VALUES)
+        Each holds so many `vectors` beside what it has `lost`, or by default a matrix.
+        """
+        size, is_crowded = self.system.size, counts > _CROWDED * len(self.samples)
+        if vectors:
+            costs = (np.where(is_crowded, 0, counts) + vectors) * size + len(self.samples)
+        else:
+            costs = (np.where(is_crowded, len(self.samples), counts) + size) * 4 * size
+        order = np.argsort(-counts, kind="stable")
+        for alike in (order[is_crowded[order]], order[~is_crowded[order]]):
+            while len(alike):
+                count = budgets.BATCH_VALUES // max(costs[alike[0]], len(self.samples)) + 1
+                yield alike[:count]
+                alike = alike[count:]
 
-    def lost(self, shortfall: np.ndarray) -> tuple[FloatArray, FloatArray]:
-        """Sum the column products and the features over what each pattern lacks."""
-        (places, amounts), size = list_gaps(shortfall), self.system.size
-        products = np.zeros((len(places), size, size))
-        sums = np.zeros((len(places), len(self._totals)))
-        step = budgets.BATCH_VALUES // (len(places) * self._width)
-        for run in split_evenly(places.shape[1], step):
-            columns, features = self._at(places[:, run])
-            products += (columns * amounts[:, run, None]).mT @ columns
-            sums += (amounts[:, None, run] @ features)[:, 0]
+    def lost(self, shortfall: np.ndarray) -> Lost:
+        """List what each row of `shortfall` lacks, from the `table`."""
+        from scipy.sparse import csr_array
+
+        (columns, features), is_short = self.table, shortfall != 0
+        counts = np.count_nonzero(is_short, axis=1)
+        if counts.max() > _CROWDED * len(columns):
+            amounts = shortfall.astype(np.float64, copy=False)
+            return Lost(columns, amounts, amounts @ features)
+        flat, listed = np.flatnonzero(is_short), np.arange(counts.max()) < counts[:, None]
+        entries = shortfall.ravel()[flat].astype(np.float64), flat % max(len(columns), 1)
+        places, amounts = np.zeros(listed.shape, np.intp), np.zeros(listed.shape)
+        amounts[listed], places[listed] = entries
+        sums = csr_array((*entries, np.r_[0, counts.cumsum()]), shortfall.shape) @ features
+        return Lost(columns.take(places, axis=0), amounts[:, None], sums)
+
+    def products(self, shortfall: np.ndarray) -> tuple[FloatArray, FloatArray]:
+        """Sum the column products and the features over what each row lacks."""
+        parts, count, size = [(self, shortfall)], len(shortfall), self.system.size
+        if not self.has_table:
+            needed = np.flatnonzero(shortfall.any(axis=0))
+            runs = (
+                needed[r] for r in split_evenly(len(needed), budgets.BATCH_VALUES // self._width)
+            )
+            parts = ((Shares(self.system, self.samples[run]), shortfall[:, run]) for run in runs)
+        products, sums = np.zeros((count, size, size)), np.zeros((count, len(self._totals)))
+        for shares, own in parts:
+            lost = shares.lost(own)
+            products += (lost.columns * lost.shortfall.reshape(count, -1, 1)).mT @ lost.columns
+            sums += lost.sums
         return products, sums
 
     def remaining(
@@ -152,7 +174,7 @@ class Shares:
 
     def matrices(self, shortfall: np.ndarray) -> tuple[FloatArray, BoolArray]:
         """Return each pattern's matrix, and whether its kernel windows are filled."""
-        system, (products, lost) = self.system, self.lost(shortfall)
+        system, (products, lost) = self.system, self.products(shortfall)
         matrices = np.subtract(system.matrix, products, out=products)
         (sums, unit), supported = self.remaining(lost, shortfall), np.ones(len(lost), bool)
         for basis, part, totals in zip(system.bases, system.parts, sums, strict=True):
@@ -161,34 +183,28 @@ class Shares:
         return matrices, supported
 
 
-class Information:
-    """The least share of a least-squares system that survives some gaps, in any direction.
+def information(null_space: System, patterns: Patterns) -> FloatArray:
+    """Return the least share of a least-squares system that each pattern keeps, in any direction.
 
     It is 0 where the other samples do not determine the system. A share of 0.1 or more may be
     given as a lower bound.
     """
-
-    def __init__(self, null_space: System, samples: IntArray) -> None:
-        self._shares = Shares(null_space, samples)
-        self._whiten = np.linalg.inv(np.linalg.cholesky(null_space.matrix))
-        self._leverages = None
-        if self._shares.has_table:
-            whitened = self._shares.table[0] @ self._whiten.T
-            self._leverages = np.vecdot(whitened, whitened).astype(np.float32)
-
-    def __call__(self, shortfall: np.ndarray) -> FloatArray:
-        """Return the share for each pattern."""
-        kept = np.zeros(len(shortfall))
-        # The lost part's trace bounds its eigenvalues, which settles most patterns.
-        if self._leverages is not None:
-            kept[:] = 1 - np.maximum(shortfall, False) @ self._leverages
-        doubtful = np.flatnonzero(kept < _PLENTY)
-        for batch in self._shares.batches(np.count_nonzero(shortfall[doubtful], axis=1)):
-            patterns = doubtful[batch]
-            lost = self._whiten @ self._shares.lost(shortfall[patterns])[0] @ self._whiten.T
-            # So does its Frobenius norm, more tightly.
-            largest = np.linalg.norm(lost, axis=(1, 2))
-            close = largest > 1 - _PLENTY
-            largest[close] = np.linalg.eigvalsh(lost[close])[:, -1]
-            kept[patterns] = 1 - largest
+    kept = (patterns.counts == 0) * 1.0
+    if kept.all():
         return kept
+    shares = Shares(null_space, patterns.samples)
+    whiten = np.linalg.inv(np.linalg.cholesky(null_space.matrix))
+    # The lost part's trace bounds its eigenvalues, which settles most patterns.
+    if shares.has_table:
+        leverages = np.square(shares.table[0] @ whiten.T).sum(axis=1, dtype=np.float32)
+        for run in split_evenly(len(kept), budgets.KEPT_VALUES // len(null_space.design.weights)):
+            kept[run] = 1 - np.maximum(patterns[run], False) @ leverages
+    doubtful = np.flatnonzero(kept < _PLENTY)
+    for batch in (doubtful[own] for own in shares.batches(patterns.counts[doubtful])):
+        lost = whiten @ shares.products(patterns[batch])[0] @ whiten.T
+        # So does its Frobenius norm, more tightly.
+        largest = np.linalg.norm(lost, axis=(1, 2))
+        close = largest > 1 - _PLENTY
+        largest[close] = np.linalg.eigvalsh(lost[close])[:, -1]
+        kept[batch] = 1 - largest
+    return kept

@@ -9,6 +9,10 @@ THRESHOLD = 3.3
 For normal errors that is two standard deviations, with an efficiency of 99%. Unlike a multiple of
 the median it suits the norms of whole elements too, which lie closer together."""
 
+LENIENCE = 2
+"""For tuning, outliers are pulled in to this multiple of the threshold. Any nearer, and a sharp
+feature that a provisional fit missed would be lost with them."""
+
 # Keeps a sample among those that determine the fit.
 _LEAST_WEIGHT = 1e-6
 

@@ -83,7 +83,7 @@ def filled_factor(
     factor, missing = (np.asarray(own)[model.rows] for own in (summary.factor, summary.missing))
     fitted, gaps = np.zeros(factor.shape), missing.sum(axis=0)
     if not (pilot := _pilot(model, tunings)).unsupported():
-        solver = CellSolver(pilot, model.null_space, np.arange(len(factor)), is_rough=True)
+        solver = CellSolver(pilot, model.null_space, np.arange(len(factor)), not model.is_tuned)
         heights = solver(pilot.moments(factor), np.packbits(missing, axis=0))
         fitted = pilot.evaluate(np.nan_to_num(heights))
     residuals = (factor - fitted) * ~missing

@@ -13,7 +13,7 @@ from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
 from hsfd.problem import CellModel, Records
 from hsfd.sbf.grids import Continuum, Levels
-from hsfd.sbf.robust import huber_weights
+from hsfd.sbf.robust import LENIENCE, huber_weights
 from hsfd.sbf.tabulation import summation
 from hsfd.terms.term import Margin
 
@@ -95,23 +95,26 @@ class Spectra:
             for m, term, k in self._own()
         ]
 
-        def tamed() -> FloatArray:
+        def outlying() -> FloatArray | float:
+            """Return the part of the residuals that Huber's loss would pull in."""
             if not self.cells.is_robust:
-                return residuals
+                return 0.0
             sizes = np.sqrt(np.vecdot(residuals, residuals) * weights)
-            return residuals * huber_weights(sizes, observed)[..., None]
+            return residuals * (1 - LENIENCE * huber_weights(sizes, observed)).clip(0)[..., None]
 
         (columns, bands), scores = self._shared, np.zeros(())
         for _ in range(_SWEEPS):
-            step = np.tensordot(tamed() * weights[..., None], columns, (1, 0))
+            residuals -= (excess := outlying())
+            step = np.tensordot(residuals * weights[..., None], columns, (1, 0))
             residuals -= np.tensordot(step, columns, (2, 1)).mT
             scores = scores + step.mT
             for series in own:
-                residuals -= series.refit(tamed())
+                residuals -= series.refit(residuals)
+            residuals += excess
+        residuals -= outlying()
         spectra = [_by_band(scores, bands)]
         spectra += [_by_band(s.scores, np.r_[0, _octaves(s.scores.shape[1] - 1)]) for s in own]
-        left = tamed()
-        noise = np.vecdot(np.vecdot(left, left), weights)
+        noise = np.vecdot(np.vecdot(residuals, residuals), weights)
         return np.vstack([counts, np.vstack([noise, *spectra]) / totals])
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.problem import CellEstimator, CellModel, Problem, Records, undetermined
+from hsfd.sbf.robust import LENIENCE
 from hsfd.selection.by_cell import CellSearch
 from hsfd.selection.criterion import noise_cap
 from hsfd.selection.folds import make_folds
@@ -30,10 +31,6 @@ _SAMPLES_A_SOLVE, _DRAFT_COLUMNS = 200, 64
 _WILD = 10
 
 _ROUNDING = 1e-6
-
-# For tuning, outliers are pulled in to this multiple of Huber's threshold. Any nearer, and a sharp
-# feature that the provisional fit missed would be lost with them.
-_LENIENCE = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +98,7 @@ class StandIns:
         records = self.records
         fitted, weights = _provisional(self.problem.cells, records, tunings)
         kept = np.divide(weights, records.weights, out=np.zeros(weights.shape), where=weights > 0)
-        pulled = fitted + (records.responses - fitted) * (_LENIENCE * kept).clip(max=1)[..., None]
+        pulled = fitted + (records.responses - fitted) * (LENIENCE * kept).clip(max=1)[..., None]
         return replace(self, records=replace(records, responses=pulled * (weights > 0)[..., None]))
 
     @cached_property

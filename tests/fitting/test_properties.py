@@ -190,7 +190,7 @@ def test_a_fit_is_the_same_from_any_source_or_file_and_predicts_in_the_space(reo
         assert_close(streamed.predict(lazy_X.assign(a=new.a), extrapolate="linear"), predicted)
         assert_close(streamed.residuals(lazy, lazy_X), residuals)
         saved = reopened(streamed)
-        xr.testing.assert_identical(saved.predict(new), streamed.predict(new))
+        xr.testing.assert_identical(saved.predict(new), streamed.compute().predict(new))
         pd.testing.assert_frame_equal(saved.summary(), streamed.summary())
         assert_untouched(case, lazy, lazy_X)
     assert_untouched(case, da, X)

@@ -9,6 +9,7 @@ import xarray as xr
 
 import hsfd
 from hsfd.sbf import conjugate_gradients as iteration
+from hsfd.sbf import symmetric
 
 N, CELLS = 160, 24
 
@@ -95,7 +96,7 @@ def test_cells_that_lose_most_samples_or_a_whole_range(model):
 def test_scattered_gaps_need_no_factorisation(model):
     def factorisations(cells):
         X, da = sample(MODELS[model], cells=cells, share=0.05)
-        with patch("numpy.linalg.solve", wraps=np.linalg.solve) as solve:
+        with patch("hsfd.sbf.symmetric.solver", wraps=symmetric.solver) as solve:
             assert da.hsbf.fit(X, dim="sample", terms=MODELS[model]).intercept.notnull().all()
         return solve.call_count
 
