@@ -255,10 +255,8 @@ class _Sums:
     @classmethod
     def of(cls, last: Problem, steps: Sequence[Step], cells: Cells) -> Self:
         shape = last.samples.size, len(last.domain.measure), -1
-        arrays = (
-            np.where(cells.missing, np.nan, cells.values),
-            *(f.data for f in last.arrays_by_cell),
-        )
+        arrays = [np.where(cells.missing, np.nan, cells.values)]
+        arrays += [field.data for field in last.arrays_by_cell]
         estimator = CellEstimator.of(last.cells, Selection.given(last.model).tunings)
         return cls(estimator, steps, [array.reshape(shape) for array in arrays])
 
@@ -316,9 +314,8 @@ class _Sums:
         found[:, usable] = np.vstack(components).reshape(points, -1, found.shape[2])
         for k in np.flatnonzero(usable & np.isnan(found[0, :, 0])):
             records = self._before(element, steps[int(k)])
-            found[:, k] = np.concatenate(estimator.components(records, estimator.fit(records)))[
-                :, 0
-            ]
+            components = estimator.components(records, estimator.fit(records))
+            found[:, k] = np.concatenate(components)[:, 0]
         return found
 
 

@@ -6,7 +6,6 @@ autoregression runs around the errors' recent level, as far as that has lately h
 correction (Clements and Hendry 1996).
 """
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -92,28 +91,34 @@ class HilbertAR:
         return _SIGNIFICANT * float(self.training.evidence[:, 0].std())
 
 
+@dataclass(frozen=True, eq=False)
 class Origins:
-    """The rows of a history at `time` that forecasts of the `wanted` rows start from.
+    """The latest `rows` of a history at `time` that forecasts of the `wanted` rows start from.
 
     Feature 0 of a forecast is the latest error, 1 is its latest change, and each further one is
     the level in the forecast's phase of a cycle, such as that of the last Mondays.
     """
 
-    def __init__(self, time: TimeSteps, wanted: TimeSteps, lead: int, latest: IntArray) -> None:
-        self._time, self._wanted, self._lead, self.rows = time, wanted, lead, latest
-        self.latest, self.features = as_run(latest), 2 + len(time.periods)
+    time: TimeSteps
+    rows: IntArray
+    wanted: TimeSteps
+
+    @cached_property
+    def latest(self) -> IntArray | slice:
+        """What indexes the `rows`."""
+        return as_run(self.rows)
 
     @cached_property
     def previous(self) -> IntArray:
         """The row one step before the latest, or else the latest itself."""
-        return self.rows - (np.diff(self._time.keys, prepend=-2) == 1)[self.latest]
+        return self.rows - (np.diff(self.time.keys, prepend=-2) == 1)[self.latest]
 
     @cached_property
     def cycles(self) -> list[tuple[IntArray, FloatArray]]:
         """For each cycle, the latest place in the forecast's phase, and its weight."""
-        found, time = [], self._time
-        for period, past, own in zip(time.periods, time.phases, self._wanted.phases, strict=True):
-            places, ages = past.latest(own, turns := math.ceil(self._lead / period))
+        found, time, leads = [], self.time, self.wanted.keys - self.time.keys[self.rows]
+        for period, past, own in zip(time.periods, time.phases, self.wanted.phases, strict=True):
+            places, ages = past.latest(own, turns := -(-leads // period))
             found.append((places, np.where(ages, 0.5 ** ((ages - turns) / LEVEL), 0)[:, None]))
         return found
 
@@ -129,7 +134,7 @@ class Past:
     @cached_property
     def level(self) -> Means:
         """``(n, t)``: their recent mean."""
-        return self.time.mean(self.values, LEVEL)
+        return self.time.means(self.values, LEVEL)
 
     def feature(self, number: int, origins: Origins) -> FloatArray:
         """Return one of the features that `Origins` describes."""
@@ -137,7 +142,7 @@ class Past:
             latest = self.values[origins.latest]
             return latest - self.values.take(origins.previous, axis=0) if number else latest
         if number not in self._cycles:
-            self._cycles[number] = self.time.phases[number - 2].mean(self.values, LEVEL)
+            self._cycles[number] = self.time.phases[number - 2].means(self.values, LEVEL)
         places, weights = origins.cycles[number - 2]
         return self._cycles[number][places] * weights
 
@@ -202,7 +207,7 @@ class History:
         """Return the rows that lie exactly `lead` steps after another, and their origins."""
         latest, ages = self.time.latest(self.time, lead)
         rows = np.flatnonzero(ages == lead)
-        return rows, Origins(self.time, self.time[rows], lead, latest[rows])
+        return rows, Origins(self.time, latest[rows], self.time[rows])
 
     @cached_property
     def evidence(self) -> FloatArray:
@@ -218,7 +223,7 @@ class History:
             np.subtract(scores.values[as_run(rows)], left, out=left)
             added = scores.level[origins.rows] @ (operator.free * np.eye(len(matrix)) - matrix)
             moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
-        return self.time.mean(moments, EVIDENCE)[np.arange(len(moments))]
+        return self.time.mean(moments, EVIDENCE)
 
     @cached_property
     def gains(self) -> FloatArray:
@@ -228,15 +233,14 @@ class History:
 
     def plan(self, wanted: TimeSteps, lead: int) -> "Plan":
         """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
-        if not len(self.rows):
+        if not len(self.rows) or lead > len(self.ar.time):
             return Plan(self, [])
         latest, ages = self.time.latest(wanted, lead)
         leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
         parts = []
         for own in sorted({lead, *map(int, np.unique(leads[ages > lead]))} - {0}):
             if len(rows := np.flatnonzero(leads == own)) and (operator := self.ar.operator(own)):
-                reach = min(own, int(ages[rows].min()))
-                origins = Origins(self.time, wanted[rows], reach, latest[rows])
+                origins = Origins(self.time, latest[rows], wanted[rows])
                 parts.append(self._part(rows, operator, origins))
         return Plan(self, parts)
 
@@ -281,20 +285,15 @@ class Operator:
             return None
         scores, later = training.scores.values[origins.latest], as_run(rows)
         counts = len(rows), len(rows) * modes.independent_cells
-
-        def columns(past: Past) -> list[FloatArray]:
-            return [
-                *(past.feature(k, origins) for k in range(origins.features)),
-                past.values[later],
-            ]
-
-        scales, inverse = modes.scales[modes.picked], np.zeros((scores.shape[1],) * 2)
-        picked = _Moments.of(values := columns(training.picked), scores, scales)
+        past, scales = training.picked, modes.scales[modes.picked]
+        values = [past.feature(k, origins) for k in range(2 + len(origins.cycles))]
+        picked = _Moments.of([*values, past.values[later]], scores, scales)
+        inverse: FloatArray = np.zeros((scores.shape[1],) * 2)
         for _ in range(2):  # the second time, on what the modes cannot tell
             shared = _shared_coefficients(picked.partial(inverse), counts[1])
             every = picked.less(shared)
             own = _own_coefficients(every.partial(inverse), *counts)
-            rest = values[-1] - own * values[0]
+            rest = past.values[later] - own * values[0]
             for number in np.flatnonzero(shared):
                 rest -= shared[number] * values[number + 1]
             ridge = Ridge.tuned(scores, np.zeros(len(inverse), int), rest / scales)

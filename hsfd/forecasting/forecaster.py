@@ -11,10 +11,11 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
-from hsfd.forecasting.autoregression import HilbertAR, Plan, freshness
+from hsfd.forecasting.autoregression import HilbertAR, History, Part, freshness
 from hsfd.forecasting.history import Observed, read_history
+from hsfd.forecasting.limits import limit, some_elements
 from hsfd.forecasting.paths import Paths
-from hsfd.forecasting.spread import Spread
+from hsfd.forecasting.spread import Binned, Spread, in_bins
 from hsfd.forecasting.training_errors import TrainingErrors, own_predictor, ranks, shared_values
 from hsfd.geometry import Geometry
 from hsfd.inputs.samples import Samples
@@ -81,8 +82,8 @@ class Forecaster:
         words, domain = "prediction" if history is None else "forecast", rows.domain
         variables = {"estimate": rows.label(rows.estimate, "estimate", words)}
         for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
-            limit = partial(_limit, domain.geometry, errors, probability)
-            values = _by_row(limit, domain, rows.lead_of, rows.centres, scales)
+            at = partial(limit, domain.geometry, errors, probability)
+            values = _by_row(at, domain, rows.lead_of, rows.centres, scales)
             variables[name] = rows.label(values, name, f"{name} limit")
         like = variables["estimate"].coords
         return xr.Dataset({k: own.variable for k, own in variables.items()}, like, {"level": level})
@@ -128,17 +129,9 @@ class Forecaster:
         return read_history(self.fit, self.kept.time_axis, X, history)
 
     def _some_elements(self, lead: int) -> FloatArray:
-        """Return the shapes of some whole elements at a lead, ``(count, size)``; sorted if 1."""
         if lead not in self._elements:
-            size, cells = self.fit.domain.geometry.size, self.training.cells
-            elements = cells.reshape(-1, size)[:: math.ceil(len(cells) / budgets.SAMPLED_CELLS)]
-            shapes = self.spread.at(lead).shapes.take(elements, axis=1)
-            # Constant cells would only pull the quantiles of the others towards zero.
-            varies = (np.abs(shapes) > 0).any(axis=(0, 2))
-            shapes = shapes.compress(varies | ~varies.any(), axis=1).reshape(-1, size)
-            shapes = shapes[~np.isnan(shapes).any(axis=1)]
-            spaced = np.linspace(0, len(shapes) - 1, min(len(shapes), budgets.QUANTILE_ERRORS))
-            self._elements[lead] = np.sort(shapes, 0) if size == 1 else shapes[spaced.astype(int)]
+            shapes, size = self.spread.at(lead).shapes, self.fit.domain.geometry.size
+            self._elements[lead] = some_elements(shapes, self.training.cells, size)
         return self._elements[lead]
 
 
@@ -150,8 +143,8 @@ class Rows:
     ----------
     centres
         ``(m, *shape)``: the forecasts, in flat coordinates.
-    plan, known
-        What a history tells of them, if anything, and the rows that it has.
+    parts, history, known
+        The rows that a history tells of, lead by lead; that history; and the rows that it has.
     """
 
     forecaster: Forecaster
@@ -159,8 +152,9 @@ class Rows:
     samples: Samples
     design: Design
     centres: Any
-    plan: Plan | None
-    known: IntArray
+    parts: Sequence[Part] = ()
+    history: History | None = None
+    known: IntArray | slice = field(default_factory=lambda: slice(0))
 
     @classmethod
     def of(
@@ -174,29 +168,23 @@ class Rows:
         chunks: Any = None,
     ) -> Self:
         """Predict, and add the errors to expect after those of a history."""
-        fit, plan, known = forecaster.fit, None, np.arange(0)
+        fit, every = forecaster.fit, np.arange(samples.size)
         design, domain = fit._design(samples, rule), for_predictors(fit.domain, X)
+        rows = partial(cls, forecaster, domain, samples, design)
         is_lazy = fit.training.chunked or chunks is not None
         if observed is None:
-            centres = design.flat(chunks=chunks, lazy=is_lazy)
-            return cls(forecaster, domain, samples, design, centres, plan, known)
-        # A history is read at the call in any case, so what fits into memory is done at once.
-        shape = samples.size, *domain.shape
-        is_lazy |= observed.is_chunked or not all(
-            isinstance(array, np.ndarray) for array in design.columns
-        )
+            return rows(design.flat(chunks=chunks, lazy=is_lazy))
+        (responses, known, time), shape = observed, (samples.size, *domain.shape)
+        is_lazy |= not all(isinstance(own, np.ndarray) for own in (responses, *design.columns))
         if is_lazy and 8 * math.prod(shape) > budgets.EAGER_BYTES:
             centres = design.flat(chunks=whole_columns(shape))
-        else:
-            observed, centres = observed.loaded(), np.asarray(compute_if_local(design.flat()))
-        known, every = observed.rows, np.arange(samples.size)
-        centres, plan = forecaster.ar.forecast(
-            centres, observed.time, observed.responses, known, every, lead
-        )
-        known = known[plan.history.rows]
+        else:  # a history is read at the call in any case, so all the work is done at once
+            responses = np.asarray(compute_if_local(responses))
+            centres = np.asarray(compute_if_local(design.flat()))
+        centres, plan = forecaster.ar.forecast(centres, time, responses, known, every, lead)
         if is_lazy:
-            centres = _by_row(_same, domain, every, centres, chunks=chunks, lazy=True)
-        return cls(forecaster, domain, samples, design, centres, plan, known)
+            centres = _by_row(lambda _, own: own, domain, every, centres, chunks=chunks, lazy=True)
+        return rows(centres, plan.parts, plan.history, as_run(known[plan.history.rows]))
 
     @property
     def estimate(self) -> Any:
@@ -208,16 +196,14 @@ class Rows:
     @cached_property
     def leads(self) -> list[int]:
         """The leads at which the rows are forecast; 0 stands for no history."""
-        if not (self.plan and self.plan.parts):
-            return [0]
-        leads = [part.operator.lead for part in self.plan.parts]
-        return leads + [0] * (len(self.plan.rows) < self.samples.size)
+        leads, count = [p.operator.lead for p in self.parts], sum(len(p.rows) for p in self.parts)
+        return leads + [0] * (count < self.samples.size or not leads)
 
     @cached_property
     def lead_of(self) -> IntArray:
         """``(m,)``: each row's place in `leads`."""
         places = np.full(self.samples.size, len(self.leads) - 1)
-        for place, part in enumerate(self.plan.parts if self.plan else ()):
+        for place, part in enumerate(self.parts):
             places[part.rows] = place
         return places
 
@@ -225,33 +211,23 @@ class Rows:
         """Return what the shapes of the errors are multiplied by, ``(m, *shape)``."""
         fit, kept, spread = self.forecaster.fit, self.forecaster.kept, self.forecaster.spread
         values = shared_values(fit, self.samples.predictors, self.samples.size)
-        bins = np.hstack([own.at(x) for own, x in zip(kept.binnings, values, strict=True)])
-        calibrations, chunks = (
-            list(map(spread.at, self.leads)),
-            getattr(self.centres, "chunks", None),
-        )
-        sizes = np.array([own.sizes(bins) for own in calibrations])[self.lead_of, range(len(bins))]
-        factors, by_cell = np.sqrt(self.design.evaluation.inflation)[:, None], []
+        rows, design = Binned.of(in_bins(kept.binnings, values), spread.term), self.design
+        calibrations, chunks = map(spread.at, self.leads), getattr(self.centres, "chunks", None)
+        sizes, left = zip(*((own.sizes(rows), own.factors) for own in calibrations), strict=True)
+        size = np.array(sizes)[self.lead_of, np.arange(self.samples.size)]
+        factors, by_cell = np.sqrt(design.evaluation.inflation)[:, None], []
         if any(effect.by_cell or effect.own_ends for effect in fit.effects):
-            by_cell = [self.design.map(partial(_factors, kept.edges, spread.curves), chunks=chunks)]
+            by_cell = [design.map(partial(_factors, kept.edges, spread.curves), chunks=chunks)]
         else:
-            sizes *= factors[:, 0]
-        if self.plan and self.plan.parts:
+            size *= factors[:, 0]
+        if self.history and self.parts:
             factors = read_cells(by_cell[0], spread.ar.modes.picked) if by_cell else factors
-            known = as_run(self.known)
-            excess = spread.recent(self.plan.history, bins[known], factors[known])
-            for part in self.plan.parts:
-                sizes[part.rows] *= 1 + freshness(part.operator.lead) * excess[part.origins.latest]
-        return map_slabs(
-            _scales,
-            np.column_stack([self.lead_of, spread.shares(bins) * sizes[:, None] ** 2]),
-            np.vstack([spread.variances, *(own.factors for own in calibrations)]).reshape(
-                -1, *self.domain.shape
-            ),
-            *by_cell,
-            element_ndim=self.domain.element_ndim,
-            chunks=chunks,
-        )
+            excess = spread.recent(self.history, rows.take(self.known), factors[self.known])
+            for part in self.parts:
+                size[part.rows] *= 1 + freshness(part.operator.lead) * excess[part.origins.latest]
+        table = np.vstack([spread.variances, *left]).reshape(-1, *self.domain.shape)
+        function, ndim = partial(_scales, self.lead_of, size), self.domain.element_ndim
+        return map_slabs(function, rows.shares, table, *by_cell, element_ndim=ndim, chunks=chunks)
 
     def label(self, values: Any, name: Any, long_name: str, **options: Any) -> xr.DataArray:
         """Put values ``(m, *shape)`` on the rows' and the domain's labels."""
@@ -278,10 +254,6 @@ def _by_row(
     )
 
 
-def _same(_: IntArray, values: FloatArray) -> FloatArray:
-    return values
-
-
 def _factors(edges: Sequence[FloatArray], curves: Sequence[FloatArray], block: Block) -> FloatArray:
     """Return what each value's distance from the data, and its own predictors, do to its spread."""
     design, factors = block.design, np.ones(1)
@@ -295,51 +267,17 @@ def _factors(edges: Sequence[FloatArray], curves: Sequence[FloatArray], block: B
     return np.asarray(np.sqrt(inflation) * factors)
 
 
-def _scales(rows: FloatArray, _: Any, table: FloatArray, *by_cell: FloatArray) -> FloatArray:
-    """Take each row's lead and weights, and a `table` of variances and then each lead's factors."""
-    leads, weights, flat = rows[:, 0].astype(np.intp), rows[:, 1:], table.reshape(len(table), -1)
-    variances, factors = np.split(flat, [weights.shape[1]])
-    if len(variances) == 1:
-        scales = (np.sqrt(variances) * factors)[leads]
-        scales *= np.sqrt(weights)
-    else:
-        scales = weights @ variances
-        for run in split_evenly(len(rows), budgets.STRIP_VALUES // flat.shape[1]):
-            np.multiply(np.sqrt(scales[run]), factors[leads[run]], out=scales[run])
-    return math.prod(by_cell, start=scales.reshape(len(rows), *table.shape[1:]))
-
-
-def _limit(
-    geometry: Geometry,
-    errors: Sequence[FloatArray],
-    probability: float,
-    leads: IntArray,
-    centres: FloatArray,
-    scales: FloatArray,
+def _scales(
+    leads: IntArray, sizes: FloatArray, shares: Any, origin: Any, table: FloatArray, *by_cell: Any
 ) -> FloatArray:
-    """Return a quantile of each value of the valid responses, given `_some_elements` by lead."""
-
-    def quantile(ordered: FloatArray) -> FloatArray:
-        # With this plotting position, a new exchangeable value falls below with that probability.
-        below, share = divmod(max(probability * (len(ordered) + 1) - 1, 0), 1)
-        lower, upper = ordered[np.minimum([int(below), int(below) + 1], len(ordered) - 1)]
-        return np.asarray(lower + share * (upper - lower))
-
-    if (size := geometry.size) == 1:  # an increasing map of a quantile is the quantile of the map
-        limits = scales * np.array(list(map(quantile, errors)))[leads].reshape(
-            -1, *[1] * (scales.ndim - 1)
-        )
-        limits += centres
-        return geometry.project_cells(limits)
-    limits, leads = (
-        np.full(centres.shape, np.nan),
-        leads.repeat(math.prod(centres.shape[1:]) // size),
-    )
-    centres, scales = centres.reshape(-1, size), scales.reshape(-1, size)
-    known = ~np.isnan(centres + scales).any(axis=1)
-    for lead, own in enumerate(errors):
-        found = np.flatnonzero(known & (leads == lead))
-        for part in split_evenly(len(found), budgets.CACHE_VALUES // own.size):
-            outcomes = geometry.project(centres[found[part]] + scales[found[part]] * own[:, None])
-            limits.reshape(-1, size)[found[part]] = quantile(np.sort(outcomes, axis=0))
-    return limits
+    """Return a block of `Rows.scales`. The `table` has the variances and each lead's factors."""
+    (count, bins), flat = shares.shape, table.reshape(len(table), -1)
+    leads, sizes = leads[origin[0] :][:count], sizes[origin[0] :][:count, None]
+    if bins == 1:
+        scales = (np.sqrt(flat[0]) * flat[1:])[leads]
+    else:
+        scales = shares @ flat[:bins]
+        for run in split_evenly(count, budgets.STRIP_VALUES // flat.shape[1]):
+            np.multiply(np.sqrt(scales[run]), flat[bins + leads[run]], out=scales[run])
+    scales *= sizes
+    return math.prod(by_cell, start=scales.reshape(count, *table.shape[1:]))

@@ -1,8 +1,8 @@
 """A history of observed responses, found among the rows of ``X``."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -15,25 +15,14 @@ from hsfd.inputs.units import require_same_units
 from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.results.residuals import flat_responses
-from hsfd.streaming.scheduling import compute_if_local
 
 
-@dataclass(frozen=True, eq=False)
-class Observed:
+class Observed(NamedTuple):
     """Responses ``(n, *shape)`` in flat coordinates, their `rows` of X, and each row's time."""
 
     responses: Any
     rows: IntArray
     time: TimeSteps
-
-    @property
-    def is_chunked(self) -> bool:
-        """Whether the responses are lazy."""
-        return not isinstance(self.responses, np.ndarray)
-
-    def loaded(self) -> Self:
-        """Read the responses into memory."""
-        return replace(self, responses=np.asarray(compute_if_local(self.responses)))
 
 
 def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[Samples, Observed]:
@@ -71,15 +60,10 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
         steps = np.append(past.steps, past.steps.max() + 1 + np.arange(more))
         time = TimeSteps(np.pad(past.runs, (0, more)), steps, time_axis.periods)
     problem, geometry = Problem.on(domain, history, own, None).screened(), domain.geometry
-    responses = problem.responses.data
-    # Valid plain values in memory need no copy.
-    if (
-        problem.responses.chunked
-        or not geometry.is_plain
-        or geometry.faults(responses[..., None]).any()
-    ):
-        responses = flat_responses(problem)
-    return samples, Observed(responses, rows, time)
+    stored = problem.responses.data
+    is_flat = isinstance(stored, np.ndarray) and geometry.is_plain
+    is_valid = is_flat and not geometry.faults(stored[..., None]).any()  # and so needs no copy
+    return samples, Observed(stored if is_valid else flat_responses(problem), rows, time)
 
 
 def _require_same_run(X: Any, history: xr.DataArray, dims: set[Hashable]) -> None:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,42 @@ _WILD = 8.0
 _SCORING_STEPS, _MOST_BINS, _KNOTS, _JUDGED_CELLS = 3, 256, 10, 64
 
 
+class Binned(NamedTuple):
+    """The shares of m rows in the bins of some terms.
+
+    Attributes
+    ----------
+    features
+        ``(m, bins)`` for all terms that a row's size follows.
+    shares
+        ``(m, bins)``, perhaps sparse, for the term that a cell's variance follows; or ones.
+    """
+
+    features: FloatArray
+    shares: Any
+
+    @classmethod
+    def of(cls, each: Sequence[Any], term: int | None) -> Self:
+        """Take the result of `in_bins`."""
+        ones = np.ones((each[0].shape[0], 1))
+        features = np.hstack([ones[:, :0], *(own for own in each if isinstance(own, np.ndarray))])
+        return cls(features, ones if term is None else each[term])
+
+    def take(self, rows: IntArray | slice) -> Self:
+        """Take some rows."""
+        return type(self)(self.features[rows], self.shares[rows])
+
+    def roots(self, variances: FloatArray) -> FloatArray:
+        """Return the roots ``(m or 1, t)`` of the rows' `variances` ``(bins, t)``."""
+        return np.asarray(np.sqrt(self.shares @ variances if len(variances) > 1 else variances))
+
+
+def in_bins(binnings: Sequence[Bins], values: Sequence[FloatArray]) -> list[Any]:
+    """Return the shares in each term's bins; sparse if those are too many for a regression."""
+    each = map(Bins.sparse_at, binnings, values)
+    return [own if own.shape[1] > _MOST_BINS else own.toarray() for own in each]
+
+
 class Calibration(NamedTuple):
     """The errors at one lead, or without a history.
 
@@ -46,7 +82,7 @@ class Calibration(NamedTuple):
     factors
         ``(cells,)``: the spread that is left.
     intercept, slopes
-        Of the logarithm of a row's size, on the terms' bins.
+        Of the logarithm of a row's size, on its features.
     shapes
         ``(u, cells)``: held-out errors over their spread, NaN in gaps.
     """
@@ -56,9 +92,9 @@ class Calibration(NamedTuple):
     slopes: FloatArray
     shapes: FloatArray
 
-    def sizes(self, bins: FloatArray) -> FloatArray:
-        """Return the size ``(m,)`` of rows with these shares in the bins of all terms."""
-        return np.asarray(np.exp(self.intercept + bins @ self.slopes))
+    def sizes(self, rows: Binned) -> FloatArray:
+        """Return the size of each row."""
+        return np.asarray(np.exp(self.intercept + rows.features @ self.slopes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +103,10 @@ class Spread:
 
     Attributes
     ----------
-    bins, groups
-        ``(u, bins)``: the rows' shares in the bins of all shared terms, and each bin's term.
+    rows, widths
+        Those rows, and how many of their features each term has.
     term, variances
-        The term that a cell's variance follows, if any, and that variance ``(its bins, cells)``.
+        The term that a cell's variance follows, if any, and that variance ``(bins, cells)``.
     ranks, curves
         For each term by cell, ``(u, cells)``, and the factor on the spread at each rank.
     errors
@@ -79,12 +115,12 @@ class Spread:
     """
 
     ar: HilbertAR
-    bins: FloatArray
-    groups: IntArray
+    rows: Binned
+    widths: Sequence[int]
     term: int | None
     variances: FloatArray
-    ranks: Sequence[IntArray]
     errors: FloatArray
+    ranks: Sequence[IntArray] = ()
     curves: Sequence[FloatArray] = ()
     optimism: float = 1.0
     _calibrations: dict[int, Calibration] = field(default_factory=dict)
@@ -99,11 +135,10 @@ class Spread:
                 "No fold can be predicted from the others, so bands and draws cannot be "
                 "calibrated. Merge the rarest levels, leave the penalty on, or give more samples."
             )
-        each = [own.at(x) for own, x in zip(training.binnings, training.values, strict=True)]
-        some = held_out[:, :: math.ceil(len(cells) / _JUDGED_CELLS)]
-        term, held_out = _best_term(each, some, training.folds), held_out[as_run(training.rows)]
-        groups = np.repeat(np.arange(len(each)), [own.shape[1] for own in each])
-        bins, unknown = np.hstack(each)[training.rows], np.isnan(ar.modes.scales)
+        each, kept = in_bins(training.binnings, training.values), as_run(training.rows)
+        judged = held_out[:, :: math.ceil(len(cells) / _JUDGED_CELLS)]
+        term, held_out = _best_term(each, judged, training.folds), held_out[kept]
+        rows, unknown = Binned.of(each, term).take(kept), np.isnan(ar.modes.scales)
         if is_whole := np.delete(unknown, cells).all():
             # A sample that no other fold can predict keeps its in-sample error.
             errors, columns = errors.astype(np.float64), as_run(cells)
@@ -112,29 +147,19 @@ class Spread:
             counts = training.counts[term or 0]
             squares = training.variances[term or 0] * counts
         else:
-            shares = np.ones((len(bins), 1)) if term is None else bins[:, groups == term]
-            sums = [_squares(shares, errors[:, cut]) for cut in strips(errors)]
+            sums = [_squares(rows.shares, errors[:, cut]) for cut in strips(errors)]
             squares, counts = np.concatenate(sums, axis=-1)
         variances = squares.sum(axis=0, keepdims=True) / counts.sum(axis=0).clip(TINY)
         if term is not None:
             variances = (squares + _PRIOR_COUNT * variances) / (counts + _PRIOR_COUNT)
         variances[:, unknown | np.isnan(sum(own[0] for own in training.counts))] = np.nan
 
-        spread, picked = (
-            cls(ar, bins, groups, term, variances, training.ranks, errors),
-            ar.modes.picked,
-        )
-        if not is_whole:
-            unit = spread._inverse(cells)
-            ratio = _size_ratio((held_out * unit).ravel(), (errors[:, cells] * unit).ravel())
-            spread = replace(spread, optimism=float(ratio))
-        if not (ranks := [own[:, picked] for own in training.ranks]):
-            return spread
-        return replace(spread, curves=_curves(ranks, errors[:, picked] * spread._inverse(picked)))
-
-    def shares(self, bins: FloatArray) -> FloatArray:
-        """Return the rows' shares in `variances`, given those in the bins of all terms."""
-        return np.ones((len(bins), 1)) if self.term is None else bins[:, self.groups == self.term]
+        widths = [own.shape[1] for own in each if isinstance(own, np.ndarray)]
+        plain, picked = cls(ar, rows, widths, term, variances, errors), ar.modes.picked
+        unit, ranks = plain._unit(cells), training.ranks
+        optimism = _size_ratio((held_out * unit).ravel(), (errors[:, as_run(cells)] * unit).ravel())
+        curves = _curves([own[:, picked] for own in ranks], errors[:, picked] * plain._unit(picked))
+        return replace(plain, ranks=ranks, curves=curves, optimism=float(optimism))
 
     def at(self, lead: int) -> Calibration:
         """Return the calibration at a lead that `ar` spans, or with 0 that without a history."""
@@ -148,36 +173,35 @@ class Spread:
             self._completed[lead] = self.ar.modes.completed(self.at(lead).shapes)
         return self._completed[lead]
 
-    def recent(self, history: History, bins: FloatArray, factors: FloatArray) -> FloatArray:
+    def recent(self, history: History, rows: Binned, factors: FloatArray) -> FloatArray:
         """``(n,)``: by what share the errors of a history have lately exceeded their spread.
 
         The `factors`, ``(n, m or 1)``, are those of the curves and the distance from the data.
         """
         if not self.ar.operator(1):
-            return np.zeros(len(bins))
-        sizes = self._sizes_in(history, bins, _over(1, self._roots(bins) * factors))
+            return np.zeros(len(factors))
+        roots = rows.roots(self.variances[:, self.ar.modes.picked])
+        sizes = self._sizes_in(history, rows, _inverse(roots), _inverse(factors))
         # Training samples recur in most histories, with errors that are too small.
-        known, usual = self._in_sample
-        prints = _fingerprints(history)
+        (known, usual), prints = self._in_sample, _fingerprints(history)
         sizes[known[np.searchsorted(known[:-1], prints)] == prints] /= usual
         excess = zero_gaps(sizes.clip(max=_WILD) - 1)
-        return (
-            _RECENT_SHARE * history.time.mean(excess[:, None], EVIDENCE)[np.arange(len(bins))][:, 0]
-        )
+        return _RECENT_SHARE * history.time.mean(excess[:, None], EVIDENCE)[:, 0]
 
-    def _sizes_in(self, history: History, bins: FloatArray, unit: FloatArray) -> FloatArray:
-        """Return the size of each row's error one step ahead times `unit`, over that expected."""
+    def _sizes_in(self, history: History, rows: Binned, *units: FloatArray) -> FloatArray:
+        """Return the size of each row's error one step ahead, in `units` and over that expected."""
         picked, calibration, plan = self.ar.modes.picked, self.at(1), history.held_back(1)
-        errors, rows = plan.left(history.sample, picked), as_run(plan.rows)
-        errors *= np.broadcast_to(unit, history.sample.shape)[rows]
-        sizes = np.full(len(bins), np.nan)
-        sizes[rows] = _sizes(errors, _over(1, calibration.factors[picked]))
-        return sizes / calibration.sizes(bins)
+        errors, later = plan.left(history.sample, picked), as_run(plan.rows)
+        for unit in (*units, _inverse(calibration.factors[picked])):
+            errors *= np.broadcast_to(unit, history.sample.shape)[later]
+        sizes = np.full(len(history.time), np.nan)
+        sizes[later] = _sizes(errors)
+        return sizes / calibration.sizes(rows)
 
     @cached_property
     def _in_sample(self) -> tuple[FloatArray, float]:
         """What the training rows are known by, and their errors' size over held-out ones."""
-        sizes = self._sizes_in(self.ar.training, self.bins, self._inverse(self.ar.modes.picked))
+        sizes = self._sizes_in(self.ar.training, self.rows, self._unit(self.ar.modes.picked))
         usual = float(np.nanmean(sizes.clip(max=_WILD))) or 1.0
         return np.sort(_fingerprints(self.ar.training)), usual
 
@@ -185,71 +209,65 @@ class Spread:
     def _history(self) -> History:
         return self.ar.whole(self.errors)
 
-    def _roots(self, bins: FloatArray, cells: IntArray | None = None) -> FloatArray:
-        """Return the root of the variance in some cells, by default the picked: ``(n or 1, t)``."""
-        variances = self.variances[:, self.ar.modes.picked if cells is None else cells]
-        return np.asarray(
-            np.sqrt(variances if self.term is None else self.shares(bins) @ variances)
-        )
-
-    def _inverse(self, cells: IntArray) -> FloatArray:
+    def _unit(self, cells: IntArray) -> FloatArray:
         """Return 1 over the spread of the training errors in some cells, ``(u, t)``."""
-        spreads = self._roots(self.bins, cells)
-        for curve, ranks in zip(self.curves, self.ranks, strict=False):
+        spreads = self.rows.roots(self.variances[:, cells])
+        for curve, ranks in zip(self.curves, self.ranks, strict=True):
             spreads = spreads * curve[ranks[:, as_run(cells)]]
-        return np.broadcast_to(_over(1, spreads), (len(self.bins), len(cells)))
+        return np.broadcast_to(_inverse(spreads), (len(self.errors), len(cells)))
 
     def _calibrate(self, lead: int) -> Calibration:
         plan = self._history.held_back(lead) if lead else None
-        rows, factors = as_run(plan.rows) if plan else slice(None), np.ones(self.errors.shape[1])
+        later, factors = as_run(plan.rows) if plan else slice(None), np.ones(self.errors.shape[1])
         # A row that lacks a past keeps its shape without one, so that the rows of all leads agree.
         shapes = self.at(0).shapes.copy() if plan else np.empty(self.errors.shape, np.float32)
         for cut in strips(self.errors):
             cells, errors = np.arange(cut.start, cut.stop), self.errors[:, cut]
-            unit = self._inverse(cells)[rows]
-            own = errors[rows] * unit
+            own = errors[later] * (unit := self._unit(cells)[later])
             if plan:
                 left = plan.left(errors, cells) * unit
-                ratios, own = _size_ratio(left, own), left
+                ratios = _size_ratio(left, own)
                 factors[cut] = ratios / (1 - plan.parts[0].operator.leverage)
-                own *= _over(1, ratios)
-            shapes[rows, cut] = own
-        bins, sizes = self.bins[rows], _sizes(shapes.take(self.ar.modes.picked, axis=1)[rows])
-        intercept, slopes = _size_model(bins, self.groups, sizes * self.optimism)
-        calibration = Calibration(factors, intercept, slopes, shapes)
-        shapes[rows] *= (self.optimism / calibration.sizes(bins)[:, None]).astype(np.float32)
+                own = left * _inverse(ratios)
+            shapes[later, cut] = own
+        rows, sizes = self.rows.take(later), _sizes(shapes[later][:, self.ar.modes.picked])
+        model = _size_model(rows.features, self.widths, sizes * self.optimism)
+        calibration = Calibration(factors, *model, shapes)
+        shapes[later] *= (self.optimism / calibration.sizes(rows)[:, None]).astype(np.float32)
         return calibration
 
 
-def _size_model(bins: FloatArray, groups: IntArray, sizes: FloatArray) -> tuple[float, FloatArray]:
-    """Fit sizes ``(n,)`` by a gamma regression with a log link, and a penalty for each group."""
-    used, seen = np.bincount(groups)[groups] <= _MOST_BINS, ~np.isnan(sizes)
-    slopes, mean = np.zeros(len(groups)), np.nanmean(sizes) or 1.0
-    if not used.any():
-        return float(np.log(mean)), slopes
-    features, groups = bins[seen][:, used], np.unique_inverse(groups[used])[1]
-    centred, fitted = features - features.mean(axis=0), np.zeros((len(features), 1))
+def _size_model(
+    features: FloatArray, widths: Sequence[int], sizes: FloatArray
+) -> tuple[float, FloatArray]:
+    """Fit sizes ``(n,)`` by a gamma regression with a log link, and a penalty for each term."""
+    seen, mean = ~np.isnan(sizes), np.nanmean(sizes) or 1.0
+    if not widths:
+        return float(np.log(mean)), np.zeros(0)
+    centre, terms = features[seen].mean(axis=0), np.arange(len(widths)).repeat(widths)
+    features, fitted = features[seen] - centre, np.zeros((seen.sum(), 1))
     for _ in range(_SCORING_STEPS):
         working = fitted + (sizes[seen, None] / mean / np.exp(fitted)).clip(max=_WILD) - 1
-        found = Ridge.tuned(centred, groups, working - working.mean()).coefficients
-        fitted = working.mean() + centred @ found
-    slopes[used] = found[:, 0]
-    return float(np.log(mean) + working.mean() - features.mean(axis=0) @ slopes[used]), slopes
+        slopes = Ridge.tuned(features, terms, working - working.mean()).coefficients
+        fitted = working.mean() + features @ slopes
+    return float(np.log(mean) + working.mean() - centre @ slopes[:, 0]), slopes[:, 0]
 
 
 def _curves(ranks: Sequence[IntArray], errors: FloatArray) -> list[FloatArray]:
     """Fit the size of errors ``(n, m)`` to the ranks of their own predictors, in all cells."""
+    if not ranks:
+        return []
     every = math.ceil(errors.size / budgets.SUBSAMPLE_VALUES)
     taken = np.add.outer(*map(np.arange, errors.shape)) % every == 0
     binnings = [Bins((np.unique(np.linspace(0, own.max(), _KNOTS).round()),)) for own in ranks]
     tables = [own.at(np.arange(float(RANKS))[:, None]) for own in binnings]
-    bins = np.hstack([table[own[taken]] for table, own in zip(tables, ranks, strict=True)])
+    features = np.hstack([table[own[taken]] for table, own in zip(tables, ranks, strict=True)])
     widths = [table.shape[1] for table in tables]
-    slopes = _size_model(bins, np.arange(len(widths)).repeat(widths), np.abs(errors[taken]))[1]
+    slopes = _size_model(features, widths, np.abs(errors[taken]))[1]
     return [np.exp(table @ slopes[part]) for table, part in zip(tables, spans(widths), strict=True)]
 
 
-def _best_term(bins: Sequence[FloatArray], errors: FloatArray, folds: IntArray) -> int | None:
+def _best_term(bins: Sequence[Any], errors: FloatArray, folds: IntArray) -> int | None:
     """Pick the term along which errors ``(n, m)`` vary most; None if a constant will do.
 
     A term that moves the variance from cell to cell comes first, since a row's size can follow
@@ -258,13 +276,13 @@ def _best_term(bins: Sequence[FloatArray], errors: FloatArray, folds: IntArray) 
     errors = errors[:, (np.abs(errors) > 0).any(axis=0)]
     errors = errors / np.sqrt(np.nanmean(errors**2, axis=0))
     if errors.size:
-        for values in (_over(errors, _sizes(errors)[:, None]), errors):
+        for values in (errors * _inverse(_sizes(errors))[:, None], errors):
             if (gains := _gains(bins, values, folds)).max() > _WORTHWHILE * errors.shape[1]:
                 return int(gains.argmax())
     return None
 
 
-def _gains(bins: Sequence[FloatArray], errors: FloatArray, folds: IntArray) -> FloatArray:
+def _gains(bins: Sequence[Any], errors: FloatArray, folds: IntArray) -> FloatArray:
     """Return the likelihood that a variance along each term gains out of fold over a constant.
 
     It is Laplace's, which one wild error does not sway.
@@ -287,25 +305,24 @@ def _gains(bins: Sequence[FloatArray], errors: FloatArray, folds: IntArray) -> F
     return gains
 
 
-def _squares(shares: FloatArray, errors: FloatArray) -> FloatArray:
+def _squares(shares: Any, errors: FloatArray) -> FloatArray:
     """Return the sums of squares and the counts ``(2, bins, t)`` of errors with gaps."""
     squares = np.square(zero_gaps(errors), dtype=np.float64)
     return np.stack([shares.T @ squares, shares.T @ (errors == errors)])
 
 
-def _over(errors: FloatArray | float, spreads: FloatArray) -> FloatArray:
-    """Divide, so that a cell without noise has errors of 0."""
-    return np.asarray(errors / np.where(spreads > 0, spreads, np.inf))
+def _inverse(spreads: FloatArray) -> FloatArray:
+    """Invert, so that a cell without noise has errors of 0."""
+    return np.asarray(1 / np.where(spreads > 0, spreads, np.inf))
 
 
-def _sizes(errors: FloatArray, weights: FloatArray | None = None) -> FloatArray:
-    """Return each row's mean absolute value, times the cells' `weights`; NaN if it has none."""
-    weights = np.ones(errors.shape[1]) if weights is None else weights
-    sizes = np.abs(errors) @ weights / len(weights)
-    if len(gappy := np.flatnonzero(np.isnan(sizes))):
-        counts = np.count_nonzero(errors[gappy] == errors[gappy], axis=1)
-        sizes[gappy] = np.abs(zero_gaps(errors[gappy])) @ weights / np.where(counts, counts, np.nan)
-    return np.asarray(sizes)
+def _sizes(errors: FloatArray) -> FloatArray:
+    """Return each row's mean absolute value; NaN if it has none."""
+    sizes, ones = np.abs(errors, dtype=np.float64), np.ones(errors.shape[1])
+    if not (gaps := np.isnan(sizes)).any():
+        return np.asarray(sizes @ ones / len(ones))
+    sizes[gaps], counts = 0, ~gaps @ ones
+    return np.asarray(sizes @ ones / np.where(counts, counts, np.nan))
 
 
 def _size_ratio(errors: FloatArray, others: FloatArray) -> FloatArray:

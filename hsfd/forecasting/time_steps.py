@@ -57,25 +57,29 @@ class TimeSteps:
         """For each cycle, the rows with a run for each of its phases, such as the Mondays."""
         return [TimeSteps(self.runs * p + self.steps % p, self.steps // p) for p in self.periods]
 
-    def latest(self, wanted: "TimeSteps", lead: int) -> tuple[IntArray, IntArray]:
+    def latest(self, wanted: "TimeSteps", lead: int | IntArray) -> tuple[IntArray, IntArray]:
         """Find the last row `lead` or more steps before each wanted one, and its age or 0.
 
         The row is given as its place in `order`.
         """
         keys = self.keys[self.order]
-        places = np.searchsorted(keys, wanted.keys - min(lead, _RUN_APART // 2), side="right") - 1
+        places = np.searchsorted(keys, wanted.keys - lead, side="right") - 1
         ages = wanted.keys - keys[places]
         return places, np.where((places >= 0) & (ages < _RUN_APART // 2), ages, 0)
 
-    def mean(self, values: FloatArray, half_life: float) -> "Means":
+    def mean(self, values: FloatArray, half_life: float) -> FloatArray:
         """Return the exponential mean of ``(n, k)`` up to each place in `order`.
 
         A missing step counts as 0.
         """
-        values, keys = values[as_run(self.order)], self.keys[self.order]
-        if values.size <= budgets.STRIP_VALUES // 8 or min(values.shape) < 4 or len(self) < _BLOCK:
-            return _decaying_sums(values * (1 - 0.5 ** (1 / half_life)), keys, half_life)
-        return _BlockMeans(values, keys, half_life)
+        shares = values[as_run(self.order)] * (1 - 0.5 ** (1 / half_life))
+        return _decaying_sums(shares, self.keys[self.order], half_life)
+
+    def means(self, values: FloatArray, half_life: float) -> "Means":
+        """Do the same for many columns, to be indexed by an array of places."""
+        if values.size <= budgets.STRIP_VALUES // 8 or values.shape[1] < 4 or len(self) < _BLOCK:
+            return self.mean(values, half_life)
+        return _BlockMeans(values[as_run(self.order)], self.keys[self.order], half_life)
 
 
 class _BlockMeans:

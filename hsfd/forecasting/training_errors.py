@@ -118,10 +118,8 @@ def ranks(edges: FloatArray, values: FloatArray) -> np.ndarray:
 
 def rows_to_keep(time: TimeSteps, responses: Responses) -> IntArray:
     """Choose all rows in their runs' order or, if they are too large, stretches of them."""
-    count, size = (
-        len(time),
-        math.prod(responses.data.shape[1:]) * flat_dtype(responses).itemsize,
-    )
+    count, itemsize = len(time), flat_dtype(responses).itemsize
+    size = math.prod(responses.data.shape[1:]) * itemsize
     stretches = max(budgets.FIELD_BYTES // (size * _STRETCH), _LEAST_STRETCHES)
     if count <= stretches * _STRETCH:
         return time.order
