@@ -84,7 +84,7 @@ class Modes:
 
     @property
     def independent_cells(self) -> float:
-        """How many independent cells the picked ones are worth (Bretherton et al. 1999)."""
+        """How many independent cells the picked ones are worth: tr(C)^2 / tr(C^2)."""
         return max(float(self.variances.sum() ** 2 / (self.variances @ self.variances + TINY)), 1)
 
     @cached_property

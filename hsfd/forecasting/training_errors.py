@@ -135,9 +135,10 @@ def _out_of_fold(solver: CellSolver, responses: FloatArray, folds: IntArray) -> 
     # Shifting spares the solves the digits of a large mean.
     responses = responses - np.nanmean(responses, axis=0)
     weighted = np.where(missing, 0, responses) * system.design.weights[:, None]
-    columns, held = system.columns(), folds == np.unique(folds)[:, None]
-    moments = [columns[own].T @ weighted[own] for own in held]
-    evaluation, bits, total = system.evaluation(), np.packbits(missing, axis=0), sum(moments)
+    held = folds == np.unique(folds)[:, None]
+    moments = [system.columns(np.flatnonzero(own)).T @ weighted[own] for own in held]
+    bits, total = np.packbits(missing, axis=0), sum(moments)
     for own, part in zip(held, moments, strict=True):
-        responses[own] -= evaluation[own] @ solver(total - part, bits | np.packbits(own)[:, None])
+        heights = solver(total - part, bits | np.packbits(own)[:, None])
+        responses[own] -= system.evaluation(np.flatnonzero(own)) @ heights
     return responses

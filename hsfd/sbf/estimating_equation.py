@@ -290,7 +290,7 @@ class System:
             components[place] = basis.readout(heights[part])
         return components
 
-    def columns(self, rows: slice = slice(None)) -> FloatArray:
+    def columns(self, rows: IntArray | slice = slice(None)) -> FloatArray:
         """Return Phi, ``(n, size)``, or some of its rows."""
         if self.is_short:
             return self._tabulated[0][rows]
