@@ -89,23 +89,18 @@ class PanelGroup:
 def from_fit(fit: Fit, subdomain: Subdomain, plans: Sequence[Plan]) -> list[PanelGroup]:
     """Evaluate the plans. All are loaded together, as each load may reread the fit's source."""
     parts = [_parts(fit, plan) for plan in plans]
-    ends = [np.r_[fit._ends_of(plan.picture.source)] for plan in plans]
-    used = [start + _used(weights) for own in parts for start, weights in own]
-    rows = np.unique(np.concatenate([*ends, *used]))
-    stored = _load(fit.coefficients[None], rows, subdomain)[0]
-
-    def combined(start: int, weights: Any) -> FloatArray:
-        columns = _used(weights)
-        held = stored[np.searchsorted(rows, start + columns)]
-        return np.where(np.isnan(held).all(axis=0), np.nan, _times(weights[:, columns], held))
-
+    ends = [fit._ends_of(plan.picture.source) for plan in plans]
+    used = [rows.start + _used(weights) for own in parts for rows, weights in own]
+    loaded = _load(fit.coefficients[None], wanted := np.unique(np.r_[*ends, *used]), subdomain)[0]
+    stored = np.zeros((len(fit.coefficients), *loaded.shape[1:]))  # other rows are never touched
+    stored[wanted], blank = loaded, np.where(np.isnan(loaded).all(axis=0), np.nan, 0)
     groups = []
-    for plan, (own, *others), places in zip(plans, parts, ends, strict=True):
-        cell_ends = stored[np.searchsorted(rows, places)]
-        values = _in_cells(plan, combined(*own), cell_ends) + sum(combined(*o) for o in others)
+    for plan, own, places in zip(plans, parts, ends, strict=True):
+        effect, *others = (_times(weights, stored[rows]) for rows, weights in own)
+        values = sum(others, _in_cells(plan, effect + blank, stored[places]))
         if plan.with_mean:
             values = subdomain.domain.geometry.project_cells(values)
-        groups.append(_cut(subdomain, plan, values[None], cell_ends))
+        groups.append(_cut(subdomain, plan, values[None], stored[places]))
     return groups
 
 
@@ -124,19 +119,8 @@ def from_inference(
         return _cut(subdomain, plan, _contrasts(inference, subdomain, plan, level), cell_ends)
     # A simultaneous band holds over the whole grid, and so between its points.
     matrix = (picture.matrix if simultaneous else _weights(plan)).toarray()
-    moves = np.abs(matrix).max(axis=1) > _ROUNDING
-    found = inference._band(
-        source, matrix[moves if moves.any() else [0]], level, simultaneous, True
-    )
-    layers = np.zeros((4, len(matrix), found["estimate"].shape[1]))
-    layers[:, np.isnan(matrix).any(axis=1)] = layers[..., np.isnan(found["estimate"]).all(0)] = (
-        np.nan
-    )
-    pvalues = np.full(layers.shape[1:], np.nan)
-    if moves.any():
-        layers[:3, moves] = [found[name] for name in _LAYERS[:3]]
-        pvalues[moves] = found["pvalue"]
-    layers = _load(layers.reshape(4, -1, *fit.domain.shape), slice(None), subdomain)
+    layers, pvalues = _band(inference, source, matrix, level, simultaneous)
+    layers = _load(layers, slice(None), subdomain)
     if simultaneous and not picture.follows_cells:
         layers = np.array([_times(_interpolation(plan, plan.effect), layer) for layer in layers])
     layers = np.array([_in_cells(plan, layer, cell_ends) for layer in layers])
@@ -149,6 +133,24 @@ def from_inference(
         marks = np.array([discoveries(p, 1 - level) for p in np.split(pvalues, contrasts)])
         layers[3] = _load(marks.reshape(1, -1, *fit.domain.shape), slice(None), subdomain)[0]
     return _cut(subdomain, plan, layers, cell_ends)
+
+
+def _band(
+    inference: Inference, effect: Effect, matrix: FloatArray, level: float, simultaneous: bool
+) -> tuple[FloatArray, FloatArray]:
+    """Return `_LAYERS` ``(4, k, *shape)``, the last left to fill, and p-values ``(k, cells)``.
+
+    A row of the `matrix` that is zero, as at the reference, has no band and no test.
+    """
+    moves = np.abs(matrix).max(axis=1) > _ROUNDING
+    found = inference._band(
+        effect, matrix[moves if moves.any() else [0]], level, simultaneous, True
+    )
+    blank = np.isnan(matrix).any(axis=1)[:, None] | np.isnan(found["estimate"]).all(axis=0)
+    layers, pvalues = np.where(blank, np.nan, np.zeros((4, 1, 1))), np.full(blank.shape, np.nan)
+    if moves.any():
+        layers[:3, moves], pvalues[moves] = [found[name] for name in _LAYERS[:3]], found["pvalue"]
+    return layers.reshape(4, -1, *inference.fit.domain.shape), pvalues
 
 
 def from_contrast(change: xr.Dataset, subdomain: Subdomain, plan: Plan) -> PanelGroup:
@@ -199,14 +201,18 @@ def _weights(plan: Plan) -> Any:
     return matrix if plan.picture.follows_cells else _interpolation(plan, plan.effect) @ matrix
 
 
-def _parts(fit: Fit, plan: Plan) -> list[tuple[int, Any]]:
-    """Return the first row and the weights of the term, and of the mean with its main effects."""
-    parts = [(fit._rows_of(plan.picture.source).start, _weights(plan))]
+def _parts(fit: Fit, plan: Plan) -> list[tuple[slice, Any]]:
+    """Return the rows and the weights of the term, and of the mean with its main effects."""
+    parts = [(fit._rows_of(plan.picture.source), _weights(plan))]
     if plan.with_mean:
         names = {axis.name for axis in plan.effect.axes}
         mains = [effect for effect in fit.effects if set(effect.predictors) < names]
-        parts += [(fit._rows_of(effect).start, _interpolation(plan, effect)) for effect in mains]
-        parts += [(0, sparse.csr_array(np.ones((len(_mesh(plan, plan.effect)), 1))))]
+        parts += [(fit._rows_of(effect), _interpolation(plan, effect)) for effect in mains]
+        mesh = _mesh(plan, plan.effect)
+        parts += [(slice(0, 1), sparse.csr_array(np.ones((len(mesh), 1))))]
+        if nesting := plan.effect.nesting:  # A finer factor holds the effects of its levels.
+            shares = sparse.csr_array(np.array(nesting.shares)[mesh[:, 1].astype(int)])
+            parts += [(fit._rows_of(fit._effect(nesting.host)), shares)]
     return parts
 
 

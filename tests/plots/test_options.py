@@ -120,6 +120,15 @@ def test_a_predictor_by_cell_is_drawn_in_its_own_units():
     assert_allclose(edges(area)[2], inference.contrast("own", 2.5, 0).upper)
 
 
+def test_the_mean_of_a_nested_by_factor_includes_its_level():
+    day = x.copy(data=np.arange(N) % 7).drop_attrs()
+    X = {"x": x, "day": day.astype(str), "weekend": day > 4}
+    fit = noisy(x + 5 * (day > 4)).hsbf.fit(X, terms={"x": hsfd.Smooth(1.5, by="weekend")})
+    working, resting = fit.plot("x", with_mean=True).axes[0].lines[:2]
+    assert_allclose(working.get_ydata(), working.get_xdata(), atol=0.4)
+    assert_allclose(resting.get_ydata(), resting.get_xdata() + 5, atol=0.6)
+
+
 def test_a_point_is_the_reference_of_a_metric_term():
     X = {"a": x, "b": x.copy(data=x.values[::-1])}
     fit = noisy(X["a"] * X["b"] * hour).hsbf.fit(X, terms={("a", "b"): hsfd.Metric(1.5)})
