@@ -24,6 +24,9 @@ BLOCK_SAMPLES = 1024
 # A tile is the part of the domain that one task sums over.
 TILE_BYTES = 16 * _MIB
 TILE_CELLS = 2**16
+# This many tiles keep the workers busy, so a tile's slabs can wait their turn and add straight to
+# its total. That saves writing and reading a set of sums, which can be larger than the slab.
+PARALLEL_TILES = 4
 # A slab is the run of samples that one task reads.
 SLAB_BYTES = 48 * _MIB
 LARGEST_SLAB_BYTES = 512 * _MIB
@@ -32,6 +35,8 @@ SLAB_SAMPLES = 2**16
 SWEEP_BYTES = 384 * _MIB
 # The chunks of a lazy result.
 CHUNK_BYTES = 32 * _MIB
+# A cluster may warn of a pass whose graph is above this size.
+GRAPH_BYTES = 500 * _MIB
 # Draws above this size are lazy.
 EAGER_BYTES = 256 * _MIB
 
@@ -60,6 +65,8 @@ FORECAST_VALUES = 2**26
 SERIES_VALUES = 500_000_000
 # The largest matrix whose eigenvectors are found directly.
 EXACT_SIDE = 4096
+# Iteration takes at least so many reads for them, so the direct way may take as many.
+MODE_READS = 16
 
 # A system with more coefficients may be solved by iteration, and has approximate diagnostics.
 SMALL_COEFFICIENTS = 600

@@ -15,6 +15,7 @@ from hsfd.inputs.labels import Layout
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.inputs.validity import MESSAGES, Extremes, storage_faults
 from hsfd.spaces.domain import Domain
+from hsfd.streaming.blockwise import extremes
 from hsfd.streaming.passes import read_elements
 from hsfd.streaming.responses import Responses, open_responses, screen
 from hsfd.streaming.scheduling import compute_if_local
@@ -101,13 +102,7 @@ class Field:
     @cached_property
     def ranges(self) -> FloatArray:
         """``(2, elements)``: the least and the greatest number in each, which takes a read."""
-        data = self.values.data
-        if isinstance(data, np.ndarray):
-            ends = np.stack([np.fmin.reduce(data), np.fmax.reduce(data)])
-        else:
-            from hsfd.streaming.dask_chunks import extremes
-
-            ends = np.asarray(compute_if_local(extremes(data)))
+        ends = np.asarray(compute_if_local(extremes(self.values.data)))
         ends = ends.reshape(2, -1).astype(np.float64)
         if (codes := storage_faults(ends[..., None]).max(axis=(0, 2))).any():
             place = self.domain.locate(int(codes.argmax()) * self.domain.geometry.size)

@@ -191,14 +191,19 @@ class Pass:
         """Yield the totals of each tile of data in memory, where the whole record is one slab."""
         data, geometry = self.responses.data, self.responses.geometry
         quiet = progress is False or (progress is None and data.size < budgets.QUICK_VALUES)
-        with nullcontext() if quiet else progress_bar(progress, len(self.elements)) as bar:
+        total = int(np.count_nonzero(self.samples.inputs["weights"])) * len(self.elements)
+
+        def shown(block: Block) -> Totals:
+            bar.update(len(block.samples) * len(block.elements))
+            return self.reduction.function(block)
+
+        reduction = self.reduction if quiet else replace(self.reduction, function=shown)
+        with nullcontext() if quiet else progress_bar(progress, total) as bar:
             for tile in self.tiles():
                 across = self.elements_of(tile)
-                part = reduce_slab(self.reduction, geometry, tile, self.samples, across, [data])
+                part = reduce_slab(reduction, geometry, tile, self.samples, across, [data])
                 yield slice(None), part
                 yield tile, self.finish(part, across.positions) if self.finish else part
-                if bar is not None:
-                    bar.update(len(across))
 
     def assemble(self, parts: Iterable[tuple[Tile | slice, Totals]]) -> Totals:
         """Put the tiles' totals in their places in the domain, and the slabs' in the record."""

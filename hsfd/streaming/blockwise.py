@@ -1,4 +1,4 @@
-"""What the Hilbert operations and scores need from Dask beyond `xr.apply_ufunc`."""
+"""What functions of whole arrays need from Dask beyond `xr.apply_ufunc`."""
 
 import uuid
 from collections.abc import Callable, Hashable, Sequence
@@ -60,6 +60,21 @@ def sum_by_block(
         meta=np.empty((0,) * (1 + len(dims))),
     )
     return partial_sums.sum(axis=tuple(1 + dims.index(dim) for dim in over))
+
+
+def extremes(data: Any, axis: int | None = 0) -> Any:
+    """Stack the least and the greatest value, skipping NaN without a warning; lazily if chunked."""
+    if isinstance(data, np.ndarray):
+        return np.stack([end.reduce(data, axis) for end in (np.fmin, np.fmax)])
+    import dask.array
+
+    ends = [partial(_reduce, end) for end in (np.fmin, np.fmax)]
+    return np.stack([dask.array.reduction(data, end, end, axis, dtype=data.dtype) for end in ends])
+
+
+def _reduce(ufunc: np.ufunc, values: np.ndarray, axis: Any, keepdims: bool) -> Any:
+    # Dask reads its function's signature, which `ufunc.reduce` lacks before NumPy 2.4.
+    return ufunc.reduce(values, axis, keepdims=keepdims)
 
 
 def _rechunk(array: xr.Variable, chunks: dict[Hashable, int | str]) -> xr.Variable:

@@ -4,7 +4,6 @@ import itertools
 import math
 import uuid
 from collections.abc import Hashable, Sequence
-from functools import partial
 from typing import Any
 
 import dask.array
@@ -120,8 +119,8 @@ def group_slabs(
 ) -> list[tuple[range, slice]]:
     """Merge neighbouring chunks along samples; give each slab's chunk numbers and samples."""
     # Every slab emits a full set of sums, so where those are large, short slabs would be slow.
-    budget = max(budgets.SLAB_BYTES, min(sum_bytes // 4, budgets.LARGEST_SLAB_BYTES))
-    budget = max(budget, 2 * min(sum_bytes, budgets.SLAB_BYTES))
+    wanted = max(2 * min(sum_bytes, budgets.SLAB_BYTES), sum_bytes // 4)
+    budget = min(max(wanted, budgets.SLAB_BYTES), budgets.LARGEST_SLAB_BYTES)
     limit = min(budget // sample_bytes, budgets.SLAB_SAMPLES)
     starts = [0, *itertools.accumulate(lengths)]
     edges = [0]
@@ -135,27 +134,15 @@ def group_slabs(
 def read_part(data: Any, box: tuple[slice, ...]) -> Any:
     """Take a `box` of the domain, narrowing each read from a file to its rows of the box."""
     if box and not isinstance(data, np.ndarray):
-        runs, start = [], 0
-        for length in data.chunks[1]:
-            cuts = np.clip([0, box[0].start - start, box[0].stop - start, length], 0, length)
-            runs.append(
-                list(itertools.starmap(slice, itertools.pairwise(np.unique(cuts).tolist())))
-            )
-            start += length
+        starts = itertools.accumulate(data.chunks[1], initial=0)
+        edges = [
+            np.unique(np.clip([0, box[0].start - start, box[0].stop - start, length], 0, length))
+            for start, length in zip(starts, data.chunks[1], strict=False)
+        ]
+        runs = [[slice(*run) for run in itertools.pairwise(own.tolist())] for own in edges]
         narrowed = narrow_reads(data, 1, runs)
         data = data if narrowed is None else narrowed
     return data[:, *box]
-
-
-def extremes(data: Any) -> Any:
-    """Give the least and the greatest value along the first axis, lazily and skipping NaN."""
-    ends = [partial(_reduce, ufunc) for ufunc in (np.fmin, np.fmax)]
-    return dask.array.stack([dask.array.reduction(data, f, f, 0, dtype=data.dtype) for f in ends])
-
-
-def _reduce(ufunc: np.ufunc, values: np.ndarray, axis: Any, keepdims: bool) -> Any:
-    # Dask inspects a reduction's signature, and `ufunc.reduce` has none in older NumPy.
-    return ufunc.reduce(values, axis, keepdims=keepdims)
 
 
 def in_sweeps(data: Any, element_ndim: int, rows: int) -> Any:

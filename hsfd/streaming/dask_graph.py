@@ -9,7 +9,6 @@ import math
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,9 +18,10 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
+from hsfd import budgets
 from hsfd.geometry import Geometry
 from hsfd.streaming.blocks import FinishTile, Pass, Reduction, Span, Tile, Totals, reduce_slab
-from hsfd.streaming.dask_chunks import group_slabs, in_sweeps
+from hsfd.streaming.dask_chunks import group_slabs
 from hsfd.streaming.dask_internals import (
     Source,
     after_each_task,
@@ -31,25 +31,9 @@ from hsfd.streaming.dask_internals import (
 )
 from hsfd.streaming.scheduling import progress_bar, single_threaded_blas
 
-# This many tiles keep the workers busy, so a tile's slabs can wait their turn and add straight to
-# its total. That saves writing and reading a set of sums, which can be larger than the slab.
-PARALLEL_TILES = 4
-
-# A cluster warns of graphs above this size.
-LARGE_GRAPH = "500 MB"
-
-
-def lazy_total(plan: Pass, result: str, rows: int) -> dask.array.Array:
-    """Give ``by_element[result]`` as a Dask array of shape (rows, *domain)."""
-    responses = plan.responses
-    if responses.chunked:
-        data = in_sweeps(responses.data, responses.element_ndim, plan.reduction.rows)
-        plan = replace(plan, responses=replace(responses, data=data))
-    return PassGraph(plan).lazy(result, rows)
-
 
 class PassGraph:
-    """The tasks of one pass over chunked responses."""
+    """The tasks of one pass over the responses, to be computed now or left lazy."""
 
     def __init__(self, plan: Pass) -> None:
         self.plan, self.tiles = plan, plan.tiles()
@@ -129,7 +113,7 @@ class PassGraph:
         for chunks, _, down in self.slabs:
             pieces = self._add_pieces(chunks, tile)
             reduce = partial(self._add, "reduce", _reduce_pieces, *settings, down, across, pieces)
-            if len(self.tiles) >= PARALLEL_TILES:
+            if len(self.tiles) >= budgets.PARALLEL_TILES:
                 total = reduce(total)
             else:
                 total = self._add("merge-slabs", _merge_slabs, plan.reduction, total, reduce(None))
@@ -185,15 +169,9 @@ def _reduce_pieces(
 def _merge_slabs(reduction: Reduction, earlier: Totals | None, later: Totals) -> Totals:
     if earlier is None:
         return later
-    merged = (
-        earlier.by_element
-        | later.by_element
-        | {
-            name: reduction.mergers.get(name, np.add)(sums, later.by_element[name])
-            for name, sums in earlier.by_element.items()
-            if name in later.by_element
-        }
-    )
+    merged = earlier.by_element | later.by_element  # a slab that is only probed has no sums
+    for name in earlier.by_element.keys() & later.by_element.keys():
+        merged[name] = reduction.mergers.get(name, np.add)(earlier.by_element[name], merged[name])
     return Totals(merged, later.by_sample, earlier.notes + later.notes)
 
 
@@ -240,7 +218,7 @@ def _run_on_cluster(client: Any, graph: Any, keys: list[Any], bar: Any) -> Seque
 
     # A long record's weights make the graph large, and Dask would advise scattering them. They
     # stay in the graph because scattered data is lost with its worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": LARGE_GRAPH}):
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": budgets.GRAPH_BYTES}):
         futures = client.get(graph, keys, sync=False)
     for _ in as_completed(futures, loop=client.loop):
         bar.update()

@@ -1,6 +1,6 @@
 """Everything that leans on what Dask does not document: its schedulers' hooks and its graphs.
 
-Dask narrows a read only when a slice follows it directly. After ``open_mfdataset`` or a selection,
+Dask narrows a read only when a slice follows it directly. After ``open_mfdataset`` or arithmetic,
 it would load a whole file for each part. It never joins reads, and a file with one step per chunk
 has tens of thousands. A graph that is not recognised here is read as it is, only more slowly.
 """
@@ -174,13 +174,13 @@ class _Read:
             return None
         return replace(self, positions=(*before, both, *after))
 
-    def task(self, key: Any) -> Task:
+    def task(self) -> Task:
         index = [
             slice(p.start, p.stop, p.step) if isinstance(p, range) else p for p in self.positions
         ]
-        read = Task(key, getter, TaskRef(self.stored), DataNode(None, tuple(index)))
+        read = Task(None, getter, TaskRef(self.stored), DataNode(None, tuple(index)))
         order = [sorted(self.axes).index(axis) for axis in self.axes]
-        return read if order == sorted(order) else Task(key, np.transpose, read, tuple(order))
+        return read if order == sorted(order) else Task(None, np.transpose, read, tuple(order))
 
 
 def narrow_reads(data: Any, axis: int, runs: list[list[slice]]) -> Any | None:
@@ -215,7 +215,7 @@ def join_reads(data: Any, limit: int) -> Any | None:
         else:
             joined.append(row)
             lengths.append(length)
-    return _from_tasks(data, 0, [[read.task(None) for read in row] for row in joined], lengths)
+    return _from_tasks(data, 0, [[read.task() for read in row] for row in joined], lengths)
 
 
 def _keys(data: Any, axis: int, number: int) -> list[tuple[Any, ...]]:
@@ -267,7 +267,7 @@ class _Part:
         if not isinstance(node, Task):
             raise NotImplementedError
         if (read := _trace_task(self._graph, node)) and None not in read.axes:
-            return read[cut([len(read.positions[own]) for own in read.axes])].task(None)
+            return read[cut([len(read.positions[own]) for own in read.axes])].task()
         if node.func in _ELEMENTWISE or getattr(node.func, "signature", "") is None:  # or a ufunc
             parts = [self._step(argument, axis, run) for argument in node.args]
             return Task(None, node.func, *parts, **node.kwargs)
@@ -290,15 +290,15 @@ class _Part:
         chosen, index[place] = index[place], slice(None)
         if not all(own is None or _is_forward(own) for own in index):
             raise NotImplementedError
-        if isinstance(chosen, np.ndarray):
+        if isinstance(chosen, np.ndarray) and (chosen[1:] >= chosen[:-1]).all():
             taken = (chosen[run] if len(chosen) > 1 else chosen).astype(np.intp)
-            run, index[place] = slice(int(taken.min()), int(taken.max()) + 1), taken - taken.min()
-        elif chosen != slice(None):
-            if not (chosen.stop and _is_forward(chosen)):
-                raise NotImplementedError
+            run, index[place] = slice(int(taken[0]), int(taken[-1]) + 1), taken - taken[0]
+        elif isinstance(chosen, slice) and chosen.stop and _is_forward(chosen):
             span = range(chosen.stop)[chosen]
             span = span[run] if len(span) > 1 else span
             run, index[place] = slice(span[0], span[-1] + 1), slice(None, None, span.step)
+        elif not isinstance(chosen, slice) or chosen != slice(None):
+            raise NotImplementedError  # out of order, each part could span the whole source
         part = self._step(source, -sum(own is not None for own in index[place:]), run)
         return Task(None, getitem, part, DataNode(None, tuple(index)))
 

@@ -1,13 +1,13 @@
 """One read of all the responses: for any reduction, for an operator, or for some elements."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import BoolArray, FloatArray, IntArray, as_run
 from hsfd.streaming.blocks import Block, FinishTile, Pass, Reduction, Totals
 from hsfd.streaming.responses import Responses
 
@@ -104,11 +104,14 @@ def apply_operator(
     )
     finish_tile = partial(_finish_products, finish, n) if finish else None
     if lazy:
-        from hsfd.streaming.dask_graph import lazy_total
+        from hsfd.streaming.dask_chunks import in_sweeps
+        from hsfd.streaming.dask_graph import PassGraph
 
-        return lazy_total(
-            Pass.of(responses, sample_weights, reduction, finish_tile), "products", rows
-        )
+        if responses.chunked:
+            data = in_sweeps(responses.data, responses.element_ndim, reduction.rows)
+            responses = replace(responses, data=data)
+        plan = Pass.of(responses, sample_weights, reduction, finish_tile)
+        return PassGraph(plan).lazy("products", rows)
     totals = reduce_blocks(
         responses, sample_weights, reduction, finish=finish_tile, progress=progress
     )
@@ -191,7 +194,8 @@ def gather_picked(responses: Responses, count: int, totals: Totals) -> FloatArra
     """Join the notes of `pick_from_block` into (n, count, size), NaN in samples of weight zero."""
     picked = np.full((responses.data.shape[0], count, responses.geometry.size), np.nan)
     for samples, slots, values in totals.notes:
-        picked[np.ix_(samples, slots)] = values
+        rows = as_run(samples)  # a run is several times as fast as a list
+        picked[(rows, as_run(slots)) if isinstance(rows, slice) else np.ix_(rows, slots)] = values
     return picked
 
 

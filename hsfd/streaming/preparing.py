@@ -9,6 +9,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
+from hsfd.streaming.blockwise import extremes
 from hsfd.streaming.scheduling import compute_if_local
 
 RowFunction: TypeAlias = Callable[[np.ndarray], FloatArray]
@@ -89,22 +90,14 @@ def range_and_subsample(data: Any) -> tuple[float, float, FloatArray]:
     """The least and greatest value, NaN if there is none, and a regular subsample, in one read."""
     kept = budgets.SUBSAMPLE_VALUES ** (1 / max(1, sum(size > 1 for size in data.shape)))
     subsample = data[tuple(slice(None, None, max(1, int(size / kept))) for size in data.shape)]
-    if isinstance(data, np.ndarray):
-        low, high = (end.reduce(data, axis=None) for end in (np.fmin, np.fmax))
-        return float(low), float(high), subsample.astype(np.float64)
-    import dask.array
+    ends = extremes(data, axis=None)
+    if not isinstance(data, np.ndarray):
+        import dask
 
-    from hsfd.streaming.dask_internals import scheduler_for
+        from hsfd.streaming.dask_internals import scheduler_for
 
-    steps = [partial(_reduce, end) for end in (np.fmin, np.fmax)]
-    ends = [dask.array.reduction(data, step, step, dtype=data.dtype) for step in steps]
-    low, high, subsample = dask.compute(*ends, subsample, scheduler=scheduler_for(data))
-    return float(low), float(high), subsample.astype(np.float64)
-
-
-def _reduce(ufunc: np.ufunc, block: np.ndarray, axis: Any, keepdims: bool) -> Any:
-    # Dask reads its function's signature, which ufunc.reduce lacks before NumPy 2.4.
-    return ufunc.reduce(block, axis=axis, keepdims=keepdims)
+        ends, subsample = dask.compute(ends, subsample, scheduler=scheduler_for(data))
+    return float(ends[0]), float(ends[1]), subsample.astype(np.float64)
 
 
 def _fold_block(

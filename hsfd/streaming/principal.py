@@ -21,13 +21,10 @@ from hsfd.streaming.blocks import Arrays, Block, Reduction, Totals
 from hsfd.streaming.passes import read_elements, reduce_blocks
 from hsfd.streaming.responses import Responses
 
-# Past this many reads, iteration goes on only while a relative residual exceeds the tolerance.
-MOST_READS, _TOLERANCE = 16, 1e-3
-
+# Iteration goes on while a mode's relative residual exceeds this.
+_TOLERANCE = 1e-3
 _OVERSAMPLING = 30
-
 _ROUNDING = 1e-12
-
 _TIE = 1e-6
 
 
@@ -137,15 +134,15 @@ def leading_modes(
     count = min(count, most) + spare
     rows, row_reads = _piece_shape(centred.responses, cut=slice(1))
     columns, column_reads = _piece_shape(centred.responses, cut=slice(1, None))
-    by_cells = cells <= budgets.EXACT_SIDE and row_reads <= MOST_READS
-    by_samples = samples <= budgets.EXACT_SIDE and column_reads <= MOST_READS
+    by_cells = cells <= budgets.EXACT_SIDE and row_reads <= budgets.MODE_READS
+    by_samples = samples <= budgets.EXACT_SIDE and column_reads <= budgets.MODE_READS
     if by_cells and (cells <= samples or not by_samples):
         variances, vectors = _from_covariance(centred, rows, count)
     else:
         variances, directions = (
             _from_gram(centred, columns, count)
             if by_samples
-            else _from_krylov(centred, count, spare)
+            else _from_krylov(centred, count, count - spare)
         )
         vectors = centred.combine(np.sqrt(centred.weights)[:, None] * directions)
     noise = np.square(precision * centred.embed(np.nan_to_num(centred.mean)[None])).sum()
@@ -206,10 +203,10 @@ def _from_gram(
     return variances, directions
 
 
-def _from_krylov(centred: Centred, count: int, spare: int) -> tuple[FloatArray, FloatArray]:
-    """Approximate the Gram matrix's leading eigenpairs, at two reads a step."""
+def _from_krylov(centred: Centred, count: int, wanted: int) -> tuple[FloatArray, FloatArray]:
+    """Iterate for the Gram matrix's `count` leading eigenpairs, until `wanted` are accurate."""
     roots = np.sqrt(centred.weights)[:, None]
-    block = np.random.default_rng(0).standard_normal((len(roots), count - spare + _OVERSAMPLING))
+    block = np.random.default_rng(0).standard_normal((len(roots), wanted + _OVERSAMPLING))
     basis = images = np.empty((len(roots), 0))
     for reads in itertools.count(2, 2):
         fresh = np.linalg.qr(np.hstack([basis, block]))[0][:, basis.shape[1] :]
@@ -217,12 +214,11 @@ def _from_krylov(centred: Centred, count: int, spare: int) -> tuple[FloatArray, 
         basis, images = np.hstack([basis, fresh]), np.hstack([images, block])
         variances, mixture = _leading(basis.T @ images, count)
         residuals = np.linalg.norm(images @ mixture - basis @ mixture * variances, axis=0)
-        real = np.flatnonzero(variances > _ROUNDING * variances[0])[: count - spare]
+        real = np.flatnonzero(variances > _ROUNDING * variances[0])[:wanted]
         error = np.max(residuals[real] / variances[real], initial=0)
-        exact = residuals[: count - spare].max() <= _ROUNDING * variances[0] or basis.shape[
-            1
-        ] == len(basis)
-        if exact or (reads >= MOST_READS and error <= _TOLERANCE):
+        is_exact = residuals[:wanted].max() <= _ROUNDING * variances[0]
+        is_close = reads >= budgets.MODE_READS and error <= _TOLERANCE
+        if is_exact or is_close or basis.shape[1] == len(basis):
             break
     return variances, basis @ mixture
 

@@ -141,6 +141,9 @@ def test_reads_are_narrowed_through_arithmetic(files, record, change, axis):
         assert_array_equal(narrow_reads(data, axis, runs), change(record))
 
 
-def test_other_functions_are_not_narrowed(files):
-    runs = [[slice(0, 10), slice(10, n)] for n in files.chunks[0]]
-    assert narrow_reads(files.data.map_blocks(np.sort, axis=0), 0, runs) is None
+@pytest.mark.parametrize(
+    "change", [lambda y: y.map_blocks(np.sort, axis=0), lambda y: y[np.arange(20) * 7 % 20]]
+)
+def test_reads_are_not_narrowed_where_a_part_needs_the_whole(files, change):
+    data = change(files.data[:20])
+    assert narrow_reads(data, 0, [[slice(0, 10), slice(10, 20)]]) is None

@@ -3,12 +3,11 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import hsfd  # noqa: F401
-from hsfd.streaming import principal
 
 
 def test_modes_of_nearly_equal_variance_are_iterated_until_they_are_right(monkeypatch, rng):
     monkeypatch.setattr("hsfd.budgets.EXACT_SIDE", 0)
-    monkeypatch.setattr(principal, "MOST_READS", 4)
+    monkeypatch.setattr("hsfd.budgets.MODE_READS", 4)
     noise = rng.normal(size=(400, 500))
     found = xr.DataArray(noise, dims=("s", "cell")).hsbf.fpca("s", 3)
     expected = np.linalg.svd(noise - noise.mean(axis=0), full_matrices=False)[2][:3]
