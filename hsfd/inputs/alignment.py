@@ -239,6 +239,8 @@ def is_finer_than(labels: pd.Index, align: str) -> bool:
 
 
 def _check_zones(samples: pd.Index, labels: pd.Index, align: str, name: str) -> None:
+    if all(isinstance(i.dtype, np.dtype) and i.dtype != object for i in (samples, labels)):
+        return  # NumPy's own types have no zones
     zones = {}
     for side, index in ("the samples", samples), (repr(name), labels):
         # A date or a period is no instant: it is the same on every clock.
@@ -267,6 +269,9 @@ def _find_rows(samples: pd.Index, labels: pd.Index, align: str) -> IntArray:
     wanted, offered = keys
     if wanted.equals(offered) and (align == "exact" or offered.is_unique):
         return np.arange(len(samples))
+    if offered.dtype == wanted.dtype == np.int64 and (offered[1:] > offered[:-1]).all():
+        rows = np.searchsorted(offered.values[:-1], wanted)  # faster than hashing, as for times
+        return np.where(offered.values[rows] == wanted.values, rows, _NO_ROW)
     if offered.is_unique:
         return offered.get_indexer(wanted)
     first = np.flatnonzero(~offered.duplicated())
@@ -302,9 +307,8 @@ def _comparable_keys(
     if sample_times is None or label_times is None:
         wanted, offered = _years(samples, sample_times), _years(labels, label_times)
         return None if align != "year" or wanted is None or offered is None else (wanted, offered)
-    if align == "exact" and not times.same_day_count(
-        times.calendar_of(samples), times.calendar_of(labels)
-    ):
+    calendars = (times.calendar_of(stamps.values) for stamps in (sample_times, label_times))
+    if align == "exact" and not times.same_day_count(*calendars):
         return None
     # The predictor's clock says where its days begin. Dates are on that clock already.
     sample_zone = sample_times.timezone and (label_times.timezone or sample_times.timezone)
@@ -328,7 +332,7 @@ def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
     else:
         year, month, day = times.date_parts(times.local_clock(stamps.values[present], zone))
         keys[present] = year * 10_000 + month * 100 * (align != "year") + day * (align == "day")
-    return pd.Index(keys)
+    return pd.Index(keys, copy=False)
 
 
 def _years(labels: pd.Index, stamps: Predictor | None) -> pd.Index | None:

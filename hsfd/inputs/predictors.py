@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import BoolArray, IntArray
-from hsfd.inputs.labels import as_dims, index_of
+from hsfd.inputs.labels import as_dims, identical, index_of
 from hsfd.inputs.times import SEVERAL_ZONES, as_times, is_cftime, mixed_zones, zone_name
 from hsfd.inputs.validity import Storage, decode, storage_of
 
@@ -240,6 +240,12 @@ class Margin:
         """Whether its index is the 0, 1, 2, ... that pandas supplies by default."""
         index = self.index
         return isinstance(index, pd.RangeIndex) and index.start == 0 and index.step == 1
+
+    def is_like(self, other: Margin) -> bool:
+        """Whether it has the same rows, as the columns of a table do, and so matches alike."""
+        if (self.dim, self.size, type(self.index)) != (other.dim, other.size, type(other.index)):
+            return False
+        return self.index is None or other.index is None or identical(self.index, other.index)
 
 
 @dataclass(frozen=True, eq=False)

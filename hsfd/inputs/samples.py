@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -237,9 +237,9 @@ def _assemble(
     align: Alignment,
 ) -> Samples:
     predictors, curves, fields = {}, {}, {}
+    located = _for_each(list(followed), lambda m: axes[layout.dims.index(followed[m])].locate(m))
     for column in columns:
-        along = [axes[layout.dims.index(followed[margin])] for margin in column.margins]
-        found = [(r.dim, r.locate(m)) for r, m in zip(along, column.margins, strict=True)]
+        found = [(followed[margin], located[margin]) for margin in column.margins]
         if column.functional:
             curves[column.name] = _read_curves(column, found, layout)
         elif column.by_cell:
@@ -248,6 +248,14 @@ def _assemble(
             predictors[column.name] = _read_column(column, found, layout, axes)
     placed = layout.dim, layout.dims, layout.shape, layout.coords
     return Samples(*placed, predictors, curves, align, None, fields, tuple(c.name for c in columns))
+
+
+def _for_each(margins: Sequence[Margin], find: Callable[[Margin], Any]) -> dict[Margin, Any]:
+    """Find something for each margin, but only once for a run of like ones."""
+    found: dict[Margin, Any] = {}
+    for before, margin in zip([None, *margins], margins, strict=False):
+        found[margin] = found[before] if before and margin.is_like(before) else find(margin)
+    return found
 
 
 _Found = list[tuple[Hashable, IntArray | None]]  # each margin's sample dimension, and its rows
@@ -443,12 +451,13 @@ def _is_labelled(margin: Margin, rows: _Rows) -> bool:
 def _leading_margin(margins: Sequence[Margin], dim: Hashable, align: str) -> Margin:
     """The margin whose rows a prediction should have; the first among equals."""
     positional_sizes = {m.size for m in margins if m.index is None or m.counts_rows}
+    differ = align != "exact" and not all(map(margins[0].is_like, margins))
 
     def claim(margin: Margin) -> tuple[bool, ...]:
         labelled = margin.index is not None and not margin.counts_rows
         return (
             labelled,
-            margin.index is not None and is_finer_than(margin.index, align),
+            differ and margin.index is not None and is_finer_than(margin.index, align),
             margin.size in positional_sizes,
             # A coordinate such as `da.time` is there to say which rows are wanted.
             isinstance(margin.data, xr.DataArray) and margin.data.name == margin.dim,
@@ -474,11 +483,12 @@ def _find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) ->
             f"{wide[0].name!r} has the dimensions {dims}, and no predictor shows which holds the "
             f"samples. Name it, as in dim={dims[0]!r}, and each cell gets its own values."
         )
+    margins = [margin for column in columns for margin in column.margins]
     plain = [margin for column in columns if not column.functional for margin in column.margins]
     candidates = {_dim_named_by(da, margin) for margin in plain} - {None}
     if not candidates:
-        possible = partial(_possible_dims, da.sizes, da.coords, align=align)
-        options = [{d for m in c.margins if m.size for d in possible(m)} for c in columns]
+        possible = _for_each(margins, partial(_possible_dims, da.sizes, da.coords, align=align))
+        options = [{d for m in c.margins if m.size for d in possible[m]} for c in columns]
         candidates = set(da.dims).intersection(*filter(None, options)) if any(options) else set()
     if len(candidates) == 1:
         return candidates.pop()
@@ -488,7 +498,7 @@ def _find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) ->
             f"The sample dimension is ambiguous: X fits each of {found}. "
             f"Name it, as in dim={found[0]!r}."
         )
-    lengths = {margin.name: margin.size for column in columns for margin in column.margins}
+    lengths = {margin.name: margin.size for margin in margins}
     raise ValueError(
         f"Cannot find the sample dimension: the response has sizes {dict(da.sizes)} and the "
         f"predictors have lengths {lengths}. Give each one value per sample, or label them and "
@@ -549,8 +559,10 @@ def _possible_dims(
     if margin.counts_rows:
         return same_length or {d for d in first if counts_cover(margin.size, index_of(coords, d))}
     indexes = {dim: index for dim, index in labels_of(coords).items() if dim in sizes}
-    covered = {dim for dim, index in indexes.items() if covers(margin.index, index, align)}
     time_dims = {dim for dim, index in indexes.items() if holds_times(index)}
+    if len(time_dims) == 1 and align != "year" and holds_times(margin.index):
+        return time_dims  # nothing else could match
+    covered = {dim for dim, index in indexes.items() if covers(margin.index, index, align)}
     if holds_times(margin.index):
         return covered or time_dims or same_length
     if margin.index.dtype.kind in "iuf" and not covered & time_dims:

@@ -80,6 +80,14 @@ def test_members_are_matched_separately_and_may_cover_more():
     np.testing.assert_array_equal(predictors["trend"].values, DAYS)
 
 
+def test_columns_with_like_but_different_indexes_are_each_matched():
+    days = pd.date_range("2001-01-28", periods=8, name="time")
+    longer = pd.Series(np.arange(8.0), days)
+    X = {"a": longer, "b": 2 * longer, "c": longer.shift(freq="-1D"), "d": longer[::-1]}
+    found = [p.values.tolist() for p in match_samples(response(), X).predictors.values()]
+    assert found == [[2, 3, 4, 5], [4, 6, 8, 10], [3, 4, 5, 6], [2, 3, 4, 5]]
+
+
 def test_periods_match_across_calendars_and_zones():
     da = response(cftimes("2001-02-28", "360_day"))
     assert matched(da, MONTHLY, align="month") == [2, 2, 2, 3]
