@@ -19,9 +19,12 @@ from hsfd.forecasting.ridge import Ridge
 from hsfd.forecasting.time_steps import Means, TimeSteps
 from hsfd.streaming.draws import add_by_cell, read_cells, strips
 
-# Half-lives, in steps or cycles: of a level, short enough to follow a shift within days; of the
-# evidence for trusting it; and of all that recent errors tell, as the lead grows.
-LEVEL, EVIDENCE, _STALE = 3, 7, 30
+# Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
+# the evidence for trusting it.
+LEVEL, EVIDENCE = 3, 7
+
+# The evidence at each of these leads serves until the next.
+_JUDGED_LEADS = 1, 8, 64
 
 # Longer leads share the next of these. Past the last, the history is of no use.
 _LEADS = np.array([*range(17), 24, 32, 48, 64, 96, 128, 192, 256, 384, 0])
@@ -84,11 +87,6 @@ class HilbertAR:
         """Take errors in the training rows as a history, with every row."""
         sample = read_cells(errors, self.modes.picked)
         return History(self, sample, self.time, np.arange(len(errors)))
-
-    @cached_property
-    def chance(self) -> float:
-        """The evidence for a level that the training errors give by chance."""
-        return _SIGNIFICANT * float(self.training.evidence[:, 0].std())
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +159,7 @@ class History:
     sample: FloatArray
     time: TimeSteps
     rows: IntArray
+    _evidence: dict[int, FloatArray] = field(default_factory=dict)
 
     def past(self, errors: FloatArray, cells: IntArray) -> Past:
         """Take the `rows` of the errors in any cells, and fill their gaps.
@@ -209,27 +208,22 @@ class History:
         rows = np.flatnonzero(ages == lead)
         return rows, Origins(self.time, latest[rows], self.time[rows])
 
-    @cached_property
-    def evidence(self) -> FloatArray:
-        """``(n, 2)``: recent moments, to regress what forecasts miss on what the level would add.
+    def evidence(self, lead: int) -> FloatArray:
+        """``(2, n)``: recent moments, to regress what forecasts miss on what the level would add.
 
-        They are those of the scores one step ahead, which stand for all cells and leads.
+        They are those of the scores, which stand for all cells.
         """
-        moments, scores = np.zeros((len(self.time), 2)), self.scores
-        if operator := self.ar.operator(1):
-            (rows, origins), matrix = self.pairs(1), operator.on_scores
-            left = scores.values[origins.latest] @ matrix
-            scores.add_features(left, operator.shared, origins)
-            np.subtract(scores.values[as_run(rows)], left, out=left)
-            added = scores.level[origins.rows] @ (operator.free * np.eye(len(matrix)) - matrix)
-            moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
-        return self.time.mean(moments, EVIDENCE)
-
-    @cached_property
-    def gains(self) -> FloatArray:
-        """``(n,)``: the share of the level that would have served best, up to each row."""
-        evidence, size = self.evidence.T
-        return np.asarray((evidence - self.ar.chance) / (size + TINY)).clip(0, 1)
+        if lead not in self._evidence:
+            moments, scores = np.zeros((len(self.time), 2)), self.scores
+            if operator := self.ar.operator(lead):
+                (rows, origins), matrix = self.pairs(lead), operator.on_scores
+                plain = scores.values[origins.latest] @ matrix
+                scores.add_features(plain, operator.shared, origins)
+                left = np.subtract(scores.values[as_run(rows)], plain, out=plain)
+                added = scores.level[origins.rows] @ (operator.free * np.eye(len(matrix)) - matrix)
+                moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
+            self._evidence[lead] = self.time.mean(moments, EVIDENCE).T
+        return self._evidence[lead]
 
     def plan(self, wanted: TimeSteps, lead: int) -> "Plan":
         """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
@@ -250,7 +244,11 @@ class History:
         return Plan(self, [self._part(rows, operator, origins)] if operator else [])
 
     def _part(self, rows: IntArray, operator: "Operator", origins: Origins) -> "Part":
-        gains = self.gains[origins.latest] * freshness(operator.lead)
+        """Follow the share of the level that would have served best, less what chance gives."""
+        lead = max(own for own in _JUDGED_LEADS if own <= operator.lead)
+        chance = _SIGNIFICANT * self.ar.training.evidence(lead)[0].std()
+        evidence, size = self.evidence(lead)[:, origins.latest]
+        gains = ((evidence - chance) / (size + TINY)).clip(0, 1)
         shifted, scores = np.flatnonzero(gains), self.scores.values[origins.rows]
         scores[shifted] -= gains[shifted, None] * self.scores.level[origins.rows[shifted]]
         return Part(rows, operator, origins, scores, shifted, gains[shifted, None])
@@ -372,11 +370,6 @@ class Plan:
         """Return what it misses of `errors`, if it forecasts the history's own rows."""
         expected = self(errors, cells)
         return np.subtract(errors[as_run(self.rows)], expected, out=expected)
-
-
-def freshness(lead: int) -> float:
-    """Return how much of what recent errors tell still holds `lead` steps later."""
-    return float(0.5 ** ((lead - 1) / _STALE))
 
 
 class _Moments(NamedTuple):

@@ -11,11 +11,11 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
-from hsfd.forecasting.autoregression import HilbertAR, History, Part, freshness
+from hsfd.forecasting.autoregression import HilbertAR, History, Part
 from hsfd.forecasting.history import Observed, read_history
 from hsfd.forecasting.limits import limit, some_elements
 from hsfd.forecasting.paths import Paths
-from hsfd.forecasting.spread import Binned, Spread, in_bins
+from hsfd.forecasting.spread import Binned, Spread, in_bins, recent_factor
 from hsfd.forecasting.training_errors import TrainingErrors, own_predictor, ranks, shared_values
 from hsfd.geometry import Geometry
 from hsfd.inputs.samples import Samples
@@ -224,7 +224,7 @@ class Rows:
             factors = read_cells(by_cell[0], spread.ar.modes.picked) if by_cell else factors
             excess = spread.recent(self.history, rows.take(self.known), factors[self.known])
             for part in self.parts:
-                size[part.rows] *= 1 + freshness(part.operator.lead) * excess[part.origins.latest]
+                size[part.rows] *= recent_factor(excess[part.origins.latest], part.operator.lead)
         table = np.vstack([spread.variances, *left]).reshape(-1, *self.domain.shape)
         function, ndim = partial(_scales, self.lead_of, size), self.domain.element_ndim
         return map_slabs(function, rows.shares, table, *by_cell, element_ndim=ndim, chunks=chunks)

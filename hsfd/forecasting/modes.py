@@ -17,7 +17,7 @@ from hsfd.streaming.draws import strips
 _PICKED = 128
 
 # Up to the first number of modes count if needed to hold this share of the variance, and up to the
-# second if each has more of it than one cell.
+# second if each has half as much of it as one cell.
 _MODES, _MOST_MODES, _EXPLAINED = 16, 32, 0.995
 
 # Each row with gaps solves a system in so many modes.
@@ -78,7 +78,7 @@ class Modes:
         variances, vectors = np.linalg.eigh(sample.T @ sample / len(sample))
         variances, vectors = variances[::-1], vectors[:, ::-1]
         enough = 1 + np.searchsorted(variances.cumsum(), _EXPLAINED * variances.sum())
-        most = np.clip(np.sum(variances > 1), _MODES, _MOST_MODES)
+        most = np.clip(np.sum(variances > 0.5), _MODES, _MOST_MODES)
         count = min(enough, most, max(len(sample) // 4, 1))
         return cls(errors, scales, rho, picked, vectors[:, :count].copy(), variances)
 

@@ -29,8 +29,9 @@ _WORTHWHILE = 2.0
 # In samples: how much a cell's overall variance counts in each bin.
 _PRIOR_COUNT = 8.0
 
-# The recent errors' share in a row's size, which leaves a band after errors of zero.
-_RECENT_SHARE = 0.9
+# The recent errors' share in a row's size, which leaves a band after errors of zero; and the
+# steps after which that share has halved.
+_RECENT_SHARE, _STALE = 0.9, 30
 
 # A row counts as at most this many times its expected size, so that a wild one sways little.
 _WILD = 8.0
@@ -186,7 +187,7 @@ class Spread:
         (known, usual), prints = self._in_sample, _fingerprints(history)
         sizes[known[np.searchsorted(known[:-1], prints)] == prints] /= usual
         excess = zero_gaps(sizes.clip(max=_WILD) - 1)
-        return _RECENT_SHARE * history.time.mean(excess[:, None], EVIDENCE)[:, 0]
+        return history.time.mean(excess[:, None], EVIDENCE)[:, 0]
 
     def _sizes_in(self, history: History, rows: Binned, *units: FloatArray) -> FloatArray:
         """Return the size of each row's error one step ahead, in `units` and over that expected."""
@@ -235,6 +236,11 @@ class Spread:
         calibration = Calibration(factors, *model, shapes)
         shapes[later] *= (self.optimism / calibration.sizes(rows)[:, None]).astype(np.float32)
         return calibration
+
+
+def recent_factor(excess: FloatArray, lead: int) -> FloatArray:
+    """Return what the result of `Spread.recent` multiplies the spread by, `lead` steps later."""
+    return np.asarray(1 + _RECENT_SHARE * 0.5 ** ((lead - 1) / _STALE) * excess)
 
 
 def _size_model(
