@@ -30,7 +30,7 @@ def solve(
     found = problem.map_records(tile, rows=sum(tile.sizes), lazy=lazy, progress=progress)
     coefficients = found[:-rest]
     if lazy:
-        gappy, lost = int(summary.gappy.sum()), None
+        gappy, lost, variance = int(summary.gappy.sum()), None, summary.variance
         squares = np.nan_to_num(tile(stand_ins.records)[-rest:-1, :, 0]) @ stand_ins.measure
     else:
         rows = found[-rest:].reshape(rest, len(measure), -1)[..., 0]
@@ -38,6 +38,7 @@ def solve(
             raise undetermined("each lacks a level of a factor, or has an empty kernel window")
         lost = int(np.sum(unfitted & (summary.observed_by_element > 0)))
         gappy, squares = int(np.nansum(rows[-1])) + lost, np.nan_to_num(rows[:-1]) @ measure
+        variance = summary.variances[~unfitted].sum()
     # Without gaps, every cell has the whole range of a shared predictor.
     has_ends = lazy or gappy > 0
     needed = np.repeat([True, *(has_ends or not curves for curves in tile.ranked)], kept)
@@ -49,7 +50,7 @@ def solve(
         inverse = system.inverse[system.heights]
         effects = effects_of(problem, factor, tunings, system, inverse, gappy=has_ends)
     for j, (effect, square) in enumerate(zip(effects, squares, strict=True)):
-        share = float(square / (summary.variance or np.inf))
+        share = float(square / (variance or np.inf))
         effects[j] = replace(effect, diagnostics=replace(effect.diagnostics, share=share))
     return Solution(effects, coefficients, gappy, lost)
 

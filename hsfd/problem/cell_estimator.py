@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -122,11 +123,6 @@ class CellEstimator:
     def _evaluation(self) -> FloatArray:
         return self.solver.system.evaluation()
 
-    @cached_property
-    def _overlap(self) -> FloatArray:
-        scaled = self._evaluation * np.sqrt(self.cells.model.weights)[:, None]
-        return scaled.T @ scaled / len(scaled)
-
     def _own_effects(self, fit: CellFit) -> Iterator[FloatArray]:
         for term, columns in zip(self.cells.own, fit.own, strict=True):
             yield columns.effect(fit.theta[:, self._heights[term]])
@@ -137,16 +133,17 @@ class CellEstimator:
         return sum(self._own_effects(fit), np.tensordot(heights, self._evaluation, (1, 1)).mT)
 
     def squares(self, fit: CellFit) -> list[FloatArray]:
-        """Return each term's mean squared norm ``(e,)``; a shared one's is over all samples."""
+        """Return each term's mean squared norm over each element's samples."""
         cells, system = self.cells, self.solver.system
-        weights, found = fit.weights * cells.model.weights, {}
-        for term, effect in zip(cells.own, self._own_effects(fit), strict=True):
-            found[term] = np.average(cells.geometry.square(effect)[..., 0], 1, weights)
         parts = spans([basis.heights for basis in system.bases])[1:]
-        for term, part in zip(cells.shared.terms, parts, strict=True):
-            heights = cells.geometry.embed(fit.theta[:, self._heights[term]])
-            image = np.tensordot(heights, self._overlap[part, part], (1, 0))
-            found[term] = np.einsum("ehs,esh->e", heights, image)
+        shared = (
+            np.tensordot(fit.theta[:, self._heights[term]], self._evaluation[:, part], (1, 1)).mT
+            for term, part in zip(cells.shared.terms, parts, strict=True)
+        )
+        weights = fit.weights * cells.model.weights
+        weights /= weights.sum(axis=1, keepdims=True)
+        effects = zip(self._heights, chain(shared, self._own_effects(fit)), strict=True)
+        found = {term: np.vecdot(cells.geometry.square(e)[..., 0], weights) for term, e in effects}
         return [found[term] for term in cells.model.terms]
 
     def components(self, records: Records, fit: CellFit) -> list[FloatArray]:

@@ -14,13 +14,9 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.conjugate_gradients import VECTORS, iterate
-from hsfd.sbf.downdating import Patterns, Shares, information
+from hsfd.sbf.downdating import Patterns, Shares, reweighted, soundness
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.own_terms import OwnColumns
-
-# Shares of the null space's information: below the first is rounding error, and below the second a
-# small residual no longer implies a small error.
-_UNDETERMINED, _FRAGILE = 1e-10, 0.02
 
 # A factorisation costs about as much as iterating for a cell for each 8 coefficients, or for 12.
 _COEFFICIENTS_A_CELL, _FEWEST_CELLS = 8, 12
@@ -105,9 +101,7 @@ class CellSolver:
         )
         both = np.concatenate([moments, borders], axis=1)
         solved, shares = np.full(both.shape, np.nan), Shares(self.system, patterns.samples)
-        _factorise(
-            shares, patterns, information(self.null_space, patterns) > _UNDETERMINED, both, solved
-        )
+        _factorise(shares, patterns, soundness(self.null_space, patterns)[0], both, solved)
         shared, loadings = solved[:, :width].mT, solved[:, width:].mT
         targets = _cross(own, weights, responses) - borders @ shared
         theta = _solved(
@@ -147,17 +141,15 @@ class CellSolver:
         system, solution = self.system, np.full(moments.shape, np.nan)
         if not system.iterates_for(len(moments) + _SETTING_UP * len(patterns.counts)):
             return self._solve(moments, patterns)
-        for pattern in np.flatnonzero(information(self.null_space, patterns) > _UNDETERMINED):
-            lacking, cells = patterns.samples[patterns[pattern]], patterns.cells[pattern]
-            kept = np.delete(np.arange(len(self.rows)), lacking)
-            own = System(system.bases, system.design.take(kept))
+        for pattern in np.flatnonzero(soundness(self.null_space, patterns)[0]).tolist():
+            own, cells = reweighted(system, patterns, pattern), patterns.cells[pattern]
             if not own.unsupported():
                 solution[cells] = own.matrix_free.solve(moments[cells].T).T
         return solution
 
     def _solve(self, moments: FloatArray, patterns: Patterns) -> FloatArray:
         """Invert for complete cells, iterate for rare patterns, and factorise for all the rest."""
-        system, kept = self.system, information(self.null_space, patterns)
+        system, (determined, sturdy) = self.system, soundness(self.null_space, patterns)
         shares = Shares(system, patterns.samples)
         solution, counts = np.full(moments.shape, np.nan), patterns.counts[patterns.of_cell]
         if (is_complete := counts == 0).any():
@@ -165,7 +157,7 @@ class CellSolver:
 
         # A rough solution must not depend on which other cells are solved with it.
         many = max(system.size / _COEFFICIENTS_A_CELL, _FEWEST_CELLS)
-        is_rare = (kept > _FRAGILE) & ((np.bincount(patterns.of_cell) < many) | self.is_rough)
+        is_rare = sturdy & ((np.bincount(patterns.of_cell) < many) | self.is_rough)
         rare = np.flatnonzero(is_rare[patterns.of_cell] & ~is_complete)
         if shares.has_table and (self.is_rough or len(rare) * many >= _FEWEST_CELLS**2):
             tolerance = _ROUGHLY if self.is_rough else _TOLERANCE
@@ -174,7 +166,7 @@ class CellSolver:
                 solution[cells] = iterate(shares, moments[cells], shortfall, tolerance)
 
         unsolved = np.bincount(patterns.of_cell, np.isnan(solution[:, 0])) > 0
-        _factorise(shares, patterns, unsolved & (kept > _UNDETERMINED), moments, solution)
+        _factorise(shares, patterns, unsolved & determined, moments, solution)
         return solution
 
 

@@ -14,9 +14,11 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.sbf.estimating_equation import System, spans
+from hsfd.sbf.tabulation import Design
 
-# A share of the information above this need not be known exactly.
-_PLENTY = 0.1
+# Shares of the null space's information: below the first is rounding error, and below the second a
+# small residual no longer implies a small error.
+_UNDETERMINED, _FRAGILE = 1e-10, 0.02
 
 # Where a cell falls short in this share of the samples, one product with the columns of all is
 # quicker than gathering each cell's own.
@@ -183,28 +185,39 @@ class Shares:
         return matrices, supported
 
 
-def information(null_space: System, patterns: Patterns) -> FloatArray:
-    """Return the least share of a least-squares system that each pattern keeps, in any direction.
+def reweighted(system: System, patterns: Patterns, pattern: int) -> System:
+    """Sum a pattern's system afresh, which for a large one is quicker than downdating."""
+    shares = np.ones(len(system.design.weights))
+    shares[patterns.samples] -= patterns[pattern]
+    design = Design(system.design.values, system.design.weights * shares)
+    return System(system.bases, design.take(np.flatnonzero(shares)))
 
-    It is 0 where the other samples do not determine the system. A share of 0.1 or more may be
-    given as a lower bound.
+
+def soundness(null_space: System, patterns: Patterns) -> tuple[BoolArray, BoolArray]:
+    """Tell which patterns leave a least-squares system determined, and which leave it sturdy.
+
+    Each needs some share of the full system's information, in every direction.
     """
-    kept = (patterns.counts == 0) * 1.0
-    if kept.all():
-        return kept
-    shares = Shares(null_space, patterns.samples)
-    whiten = np.linalg.inv(np.linalg.cholesky(null_space.matrix))
+    from scipy.linalg import lapack
+
+    sturdy, shares = patterns.counts == 0, Shares(null_space, patterns.samples)
     # The lost part's trace bounds its eigenvalues, which settles most patterns.
-    if shares.has_table:
-        leverages = np.square(shares.table[0] @ whiten.T).sum(axis=1, dtype=np.float32)
-        for run in split_evenly(len(kept), budgets.KEPT_VALUES // len(null_space.design.weights)):
-            kept[run] = 1 - np.maximum(patterns[run], False) @ leverages
-    doubtful = np.flatnonzero(kept < _PLENTY)
+    if shares.has_table and not (sturdy.all() or null_space.is_large):
+        columns = shares.table[0]
+        leverages = np.vecdot(columns @ null_space.inverse, columns).astype(np.float32)
+        for run in split_evenly(len(sturdy), budgets.KEPT_VALUES // len(null_space.design.weights)):
+            sturdy[run] = np.maximum(patterns[run], False) @ leverages < 1 - _FRAGILE
+
+    def keeps(matrix: FloatArray, share: float) -> bool:
+        return not lapack.dpotrf((matrix - share * null_space.matrix).T, overwrite_a=True)[1]
+
+    determined, doubtful = sturdy.copy(), np.flatnonzero(~sturdy)
     for batch in (doubtful[own] for own in shares.batches(patterns.counts[doubtful])):
-        lost = whiten @ shares.products(patterns[batch])[0] @ whiten.T
-        # So does its Frobenius norm, more tightly.
-        largest = np.linalg.norm(lost, axis=(1, 2))
-        close = largest > 1 - _PLENTY
-        largest[close] = np.linalg.eigvalsh(lost[close])[:, -1]
-        kept[batch] = 1 - largest
-    return kept
+        if null_space.is_large:
+            matrices: Any = (reweighted(null_space, patterns, own).matrix for own in batch)
+        else:
+            matrices = null_space.matrix - shares.products(patterns[batch])[0]
+        for pattern, matrix in zip(batch, matrices, strict=True):
+            sturdy[pattern] = keeps(matrix, _FRAGILE)
+            determined[pattern] = sturdy[pattern] or keeps(matrix, _UNDETERMINED)
+    return determined, sturdy

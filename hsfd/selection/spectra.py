@@ -12,7 +12,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
 from hsfd.problem import CellModel, Records
-from hsfd.sbf.grids import Continuum, Levels
+from hsfd.sbf.grids import Continuum, Levels, Line
 from hsfd.sbf.robust import LENIENCE, huber_weights
 from hsfd.sbf.tabulation import summation
 from hsfd.terms.term import Margin
@@ -90,10 +90,12 @@ class Spectra:
         totals = weights.sum(axis=1).clip(TINY)
         residuals = self.cells.geometry.embed(records.responses)
         residuals = residuals - weights[:, None] @ residuals / totals[:, None, None]
-        own = [
-            _OwnSeries(self._series(m), m.outline.bin(records.values[term][..., k], _BINS), weights)
-            for m, term, k in self._own()
-        ]
+        own = []
+        for margin, term, place in self._own():
+            x, outline = records.values[term][..., place], margin.outline
+            if place and isinstance(outline, Line):  # a numeric by= is not mapped yet
+                x = outline.mapped(x, x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True))
+            own.append(_OwnSeries(self._series(margin), outline.bin(x, _BINS), weights))
 
         def outlying() -> FloatArray | float:
             """Return the part of the residuals that Huber's loss would pull in."""

@@ -389,3 +389,21 @@ def test_neither_the_order_of_the_cells_nor_chunks_change_the_choice(monkeypatch
     monkeypatch.setattr(hsfd.budgets, "TILE_BYTES", 100_000)
     assert y.chunk(t=40).hsbf.fit(X).training.cv_error == pytest.approx(expected.training.cv_error)
     assert shuffled.training.cv_error == pytest.approx(expected.training.cv_error, rel=0.02)
+
+
+@pytest.mark.parametrize("name", ["cycle", "by factor", "by own factor", "by own number"])
+def test_a_cell_of_a_large_domain_is_fitted_as_in_a_small_one(name):
+    (y, X), terms, some = example(cells=100), MODELS[name], {"cell": [0, 99]}
+    X = X[list(terms)]
+    expected = y[some].hsbf.fit(X[some], dim="t", terms=terms).predict(X[some])
+    assert_allclose(y.hsbf.fit(X, dim="t", terms=terms).predict(X)[some], expected, atol=1e-8)
+
+
+def test_cells_that_cannot_be_fitted_sway_neither_the_bandwidth_nor_the_share():
+    y, X = example(300, cells=8)
+    X, some = X[["x"]].where(X.cell >= 30, 0), {"cell": slice(3, None)}
+    options = {"dim": "t", "terms": Smooth(penalty=0)}
+    fit, expected = y.hsbf.fit(X, **options), y[some].hsbf.fit(X[some], **options)
+    assert fit.intercept.isnull().sum() == 3
+    assert fit.bandwidths == expected.bandwidths
+    assert fit.summary().share.values == pytest.approx(expected.summary().share.values)

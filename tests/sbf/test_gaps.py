@@ -188,3 +188,15 @@ def test_a_few_gaps_in_a_sharp_and_clear_signal_do_not_pass_for_noise(cells):
     gappy = complete.where(rng.random(values.shape) > 0.005)
     expected, found = (da.hsbf.fit(X, dim="sample") for da in (complete, gappy))
     assert found.training.cv_error == pytest.approx(expected.training.cv_error, rel=0.05)
+
+
+def test_a_cell_that_lacks_one_of_very_many_levels_is_undetermined():
+    rng = np.random.default_rng(0)
+    X = {"site": (np.arange(4000) % 700).astype(str), "a": rng.random(4000)}
+    da = xr.DataArray(rng.normal(size=(4000, 3)), dims=("sample", "cell"))
+    da[:500, 0] = da[5::700, 1] = np.nan
+    fit = da.hsbf.fit(X, dim="sample", terms={"a": hsfd.Linear()})
+    assert fit.intercept.isnull().values.tolist() == [False, True, False]
+    table = pd.DataFrame(X).assign(y=da[:, 0])[500:]
+    within = table[["a", "y"]] - table.groupby("site").transform("mean")
+    assert fit.contrast("a", 1, 0)[0] == pytest.approx(within.a @ within.y / (within.a @ within.a))
