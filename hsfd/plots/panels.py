@@ -146,7 +146,7 @@ def _band(
     found = inference._band(
         effect, matrix[moves if moves.any() else [0]], level, simultaneous, True
     )
-    blank = np.isnan(matrix).any(axis=1)[:, None] | np.isnan(found["estimate"]).all(axis=0)
+    blank = np.isnan(matrix).any(axis=1, keepdims=True) | np.isnan(found["estimate"]).all(axis=0)
     layers, pvalues = np.where(blank, np.nan, np.zeros((4, 1, 1))), np.full(blank.shape, np.nan)
     if moves.any():
         layers[:3, moves], pvalues[moves] = [found[name] for name in _LAYERS[:3]], found["pvalue"]

@@ -59,7 +59,10 @@ def score(compared: Comparison, terms: Mapping[str, Sequence[Effect]]) -> xr.Dat
 def _sums(
     geometry: Geometry, terms: Sequence[set[str]], block: Block, errors: FloatArray, runs: Strips
 ) -> FloatArray:
-    """Count the errors. Sum and square them, the responses, and the errors without each term."""
+    """Count the errors. Sum and square them, the responses, and the errors without each term.
+
+    `errors` holds the block's predictions, until each of the `runs` has been compared.
+    """
     sums = np.zeros((5 + 2 * len(terms), *errors.shape[1:]))
     for observed, fitted in runs:
         gaps = Missing(np.subtract(observed, geometry.as_predicted(fitted), out=fitted))
@@ -75,13 +78,14 @@ def _sums(
     shared = [(term, own) for term, own in parts if not term.own]
     if is_complete:
         for term, own in shared:
-            own += sums[1:3] + _by_points(term, coefficients, errors)
+            own += sums[1:3] + np.where(sums[0], _by_points(term, coefficients, errors), 0)
     else:
         width = max(budgets.STRIP_VALUES // max(errors[:, 0].size, 1), _FEWEST_CELLS)
         for cells in split_evenly(errors.shape[1], width):
             tile = Missing(errors[:, cells].copy())
             for term, own in shared:
                 own[:, cells] += _plus(tile, term.over_whole_range(coefficients[:, cells]))
+    # That leaves the terms by cell, and the rows beyond the range of a cell with gaps.
     for term, own in parts:
         if term.own:
             own += _plus(Missing(errors), term.total(coefficients, block.columns))

@@ -326,3 +326,13 @@ def test_a_single_difference_of_a_scalar_response():
     x = np.linspace(0, 1, 20)
     fit = xr.DataArray(3 * x, dims="sample").hsbf.fit({"x": x}, terms={"x": hsfd.Linear()})
     assert float(fit.difference({"x": 0.75}, {"x": 0.25})) == pytest.approx(1.5)
+
+
+def test_a_cell_may_be_missing_from_a_whole_chunk(monkeypatch):
+    monkeypatch.setattr(hsfd.budgets, "CHUNK_BYTES", 8 * 1000 * 70)
+    rng = np.random.default_rng(3)
+    X = {"x": rng.uniform(size=2000)}
+    da = xr.DataArray(X["x"][:, None] + rng.normal(size=(2000, 70)), dims=("sample", "cell"))
+    fit = da.hsbf.fit(X, terms=hsfd.Smooth(0.3))
+    da[:1000, 4] = np.nan
+    xr.testing.assert_allclose(fit.score(da.chunk(sample=1000), X), fit.score(da, X))
