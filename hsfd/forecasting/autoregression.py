@@ -23,8 +23,8 @@ from hsfd.streaming.draws import add_by_cell, read_cells, strips
 # the evidence for trusting it.
 LEVEL, EVIDENCE = 3, 7
 
-# The evidence at each of these leads serves until the next.
-_JUDGED_LEADS = 1, 8, 64
+# Many short leads are forecast at once, so these share the evidence at the first of their range.
+_JUDGED_AT = dict.fromkeys(range(1, 8), 1) | dict.fromkeys(range(8, 17), 8)
 
 # Longer leads share the next of these. Past the last, the history is of no use.
 _LEADS = np.array([*range(17), 24, 32, 48, 64, 96, 128, 192, 256, 384, 0])
@@ -245,7 +245,7 @@ class History:
 
     def _part(self, rows: IntArray, operator: "Operator", origins: Origins) -> "Part":
         """Follow the share of the level that would have served best, less what chance gives."""
-        lead = max(own for own in _JUDGED_LEADS if own <= operator.lead)
+        lead = _JUDGED_AT.get(operator.lead, operator.lead)
         chance = _SIGNIFICANT * self.ar.training.evidence(lead)[0].std()
         evidence, size = self.evidence(lead)[:, origins.latest]
         gains = ((evidence - chance) / (size + TINY)).clip(0, 1)
