@@ -15,15 +15,8 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs.labels import descriptive_attrs
-from hsfd.inputs.validity import ROUNDING
 from hsfd.messages import warn
-from hsfd.prepare.raw import (
-    check_finite,
-    describe,
-    grid_count,
-    real_variable,
-    relabel,
-)
+from hsfd.prepare.raw import check_finite, describe, grid_count, real_variable, relabel
 from hsfd.spaces.measure import trapezoid
 from hsfd.streaming.preparing import range_and_subsample, reduce_rows
 
@@ -147,7 +140,7 @@ def _bin_linearly(samples: np.ndarray, *, grid: FloatArray, what: str) -> FloatA
     rows = np.arange(len(samples))[:, None]
     if not grid[0] <= ends[0] <= ends[1] <= grid[-1]:
         check_finite(samples, what)
-        slack = ROUNDING * np.abs(grid[[0, -1]])  # for an atom on an end, stored in float32
+        slack = np.finfo(samples.dtype).eps * np.abs(grid[[0, -1]])  # for an atom on an end
         inside = (samples >= grid[0] - slack[0]) & (samples <= grid[-1] + slack[1])
         if np.count_nonzero(inside) < np.count_nonzero(samples == samples):
             # The text has no count, so that Python shows it once however many chunks raise it.
@@ -192,7 +185,7 @@ def _densities(counts: FloatArray, *, grid: FloatArray, bandwidth: float | None)
     if bandwidth is None:  # Silverman's rule
         bandwidths = 0.9 * np.minimum(deviation, quartile_range / 1.34) * size**-0.2
     else:
-        bandwidths = np.full_like(size, bandwidth / extent)
+        bandwidths = np.full_like(size, min(bandwidth / extent, 10))  # any wider is as flat
     # A log-ratio fit averages logarithms, and that of a count of k is too low by about 1 / (2 k).
     # So where samples are sparse, the kernel widens to reach a few. Its second half is even
     # throughout, and smooths away the kinks that this leaves.
@@ -222,9 +215,7 @@ def _end_atoms(counts: FloatArray, widths: FloatArray) -> FloatArray:
 def _spacings(counts: FloatArray, points: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Each row's interquartile range, and each point's reach: its way to log2(n) samples."""
     size, widths = counts.sum(axis=1, keepdims=True), trapezoid(points)
-    shares = _scaled(
-        counts + widths / 100, 1.0
-    )  # so that a quantile between two samples lies midway
+    shares = _scaled(counts + widths / 100, 1.0)  # so a quantile between two samples lies midway
     above = shares.cumsum(axis=1)
     # The rows follow each other on one axis, so that one interpolation serves them all.
     origins = 2.0 * np.arange(len(counts))[:, None]
@@ -290,7 +281,7 @@ def _tilted(masses: FloatArray, offsets: FloatArray, deviation: FloatArray) -> F
     The tilt is bounded, so that it does not reshape a far tail.
     """
     score = np.tanh(offsets / (2 * deviation))
-    for _ in range(3):
+    for _ in range(4):
         masses = _scaled(masses, 1.0)
         centred = score - np.vecdot(masses, score)[:, None]
         step = np.vecdot(masses, offsets) / np.vecdot(masses * offsets, centred)

@@ -13,13 +13,7 @@ from hsfd.inputs import times
 from hsfd.inputs.labels import descriptive_attrs
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.prepare.curve_smoothers import smooth_curves
-from hsfd.prepare.raw import (
-    check_finite,
-    describe,
-    grid_count,
-    real_variable,
-    relabel,
-)
+from hsfd.prepare.raw import check_finite, describe, grid_count, real_variable, relabel
 from hsfd.streaming.preparing import map_rows, range_and_subsample
 
 
