@@ -17,7 +17,8 @@ from hsfd.sbf.grids import ROUNDING, Line
 # Shares of the range. The narrowest holds three points of the usual grid.
 _WINDOWS = 2.0 ** (np.arange(-8, 1) / 2)
 
-# A bend shows only once it is well inside a window, so the slope comes from one half as wide.
+# A bend shows only once it is well inside a window, so the slope is judged in one half as wide.
+# The component is smooth already, so its slope can be read in half of that again.
 _STEPS_BACK = 2
 
 # Squared standard errors. With 2.5, chance finds a bend in one of nine windows a tenth of the time.
@@ -96,13 +97,14 @@ class Edges:
         usable = (weights.sum(-1) >= _FEWEST_SAMPLES * mass.sum() / samples) & (slope > 0)
         bent = usable & (bend > evident * chance) & (bend > _NEGLIGIBLE * slope)
         narrowed = np.maximum(bent.argmax(-1) - _STEPS_BACK, usable.argmax(-1))
-        chosen = (*np.indices(ends.shape), np.where(bent.any(-1), narrowed, -1))
+        steps = narrowed, np.maximum(narrowed - _STEPS_BACK, 0)
+        chosen, read = ((*np.indices(ends.shape), np.where(bent.any(-1), s, -1)) for s in steps)
         slope, bend, chance, weights = (each[chosen] for each in (slope, bend, chance, weights))
 
         # Time itself causes nothing, so a drift goes on only by as much as is evident.
         drift = np.maximum(slope - _EVIDENT_IN_TIME * chance, 0)
         shrinkage = _ratio(drift, slope) if is_time else _ratio(slope, slope + chance)
-        widths = np.max(windows[chosen] * np.abs(grid.points - ends[..., None]), axis=-1)
+        widths = np.max(windows[read] * np.abs(grid.points - ends[..., None]), axis=-1)
         error = chance + _BEND_AT_EDGE * np.maximum(bend - chance, 0)
         spread = np.vecdot(weights, _centred(grid.points, weights) ** 2)
         return cls(mass, ends, widths, shrinkage, _ratio(error, spread * noise))
