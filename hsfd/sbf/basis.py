@@ -11,16 +11,13 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.sbf.factored import Factored, Factors, summed, table_of
+from hsfd.sbf.factored import FEW_COLUMNS, Factored, Factors, summed, table_of
 from hsfd.sbf.forms import EMPTY, Diagonals, Form
 from hsfd.sbf.grids import Grid, interpolation
 from hsfd.sbf.tabulation import pool
 
 # With less weight than this in an unpenalised window, in samples, a system is nearly singular.
 THIN = 1e-3
-
-# So few columns are held for each sample, which is quicker than finding the distinct ones.
-_FEW_COLUMNS = 4
 
 
 class Basis(ABC):
@@ -102,7 +99,7 @@ class Basis(ABC):
 
     def factorise(self, values: FloatArray, weights: Any) -> Factors:
         """Hold it compactly at `values` ``(n, k)``, summing under `weights` ``(groups, n)``."""
-        if self.size <= _FEW_COLUMNS:
+        if self.size <= FEW_COLUMNS:
             columns, features = self.tabulate(values)
             both = Factored.dense(columns), Factored.dense(self.evaluation(values))
             return Factors(*both, weights @ np.asarray(features))

@@ -207,6 +207,8 @@ class System:
         """Put the weighted cross-products of all pairs in their places. Multipliers have none."""
         matrix, is_mirrored = np.zeros((rows[-1].stop, columns[-1].stop)), left is right
         for a, b in product(range(len(left)), repeat=2):
+            if a == b and self.is_large:  # only diagnostics need more than the own block
+                continue
             if is_mirrored and a > b:
                 matrix[rows[a], columns[b]] = matrix[rows[b], columns[a]].T
             else:

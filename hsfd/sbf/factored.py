@@ -16,6 +16,9 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.grids import row_products
 
+FEW_COLUMNS = 4
+"""So few are held for each sample, which is quicker than finding the distinct rows."""
+
 # A table with more columns is mostly zeros, as a kernel is narrow on so fine a grid.
 _DENSE_COLUMNS = 300
 
@@ -113,12 +116,14 @@ class Factored:
 
     @property
     def is_pooled(self) -> bool:
-        """Whether a sample is mixed from two nodes at most."""
-        return self.index.shape[1] <= 2
+        """Whether many samples share each node, and none has more than two."""
+        return self.index.shape[1] <= 2 and 4 * self.nodes <= len(self.index)
 
     def cross(self, other: "Factored", weights: FloatArray) -> FloatArray:
         """Return the weighted cross-product with another, ``(width, its width)``."""
-        if self.nodes * other.width > other.nodes * self.width:
+        if other.width <= min(FEW_COLUMNS, self.width):
+            return self.sums(other.toarray() * weights[:, None])
+        if self.width <= FEW_COLUMNS or self.nodes * other.width > other.nodes * self.width:
             return other.cross(self, weights).T
         weighted = self.scaled(weights)
         if self.is_pooled and other.is_pooled and self.nodes * other.nodes <= budgets.BATCH_VALUES:
