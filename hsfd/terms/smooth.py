@@ -37,7 +37,7 @@ class Smooth(KernelTerm):
     kernel
         ``"epanechnikov"``, ``"biweight"`` or ``"triangular"``.
     grid
-        A number of evenly spaced points. By default at least 41, or 21 if debiased, and three to a
+        A number of evenly spaced points. By default at least 41, and three or more to a
         bandwidth; with a penalty, that grid and the kernel both widen in a far tail.
     bounds
         The support, by default the observed range of each level and each cell.
@@ -45,9 +45,9 @@ class Smooth(KernelTerm):
         Whether the kernel narrows where values crowd and widens where they are sparse, so that
         `bandwidth` is its average. With None the default rule tries it on very uneven values.
     debias
-        Whether to average the local lines that reach each point, which removes most of the bias
-        at a bend. With None it is done for chosen bandwidths, if any predictor is by cell or
-        the model has eight curves or more, counting one for each level of a `by`.
+        Whether to average the local lines that reach each point, under the squared kernel, which
+        removes most of the bias at a bend. With None it is done if the default rule chooses the
+        bandwidth, unless `degree` or `penalty` is 0.
     by
         Another predictor. A factor gives a curve for each level; a number gives a varying
         coefficient.
