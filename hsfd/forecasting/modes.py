@@ -142,26 +142,24 @@ class Modes:
     def completed(self, values: FloatArray) -> FloatArray:
         """Fill the gaps in standardised errors ``(n, cells)``, and keep their spread.
 
-        A gap borrows another row of its cell, and is then kriged to agree with the rest of its own.
+        A gap is kriged from the rest of its row, and borrows what kriging misses from another row
+        of its cell, scaled to make up the cell's variance.
         """
-
-        def borrowed(part: FloatArray) -> FloatArray:
-            missing = np.isnan(part)
-            shifted = (np.arange(len(part))[:, None] + len(part) // 2) % (~missing).sum(0).clip(1)
-            rows = np.take_along_axis(np.argsort(missing, axis=0, kind="stable"), shifted, axis=0)
-            return np.take_along_axis(part, rows, axis=0)
-
         if not (gaps := np.isnan(values) & ~np.isnan(self.scales)).any():
             return values
-        sample, filled = values[:, self.picked], values.copy()
-        difference = (sample - borrowed(sample)) * self.scales[self.picked]
-        scores, loadings = (
-            self.kriged(zero_gaps(difference), np.isnan(difference)),
-            self.loadings / self.scales,
-        )
-        for cells in strips(values):
-            guess = borrowed(values[:, cells]) + scores @ loadings[:, cells]
-            np.copyto(filled[:, cells], guess, where=gaps[:, cells])
+        sample, filled = values[:, self.picked] * self.scales[self.picked], values.copy()
+        scores = self.kriged(zero_gaps(sample), np.isnan(sample))
+        for cut in strips(values):
+            part, missing = zero_gaps(values[:, cut]), gaps[:, cut]
+            counts = np.sum(~missing, axis=0).clip(1)
+            guess = scores @ (self.loadings[:, cut] / self.scales[cut])
+            others = (np.arange(len(part))[:, None] + len(part) // 2) % counts
+            rows = np.take_along_axis(np.argsort(missing, axis=0, kind="stable"), others, axis=0)
+            missed = np.take_along_axis(part - guess, rows, axis=0)
+            explained = _dot(guess, guess * missing) / missing.sum(axis=0).clip(1)
+            lacking = (_dot(part, part) / counts - explained).clip(0)
+            missed *= np.sqrt(lacking * len(part) / (_dot(missed, missed) + TINY))
+            np.copyto(filled[:, cut], guess + missed, where=missing)
         return filled
 
 

@@ -69,6 +69,13 @@ def test_each_cell_of_a_large_field_has_its_own_memory():
     assert rms(left[:, 10:]) == pytest.approx(1, rel=0.04)
 
 
+def test_the_latest_change_is_used():
+    innovations = np.random.default_rng(0).normal(size=(1000, 2))
+    da, X = record(lfilter([1], [1, -1.2, 0.5], innovations, axis=0))
+    left = da - trained(da, X, 500).forecast(X, da)
+    assert rms(left[500:]) == pytest.approx(rms(innovations[500:]), rel=0.02)  # 15% more without
+
+
 def test_a_weekly_memory_is_used():
     da, X = record(red(0.9, 120, 7, 3).reshape(-1, 3))
     assert rms((da - trained(da, X, 600).forecast(X, da, lead=2))[600:]) < 0.7
@@ -90,6 +97,15 @@ def test_a_row_sees_only_what_its_lead_allows(curves, lead):
     xr.testing.assert_allclose(before[blind], after[blind], rtol=1e-12, atol=1e-12)
     assert (before.upper != after.upper)[600 + lead].all()
     xr.testing.assert_allclose(before.estimate[:lead], inference.fit.predict(X)[:lead])
+
+
+def test_a_later_gap_changes_no_forecast():
+    da, X = record(red(0.9, 120, 7, 3).reshape(-1, 3))
+    inference, history = trained(da, X, 600), da.copy()
+    history[620:645] = np.nan
+    before = inference.forecast(X, history, lead=20)
+    history[700:] = np.nan
+    xr.testing.assert_allclose(inference.forecast(X, history, lead=20)[:720], before[:720])
 
 
 def test_it_falls_back_to_the_prediction(curves):
@@ -156,6 +172,48 @@ def test_the_band_follows_recent_errors_and_every_predictor():
         assert float(part.std()) < 0.18
 
 
+def test_bands_after_white_errors_are_as_wide_with_a_history_as_without():
+    da, X = record(red(0, 900, 20))
+    inference = trained(da, X, 600)
+    for history in (None, da):
+        band = inference.prediction_band(X, history=history).isel(time=slice(600, None))
+        assert float((band.upper - band.lower).mean()) == pytest.approx(2 * 1.645, rel=0.025)
+
+
+@pytest.mark.parametrize("cells", [100, 2100], ids=["all refitted", "some refitted"])
+def test_bands_allow_for_a_fit_that_hides_a_fifth_of_the_noise(cells):
+    da, X = record(red(0, 240, cells))
+    X = X.assign({f"z{j}": ("time", z) for j, z in enumerate(red(0, 23, 240, seed=1))})
+    past = da[:120]
+    inference = past.hsbf.fit(X, terms=hsfd.Linear()).infer(past, X, draws=9)
+    later = inference.prediction_band(X).isel(time=slice(120, None))
+    assert covered(later, da) == pytest.approx(0.9, abs=0.02)  # 0.81 from in-sample errors
+    # The training samples' small errors are no sign of calm days to come.
+    first = inference.prediction_band(X, history=past).isel(time=120)
+    widths = [float((own.upper - own.lower).mean()) for own in (first, later.isel(time=0))]
+    assert widths[0] == pytest.approx(widths[1], rel=0.05)
+
+
+def test_each_cell_has_its_own_spread_along_a_predictor():
+    rng, (da, X) = np.random.default_rng(0), record(np.zeros((1000, 8)))
+    X["z"] = "time", rng.uniform(size=1000)
+    size = np.exp(2 * X.z + X.x * xr.DataArray([1, -1] * 4, dims="cell"))
+    da = da + size * red(0, 1000, 8, seed=1)
+    band = trained(da, X).prediction_band(X)
+    ratio = (band.upper - band.lower) / (2 * 1.645 * size)
+    assert float(np.log(ratio).std()) < 0.17  # 0.29 if the cells moved alike
+
+
+def test_the_spread_follows_a_factor_of_many_levels():
+    rng, station = np.random.default_rng(0), np.arange(4500) % 300
+    size = np.where(station % 2, 3.0, 1.0)
+    da = xr.DataArray(size[:, None] * rng.normal(size=(4500, 2)), dims=("time", "cell"))
+    X = {"station": station.astype(str)}
+    band = da.hsbf.fit(X).infer(da, X, draws=9).prediction_band(X)
+    widths = (band.upper - band.lower).values
+    assert widths[1::2].mean() > 1.5 * widths[::2].mean()
+
+
 def test_a_row_uses_only_its_own_run_however_runs_are_stored():
     da, X = record(red(0.8, 200, 3, 2))
     da = da.rename(cell="member").assign_coords(member=["a", "b", "c"])
@@ -203,6 +261,25 @@ def test_paths_have_the_errors_spread_shape_and_correlations():
 
     assert facts(draws) == pytest.approx(facts(errors), abs=0.03)
     assert skew(draws.ravel()) == pytest.approx(skew((errors - errors.mean(0)).ravel()), rel=0.15)
+
+
+def test_draws_keep_the_weather_that_members_share():
+    errors = 0.8 * red(0, 400, 1, 2, seed=1) + 0.6 * red(0, 400, 2, 2)
+    da, X = record(errors)
+    da, X = da.rename(cell="member"), X.expand_dims(member=2)
+    inference = trained(da, X, dim=("member", "time"))
+    draws = inference.simulate(X, 10) - inference.fit.predict(X)
+    assert float(xr.corr(draws.isel(member=0), draws.isel(member=1))) == pytest.approx(
+        0.64, abs=0.07
+    )
+
+
+def test_draws_from_errors_with_gaps_keep_their_spread_and_correlation():
+    da, X = record(0.9 * red(0, 600, 1, seed=1) + 0.436 * red(0, 600, 20))
+    inference = trained(da.where(np.random.default_rng(0).uniform(size=da.shape) > 0.3), X)
+    draws = (inference.simulate(X, 5) - inference.fit.predict(X)).values.reshape(-1, 20)
+    assert np.corrcoef(draws.T)[np.triu_indices(20, 1)].mean() == pytest.approx(0.81, abs=0.05)
+    assert draws.std() == pytest.approx(float((da - inference.fit.predict(X)).std()), rel=0.04)
 
 
 def test_draws_past_a_history_widen_and_hang_together(curves):
