@@ -131,26 +131,25 @@ def _facts(errors: xr.DataArray) -> dict[str, float]:
 
 
 def speed_rows() -> Iterator[dict[str, str]]:
-    """Time each call beside what it builds on, on as many values."""
-    for shape in (1096, 48), (20_000,), (600, 50, 100):
+    """Time `forecast` in units of `residuals`, after each kind of history."""
+    for shape in (1096, 48), (20_000,), (20_000, 48), (2000, 300), (600, 50, 100):
         da, X = _red_record(shape)
-        fit, again = _fit(da, X), X.isel(time=np.tile(np.arange(len(da)), 4)).drop_vars("time")
-        model = fit.infer(da, X)
-        first = _seconds(model.forecast, X, da, rounds=1)
-        pairs = {
-            "infer / fit": (_seconds(fit.infer, da, X), _seconds(_fit, da, X)),
-            "forecast / residuals": (
-                _seconds(model.forecast, X, da),
-                _seconds(fit.residuals, da, X),
-            ),
-            "simulate / predict": (_seconds(model.simulate, X, 4), _seconds(fit.predict, again)),
+        model, row = _fit(da, X).infer(da, X), {"Response": " x ".join(map(str, shape))}
+        histories = {
+            "Whole": da,
+            "Ends 14 steps early": da[:-14],
+            "5% gaps": da.where(np.random.default_rng(1).random(shape) > 0.05),
+            "In ten chunks": da.chunk(time=len(da) // 10),
         }
-        words = {k: f"{1e3 * a:.0f} ms ({a / b:.1f})" for k, (a, b) in pairs.items()}
-        yield {
-            "Response": " x ".join(map(str, shape)),
-            **words,
-            "First forecast": f"{1e3 * first:.0f} ms",
-        }
+        for name, history in histories.items():
+            seconds = _seconds(_computed, model.forecast, X, history, rounds=5)
+            yardstick = _seconds(_computed, model.fit.residuals, history, X, rounds=5)
+            row[name] = f"{1e3 * seconds:.1f} ms ({seconds / yardstick:.1f})"
+        yield row
+
+
+def _computed(function: Callable[..., xr.DataArray], *arguments: object) -> xr.DataArray:
+    return function(*arguments).load()
 
 
 def century_rows() -> Iterator[dict[str, str]]:

@@ -67,7 +67,8 @@ class HilbertAR:
         is_empty, order = np.isnan(sample[:, 0]), time[known].order
         is_empty[is_empty] = np.isnan(sample[is_empty]).all(axis=1)
         rows = order[~is_empty[order]]
-        plan = History(self, sample[as_run(rows)], time[known[rows]], rows).plan(time[wanted], lead)
+        history = History(self.modes, sample[as_run(rows)], time[known[rows]], rows)
+        plan = self._plan(history, time[wanted], lead)
         if plan.parts:
             predictions = add_by_cell(predictions, wanted[plan.rows], plan, responses, known)
         return predictions, plan
@@ -86,7 +87,39 @@ class HilbertAR:
     def whole(self, errors: FloatArray) -> "History":
         """Take errors in the training rows as a history, with every row."""
         sample = read_cells(errors, self.modes.picked)
-        return History(self, sample, self.time, np.arange(len(errors)))
+        return History(self.modes, sample, self.time, np.arange(len(errors)))
+
+    def within(self, history: "History", lead: int) -> "Plan":
+        """Plan the forecasts of a history's own rows that lie exactly `lead` steps after another."""
+        operator = self.operator(lead)
+        return Plan(
+            history, [self._part(history, operator, *history.pairs(lead))] if operator else []
+        )
+
+    def _plan(self, history: "History", wanted: TimeSteps, lead: int) -> "Plan":
+        """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
+        if not len(history.rows) or lead > len(self.time):
+            return Plan(history, [])
+        latest, ages = history.time.latest(wanted, lead)
+        leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
+        parts = []
+        for own in sorted({lead, *map(int, np.unique(leads[ages > lead]))} - {0}):
+            if len(rows := np.flatnonzero(leads == own)) and (operator := self.operator(own)):
+                origins = Origins(history.time, latest[rows], wanted[rows])
+                parts.append(self._part(history, operator, rows, origins))
+        return Plan(history, parts)
+
+    def _part(
+        self, history: "History", operator: "Operator", rows: IntArray, origins: "Origins"
+    ) -> "Part":
+        """Follow the share of the level that would have served best, less what chance gives."""
+        judge = self.operator(_JUDGED_AT.get(operator.lead, operator.lead)) or operator
+        chance = _SIGNIFICANT * self.training.evidence(judge)[0].std()
+        evidence, size = history.evidence(judge)[:, origins.latest]
+        gains = ((evidence - chance) / (size + TINY)).clip(0, 1)
+        shifted, scores = np.flatnonzero(gains), history.scores.values[origins.rows]
+        scores[shifted] -= gains[shifted, None] * history.scores.level[origins.rows[shifted]]
+        return Part(rows, operator, origins, scores, shifted, gains[shifted, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +188,7 @@ class Past:
 class History:
     """The picked cells ``(n, m)`` in some `rows` of errors, run by run in time order."""
 
-    ar: HilbertAR
+    modes: Modes
     sample: FloatArray
     time: TimeSteps
     rows: IntArray
@@ -166,25 +199,25 @@ class History:
 
         A gap gets its cell's own last error, and the innovations that the other cells bring.
         """
-        if np.array_equal(cells, self.ar.modes.picked):
+        if np.array_equal(cells, self.modes.picked):
             return self.picked
-        carried = self.ar.modes.carried(errors[as_run(self.rows)], self.time.keys, cells)
+        carried = self.modes.carried(errors[as_run(self.rows)], self.time.keys, cells)
         return self._filled(*carried, cells)
 
     def _filled(self, values: FloatArray, gaps: IntArray, cells: IntArray) -> Past:
         if len(gaps):
-            guesses = self._innovations @ self.ar.modes.loadings[:, cells]
+            guesses = self._innovations @ self.modes.loadings[:, cells]
             values.put(gaps, values.take(gaps) + guesses.take(gaps))
         return Past(self.time, values)
 
     @cached_property
     def _carried(self) -> tuple[FloatArray, IntArray]:
-        return self.ar.modes.carried(self.sample, self.time.keys, self.ar.modes.picked)
+        return self.modes.carried(self.sample, self.time.keys, self.modes.picked)
 
     @cached_property
     def _innovations(self) -> FloatArray:
         """The scores of what is new in each row. A value that was carried has nothing new."""
-        modes, values = self.ar.modes, self._carried[0]
+        modes, values = self.modes, self._carried[0]
         steps, places = np.unique_inverse(np.diff(self.time.keys, prepend=-np.inf))
         new = (-(modes.rho[modes.picked].clip(0) ** steps[:, None]))[places]
         new[1:] *= values[:-1]
@@ -195,12 +228,12 @@ class History:
     def picked(self) -> Past:
         """The past of the picked cells."""
         values, gaps = self._carried
-        return self._filled(values.copy() if len(gaps) else values, gaps, self.ar.modes.picked)
+        return self._filled(values.copy() if len(gaps) else values, gaps, self.modes.picked)
 
     @cached_property
     def scores(self) -> Past:
         """The past of the modes."""
-        return Past(self.time, self.picked.values @ self.ar.modes.weights)
+        return Past(self.time, self.picked.values @ self.modes.weights)
 
     def pairs(self, lead: int) -> tuple[IntArray, Origins]:
         """Return the rows that lie exactly `lead` steps after another, and their origins."""
@@ -208,50 +241,21 @@ class History:
         rows = np.flatnonzero(ages == lead)
         return rows, Origins(self.time, latest[rows], self.time[rows])
 
-    def evidence(self, lead: int) -> FloatArray:
+    def evidence(self, operator: "Operator") -> FloatArray:
         """``(2, n)``: recent moments, to regress what forecasts miss on what the level would add.
 
         They are those of the scores, which stand for all cells.
         """
-        if lead not in self._evidence:
-            moments, scores = np.zeros((len(self.time), 2)), self.scores
-            if operator := self.ar.operator(lead):
-                (rows, origins), matrix = self.pairs(lead), operator.on_scores
-                plain = scores.values[origins.latest] @ matrix
-                scores.add_features(plain, operator.shared, origins)
-                left = np.subtract(scores.values[as_run(rows)], plain, out=plain)
-                added = scores.level[origins.rows] @ (operator.free * np.eye(len(matrix)) - matrix)
-                moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
+        if (lead := operator.lead) not in self._evidence:
+            (rows, origins), matrix, scores = self.pairs(lead), operator.on_scores, self.scores
+            plain = scores.values[origins.latest] @ matrix
+            scores.add_features(plain, operator.shared, origins)
+            left = np.subtract(scores.values[as_run(rows)], plain, out=plain)
+            added = scores.level[origins.rows] @ (operator.free * np.eye(len(matrix)) - matrix)
+            moments = np.zeros((len(self.time), 2))
+            moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
             self._evidence[lead] = self.time.mean(moments, EVIDENCE).T
         return self._evidence[lead]
-
-    def plan(self, wanted: TimeSteps, lead: int) -> "Plan":
-        """Plan the forecasts of some rows, each from the latest row that `lead` allows."""
-        if not len(self.rows) or lead > len(self.ar.time):
-            return Plan(self, [])
-        latest, ages = self.time.latest(wanted, lead)
-        leads = np.where(ages == lead, lead, _LEADS[np.searchsorted(_LEADS[:-1], ages)])
-        parts = []
-        for own in sorted({lead, *map(int, np.unique(leads[ages > lead]))} - {0}):
-            if len(rows := np.flatnonzero(leads == own)) and (operator := self.ar.operator(own)):
-                origins = Origins(self.time, latest[rows], wanted[rows])
-                parts.append(self._part(rows, operator, origins))
-        return Plan(self, parts)
-
-    def held_back(self, lead: int) -> "Plan":
-        """Plan the forecasts of its own rows that lie exactly `lead` steps after another."""
-        (rows, origins), operator = self.pairs(lead), self.ar.operator(lead)
-        return Plan(self, [self._part(rows, operator, origins)] if operator else [])
-
-    def _part(self, rows: IntArray, operator: "Operator", origins: Origins) -> "Part":
-        """Follow the share of the level that would have served best, less what chance gives."""
-        lead = _JUDGED_AT.get(operator.lead, operator.lead)
-        chance = _SIGNIFICANT * self.ar.training.evidence(lead)[0].std()
-        evidence, size = self.evidence(lead)[:, origins.latest]
-        gains = ((evidence - chance) / (size + TINY)).clip(0, 1)
-        shifted, scores = np.flatnonzero(gains), self.scores.values[origins.rows]
-        scores[shifted] -= gains[shifted, None] * self.scores.level[origins.rows[shifted]]
-        return Part(rows, operator, origins, scores, shifted, gains[shifted, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,23 +266,24 @@ class Operator:
     ----------
     own, shared
         ``(cells,)`` each cell's coefficient of the first feature, and those of the others.
-    coupling
-        ``(k, cells)``: the coefficients of the latest scores.
+    coupling, on_scores
+        ``(k, cells)``: the coefficients of the latest scores. And ``(k, k)``: what these and `own`
+        do to the scores themselves.
     leverage
         The share of a training error that fitting all these hides.
     """
 
     lead: int
-    modes: Modes
     own: FloatArray
     shared: FloatArray
     coupling: FloatArray
+    on_scores: FloatArray
     leverage: float
 
     @classmethod
     def of(cls, training: History, lead: int) -> Self | None:
         """Fit the shared coefficients and the penalty to the picked cells, and then every cell."""
-        modes, (rows, origins) = training.ar.modes, training.pairs(lead)
+        modes, (rows, origins) = training.modes, training.pairs(lead)
         if len(rows) < max(_LEAST_PAIRS, lead):
             return None
         scores, later = training.scores.values[origins.latest], as_run(rows)
@@ -307,19 +312,14 @@ class Operator:
             every = _Moments(*(np.concatenate(each, axis=-1) for each in parts))
         own = _own_coefficients(every.partial(inverse), *counts)
         coupling = inverse @ (every.crossed[1] - own * every.crossed[0]) * zero_gaps(modes.scales)
-        return cls(lead, modes, own, shared, coupling, ridge.df / len(rows))
+        on_scores = (modes.vectors.T * own[modes.picked]) @ modes.vectors
+        on_scores += coupling[:, modes.picked] @ modes.weights
+        return cls(lead, own, shared, coupling, on_scores, ridge.df / len(rows))
 
     @property
     def free(self) -> float:
         """The share of a lasting level that the cycles do not carry forward."""
         return float(1 - self.shared[1:].sum())
-
-    @cached_property
-    def on_scores(self) -> FloatArray:
-        """``(k, k)``: what `own` and `coupling` do to the scores."""
-        modes = self.modes
-        own = (modes.vectors.T * self.own[modes.picked]) @ modes.vectors
-        return np.asarray(own + self.coupling[:, modes.picked] @ modes.weights)
 
 
 class Part(NamedTuple):
@@ -384,9 +384,8 @@ class _Moments(NamedTuple):
         for p, q in zip(*np.triu_indices(len(columns)), strict=True):
             gram[p, q] = gram[q, p] = np.einsum("tc,tc->c", columns[p], columns[q])
         factors[np.isnan(factors)] = 0
-        return cls(
-            gram * factors * factors, np.stack([scores.T @ own for own in columns]) * factors
-        )
+        crossed = np.stack([scores.T @ own for own in columns])
+        return cls(gram * factors * factors, crossed * factors)
 
     def less(self, shared: FloatArray) -> Self:
         """Keep the first column, and the last less the `shared` multiples of the others."""

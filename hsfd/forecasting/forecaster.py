@@ -154,7 +154,7 @@ class Rows:
     centres: Any
     parts: Sequence[Part] = ()
     history: History | None = None
-    known: IntArray | slice = field(default_factory=lambda: slice(0))
+    known: Any = None
 
     @classmethod
     def of(

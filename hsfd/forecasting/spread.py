@@ -191,7 +191,7 @@ class Spread:
 
     def _sizes_in(self, history: History, rows: Binned, *units: FloatArray) -> FloatArray:
         """Return the size of each row's error one step ahead, in `units` and over that expected."""
-        picked, calibration, plan = self.ar.modes.picked, self.at(1), history.held_back(1)
+        picked, calibration, plan = self.ar.modes.picked, self.at(1), self.ar.within(history, 1)
         errors, later = plan.left(history.sample, picked), as_run(plan.rows)
         for unit in (*units, _inverse(calibration.factors[picked])):
             errors *= np.broadcast_to(unit, history.sample.shape)[later]
@@ -218,7 +218,7 @@ class Spread:
         return np.broadcast_to(_inverse(spreads), (len(self.errors), len(cells)))
 
     def _calibrate(self, lead: int) -> Calibration:
-        plan = self._history.held_back(lead) if lead else None
+        plan = self.ar.within(self._history, lead) if lead else None
         later, factors = as_run(plan.rows) if plan else slice(None), np.ones(self.errors.shape[1])
         # A row that lacks a past keeps its shape without one, so that the rows of all leads agree.
         shapes = self.at(0).shapes.copy() if plan else np.empty(self.errors.shape, np.float32)

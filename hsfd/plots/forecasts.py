@@ -125,7 +125,7 @@ def plot_residuals(inference: Inference, *, ax: Any = None) -> Figure:
 
     steps = np.arange(1, min(_LAGS, len(first) // 4 + 1) + 1)
     series = {"residuals": (time, history.sample / scales, _BLUE)}
-    if len((plan := history.held_back(1)).rows):
+    if len((plan := ar.within(history, 1)).rows):
         left = plan.left(history.sample, picked)
         series["forecast errors"] = time[plan.rows], left / scales, _ORANGE
     for name, (own, errors, colour) in series.items():
