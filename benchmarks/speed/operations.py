@@ -1,6 +1,7 @@
 """Each space's operations, beside the same formulas in NumPy."""
 
 from collections.abc import Callable, Iterator
+from time import thread_time
 from timeit import timeit
 from typing import NamedTuple
 
@@ -116,9 +117,13 @@ def operands(layout: Layout, nbytes: int, seed: int) -> list[xr.DataArray]:
 def ratio(call: Work, formula: Work) -> float:
     """One work's least time over another's, in alternate runs.
 
-    These take milliseconds, which a CPU clock may not resolve, so it is by the wall clock.
+    They take milliseconds. Other processes stretch the wall clock, and the CPU clock of the whole
+    process may tick too slowly, so it is by that of the thread.
     """
-    times = [[timeit(work, number=1) for work in (call, formula)] for _ in range(ROUNDS)]
+    times = [
+        [timeit(work, timer=thread_time, number=1) for work in (call, formula)]
+        for _ in range(ROUNDS)
+    ]
     return float(np.divide(*np.min(times, axis=0)))
 
 
