@@ -17,6 +17,7 @@ from hsfd.arrays import TINY, FloatArray, IntArray, as_run, split_evenly
 from hsfd.forecasting.modes import Modes, zero_gaps
 from hsfd.forecasting.ridge import Ridge
 from hsfd.forecasting.time_steps import Means, TimeSteps
+from hsfd.sbf.estimating_equation import spans
 from hsfd.streaming.draws import add_by_cell, read_cells, strips
 
 # Half-lives, in steps or cycles: of a level, short enough to follow a shift within days, and of
@@ -90,7 +91,7 @@ class HilbertAR:
         return History(self.modes, sample, self.time, np.arange(len(errors)))
 
     def within(self, history: "History", lead: int) -> "Plan":
-        """Plan the forecasts of a history's own rows that lie exactly `lead` steps after another."""
+        """Plan the forecasts of a history's rows that lie exactly `lead` steps after another."""
         operator = self.operator(lead)
         return Plan(
             history, [self._part(history, operator, *history.pairs(lead))] if operator else []
@@ -205,7 +206,7 @@ class History:
         return self._filled(*carried, cells)
 
     def _filled(self, values: FloatArray, gaps: IntArray, cells: IntArray) -> Past:
-        if len(gaps):
+        if len(gaps) and len(self.modes.loadings):
             guesses = self._innovations @ self.modes.loadings[:, cells]
             values.put(gaps, values.take(gaps) + guesses.take(gaps))
         return Past(self.time, values)
@@ -335,15 +336,14 @@ class Part(NamedTuple):
     shifted: IntArray
     gains: FloatArray
 
-    def expected(self, past: Past, cells: IntArray) -> FloatArray:
-        """Return the errors to expect in some cells, given their past."""
+    def expected(self, past: Past, cells: IntArray | slice, level: FloatArray) -> FloatArray:
+        """Return the errors to expect in some cells, given their `level` at the shifted origins."""
         operator, origins = self.operator, self.origins
         result, own = self.scores @ operator.coupling[:, cells], operator.own[cells]
         latest = past.feature(0, origins)
-        for run in split_evenly(len(result), budgets.STRIP_VALUES // (4 * len(cells))):
+        for run in split_evenly(len(result), budgets.STRIP_VALUES // (4 * len(own))):
             result[run] += own * latest[run]
         if len(self.shifted):
-            level = past.level[origins.rows[self.shifted]]
             result[self.shifted] += self.gains * level * (operator.free - own)
         return past.add_features(result, operator.shared, origins)
 
@@ -363,7 +363,10 @@ class Plan:
     def __call__(self, errors: FloatArray, cells: IntArray) -> FloatArray:
         """Return the expected errors in `rows`, from the history's errors ``(n, t)`` at `cells`."""
         past = self.history.past(errors, cells)
-        found = [part.expected(past, cells) for part in self.parts]
+        places, columns = [part.origins.rows[part.shifted] for part in self.parts], as_run(cells)
+        level = past.level[np.concatenate(places)] if any(map(len, places)) else errors[:0]
+        pairs = zip(self.parts, spans(list(map(len, places))), strict=True)
+        found = [part.expected(past, columns, level[own]) for part, own in pairs]
         return found[0] if len(found) == 1 else np.vstack([errors[:0], *found])
 
     def left(self, errors: FloatArray, cells: IntArray) -> FloatArray:

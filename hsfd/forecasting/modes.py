@@ -17,11 +17,8 @@ from hsfd.streaming.draws import strips
 _PICKED = 128
 
 # Up to the first number of modes count if needed to hold this share of the variance, and up to the
-# second if each has half as much of it as one cell.
-_MODES, _MOST_MODES, _EXPLAINED = 16, 32, 0.995
-
-# Each row with gaps solves a system in so many modes.
-_KRIGED = 12
+# second if they stand out. Only the first are kriged, as each row with gaps solves a system.
+_MODES, _MOST_MODES, _EXPLAINED = 12, 32, 0.995
 
 # Of the mean spread. A cell that has hardly varied must not sway the others when it does.
 _LEAST_SCALE = 0.03
@@ -78,7 +75,9 @@ class Modes:
         variances, vectors = np.linalg.eigh(sample.T @ sample / len(sample))
         variances, vectors = variances[::-1], vectors[:, ::-1]
         enough = 1 + np.searchsorted(variances.cumsum(), _EXPLAINED * variances.sum())
-        most = np.clip(np.sum(variances > 0.5), _MODES, _MOST_MODES)
+        most = np.clip(
+            np.sum(variances > max(2 * variances[len(picked) // 2], 0.5)), _MODES, _MOST_MODES
+        )
         count = min(enough, most, max(len(sample) // 4, 1))
         return cls(errors, scales, rho, picked, vectors[:, :count].copy(), variances)
 
@@ -117,16 +116,22 @@ class Modes:
         errors.put(places, np.where(last < 0, 0, decay * errors.take(last * len(cells) + columns)))
         return errors, places
 
+    @cached_property
+    def _signal(self) -> tuple[int, float]:
+        """How many modes are worth kriging, and the variance along the others."""
+        count = min(self.vectors.shape[1], _MODES)
+        noise = max(self.variances[count:].sum() / max(len(self.picked) - count, 1), 1e-4)
+        return int(np.sum(self.variances[:count] > 2 * noise)), noise
+
     def kriged(self, sample: FloatArray, gaps: BoolArray) -> FloatArray:
         """Return the expected leading scores of the picked cells ``(n, m)``, 0 in their `gaps`."""
-        vectors = self.vectors[:, :_KRIGED]
-        count = vectors.shape[1]
-        noise = max(self.variances[count:].sum() / max(len(vectors) - count, 1), 1e-4)
-        whole = np.diag(1 + noise / (self.variances[:count] - noise).clip(1e-12))
+        count, noise = self._signal
+        vectors = self.vectors[:, :count]
+        whole = np.diag(1 + noise / (self.variances[:count] - noise))
         scores = sample @ self.weights[:, :count]
         products = (vectors[:, :, None] * vectors[:, None]).reshape(len(vectors), -1)
-        gappy = np.flatnonzero(gaps.any(axis=1))
-        for part in split_evenly(len(gappy), budgets.STRIP_VALUES // count**2):
+        gappy = np.flatnonzero(gaps.any(axis=1)) if count else np.arange(0)
+        for part in split_evenly(len(gappy), budgets.STRIP_VALUES // (count**2 or 1)):
             rows = gappy[part]
             gram = whole - (gaps[rows] @ products).reshape(-1, count, count)
             scores[rows] = np.linalg.solve(gram, scores[rows, :, None])[..., 0]
@@ -135,7 +140,7 @@ class Modes:
     @cached_property
     def loadings(self) -> FloatArray:
         """The regression of every cell's error on the scores that `kriged` gives."""
-        scores = zero_gaps(self.errors[:, self.picked]) @ self.weights[:, :_KRIGED]
+        scores = zero_gaps(self.errors[:, self.picked]) @ self.weights[:, : self._signal[0]]
         weights = (scores / self.variances[: scores.shape[1]].clip(1e-4) / len(scores)).T
         return np.hstack([weights @ zero_gaps(self.errors[:, cut]) for cut in strips(self.errors)])
 

@@ -106,11 +106,9 @@ class _BlockMeans:
         links = self._decay(keys[later, :1] - self._keys[rows[later, :1] - 1])
         blocks[later, 0] += links * self._ends[needed[later] - 1]
         # Blocks without a missing step all have the same weights.
-        odd = np.flatnonzero(keys[:, -1] - keys[:, 0] != _BLOCK - 1)
-        steps, share = np.vstack([np.arange(_BLOCK), keys[odd]]), 1 - self._decay(np.ones(1))
-        weights = share * np.tril(self._decay(np.abs(steps[..., None] - steps[:, None])))
-        means = weights[0] @ blocks
-        means[odd] = weights[1:] @ blocks[odd]
+        means = _weights(np.arange(_BLOCK), self._half_life) @ blocks
+        if len(odd := np.flatnonzero(keys[:, -1] - keys[:, 0] != _BLOCK - 1)):
+            means[odd] = _weights(keys[odd], self._half_life) @ blocks[odd]
         found = (is_needed.cumsum() - 1)[numbers] * _BLOCK + within
         return np.asarray(means.reshape(-1, blocks.shape[2])[as_run(found)])
 
@@ -119,6 +117,12 @@ class _BlockMeans:
 
 
 Means: TypeAlias = FloatArray | _BlockMeans
+
+
+def _weights(keys: IntArray, half_life: float) -> FloatArray:
+    """Return what takes exponential means within blocks of rows at `keys`."""
+    decay = np.exp2(np.abs(keys[..., None] - keys[..., None, :]) / -half_life)
+    return np.asarray((1 - 0.5 ** (1 / half_life)) * np.tril(decay))
 
 
 def _decaying_sums(values: FloatArray, keys: IntArray, half_life: float) -> FloatArray:
