@@ -104,8 +104,7 @@ class AreaErrors:
     Attributes
     ----------
     sums, slots
-        ``(s, cells)``, in standard deviations and 0 in gaps: the residuals of a sample each or,
-        where those are too many, their sums by unit. ``(n,)``: each sample's row there, or -1.
+        As in `Residuals`, but in standard deviations.
     block
         The block that the user gave, if any.
     """
@@ -115,10 +114,11 @@ class AreaErrors:
     block: int | None
 
     @classmethod
-    def of(cls, residuals: Residuals, errors: Errors, slots: IntArray, block: int | None) -> Self:
+    def of(cls, residuals: Residuals, errors: Errors, block: int | None) -> Self:
         """Standardise the sums that a pass kept."""
         sums = np.empty(residuals.sums.shape, np.float32)
-        return cls(np.divide(residuals.sums, np.sqrt(errors.overall), out=sums), slots, block)
+        np.divide(residuals.sums, np.sqrt(errors.overall), out=sums)
+        return cls(sums, residuals.slots, block)
 
     def estimates(
         self, pilot: SeriesFit, area: Area, term: int, functionals: FloatArray
@@ -175,9 +175,10 @@ class AreaErrors:
         share, left = known.mean(), max(known.sum() - series.rank, 1) / (count - series.rank)
         full = np.zeros((count, means))
         full[known] = residuals * np.sqrt(left / share)
-        kept = np.unique(units.of_sample[known])
         squares = bins.stacked.T @ full**2, squared_norms(full.T)
-        found = Residuals(*squares, units.sum(full)[kept], kept, full, np.arange(means))
+        found = Residuals(
+            *squares, full[known], np.where(known, known.cumsum() - 1, -1), full, np.arange(means)
+        )
         errors = Errors.of(series, seen, units, bins, found, coefficients, self.block)
         errors = replace(errors, observed=np.ones(means))  # `independent_cells` counts the loss
         return SeriesFit(series, whole, errors, coefficients)

@@ -140,16 +140,20 @@ class Autoregression:
         sums = _power(self.places, weights) @ spectra.astype(weights.dtype) + TINY * spectra.mean(0)
         return np.asarray(sums[:, 1:] / sums[:, :1])
 
-    def retained(self, span: FloatArray) -> FloatArray:
-        """Return each unit's variance after a fit of `span`, over that of uncorrelated errors."""
+    def correlated(self, columns: FloatArray) -> FloatArray:
+        """Multiply ``(units, k)`` by the units' correlation matrix."""
         from scipy.fft import irfft
 
-        correlated, spectrum = np.empty_like(span), self.spectrum.astype(span.dtype)
-        for some, transform in _transforms(self.places, span.T):
-            correlated[:, some] = irfft(transform * spectrum)[:, as_run(self.places)].T
+        product, spectrum = np.empty_like(columns), self.spectrum.astype(columns.dtype)
+        for some, transform in _transforms(self.places, columns.T):
+            product[:, some] = irfft(transform * spectrum)[:, as_run(self.places)].T
+        return product
+
+    def retained(self, span: FloatArray) -> FloatArray:
+        """Return each unit's variance after a fit of `span`, over that of uncorrelated errors."""
         red, white = (
             1 + np.vecdot(span, span @ (span.T @ product) - 2 * product)
-            for product in (correlated, span)
+            for product in (self.correlated(span), span)
         )
         # A unit that is fitted exactly keeps nothing of either.
         return np.asarray((red + _TOLERANCE) / (white + _TOLERANCE), float)

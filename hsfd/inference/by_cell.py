@@ -1,7 +1,7 @@
 """The series estimator where each cell has a design of its own.
 
-Each cell's estimates, and their variance under independent errors, come from its own design. What
-dependence and leverage add to that is judged on a typical cell's design, with the residuals of all.
+Each cell's estimates, and their variance under a working model of the errors, come from its own
+design. How far that model is wrong is judged on a typical cell's design, with the residuals of all.
 """
 
 import math
@@ -16,8 +16,8 @@ from hsfd import budgets
 from hsfd.arrays import TINY, FloatArray, IntArray, split_evenly
 from hsfd.forecasting.training_errors import own_predictor
 from hsfd.inference.blocks import Arrow
-from hsfd.inference.errors import PRIOR_DF, Binned
-from hsfd.inference.series import SeriesEstimator
+from hsfd.inference.errors import PRIOR_DF, Binned, Errors, Residuals, sampled_cells
+from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.inference.series_fit import CellDesigns
 from hsfd.problem import CellModel, Records
 from hsfd.problem.dependence import Units
@@ -26,9 +26,12 @@ from hsfd.results.by_cell import own_stencil
 from hsfd.results.effects import Effect
 from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.evaluation import Evaluation, Query
+from hsfd.sbf.grids import Levels
 from hsfd.sbf.robust import huber_weights
 from hsfd.sbf.tabulation import summation
 from hsfd.terms.bins import Bins
+
+Moments = dict[str, np.ndarray]
 
 # Weights need not be inverse variances, so the weighted residuals' size may follow them.
 _BY_WEIGHT = Bins((2.0 ** np.arange(-3, 4),))
@@ -45,21 +48,28 @@ class CellSeries:
     ----------
     series, binnings
         The modes in a typical cell, and each term's bins.
+    units, block
+        As for `Errors`.
     slots, rows
         ``(n,)``: which sum of residuals each sample joins, or -1; and the samples whose errors
         are wanted.
     shape
         The relative variance that cells have in common, in the bins of the weight and of each term
         by cell.
+    errors
+        Of some cells, to show how the errors depend on each other.
     """
 
     cells: CellModel
     effects: Sequence[Effect]
     series: SeriesEstimator
     binnings: Sequence[Bins]
+    units: Units
+    block: int | None
     slots: IntArray
     rows: IntArray
     shape: FloatArray | None = None
+    errors: Errors | None = None
 
     @cached_property
     def bins(self) -> Binned:
@@ -119,8 +129,10 @@ class CellSeries:
         for bins, part in zip(binned, parts, strict=True):
             variances *= 1 if self.shape is None else bins @ self.shape[part]
         # A residual holds some of the other samples' errors, which may be far larger than its own.
-        others = np.vecdot(reach @ ((columns * variances[..., None]).mT @ columns), reach)
-        left = (1 - 2 * np.vecdot(reach, columns) + others / variances).clip(0)
+        roots = np.sqrt(variances)[..., None]
+        covariances = roots * self._correlated(columns * roots)
+        change = np.vecdot(reach @ (columns.mT @ covariances) - 2 * covariances, reach)
+        left = (1 + change / variances).clip(0)
         left *= records.weights > 0
         for bins, part in zip(binned, parts, strict=True):
             relative = squares / variances
@@ -132,11 +144,12 @@ class CellSeries:
             # Chance gives each bin's term below a mean of 4/3, since neighbouring bins overlap.
             evidence = np.sum(counts * excess**2, axis=1, keepdims=True)
             chance = 4 / 3 * (np.count_nonzero(counts > 1, axis=1, keepdims=True) - 1).clip(0)
+            chance *= self.errors.redundancy if self.errors else 1
             trust = (1 - chance / evidence.clip(TINY)).clip(0)
             variances *= 1 + (bins @ (trust * excess)[..., None])[..., 0]
         return variances, equations
 
-    def moments(self, records: Records, coefficients: FloatArray) -> dict[str, FloatArray]:
+    def moments(self, records: Records, coefficients: FloatArray) -> Moments:
         """Return what is kept of e elements, each ``(e, ...)``, given the fit's coefficients."""
         geometry, observed = self.cells.geometry, records.weights > 0
         weights = records.weights * self.cells.model.weights
@@ -175,7 +188,7 @@ class CellSeries:
             "squares": self.bins.stacked.T @ flat**2,
             "kept": is_kept[None] @ flat**2,
         }
-        meat = (columns * variances[..., None]).mT @ columns
+        meat = self._meat(columns * np.sqrt(variances)[..., None])
         return {
             "coefficients": found,
             "grams": CellDesigns.packed(gram, meat),
@@ -197,6 +210,13 @@ class CellSeries:
             },
         }
 
+    def _correlated(self, columns: FloatArray) -> FloatArray:
+        return self.errors.correlated(columns) if self.errors else columns
+
+    def _meat(self, columns: FloatArray) -> FloatArray:
+        """Return the covariance of the errors' products with ``(e, n, modes)``."""
+        return np.asarray(columns.mT @ self._correlated(columns))
+
     def strips(self, records: Records) -> list[slice]:
         """Cut some records into as many elements as suit the cache."""
         return split_evenly(len(records), budgets.CACHE_VALUES // self.series.columns.shared.size)
@@ -208,34 +228,76 @@ class CellSeries:
         picks: IntArray,
         records: Records,
         progress: bool | None,
-    ) -> tuple[dict[str, FloatArray], FloatArray]:
-        """Return all elements' `moments`, and the residuals ``(n, cells)`` of the picked `records`.
-
-        Those are given the typical cell's leverages, by taking from them what its series could fit.
-        """
+    ) -> tuple[Moments, Residuals, CellDesigns]:
+        """Return all elements' `moments`, given the `records` of some `picks` among them."""
         own = coefficients.reshape(len(coefficients), len(problem.domain.measure), -1)[:, picks]
+        size, count = own.shape[2], len(self.slots)
+        cells, some = sampled_cells(picks, size)
 
-        def of_picks(source: CellSeries) -> dict[str, FloatArray]:
+        def of_picks(source: CellSeries) -> tuple[Moments, Residuals]:
             parts = [source.moments(records[run], own[:, run]) for run in self.strips(records)]
-            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            sample = self._as_typical(by_cell(found.pop("residuals"))[:, some])
+            return found, self._residuals(found, sample, some)
 
-        source, found = self, of_picks(self)
+        source, (found, residuals) = self, of_picks(self)
         for _ in range(_ROUNDS if problem.arrays_by_cell else 0):
             # A regression on the bins reaches the far tail, where their own means fall short.
             gram, excess = np.hsplit(found["shape"].sum(axis=0), [-1])
             change = np.linalg.solve(gram + PRIOR_DF * np.eye(len(gram)), excess[:, 0])
             shape = (1 + change).clip(_LEAST_CHANGE) * (1 if source.shape is None else source.shape)
-            source = replace(self, shape=shape)
-            found = of_picks(source)
+            gaps = Gaps(found["gaps"], np.arange(len(picks)).repeat(size), np.arange(count))
+            given = self.units, self.bins, residuals, by_cell(found["coefficients"]), self.block
+            source = replace(self, shape=shape, errors=Errors.of(self.series, gaps, *given))
+            found, residuals = of_picks(source)
         del found["shape"]
-        residuals = np.hstack(list(found.pop("residuals")))
-        filled, span = np.nan_to_num(residuals), self.series.span.shared
-        moved = _resized(filled - span @ (span.T @ filled), filled, problem.units)
         if len(picks) < len(problem.domain.measure):
             pack = _Packed(source, {name: values.shape[1:] for name, values in found.items()})
             packed = problem.map_records(pack, coefficients, rows=pack.rows, progress=progress)
             found = pack.unpack(packed)
-        return found, moved + 0 * residuals
+        typical = source._meat(self.series.columns.shared[None])[0]
+        designs = CellDesigns(found["grams"].copy(), typical, found["present"].copy())
+        return found, self._residuals(found, residuals.sample, cells[some]), designs
+
+    def _residuals(self, found: Moments, sample: FloatArray, sampled: IntArray) -> Residuals:
+        squares, kept, sums = (by_cell(found[name]) for name in ("squares", "kept", "sums"))
+        return Residuals(squares, kept[0], sums, self.slots, sample, sampled)
+
+    def _as_typical(self, residuals: FloatArray) -> FloatArray:
+        """Give residuals the typical cell's leverages, by taking what its series could fit."""
+        filled, span = np.nan_to_num(residuals), self.series.span.shared
+        return _resized(filled - span @ (span.T @ filled), filled, self.units) + 0 * residuals
+
+
+def by_cell(values: FloatArray) -> FloatArray:
+    """Turn ``(elements, k, size)`` into ``(k, cells)``."""
+    return values.swapaxes(0, 1).reshape(values.shape[1], -1)
+
+
+def typical_values(
+    effects: Sequence[Effect], values: Sequence[FloatArray], records: Records
+) -> list[FloatArray]:
+    """Replace the `values` of continuous terms by cell with those of one of the `records`.
+
+    It is a well-observed one of like spread, and the next such fill its gaps. Unlike `values`, it
+    has a real cell's correlations, between its predictors and between its samples.
+    """
+    own = {
+        term: records.values[effect.name]
+        for term, effect in enumerate(effects)
+        if effect.by_cell and not isinstance(effect.axes[0].grid, Levels)
+    }
+    observed = records.weights > 0
+    distance = 1 - observed.mean(axis=1)
+    for term, x in own.items():
+        spread = x[..., 0].std(axis=1, where=observed) + TINY
+        distance += np.abs(np.log(spread / (values[term][:, 0].std() + TINY)))
+    order = np.argsort(distance.round(9), kind="stable")
+    chosen, is_seen = order[observed[order].argmax(axis=0)], observed.any(axis=0)[:, None]
+    return [
+        np.where(is_seen, own[term][chosen, np.arange(len(x))], x) if term in own else x
+        for term, x in enumerate(values)
+    ]
 
 
 def _resized(values: FloatArray, like: FloatArray, units: Units) -> FloatArray:
@@ -273,7 +335,7 @@ class _Packed:
             packed[run, : flat.shape[1]] = flat
         return packed.reshape(count, -1, size).swapaxes(0, 1)
 
-    def unpack(self, packed: FloatArray) -> dict[str, FloatArray]:
+    def unpack(self, packed: FloatArray) -> Moments:
         """Turn ``(rows, *shape)`` back into arrays ``(elements, ...)``."""
         size = self.source.cells.geometry.size
         flat = packed.reshape(len(packed), -1, size).swapaxes(0, 1).reshape(-1, len(packed) * size)

@@ -100,11 +100,17 @@ class _Whole(Components):
     def values(self) -> Iterator[tuple[IntArray, FloatArray]]:
         fit, functionals = self.fit, np.zeros((len(self.root), len(self.fit.coefficients)))
         functionals[:, self.places] = self.root
+
+        def whitening(solver: Solver, functionals: FloatArray) -> FloatArray:
+            rows = solver.gram.solve(fit.series.centred(solver, functionals))
+            return _whitening(solver.noise.factor(rows))
+
+        # In any other design, they are given the covariance that they have in the typical one.
+        colouring = np.linalg.inv(whitening(fit.typical, functionals)) if fit.designs else None
         for solver, batch, own in fit.solvers(functionals):
             root = own[..., self.places]
-            if solver is not fit.series.whole:  # they are made uncorrelated in its design too
-                rows = solver.gram.solve(fit.series.centred(solver, own))
-                root = _whitening(solver.noise.factor(rows)) @ root
+            root = root if solver is fit.series.whole else whitening(solver, own) @ root
+            root = root if colouring is None else colouring @ root
             for cells, coefficients in fit.strips(batch, self.places):
                 yield cells, np.hstack(list(root @ coefficients))[None]
 

@@ -60,9 +60,10 @@ class Residuals:
     Attributes
     ----------
     squares, kept_squares
-        ``(bins, cells)``, ``(cells,)``: their sums of squares in all bins, and in the `kept` units.
-    sums, kept
-        ``(u, cells)``: their sums in u of the units, and those units.
+        ``(bins, cells)``, ``(cells,)``: their sums of squares in all bins, and in all `slots`.
+    sums, slots
+        ``(s, cells)``: those of some whole units, a sample each or else summed by unit.
+        ``(n,)``: each sample's row there, or -1.
     sample, sampled
         ``(n, m)``, NaN in gaps: all of them at m cells in a random order, and those cells.
     """
@@ -70,9 +71,18 @@ class Residuals:
     squares: FloatArray
     kept_squares: FloatArray
     sums: FloatArray
-    kept: IntArray
+    slots: IntArray
     sample: FloatArray
     sampled: IntArray
+
+    def by_unit(self, units: Units) -> tuple[FloatArray, IntArray]:
+        """Return the `sums` of each unit that is kept, and those units."""
+        owners, is_kept = np.empty(len(self.sums), np.intp), self.slots >= 0
+        owners[self.slots[is_kept]] = units.of_sample[is_kept]
+        if (np.diff(owners) > 0).all():
+            return self.sums, owners
+        kept, labels = np.unique(owners, return_inverse=True)
+        return summation(labels, np.ones(len(labels)), len(kept)) @ self.sums, kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,10 +165,11 @@ class Errors:
         unit_df = max(units.count - unit_leverage.sum(), 1)
         serial, cells = _serial_correlation(units, means, span, unit_df, block)
 
-        sums = found.sums / roots[found.kept]
+        sums, kept = found.by_unit(units)
+        sums = sums / roots[kept]
         share = squared_norms(sums.T) / found.kept_squares.clip(TINY)
         is_split = noisy & (units.count < count)
-        rho, rho_variance = _own_autocorrelation(serial, sums, found.kept, noisy, cells)
+        rho, rho_variance = _own_autocorrelation(serial, sums, kept, noisy, cells)
         return cls(
             units=units,
             serial=serial,
@@ -212,6 +223,26 @@ class Errors:
             return self
         return replace(self, units=units, unit_leverage=leverage_of_means(units, self.span))
 
+    def correlated(self, columns: FloatArray) -> FloatArray:
+        """Multiply ``(e, n, k)`` by the errors' correlation matrix in the working model."""
+        units, (own, common) = self.units, np.divide(self.working_model, sum(self.working_model))
+        if self.is_lone and self.serial is None:
+            return columns
+        flat, sizes = np.hstack(list(columns)), units.sizes[:, None]
+        means, scales = units.sum(flat) / sizes, np.sqrt(own / sizes + common)
+        between = means * sizes * scales
+        between = scales * (self.serial.correlated(between) if self.serial else between)
+        product = own * flat + (between - own * means)[units.of_sample]
+        return np.array(np.hsplit(product, len(columns)))
+
+    @cached_property
+    def redundancy(self) -> float:
+        """By how much dependence multiplies the variance of the sum of all squared errors."""
+        (own, common), sizes = self.working_model, self.units.sizes
+        within = 1 + (common / (own + common)) ** 2 * (sizes @ sizes / sizes.sum() - 1)
+        between = self.serial.excess(1.0 * sizes[:, None])[0] if self.serial else 0
+        return float(within * (1 + between))
+
     def relative(self, term: int) -> FloatArray:
         """Return the typical cell's variance in a term's bins, over that in all samples."""
         return self.typical(self.variances[term] / self.overall)
@@ -232,6 +263,12 @@ class Errors:
         """Average ``(..., cells)`` over the sampled cells with noise."""
         cells = self.sampled[self.noisy[self.sampled]]
         return values[..., cells].mean(axis=-1) if len(cells) else np.ones(values.shape[:-1])
+
+
+def sampled_cells(elements: IntArray, size: int) -> tuple[IntArray, IntArray]:
+    """Return the cells of some elements, and the places of a random sample among them."""
+    cells = (elements[:, None] * size + np.arange(size)).ravel()
+    return cells, np.random.default_rng(0).permutation(len(cells))[: budgets.SAMPLED_CELLS]
 
 
 def split_by_level(units: Units, span: Columns) -> Units:

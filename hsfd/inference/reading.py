@@ -1,10 +1,11 @@
 """From a fit and its training data to an `Inference`, in two passes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -22,8 +23,8 @@ from hsfd.forecasting.training_errors import (
     rows_to_keep,
 )
 from hsfd.inference.area import AreaErrors
-from hsfd.inference.by_cell import CellSeries
-from hsfd.inference.errors import Binned, Errors, Residuals
+from hsfd.inference.by_cell import CellSeries, by_cell, typical_values
+from hsfd.inference.errors import Binned, Errors, Residuals, sampled_cells
 from hsfd.inference.inference import Inference
 from hsfd.inference.sandwich import LEAST_UNITS, too_few
 from hsfd.inference.series import Gaps, SeriesEstimator
@@ -63,15 +64,41 @@ def infer(
     check_count("seed", seed, least=0)
     read = _read_by_cell if fit.training.by_cell else _read_shared
     with single_threaded_blas():
-        pilot, forecaster, in_areas = read(fit, da, X, block, seed, progress)
-    if pilot.errors.units.count < LEAST_UNITS:
-        warn(f"Limits and p-values are NaN: {too_few(pilot.errors.units)}")
-    return Inference(forecaster.fit, pilot, forecaster, in_areas, draws, seed)
+        found = read(fit, da, X, block, progress)
+        series, gaps, units, length = found.series, found.gaps, found.record.units, found.block
+        errors = Errors.of(
+            series, gaps, units, found.bins, found.residuals, found.coefficients, length
+        )
+    if units.count < LEAST_UNITS:
+        warn(f"Limits and p-values are NaN: {too_few(units)}")
+    by_bin = {} if found.designs else {"variances": errors.variances, "counts": errors.counts}
+    kept = found.for_forecasts(
+        time_axis=found.record.time_axis,
+        time=found.record.time,
+        folds=_block_folds(errors, length, seed),
+        **by_bin,
+    )
+    pilot = SeriesFit(series, gaps, errors, found.coefficients, found.designs)
+    in_areas = AreaErrors.of(found.residuals, errors, length)
+    return Inference(found.fit, pilot, Forecaster(found.fit, kept), in_areas, draws, seed)
 
 
-def _read_shared(
-    fit: Fit, da: xr.DataArray, X: Any, block: Any, seed: int, progress: bool | None
-) -> tuple[SeriesFit, Forecaster, AreaErrors]:
+class _Reading(NamedTuple):
+    """What the passes find. `for_forecasts` holds their part of the `TrainingErrors`."""
+
+    fit: Fit
+    record: TrainingSamples
+    block: int | None
+    series: SeriesEstimator
+    gaps: Gaps
+    coefficients: FloatArray
+    bins: Binned
+    residuals: Residuals
+    for_forecasts: Callable[..., TrainingErrors]
+    designs: CellDesigns | None = None
+
+
+def _read_shared(fit: Fit, da: xr.DataArray, X: Any, block: Any, progress: bool | None) -> _Reading:
     """Fit the series to all cells in one pass, and sum up its residuals in another."""
     record = TrainingSamples.of(fit, da, X)
     length = _block_length(block, record.units)
@@ -80,88 +107,84 @@ def _read_shared(
     bins = Binned(list(map(Bins.of, series.terms, record.values)), record.values)
     rows = rows_to_keep(record.time, record.responses)
     slots = _slots(record.units, coefficients.shape[1])
-    residuals, cells, responses, fields = _read_residuals(
-        record, series, coefficients, bins, picks, rows, slots, progress
+    sums = read_residuals(
+        record.responses,
+        record.all_weights,
+        _spread(record, series),
+        coefficients,
+        record.spread(bins.stacked),
+        record.spread(slots),
+        picks,
+        record.rows[rows],
+        progress=progress,
     )
-    by_unit = _by_unit(residuals, record.units)
-    errors = Errors.of(series, gaps, record.units, bins, by_unit, coefficients, length)
-    kept = TrainingErrors(
-        time_axis=record.time_axis,
-        time=record.time,
+    cells, some = sampled_cells(picks, fit.domain.geometry.size)
+    responses = sums.picked[record.rows].reshape(len(record.rows), -1)
+    sample = responses[:, some] * np.sqrt(record.weights)[:, None]
+    sample -= series.columns @ coefficients[:, cells[some]]
+    residuals = Residuals(sums.squares, sums.kept_squares, sums.sums, slots, sample, cells[some])
+    kept = partial(
+        TrainingErrors,
         values=record.values,
         binnings=bins.binnings,
         cells=cells,
         held_out=responses,
-        folds=_block_folds(errors, length, seed),
         rows=rows,
-        errors=fields,
-        variances=errors.variances,
-        counts=errors.counts,
+        errors=sums.fields,
         pending=partial(refitted, fit, record.predictors, record.weights),
     )
-    pilot = SeriesFit(series, gaps, errors, coefficients)
-    return pilot, Forecaster(fit, kept), AreaErrors.of(residuals, errors, slots, length)
+    return _Reading(fit, record, length, series, gaps, coefficients, bins, residuals, kept)
 
 
 def _read_by_cell(
-    fit: Fit, da: xr.DataArray, X: Any, block: Any, seed: int, progress: bool | None
-) -> tuple[SeriesFit, Forecaster, AreaErrors]:
+    fit: Fit, da: xr.DataArray, X: Any, block: Any, progress: bool | None
+) -> _Reading:
     """Do the same for a fit in which each cell has its own system, from whole records."""
-    fit = fit.compute()
-    problem, record, eligible = _training_by_cell(fit, da, X, progress)
-    cells, units, size = problem.cells, record.units, fit.domain.geometry.size
-    length = _block_length(block, units)
+    fit, size = fit.compute(), fit.domain.geometry.size
+    problem, record, picks = _training_by_cell(fit, da, X, progress)
+    length, records = _block_length(block, record.units), problem.records(picks)
+    record = replace(record, values=typical_values(fit.effects, record.values, records))
     series = record.series(fit)
     _require_freedom(series)
     binnings = list(map(Bins.of, series.terms, record.values))
     rows = rows_to_keep(record.time, record.responses)
-    slots = _slots(units, fit.coefficients[0].size)
-
-    picks = _some_of(eligible, len(record.rows), size)
-    source = CellSeries(cells, fit.effects, series, binnings, slots, rows)
-    records = problem.records(picks)
-    found, sample = source.read(problem, fit.coefficients, picks, records, progress)
+    slots = _slots(record.units, fit.coefficients[0].size)
+    source = CellSeries(
+        problem.cells, fit.effects, series, binnings, record.units, length, slots, rows
+    )
+    found, residuals, designs = source.read(problem, fit.coefficients, picks, records, progress)
     patterns = np.unique(found["gaps"].astype(np.uint8), axis=0, return_inverse=True)
     gaps = _find_gaps(fit, np.arange(len(record.rows)), *patterns, series.rank)
-
-    def by_cell(name: str) -> FloatArray:
-        return found[name].swapaxes(0, 1).reshape(found[name].shape[1], -1)
-
-    coefficients, (picked, some) = by_cell("coefficients"), _cells_of(picks, size)
-    some = some[gaps.pattern_of[picked[some]] >= 0]
-    kept = np.unique(units.of_sample[slots >= 0])
-    sums = by_cell("squares"), by_cell("kept")[0], by_cell("sums")
-    residuals = Residuals(*sums, kept, sample[:, some], picked[some])
-    errors = Errors.of(
-        series, gaps, units, source.bins, _by_unit(residuals, units), coefficients, length
+    some = gaps.pattern_of[residuals.sampled] >= 0
+    residuals = replace(
+        residuals, sample=residuals.sample[:, some], sampled=residuals.sampled[some]
     )
+
     shared = [term for term, effect in enumerate(fit.effects) if not effect.by_cell]
-    fields = np.where(gaps.pattern_of >= 0, by_cell("errors"), np.nan)
-    predictors = [by_cell(f"values of {e.name}").repeat(size, 1) for e in fit.effects if e.by_cell]
-    edges = [rank_edges(x[:, picked][~np.isnan(fields[:, picked])]) for x in predictors]
-    training = TrainingErrors(
-        time_axis=record.time_axis,
-        time=record.time,
+    own = [by_cell(found[f"values of {e.name}"]).repeat(size, 1) for e in fit.effects if e.by_cell]
+    fields = np.where(gaps.pattern_of >= 0, by_cell(found["errors"]), np.nan)
+    cells = sampled_cells(picks, size)[0]
+    edges = [rank_edges(x[:, cells][~np.isnan(fields[:, cells])]) for x in own]
+    kept = partial(
+        TrainingErrors,
         values=[record.values[term] for term in shared] or [np.zeros((len(record.rows), 1))],
         binnings=[binnings[term] for term in shared] or [Bins((np.zeros(1),))],
-        cells=picked,
+        cells=cells,
         held_out=np.empty(0),
-        folds=_block_folds(errors, length, seed),
         rows=rows,
         errors=fields,
         edges=edges,
-        ranks=list(map(ranks, edges, predictors)),
-        pending=partial(refitted_by_cell, cells, records),
+        ranks=list(map(ranks, edges, own)),
+        pending=partial(refitted_by_cell, problem.cells, records),
     )
-    designs = CellDesigns(found["grams"].copy(), found["present"].copy())
-    pilot = SeriesFit(series, gaps, errors, coefficients, designs)
-    return pilot, Forecaster(fit, training), AreaErrors.of(residuals, errors, slots, length)
+    read = gaps, by_cell(found["coefficients"]), source.bins, residuals
+    return _Reading(fit, record, length, series, *read, kept, designs)
 
 
 def _training_by_cell(
     fit: Fit, da: xr.DataArray, X: Any, progress: bool | None
 ) -> tuple[Problem, TrainingSamples, IntArray]:
-    """Bind the fit's terms again. Also give the typical cell, and the well-observed elements."""
+    """Bind the fit's terms again. Also give the typical cell, and some well-observed elements."""
     problem = replace(fit._match_training(da, X), terms=fit.terms)
     summary = problem.first_pass(progress=progress)
     observed = summary.observed_by_element
@@ -173,7 +196,7 @@ def _training_by_cell(
     )
     record.require_same_predictors(fit)
     fitted = ~np.isnan(fit.coefficients[0].reshape(len(observed), -1)[:, 0])
-    return problem, record, np.flatnonzero(fitted & (observed >= observed[fitted].max() / 2))
+    return problem, record, _well_observed(observed * fitted, len(model.rows), fit)
 
 
 def _require_freedom(series: SeriesEstimator) -> None:
@@ -204,7 +227,9 @@ def _fit_series(
         spread = np.sqrt(np.maximum(sums.squares / weight - means**2, 0))
     _require_same_mean(fit, gaps, means, spread)
     _require_same_range(fit, sums.value_range)
-    picks = _pick_elements(fit, gaps, spread > _SINGLE * np.abs(means))
+    size, varies = fit.domain.geometry.size, spread > _SINGLE * np.abs(means)
+    observed = gaps.observed[::size] * (varies.reshape(-1, size).any(axis=1) | ~varies.any())
+    picks = _well_observed(observed, len(record.rows), fit)
     return record, series, gaps, series.solve(sums.products, gaps), picks
 
 
@@ -225,46 +250,6 @@ def _slots(units: Units, cells: int) -> IntArray:
         labels = labels * len(labels) + np.arange(len(labels))
     slots[kept] = np.unique(labels, return_inverse=True)[1]
     return slots
-
-
-def _by_unit(residuals: Residuals, units: Units) -> Residuals:
-    """Add up the sums of each unit's slots, which follow each other."""
-    if len(residuals.sums) == len(residuals.kept):
-        return residuals
-    starts = np.cumsum(np.append(0, units.sizes[residuals.kept[:-1]]))
-    return replace(residuals, sums=np.add.reduceat(residuals.sums, starts))
-
-
-def _read_residuals(
-    record: TrainingSamples,
-    series: SeriesEstimator,
-    coefficients: FloatArray,
-    bins: Binned,
-    picks: IntArray,
-    rows: IntArray,
-    slots: IntArray,
-    progress: bool | None,
-) -> tuple[Residuals, IntArray, FloatArray, FloatArray]:
-    """Make the second pass. Also give the cells of `picks`, their responses, and the `rows`'."""
-    size, kept = record.responses.geometry.size, np.unique(record.units.of_sample[slots >= 0])
-    sums = read_residuals(
-        record.responses,
-        record.all_weights,
-        _spread(record, series),
-        coefficients,
-        record.spread(bins.stacked),
-        record.spread(slots),
-        picks,
-        record.rows[rows],
-        progress=progress,
-    )
-    cells, some = _cells_of(picks, size)
-    responses = sums.picked[record.rows].reshape(len(record.rows), -1)
-    whole = responses * np.sqrt(record.weights)[:, None] - series.columns @ coefficients[:, cells]
-    residuals = Residuals(
-        sums.squares, sums.kept_squares, sums.sums, kept, whole[:, some], cells[some]
-    )
-    return residuals, cells, responses, sums.fields
 
 
 def _find_gaps(fit: Fit, rows: IntArray, bits: np.ndarray, pattern_of: IntArray, rank: int) -> Gaps:
@@ -312,22 +297,11 @@ def _require_same_range(fit: Fit, found: tuple[float, float]) -> None:
         raise not_training_data(f"its responses ran {words(*known)}, and these {words(*found)}")
 
 
-def _pick_elements(fit: Fit, gaps: Gaps, varies: BoolArray) -> IntArray:
-    """Choose well-observed elements that vary, to show what all cells have in common."""
-    size = fit.domain.geometry.size
-    observed = gaps.observed[::size] * (varies.reshape(-1, size).any(axis=1) | ~varies.any())
-    return _some_of(np.flatnonzero(observed >= observed.max() / 2), len(gaps.rows), size)
-
-
-def _some_of(eligible: IntArray, samples: int, size: int) -> IntArray:
-    wanted = max(min(budgets.SAMPLED_CELLS, budgets.RESIDUAL_VALUES // samples) // size, 1)
-    return np.sort(np.random.default_rng(0).permutation(eligible)[:wanted])
-
-
-def _cells_of(elements: IntArray, size: int) -> tuple[IntArray, IntArray]:
-    """Return the cells of some elements, and the places of a random sample among them."""
-    cells = (elements[:, None] * size + np.arange(size)).ravel()
-    return cells, np.random.default_rng(0).permutation(len(cells))[: budgets.SAMPLED_CELLS]
+def _well_observed(observed: IntArray, samples: int, fit: Fit) -> IntArray:
+    """Choose among elements with so many `observed` samples, to show what all have in common."""
+    cells = min(budgets.SAMPLED_CELLS, budgets.RESIDUAL_VALUES // samples)
+    eligible = np.random.default_rng(0).permutation(np.flatnonzero(observed >= observed.max() / 2))
+    return np.sort(eligible[: max(cells // fit.domain.geometry.size, 1)])
 
 
 def _block_length(block: Any, units: Units) -> int | None:

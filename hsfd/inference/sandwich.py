@@ -22,9 +22,9 @@ from hsfd.problem.dependence import Units
 LEAST_UNITS = 6
 
 # Beyond this leverage a unit is fitted exactly, as far as the ridge and rounding let one tell.
-EXACT = 1 - 1e-4
-# What the residual of an all but exactly fitted unit shows is the others' noise, so a band takes
-# it to be at most this much noisier than leverage alone explains.
+_EXACT = 1 - 1e-4
+# What the residual of an all but exactly fitted unit shows is the others' noise, so it is taken
+# to be at most this much noisier than leverage alone explains.
 _MOST_EXCESS = 4.0
 # Weights of unit norm that differ by less are the same, but for rounding.
 _ALIKE = 1e-6
@@ -61,7 +61,7 @@ class Sandwich:
         weights = weights / np.linalg.norm(weights, axis=0).clip(TINY)
         taken = leverage(errors, weights)
         squares = squared_scores(units, weights, errors.standardised)
-        sandwich = np.sum(squares * correction(errors, term, weights, taken, _MOST_EXCESS), axis=0)
+        sandwich = np.sum(squares * correction(errors, term, weights, taken), axis=0)
 
         # The working model, with the bins' variances, gives the degrees of freedom (Imbens and
         # Kolesar 2016), and steadies a sandwich that has few.
@@ -143,7 +143,7 @@ def leverage(errors: Errors, weights: FloatArray, span: Columns | None = None) -
     units = errors.units
     of_means = (errors.unit_leverage if span is None else leverage_of_means(units, span))[:, None]
     if errors.is_lone:
-        return of_means.clip(max=EXACT)
+        return of_means.clip(max=_EXACT)
     span, squares = errors.span if span is None else span, units.sum(weights**2).clip(TINY)
     taken = squared_scores(units, weights, span.shared)
     if span.local.values.size:
@@ -151,7 +151,7 @@ def leverage(errors: Errors, weights: FloatArray, span: Columns | None = None) -
         taken += regrouped(squared_scores(parts, weights, span.local.values), parts, units)
     # Of what a unit's samples have in common, the fit takes as much as of their mean.
     own = errors.working_model[0] * squares / working_squares(errors, weights)
-    return np.clip(own * taken / squares + (1 - own) * of_means, None, EXACT)
+    return np.clip(own * taken / squares + (1 - own) * of_means, None, _EXACT)
 
 
 def working_squares(errors: Errors, weights: FloatArray) -> FloatArray:
@@ -162,9 +162,7 @@ def working_squares(errors: Errors, weights: FloatArray) -> FloatArray:
     return own * units.sum(weights**2) + common * units.sum(weights) ** 2 + TINY
 
 
-def correction(
-    errors: Errors, term: int, weights: FloatArray, taken: FloatArray, most: float = np.inf
-) -> FloatArray:
+def correction(errors: Errors, term: int, weights: FloatArray, taken: FloatArray) -> FloatArray:
     """Return the factor that restores squared scores of which a fit has `taken` a share.
 
     For lone samples of equal variance it is that of HC2 (MacKinnon and White 1985). Beyond about
@@ -173,7 +171,7 @@ def correction(
     """
     taken = taken.clip(TINY)
     left = 1 - taken
-    factor = (left.mean(axis=0) ** 2 / left).clip(1, most) / left
+    factor = (left.mean(axis=0) ** 2 / left).clip(1, _MOST_EXCESS) / left
     # A fit takes from a unit's own errors, and brings in the others'. Large groups and noisy
     # samples lose by that.
     units, variances = errors.units, (errors.bins.shares[term] @ errors.relative(term))[:, None]
@@ -191,7 +189,7 @@ def is_unjudged(errors: Errors, weights: FloatArray, taken: FloatArray) -> BoolA
     A lone sample is no such unit: its variance is taken from the others.
     """
     units = errors.units
-    exact = (errors.unit_leverage > EXACT) & (units.sizes > 1)
+    exact = (errors.unit_leverage > _EXACT) & (units.sizes > 1)
     if units.count < LEAST_UNITS or not exact.any():
         return np.full(weights.shape[1], units.count < LEAST_UNITS)
     squares = units.sum(weights**2)

@@ -77,7 +77,7 @@ class Solver:
     ridge
         ``(free, 1)``.
     meat
-        As `raw`, with each sample weighted by its relative variance, if those differ.
+        The covariance of all modes' products with the errors, unless that is `raw`.
     """
 
     raw: Arrow
@@ -93,7 +93,7 @@ class Solver:
 
     @cached_property
     def noise(self) -> Arrow:
-        """The covariance of their products with independent errors."""
+        """The covariance of their products with the errors."""
         meat = self.meat
         return meat.mapped(self.shared, self.local).plus(self.ridge) if meat else self.gram
 

@@ -1,7 +1,7 @@
 """The series fitted to every cell, with or without a penalty, and its standard errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -50,12 +50,15 @@ class CellDesigns:
     ----------
     grams
         ``(elements, modes + 1, modes)``: the modes' inner products in its upper triangle, and below
-        that the same with each sample weighted by its relative variance.
+        that the covariance of their products with the errors, in the working model.
+    typical
+        ``(modes, modes)``: that covariance in the typical cell.
     present
         ``(elements, modes)``: 0 for a term whose predictor is constant there.
     """
 
     grams: FloatArray
+    typical: FloatArray
     present: FloatArray
 
     @staticmethod
@@ -103,15 +106,25 @@ class SeriesFit:
         series, usual = self.series, typical(functionals)
         parts = split_evenly(len(usual), budgets.CACHE_VALUES // len(series.columns))
         sandwich = Sandwich.joined(self.errors, term, (self.weights(usual[some]) for some in parts))
+        share: FloatArray | float = 1.0
+        if self.designs:  # the sandwich holds the typical cell's dependence, and each adds its own
+            rows = self._rows(series.whole, usual)[1]
+            white, dependent = (self._errors(each, rows) for each in (series.whole, self.typical))
+            share = white / dependent.clip(TINY)
         for solver, batch, own in self.solvers(functionals):
             centred, rows = self._rows(solver, own)
-            operator, factor = (centred - rows * self.penalty).mT, self._factor(solver, rows)
-            white = np.einsum("...mk,...mk->k...", factor, factor).reshape(len(usual), -1)
+            operator, white = (centred - rows * self.penalty).mT, self._errors(solver, rows) * share
             for cells, coefficients in self.strips(batch, series.free, len(usual)):
                 variance, df = sandwich.at(cells)
                 variance *= white.repeat(len(cells) // len(batch), axis=1)
                 value = np.hstack(list(operator @ coefficients))
                 yield cells, Estimates(value, np.sqrt(variance), df)
+
+    @cached_property
+    def typical(self) -> Solver:
+        """The typical cell's equations, with errors as dependent as those of `designs` are."""
+        whole = self.series.whole
+        return replace(whole, meat=Arrow.of(self.designs.typical)) if self.designs else whole
 
     def solvers(self, functionals: FloatArray) -> Iterator[tuple[Solver, IntArray, FloatArray]]:
         """Yield the equations of p designs, with their cells ``(p, c)`` and their functionals."""
@@ -162,6 +175,11 @@ class SeriesFit:
         is_whole = solver is self.series.whole
         gram = self._whole[0] if is_whole else solver.gram.plus(self.penalty)
         return centred, gram.solve(centred)
+
+    def _errors(self, solver: Solver, rows: FloatArray) -> FloatArray:
+        """Return the mean square errors ``(k, p)`` of some `_rows`, in p designs."""
+        factor = self._factor(solver, rows)
+        return np.einsum("...mk,...mk->k...", factor, factor).reshape(rows.shape[-1], -1)
 
     def _factor(self, solver: Solver, rows: FloatArray) -> FloatArray:
         is_whole = solver is self.series.whole

@@ -12,13 +12,15 @@ from hsfd.arrays import TINY, BoolArray, FloatArray, split_evenly
 from hsfd.inference import sandwich
 from hsfd.inference.blocks import Blocks, Columns, squared_norms
 from hsfd.inference.components import Components
-from hsfd.inference.errors import PRIOR_DF, regrouped
+from hsfd.inference.errors import PRIOR_DF, Errors, regrouped
 from hsfd.inference.series_fit import SeriesFit
 
 # How many of a term's smoothest components each of the combined tests looks at, roughly.
 _REACHES = (1, 3, 6, 18)
 # The moments are taken over blocks of units, dealt into so many. More would gain nothing.
 _MOST_BLOCKS = 128
+# A term's own fit is scaled up as for a unit of leverage one half, at most.
+_MOST_RESTORED = 2.0
 # An autoregression only approximates the errors' spectrum, and no number of cells averages that
 # away. This share of the logarithm of its factor is taken as the standard error that remains.
 _MISFIT = 0.1
@@ -81,15 +83,21 @@ def _pvalue(components: Components, measure: FloatArray) -> float:
 
     # The statistics' mean comes from the units' scores. Their shape comes from blocks of units,
     # with the serial correlation left in.
-    correction, of_noise, of_term = _restoration(components, taken)
+    correction, of_term, hidden = _restoration(components, taken)
     kept = sandwich.retained_by_sample(errors, weights if components.levels == 1 else None)
-    noise, found = (
-        errors.residuals * roots * (of_noise / np.sqrt(kept)),
-        found[..., sampled] * roots,
-    )
+    noise, found = errors.residuals * roots / np.sqrt(kept), found[..., sampled] * roots
     residuals = noise + of_term * components.fitted(found)
-    by_unit = sandwich.squared_scores(scored.units, weights, residuals)
+    if components.fit.designs and not errors.is_lone:
+        # Residuals of a cell's own design lack their correlation with the typical components.
+        echo = _echo(errors, weights) @ found[0]
+        by_unit = sandwich.squared_scores(units, weights, residuals + echo)
+        by_unit -= sandwich.squared_scores(units, weights, echo)
+    else:
+        by_unit = sandwich.squared_scores(scored.units, weights, residuals)
     by_unit *= correction
+    if hidden.any():
+        usual = errors.overall[sampled] @ roots**2
+        by_unit += hidden * usual * sandwich.working_squares(scored, weights)
     by_unit = regrouped(by_unit, scored.units, units)
     if serial:
         residuals = noise + of_term * components.fitted(found * np.sqrt(factor)[:, None])
@@ -116,29 +124,35 @@ def _restoration(
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Say how to restore the errors from the residuals of a fit without the term.
 
-    Those are the noise that the whole fit leaves, plus the term's own fit. Only the noise is scaled
-    up for what the other terms took. Otherwise a few units that those all but fit would multiply
-    a real effect, and hide it.
+    Those are the noise that the whole fit leaves, plus the term's own fit. A few units that the
+    other terms all but fit would multiply a real effect, and so hide it. Its factor is therefore
+    limited, and such units' variance is made up from the working model.
 
     Returns
     -------
     correction : (units, k) or (units, 1)
         For the squared scores.
-    of_noise, of_term : (n, 1)
-        The factors of the two parts, which leave the expected square of their sum as it is.
+    of_term : (n, 1)
+        What limits that for the term's own fit.
+    hidden : (units, k) or (units, 1)
+        The share of the variance that this leaves to be made up.
     """
     errors, weights = components.errors, components.weights
-    others = taken - sandwich.leverage(errors, weights, Columns.of(weights))
-    correction = sandwich.correction(errors, components.term, weights, others)
+    own = sandwich.leverage(errors, weights, Columns.of(weights))
+    correction = sandwich.correction(errors, components.term, weights, taken - own)
     shares = 1.0 if errors.is_lone else errors.units.sum(weights**2) + TINY
-    shares = shares / np.sum(shares, axis=-1, keepdims=True)
-    left, own, factor = (
-        np.sum(each * shares, axis=1) for each in (1 - taken, taken - others.clip(0), correction)
-    )
-    # A unit that is fitted exactly leaves no noise to scale.
-    of_term = np.where(left > 2 * (1 - sandwich.EXACT), 1 / factor.clip(1), 1)
-    parts = np.sqrt([1 + own * (1 - of_term) / left, of_term])[:, errors.units.of_sample, None]
-    return correction, parts[0], parts[1]
+    usual = np.sum(correction * shares / np.sum(shares, axis=-1, keepdims=True), axis=1)[:, None]
+    of_term = _MOST_RESTORED / usual.clip(_MOST_RESTORED)
+    hidden = own * correction * (1 - of_term)
+    return correction, np.sqrt(of_term)[errors.units.of_sample], hidden
+
+
+def _echo(errors: Errors, weights: FloatArray) -> FloatArray:
+    """Return the regression ``(n, k)`` of the residuals on components, where units share noise."""
+    (own, common), span, units = errors.working_model, errors.span.shared, errors.units
+    products = own * weights + common * units.sum(weights)[units.of_sample]
+    left = products - span @ (span.T @ products)
+    return np.asarray(left @ np.linalg.pinv(weights.T @ products, hermitian=True))
 
 
 def _block_products(components: Components, residuals: FloatArray) -> tuple[FloatArray, FloatArray]:

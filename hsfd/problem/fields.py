@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hsfd.arrays import BoolArray, FloatArray, IntArray
+from hsfd.arrays import GOLDEN, BoolArray, FloatArray, IntArray
 from hsfd.geometry import Geometry
 from hsfd.inputs.labels import Layout
 from hsfd.inputs.predictors import Predictor, read_predictor
@@ -139,7 +139,9 @@ class Field:
         # The order of the rows follows the response's chunks, and the result must not.
         rank = self.layout.positions(tuple(sorted(self.layout.dims, key=str)))
         order, rows = np.argsort(rank), rows[np.argsort(rank[rows])]
-        record[order[missing[order]]] = np.resize(record[order[~missing[order]]], missing.sum())
+        known = np.zeros(1) if missing.all() else np.sort(record[~missing])
+        spread = np.arange(missing.sum()) * GOLDEN % 1
+        record[order[missing[order]]] = known[(spread * len(known)).astype(np.intp)]
         if (term is not None and term.is_factor) or self.reader(record[:1]).kind == "label":
             record[rows[: len(self.distinct)]] = self.distinct[: len(rows)]
         elif len(np.unique(record[rows])) < 3:

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
 import hsfd
@@ -159,3 +160,42 @@ def test_a_predictor_and_its_neighbour_s_copy_are_not_collinear():
     np.testing.assert_allclose(da.hsbf.fit(X, **options).contrast("before", 1, 0), -1, rtol=1e-6)
     with pytest.raises(ValueError, match="collinear"):
         da.hsbf.fit(X | {"before": 2 * x}, **options)
+
+
+def test_each_cell_s_own_predictor_sets_what_groups_add():
+    rng = np.random.default_rng(0)
+    group, dims = np.arange(60).repeat(8), ("sample", "cell")
+    x = rng.normal(size=(480, 40))
+    x[:, :20] = x[:60, :20][group]  # constant in each group, in half of the cells
+    da = xr.DataArray(rng.normal(size=(60, 40))[group] + rng.normal(size=x.shape), dims=dims)
+    X = {"x": xr.DataArray(x, dims=dims)}
+    fit = da.hsbf.fit(X, dim="sample", groups=group, terms=hsfd.Linear())
+    found = fit.infer(da, X).contrast("x", 1, 0).stderr.values
+    x = x - x.mean(axis=0)
+    exact = np.sqrt(np.sum(x * ((np.eye(480) + (group[:, None] == group)) @ x), 0)) / (x**2).sum(0)
+    np.testing.assert_allclose((found / exact).reshape(2, -1).mean(axis=1), 1, atol=0.07)
+
+
+def test_each_cell_s_own_predictor_sets_what_serial_correlation_adds():
+    rng = np.random.default_rng(1)
+    x, noise = rng.normal(size=(2, 500, 40))
+    x[:, :20] = lfilter([0.4], [1, -0.9], x[:, :20], axis=0)
+    coords = {"time": xr.date_range("2000", periods=500), "cell": np.arange(40)}
+    da, X = xr.DataArray(lfilter([0.8], [1, -0.6], noise, axis=0), coords), {}
+    X["x"] = xr.DataArray(x, coords)
+    fit = da.hsbf.fit(X, dim="time", terms=hsfd.Linear())
+    found = fit.infer(da, X).contrast("x", 1, 0).stderr.values
+    x = x - x.mean(axis=0)
+    exact = np.sqrt(np.sum(x * (toeplitz(0.6 ** np.arange(500)) @ x), 0)) / (x**2).sum(0)
+    np.testing.assert_allclose((found / exact).reshape(2, -1).mean(axis=1), 1, atol=0.07)
+
+
+def test_gaps_in_a_predictor_leave_limits_free_of_the_samples_order():
+    y, X = example(120, cells=6)
+    rng = np.random.default_rng(2)
+    X["x"] = X["x"].where(rng.random(y.shape) > 0.15)
+    bands = []
+    for order in (np.arange(120), rng.permutation(120)):
+        own = {name: x[order] for name, x in X.items()}
+        bands.append(y[order].hsbf.fit(own, terms=hsfd.Smooth(2)).infer(y[order], own).band("x"))
+    xr.testing.assert_allclose(*bands, atol=1e-4)

@@ -297,3 +297,16 @@ def test_other_data_are_refused(curves):
     for other in others:
         with pytest.raises(ValueError, match="not the data that the fit was trained on"):
             inference.fit.infer(*other)
+
+
+def test_an_interaction_that_all_but_fits_a_few_samples_does_not_hide_a_main_effect():
+    rng = np.random.default_rng(12)
+    X = {"x": rng.standard_t(4, 300), "z": rng.uniform(size=300)}
+    da = labelled(np.sin(6 * X["z"])[:, None] + rng.normal(size=(300, 6)))
+    terms = {"x": hsfd.Smooth(2.0), "z": hsfd.Smooth(0.2)}
+    alone, beside = (
+        da.hsbf.fit(X, terms=terms | more).infer(da, X).test().pvalue["z"]
+        for more in ({}, {("x", "z"): hsfd.Interaction((1.5, 0.15))})
+    )
+    assert alone < 1e-20
+    assert beside < 1e-10
