@@ -115,7 +115,8 @@ class HilbertAR:
     ) -> "Part":
         """Follow the share of the level that would have served best, less what chance gives."""
         judge = self.operator(_JUDGED_AT.get(operator.lead, operator.lead)) or operator
-        chance = _SIGNIFICANT * self.training.evidence(judge)[0].std()
+        # Not their standard deviation: in their own samples, the leading modes seem to persist.
+        chance = _SIGNIFICANT * np.sqrt(np.mean(self.training.evidence(judge)[0] ** 2))
         evidence, size = history.evidence(judge)[:, origins.latest]
         gains = ((evidence - chance) / (size + TINY)).clip(0, 1)
         shifted, scores = np.flatnonzero(gains), history.scores.values[origins.rows]

@@ -76,7 +76,7 @@ class Modes:
         variances, vectors = variances[::-1], vectors[:, ::-1]
         enough = 1 + np.searchsorted(variances.cumsum(), _EXPLAINED * variances.sum())
         most = np.clip(
-            np.sum(variances > max(2 * variances[len(picked) // 2], 0.5)), _MODES, _MOST_MODES
+            np.sum(variances > max(4 * variances[len(picked) // 2], 0.5)), _MODES, _MOST_MODES
         )
         count = min(enough, most, max(len(sample) // 4, 1))
         return cls(errors, scales, rho, picked, vectors[:, :count].copy(), variances)
