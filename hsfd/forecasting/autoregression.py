@@ -120,7 +120,7 @@ class HilbertAR:
         evidence, size = history.evidence(judge)[:, origins.latest]
         gains = ((evidence - chance) / (size + TINY)).clip(0, 1)
         shifted, scores = np.flatnonzero(gains), history.scores.values[origins.rows]
-        scores[shifted] -= gains[shifted, None] * history.scores.level[origins.rows[shifted]]
+        scores[shifted] -= gains[shifted, None] * history.score_level[origins.rows[shifted]]
         return Part(rows, operator, origins, scores, shifted, gains[shifted, None])
 
 
@@ -237,6 +237,11 @@ class History:
         """The past of the modes."""
         return Past(self.time, self.picked.values @ self.modes.weights)
 
+    @cached_property
+    def score_level(self) -> FloatArray:
+        """``(n, k)``: their level in every row."""
+        return self.scores.level[np.arange(len(self.time))]
+
     def pairs(self, lead: int) -> tuple[IntArray, Origins]:
         """Return the rows that lie exactly `lead` steps after another, and their origins."""
         latest, ages = self.time.latest(self.time, lead)
@@ -253,7 +258,9 @@ class History:
             plain = scores.values[origins.latest] @ matrix
             scores.add_features(plain, operator.shared, origins)
             left = np.subtract(scores.values[as_run(rows)], plain, out=plain)
-            added = scores.level[origins.rows] @ (operator.free * np.eye(len(matrix)) - matrix)
+            added = self.score_level[origins.latest] @ (
+                operator.free * np.eye(len(matrix)) - matrix
+            )
             moments = np.zeros((len(self.time), 2))
             moments[rows] = np.column_stack([np.vecdot(left, added), np.vecdot(added, added)])
             self._evidence[lead] = self.time.mean(moments, EVIDENCE).T

@@ -68,9 +68,9 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
 
 def _require_same_run(X: Any, history: xr.DataArray, dims: set[Hashable]) -> None:
     """Refuse a history with other labels than those that a selection from `X` has left."""
-    for source in X.values() if isinstance(X, Mapping) else [X]:
+    for source in X.values() if isinstance(X, Mapping) and not isinstance(X, xr.Dataset) else [X]:
         coords = getattr(source, "coords", {})
-        for dim in dims & set(coords) & set(history.coords):
+        for dim in (dims & set(coords) & set(history.coords)) - set(getattr(source, "dims", ())):
             own, labels = coords[dim].values, history[dim].values.ravel()
             if not own.ndim and (others := labels[labels != own]).size:
                 raise ValueError(
