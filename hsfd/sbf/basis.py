@@ -49,6 +49,11 @@ class Basis(ABC):
         return self.heights
 
     @property
+    def constant(self) -> FloatArray:
+        """The coefficients of the function 1."""
+        return np.ones(self.size)
+
+    @property
     def definite(self) -> bool:
         """Whether the own block is positive definite, having no Lagrange multipliers."""
         return True

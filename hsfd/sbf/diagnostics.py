@@ -1,10 +1,8 @@
-"""How flexible, how large and how entangled each term is."""
+"""How flexible, how large and how entangled each fitted term is."""
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
@@ -14,11 +12,6 @@ from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.grids import Levels
-from hsfd.sbf.tabulation import Design
-
-_SINGULAR = 1e-11
-
-_GLANCE = 64
 
 # Probes along a curve, and along each axis of an interaction.
 _PROBES = 100, 10
@@ -153,51 +146,3 @@ def _probes(basis: Basis) -> FloatArray:
     probe = np.ravel(np.ravel_multi_index(tuple(np.indices(sizes)), counts, "wrap"))
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(probe), 1))
     return signs * (probe[:, None] == np.arange(math.prod(counts)))
-
-
-def equally_ranked(columns: Sequence[FloatArray]) -> list[tuple[int, int]]:
-    """Return the pairs of columns whose rank correlation is 1 or -1."""
-    glances = [_ranks(column[:_GLANCE]) for column in columns]
-    return [
-        (a, b)
-        for a, b in combinations(range(len(columns)), 2)
-        if _same_or_reversed(glances[a], glances[b])
-        and _same_or_reversed(_ranks(columns[a]), _ranks(columns[b]))
-    ]
-
-
-def _ranks(column: FloatArray) -> np.ndarray:
-    return np.unique(column, return_inverse=True)[1]
-
-
-def _same_or_reversed(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool((a == b).all() or (a + b == a.max()).all())
-
-
-def collinear(system: System) -> list[int]:
-    """Return the terms of a least-squares system that take part in a linear dependence."""
-    # Where there is none, a factorisation shows so in a fraction of the time.
-    with suppress(np.linalg.LinAlgError):
-        matrix, diagonal = _within_levels(system)
-        np.linalg.cholesky(matrix - np.diag(_SINGULAR * diagonal))
-        return []
-    scale = np.sqrt(np.maximum(system.matrix.diagonal(), np.finfo(float).tiny))
-    values, vectors = np.linalg.eigh(system.matrix / scale / scale[:, None])
-    involvement = np.square(vectors[:, values < _SINGULAR]).sum(axis=1)
-    return [term for term, part in enumerate(system.parts) if involvement[part].sum() > 1e-8]
-
-
-def _within_levels(system: System) -> tuple[FloatArray, FloatArray]:
-    """Return the matrix and its diagonal; if it is large, with its largest factor eliminated."""
-    factors = [j for j, b in enumerate(system.bases) if list(map(type, b.grids)) == [Levels]]
-    if not (system.is_large and factors):
-        return system.matrix, system.matrix.diagonal()
-    factor, weights = max(factors, key=lambda j: system.bases[j].size), system.design.weights
-    kept = [j for j in range(len(system.bases)) if j != factor]
-    design = Design([system.design.values[j] for j in kept], weights)
-    matrix = System([system.bases[j] for j in kept], design).matrix
-    levels = system.factors[factor].columns
-    cross = np.hstack([levels.cross(system.factors[j].columns, weights) for j in kept])
-    # The levels hold the intercept too.
-    within = matrix - cross.T @ (cross / system.sums[factor][:, None])
-    return within[1:, 1:], matrix.diagonal()[1:]

@@ -236,6 +236,16 @@ class System:
         """What applies that inverse to a few columns, at a third of its cost."""
         return symmetric.solver(self.matrix)
 
+    def solve(self, moments: FloatArray, *, iterate: bool) -> FloatArray:
+        """Return the coefficients for a few right-hand sides; by iteration, if that converges."""
+        if iterate and "substitution" not in vars(self):
+            try:
+                return self.matrix_free.solve(moments)
+            except np.linalg.LinAlgError:
+                if self.size > MOST_DENSE:
+                    raise
+        return self.substitution(moments)
+
     def iterates_for(self, columns: int) -> bool:
         """Tell whether iterating for so many right-hand sides beats writing out the inverse."""
         if not self.is_large or "inverse" in vars(self):
@@ -380,6 +390,5 @@ class Implicit:
     def __matmul__(self, sums: FloatArray) -> FloatArray:
         """Apply it to ``(k, t)``."""
         moments = sums if self.before is None else self.before @ sums
-        solve = self.system.substitution if self.substitutes else self.system.matrix_free.solve
-        heights = solve(moments)[self.system.heights]
+        heights = self.system.solve(moments, iterate=not self.substitutes)[self.system.heights]
         return self.system.readout(heights) if self.reads_out else heights

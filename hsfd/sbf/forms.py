@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hsfd.arrays import FloatArray
-from hsfd.sbf.factored import mixing
 from hsfd.sbf.grids import row_products
 
 EMPTY = 1e-10
@@ -15,17 +14,14 @@ EMPTY = 1e-10
 
 
 class SparseBlock(NamedTuple):
-    """The matrix ``banded + C' C``, whose constraints C are ``combinations @ sums``."""
+    """The matrix ``banded + C' C``, for a few rows of `constraints` C, if any.
+
+    Those of `levels` are left out, and are met afterwards by `Interleaved.standardised`.
+    """
 
     banded: Any
-    combinations: Any
-    sums: Any
-
-    @classmethod
-    def of(cls, banded: Any, constraints: FloatArray | None = None) -> "SparseBlock":
-        """Take the few constraints of one system, if it has any."""
-        rows = np.empty((0, banded.shape[0])) if constraints is None else constraints
-        return cls(banded, np.eye(len(rows)), rows)
+    constraints: FloatArray | None = None
+    levels: "Interleaved | None" = None
 
 
 class Form(Protocol):
@@ -121,7 +117,7 @@ class Diagonals:
         places = places[:, None] * systems + np.arange(systems)[:, None]
         shape = (systems * order * points,) * 2
         banded = coo_array((values.ravel(), tuple(places.reshape(2, -1))), shape=shape)
-        return SparseBlock.of(banded, self._constraint)
+        return SparseBlock(banded, self._constraint)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +136,7 @@ class Dense:
 
     def sparse(self) -> SparseBlock:
         """Return the matrix of the only system."""
-        return SparseBlock.of(self.blocks[0])
+        return SparseBlock(self.blocks[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,13 +145,14 @@ class Interleaved:
 
     It adds ``C' C``, with a constraint for each level: `own` on that level's coefficients, less a
     share of `common` on those of all levels. Both are ``(systems, inner size, levels)``, and the
-    `shares` are ``(systems, levels)``.
+    `shares` are ``(systems, levels)``. The inner coefficients `constant` give the function 1.
     """
 
     inner: Diagonals
     own: FloatArray
     common: FloatArray
     shares: FloatArray
+    constant: FloatArray
 
     def dense(self) -> FloatArray:
         """Return the matrices, ``(systems, size, size)``."""
@@ -181,13 +178,16 @@ class Interleaved:
 
     def sparse(self) -> SparseBlock:
         """Return the matrix of the only system."""
-        from scipy import sparse
+        return SparseBlock(self.inner.sparse().banded, levels=self)
 
-        _, width, count = self.own.shape
-        own = mixing(np.arange(width * count).reshape(width, count).T, self.own[0].T, width * count)
-        sums = sparse.vstack([own, sparse.csr_array(self.common.reshape(1, -1))])
-        combinations = sparse.hstack([sparse.eye_array(count), sparse.csr_array(-self.shares.T)])
-        return SparseBlock(self.inner.sparse().banded, combinations, sums)
+    def standardised(self, theta: FloatArray) -> FloatArray:
+        """Shift each level's curve in ``(size, r)`` to meet the only system's constraints."""
+        (own,), (common,), (shares,) = self.own, self.common, self.shares
+        split = theta.reshape(*own.shape, -1)
+        violations = np.einsum("il,ilr->lr", own, split)
+        violations -= np.outer(shares, np.tensordot(common, split))
+        shifts = violations / np.maximum(self.constant @ own, EMPTY)[:, None]
+        return np.reshape(split - self.constant[:, None, None] * shifts, theta.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,7 +211,7 @@ class Constrained:
 
     def sparse(self) -> SparseBlock:
         """Return the matrix of the only system."""
-        return SparseBlock.of(self.inner.sparse().banded, self.rows[0])
+        return SparseBlock(self.inner.sparse().banded, self.rows[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,7 +243,7 @@ class Bordered:
         from scipy.sparse import block_array, coo_array
 
         border = coo_array(self.margins * self.masses)
-        return SparseBlock.of(block_array([[self.inner.sparse().banded, border.T], [border, None]]))
+        return SparseBlock(block_array([[self.inner.sparse().banded, border.T], [border, None]]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,11 @@ class Local(Basis):
         """The number of coefficients."""
         return self.grid.size * (self.degree + 1)
 
+    @property
+    def constant(self) -> FloatArray:
+        """Heights of 1, and no slopes."""
+        return 1.0 * (np.arange(self.size) < self.grid.size)
+
     def widened(self, factor: float) -> Self:
         """Return it with a multiple of its bandwidth."""
         # So wide a kernel is flat already, and a wider one would only lose the slopes to rounding.
@@ -191,7 +196,7 @@ class Debiased(Local):
 
     def factorise(self, values: FloatArray, weights: Any) -> Factors:
         """Hold the few lines that reach each sample, unless samples share their values."""
-        grid, is_pooled = self.grid, len(pool(values)[0]) < len(values) / 16
+        grid, is_pooled = self.grid, len(pool(values)[0]) * weights.shape[0] < len(values) / 16
         if is_pooled or grid.window_size(self.bandwidth) > _FEW_LINES:
             return super().factorise(values, weights)
         window = grid.window(values[:, 0], self.bandwidth)

@@ -26,6 +26,9 @@ _BATCH = 64
 class MatrixFree:
     """M as the products of the terms' columns, with their own blocks put in place.
 
+    The constraints of a ``by`` factor's levels are left out. They only say which share of a
+    level's constant its curve holds, and levels on different ranges would stall the iteration.
+
     Attributes
     ----------
     constraints
@@ -61,12 +64,18 @@ class MatrixFree:
 
         unit = weights.mean(keepdims=True)
         forms = [b.form(f.sums, unit).sparse() for b, f in zip(bases, factors, strict=True)]
-        banded, combinations, sums = zip(*forms, strict=True)
-        self.constraints = [each.shape[0] for each in combinations]
-        self._banded = sparse.block_diag(banded, format="csc")
+        self._levels = [(p, f.levels) for p, f in zip(parts, forms, strict=True) if f.levels]
+        rows = [
+            np.empty((0, basis.size)) if form.constraints is None else form.constraints
+            for basis, form in zip(bases, forms, strict=True)
+        ]
+        self.constraints = [
+            form.levels.shares.size if form.levels else len(own)
+            for form, own in zip(forms, rows, strict=True)
+        ]
+        self._centring = sparse.block_diag(rows, format="csr")
+        self._banded = sparse.block_diag([form.banded for form in forms], format="csc")
         self._border = self._banded[:, self._multipliers]
-        combined = sparse.block_diag(combinations, format="csr")
-        self._centring = sparse.block_diag(sums, format="csr"), combined
         ridge = sparse.diags_array(_RIDGE * self._banded.diagonal())
         self.solve_own = splu(self._banded + ridge, "MMD_AT_PLUS_A", diag_pivot_thresh=1e-3).solve
 
@@ -80,8 +89,7 @@ class MatrixFree:
         values = np.concatenate([columns.at_nodes(theta[part]) for columns, part, _ in terms])
         others = self._mixing.T @ (self._weights * (self._mixing @ values))
         others -= self._own @ values
-        sums, combinations = self._centring
-        result = self._banded @ theta + sums.T @ (combinations.T @ (combinations @ (sums @ theta)))
+        result = self._banded @ theta + self._centring.T @ (self._centring @ theta)
         for columns, part, nodes in terms:
             result[part] += columns.from_nodes(others[nodes])
         return np.asarray(result)
@@ -106,7 +114,19 @@ class MatrixFree:
             start = solved @ np.linalg.lstsq(known, moments, rcond=1e-6)[0]
         solution = self.iterate(moments, start, TOLERANCE)
         self._first = self._first or (moments, solution)
-        return solution
+        if not self._levels:
+            return solution
+        # The other terms take up what the curves give away.
+        others = np.ones((len(solution), 1), bool)
+        others[np.r_[*(part for part, _ in self._levels)]] = False
+        return self.iterate(moments, self.standardised(solution), TOLERANCE, others)
+
+    def standardised(self, theta: FloatArray) -> FloatArray:
+        """Return ``(size, r)`` with the curves of all levels shifted to meet their constraints."""
+        theta = theta.copy()
+        for part, levels in self._levels:
+            theta[part] = levels.standardised(theta[part])
+        return theta
 
     def iterate(
         self,
@@ -115,9 +135,9 @@ class MatrixFree:
         tolerance: float,
         kept: BoolArray | bool = True,
     ) -> FloatArray:
-        """Solve for the coefficients that are `kept`, ``(size, r)``, and hold the rest at 0."""
+        """Solve for the coefficients that are `kept`, ``(size, r)``, and hold the rest."""
         solution, residual = start.copy(), moments * kept
-        goal = tolerance**2 * _dot(residual, self._precondition(residual)[0])
+        goal = tolerance**2 * _dot(moments, self._precondition(moments.copy())[0])
         if start.any():
             residual -= (self @ start) * kept
         direction, previous = np.zeros(moments.shape), np.ones(moments.shape[1])

@@ -238,9 +238,8 @@ class PerLevel(Modified):
         shares = weights * varies / np.maximum(np.sum(weights * varies, 1, keepdims=True), EMPTY)
         excess = varies * (np.sum(shares * own_mean, 1, keepdims=True) - own_mean)
         own, common = (own_mean + excess) * roots, shares * excess
-        return Interleaved(
-            replace(inner, centring=None), own.mT, common.mT, (varies * roots)[..., 0]
-        )
+        constraints = own.mT, common.mT, (varies * roots)[..., 0]
+        return Interleaved(replace(inner, centring=None), *constraints, self.inner.constant)
 
     def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
         """Check the windows of every level."""

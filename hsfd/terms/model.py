@@ -1,8 +1,10 @@
 """The model: a term for every predictor, checked to be determined by the samples in use."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +15,6 @@ from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.sbf.cells import parameters
-from hsfd.sbf.diagnostics import collinear, equally_ranked
 from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS, System
 from hsfd.sbf.grids import Circle, Line
 from hsfd.sbf.tabulation import Design
@@ -24,6 +25,11 @@ from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import BoundTerm, Key, Specification, Term, Tuning
 
 _FINAL_BINS = 1024
+
+# An eigenvalue of a matrix with a unit diagonal.
+_SINGULAR = 1e-11
+# The ranks of so many samples tell most predictors apart.
+_GLANCE = 64
 
 _EXAMPLE = "terms={'season': hsfd.Periodic('year')}"
 
@@ -151,7 +157,7 @@ class Model:
         for shape in (Line, Circle):
             self._check_ranks([t for t in self.terms if isinstance(t.margins[0].outline, shape)])
         with_null_space = [term for term in self.terms if term.null_space is not None]
-        names = [repr(with_null_space[j - 1].name) for j in collinear(self.null_space) if j]
+        names = [repr(with_null_space[j - 1].name) for j in _collinear(self.null_space) if j]
         if len(names) == 1:
             raise ValueError(
                 f"The samples do not determine the term {names[0]}: its predictor hardly varies "
@@ -166,7 +172,7 @@ class Model:
 
     def _check_ranks(self, terms: Sequence[BoundTerm]) -> None:
         terms = [term for term in terms if term.name == term.margins[0].scale.name]
-        for a, b in equally_ranked([term.margins[0].values for term in terms]):
+        for a, b in _equally_ranked([term.margins[0].values for term in terms]):
             first, second = terms[a], terms[b]
             # Two lines are told apart unless collinear, as are coefficients of different things.
             if (
@@ -178,6 +184,46 @@ class Model:
                 "or -1, so each is a function of the other and their components are arbitrary. "
                 "Drop one of them."
             )
+
+
+def _equally_ranked(columns: Sequence[FloatArray]) -> list[tuple[int, int]]:
+    """Return the pairs of columns whose rank correlation is 1 or -1."""
+
+    def ranks(column: FloatArray) -> bytes:
+        """Return the same for a column and its reverse."""
+        rising = np.unique(column, return_inverse=True)[1]
+        return min(rising.tobytes(), (rising.max() - rising).tobytes())
+
+    glances = [ranks(column[:_GLANCE]) for column in columns]
+    return [
+        (a, b)
+        for a, b in combinations(range(len(columns)), 2)
+        if glances[a] == glances[b] and ranks(columns[a]) == ranks(columns[b])
+    ]
+
+
+def _collinear(system: System) -> list[int]:
+    """Return the terms of a least-squares system that take part in a linear dependence."""
+    squares = np.square(_null_vectors(system)).sum(axis=1)
+    return [term for term, part in enumerate(system.parts) if squares[part].sum() > 1e-8]
+
+
+def _null_vectors(system: System) -> FloatArray:
+    if system.is_large:
+        # Of random coefficients, an iteration recovers all but their part in the null space.
+        random = np.random.default_rng(0).normal(size=(system.size, 2))
+        drawn = system.matrix_free.standardised(random)
+        with suppress(np.linalg.LinAlgError):
+            lost = drawn - system.matrix_free.solve(system.matrix_free @ drawn)
+            return np.asarray(lost * (np.abs(lost).max() > 1e-2))
+    scale = np.sqrt(np.maximum(system.matrix.diagonal(), np.finfo(float).tiny))
+    matrix = system.matrix / scale / scale[:, None]
+    # Where there is none, a factorisation shows so in a fraction of the time.
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(matrix - _SINGULAR * np.eye(len(matrix)))
+        return matrix[:, :0]
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray(vectors[:, values < _SINGULAR])
 
 
 def _too_few(samples: int, unknowns: int) -> ValueError:

@@ -128,3 +128,21 @@ def test_a_factor_of_1500_levels_gives_their_means():
     y = xr.DataArray(np.random.default_rng(3).normal(size=4500), dims="i")
     fitted = y.hsbf.fit({"site": level.astype(str)}).predict({"site": level[:1500].astype(str)})
     assert_allclose(fitted, y.values.reshape(3, -1).mean(axis=0), atol=1e-9)
+
+
+def test_levels_on_separate_ranges_get_their_own_lines(monkeypatch):
+    monkeypatch.setattr(System, "substitution", None)
+    x, y = np.arange(2100.0), np.random.default_rng(5).normal(size=2100)
+    X = {"x": x, "spell": (x // 6).astype(str)}
+    fit = xr.DataArray(y, dims="i").hsbf.fit(X, terms={"x": Linear(by="spell")})
+    lines = np.polyfit(np.arange(6), y.reshape(-1, 6).T, 1)
+    assert_allclose(fit.predict(X), (np.vander(np.arange(6), 2) @ lines).T.ravel(), atol=1e-5)
+
+
+def test_a_stalled_iteration_gives_way_to_the_direct_solution(data, monkeypatch):
+    y, X, _ = data
+    expected = y.hsbf.fit(X, dim="sample", terms=TERMS).predict(X)
+    iterate_always(monkeypatch)
+    monkeypatch.setattr("hsfd.sbf.matrix_free.TOLERANCE", 0.0)
+    monkeypatch.setattr("hsfd.sbf.matrix_free.MOST_STEPS", 25)
+    assert_allclose(y.hsbf.fit(X, dim="sample", terms=TERMS).predict(X), expected, atol=1e-7)
