@@ -179,8 +179,8 @@ class System:
     def _gram(self) -> FloatArray:
         """Return ``Phi' W Phi``."""
         if not self._keeps_columns:
-            columns = [each.columns for each in self.factors]
-            return self._crossed(columns, self.parts, columns, self.parts)
+            terms = [each.columns for each in self.factors]
+            return self._crossed(terms, self.parts, terms, self.parts)
         columns, weights = self.columns(), self.design.weights[:, None]
         scaled = columns if (weights == 1).all() else columns * np.sqrt(weights)
         return scaled.T @ scaled

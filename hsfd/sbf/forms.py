@@ -1,5 +1,6 @@
 """A term's own block in compact form, which can be written out or applied to vectors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hsfd.arrays import FloatArray
+from hsfd.sbf.factored import mixing
 from hsfd.sbf.grids import row_products
 
 EMPTY = 1e-10
@@ -14,14 +16,14 @@ EMPTY = 1e-10
 
 
 class SparseBlock(NamedTuple):
-    """The matrix ``banded + C' C``, for a few rows of `constraints` C, if any.
+    """The matrix ``banded + C' C``, for any rows of `constraints` C.
 
-    Those of `levels` are left out, and are met afterwards by `Interleaved.standardised`.
+    If those only stand in for the true ones, `shift` then moves a solution onto these.
     """
 
     banded: Any
-    constraints: FloatArray | None = None
-    levels: "Interleaved | None" = None
+    constraints: Any = None
+    shift: Callable[[FloatArray], FloatArray] | None = None
 
 
 class Form(Protocol):
@@ -177,10 +179,17 @@ class Interleaved:
         return result.reshape(vectors.shape)
 
     def sparse(self) -> SparseBlock:
-        """Return the matrix of the only system."""
-        return SparseBlock(self.inner.sparse().banded, levels=self)
+        """Return the matrix of the only system, with each curve centred on its own samples.
 
-    def standardised(self, theta: FloatArray) -> FloatArray:
+        The true constraints reach where a level has none, which would stall an iteration.
+        """
+        _, width, count = self.own.shape
+        sums = self.inner.apply(np.tile(self.constant, (count, 1)))
+        rows = sums / np.sqrt(np.maximum(sums @ self.constant, EMPTY))[:, None]
+        centring = mixing(np.arange(width * count).reshape(width, count).T, rows, width * count)
+        return SparseBlock(self.inner.sparse().banded, centring, self._standardised)
+
+    def _standardised(self, theta: FloatArray) -> FloatArray:
         """Shift each level's curve in ``(size, r)`` to meet the only system's constraints."""
         (own,), (common,), (shares,) = self.own, self.common, self.shares
         split = theta.reshape(*own.shape, -1)

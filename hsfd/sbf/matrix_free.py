@@ -26,9 +26,6 @@ _BATCH = 64
 class MatrixFree:
     """M as the products of the terms' columns, with their own blocks put in place.
 
-    The constraints of a ``by`` factor's levels are left out. They only say which share of a
-    level's constant its curve holds, and levels on different ranges would stall the iteration.
-
     Attributes
     ----------
     constraints
@@ -64,15 +61,12 @@ class MatrixFree:
 
         unit = weights.mean(keepdims=True)
         forms = [b.form(f.sums, unit).sparse() for b, f in zip(bases, factors, strict=True)]
-        self._levels = [(p, f.levels) for p, f in zip(parts, forms, strict=True) if f.levels]
+        self._shifts = [(p, form.shift) for p, form in zip(parts, forms, strict=True) if form.shift]
         rows = [
-            np.empty((0, basis.size)) if form.constraints is None else form.constraints
+            sparse.coo_array((0, basis.size) if form.constraints is None else form.constraints)
             for basis, form in zip(bases, forms, strict=True)
         ]
-        self.constraints = [
-            form.levels.shares.size if form.levels else len(own)
-            for form, own in zip(forms, rows, strict=True)
-        ]
+        self.constraints = [each.shape[0] for each in rows]
         self._centring = sparse.block_diag(rows, format="csr")
         self._banded = sparse.block_diag([form.banded for form in forms], format="csc")
         self._border = self._banded[:, self._multipliers]
@@ -114,25 +108,19 @@ class MatrixFree:
             start = solved @ np.linalg.lstsq(known, moments, rcond=1e-6)[0]
         solution = self.iterate(moments, start, TOLERANCE)
         self._first = self._first or (moments, solution)
-        if not self._levels:
+        if not self._shifts:
             return solution
-        # The other terms take up what the curves give away.
-        others = np.ones((len(solution), 1), bool)
-        others[np.r_[*(part for part, _ in self._levels)]] = False
-        return self.iterate(moments, self.standardised(solution), TOLERANCE, others)
-
-    def standardised(self, theta: FloatArray) -> FloatArray:
-        """Return ``(size, r)`` with the curves of all levels shifted to meet their constraints."""
-        theta = theta.copy()
-        for part, levels in self._levels:
-            theta[part] = levels.standardised(theta[part])
-        return theta
+        # The other terms take up the constants that the curves of a by= give away.
+        shifted, others = solution.copy(), np.ones((len(solution), 1), bool)
+        for part, shift in self._shifts:
+            shifted[part], others[part] = shift(solution[part]), False
+        return self.iterate(moments, shifted, TOLERANCE, others)
 
     def iterate(
         self,
         moments: FloatArray,
         start: FloatArray,
-        tolerance: float,
+        tolerance: float = TOLERANCE,
         kept: BoolArray | bool = True,
     ) -> FloatArray:
         """Solve for the coefficients that are `kept`, ``(size, r)``, and hold the rest."""

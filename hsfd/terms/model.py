@@ -211,10 +211,9 @@ def _collinear(system: System) -> list[int]:
 def _null_vectors(system: System) -> FloatArray:
     if system.is_large:
         # Of random coefficients, an iteration recovers all but their part in the null space.
-        random = np.random.default_rng(0).normal(size=(system.size, 2))
-        drawn = system.matrix_free.standardised(random)
+        drawn, free = np.random.default_rng(0).normal(size=(system.size, 2)), system.matrix_free
         with suppress(np.linalg.LinAlgError):
-            lost = drawn - system.matrix_free.solve(system.matrix_free @ drawn)
+            lost = drawn - free.iterate(free @ drawn, 0 * drawn)
             return np.asarray(lost * (np.abs(lost).max() > 1e-2))
     scale = np.sqrt(np.maximum(system.matrix.diagonal(), np.finfo(float).tiny))
     matrix = system.matrix / scale / scale[:, None]
