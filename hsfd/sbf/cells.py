@@ -144,7 +144,7 @@ class CellSolver:
         for pattern in np.flatnonzero(soundness(self.null_space, patterns)[0]).tolist():
             own, cells = reweighted(system, patterns, pattern), patterns.cells[pattern]
             if not own.unsupported():
-                solution[cells] = own.matrix_free.solve(moments[cells].T).T
+                solution[cells] = own.solve(moments[cells].T, iterate=True).T
         return solution
 
     def _solve(self, moments: FloatArray, patterns: Patterns) -> FloatArray:
