@@ -88,6 +88,7 @@ def fit(
 
     Examples
     --------
+    >>> import numpy as np
     >>> x = np.linspace(0, 1, 50)
     >>> da = xr.DataArray(np.outer(x, [1, 2]), dims=("sample", "slot"))
     >>> da.hsbf.fit({"x": x}).predict({"x": [0.5]}).values.round(6)

@@ -123,8 +123,8 @@ class Autoregression:
             The factor under AR(1) errors with the coefficients `rhos`.
         """
         cosines = np.cos(np.linspace(0, np.pi, len(self.spectrum)))[:, None]
-        others = (1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines)
-        spectra = np.c_[self.spectrum, others, (self.spectrum * self.deviations).T]
+        red = (1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines)
+        spectra = np.c_[self.spectrum, red, (self.spectrum * self.deviations).T]
         factor, others, moves = np.hsplit(self._averaged(weights, spectra), [1, 1 + len(rhos)])
         return factor[:, 0], np.sum((moves / factor) ** 2, axis=1), others
 

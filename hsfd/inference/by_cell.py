@@ -293,7 +293,7 @@ def typical_values(
         spread = x[..., 0].std(axis=1, where=observed) + TINY
         distance += np.abs(np.log(spread / (values[term][:, 0].std() + TINY)))
     order = np.argsort(distance.round(9), kind="stable")
-    chosen, is_seen = order[observed[order].argmax(axis=0)], observed.any(axis=0)[:, None]
+    chosen, is_seen = order[observed[order].argmax(axis=0)], observed.T.any(axis=1, keepdims=True)
     return [
         np.where(is_seen, own[term][chosen, np.arange(len(x))], x) if term in own else x
         for term, x in enumerate(values)

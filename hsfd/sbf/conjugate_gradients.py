@@ -72,7 +72,7 @@ class _Cells:
     def of(cls, shares: Shares, shortfall: np.ndarray) -> Self:
         system, (columns, amounts, sums) = shares.system, shares.lost(shortfall)
         is_tame = (system.inverse.diagonal() * system.matrix.diagonal()).max() < _TAME
-        inverse = system.inverse.astype(np.float32 if is_tame else np.float64, copy=False)
+        inverse = system.inverse.astype(np.float32) if is_tame else system.inverse
         return cls(system, inverse, columns, amounts, *shares.remaining(sums, shortfall))
 
     def take(self, cells: BoolArray) -> Self:

@@ -4,7 +4,7 @@ A *shortfall* is the share of its weight that a sample lacks in one cell: 1, or 
 negative where it weighs more than usual.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -152,7 +152,8 @@ class Shares:
 
     def products(self, shortfall: np.ndarray) -> tuple[FloatArray, FloatArray]:
         """Sum the column products and the features over what each row lacks."""
-        parts, count, size = [(self, shortfall)], len(shortfall), self.system.size
+        count, size = len(shortfall), self.system.size
+        parts: Iterable[tuple[Shares, np.ndarray]] = [(self, shortfall)]
         if not self.has_table:
             needed = np.flatnonzero(shortfall.any(axis=0))
             runs = (

@@ -81,7 +81,7 @@ def filled_factor(
 ) -> tuple[FloatArray, float]:
     """Return the exact `gram_factor` with gaps, and the pilot's squared errors expected in them."""
     factor, missing = (np.asarray(own)[model.rows] for own in (summary.factor, summary.missing))
-    fitted, gaps = np.zeros(factor.shape), missing.sum(axis=0)
+    fitted, gaps = np.zeros_like(factor, float), missing.sum(axis=0)
     if not (pilot := _pilot(model, tunings)).unsupported():
         solver = CellSolver(pilot, model.null_space, np.arange(len(factor)), not model.is_tuned)
         heights = solver(pilot.moments(factor), np.packbits(missing, axis=0))

@@ -69,7 +69,7 @@ class Selector:
         gaps = (len(model.rows) - summary.observed_by_element) * summary.gappy
         if not model.is_tuned:
             first = _by_default(problem, summary, model, gram_factor(summary, model))
-            missed = gaps @ summary.variances / _noise(problem, summary, first)
+            missed = float(gaps @ summary.variances) / _noise(problem, summary, first)
             if max(missed, _mean_gaps(summary)) < _HARMLESS:
                 return summary
             tunings = _pilot_tunings(model, first, missed)

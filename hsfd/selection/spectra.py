@@ -57,7 +57,8 @@ class Spectra:
     def _shared(self) -> tuple[FloatArray, IntArray]:
         """The shared predictors' series, orthonormal in their order, and each function's band."""
         weights = self.cells.model.weights[:, None]
-        blocks, bands = [np.ones(weights.shape)], [np.zeros(1, np.intp)]
+        blocks: list[FloatArray] = [np.ones_like(weights)]
+        bands: list[IntArray] = [np.zeros(1, np.intp)]
         for name, (margin, *_) in self._margins.items():
             if name not in self.cells.readers:
                 blocks.append(self._series(margin)[margin.outline.bin(margin.values, _BINS), 1:])
@@ -104,7 +105,8 @@ class Spectra:
             sizes = np.sqrt(np.vecdot(residuals, residuals) * weights)
             return residuals * (1 - LENIENCE * huber_weights(sizes, observed)).clip(0)[..., None]
 
-        (columns, bands), scores = self._shared, np.zeros(())
+        columns, bands = self._shared
+        scores: FloatArray = np.zeros(())
         for _ in range(_SWEEPS):
             residuals -= (excess := outlying())
             step = np.tensordot(residuals * weights[..., None], columns, (1, 0))
@@ -128,7 +130,8 @@ class _OwnSeries:
         self._slots = (bins + count * np.arange(cells)[:, None]).ravel()
         self._summation = summation(self._slots, weights.ravel(), cells * count)
         masses = np.bincount(self._slots, weights.ravel(), cells * count).reshape(cells, 1, count)
-        self._whiten, self.scores = _whitening((series.T * masses) @ series), np.zeros(())
+        self._whiten = _whitening((series.T * masses) @ series)
+        self.scores: FloatArray = np.zeros(())
 
     def refit(self, residuals: FloatArray) -> FloatArray:
         """Add the fit of `residuals` ``(e, n, s)`` to the scores, and return it."""

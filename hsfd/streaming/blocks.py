@@ -198,7 +198,8 @@ class Pass:
             return self.reduction.function(block)
 
         reduction = self.reduction if quiet else replace(self.reduction, function=shown)
-        with nullcontext() if quiet else progress_bar(progress, total) as bar:
+        bar: Any = nullcontext() if quiet else progress_bar(progress, total)
+        with bar:
             for tile in self.tiles():
                 across = self.elements_of(tile)
                 part = reduce_slab(reduction, geometry, tile, self.samples, across, [data])

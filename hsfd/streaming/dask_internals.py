@@ -263,7 +263,10 @@ class _Part:
             return () if is_broadcast else (*[slice(None)] * (len(shape) + axis), run)
 
         if isinstance(value := _value(node), np.ndarray | np.generic | int | float):
-            return DataNode(None, value[cut(np.shape(value))] if np.ndim(value) else value)
+            return DataNode(
+                None,
+                value[cut(value.shape)] if isinstance(value, np.ndarray) and value.ndim else value,
+            )
         if not isinstance(node, Task):
             raise NotImplementedError
         if (read := _trace_task(self._graph, node)) and None not in read.axes:

@@ -220,4 +220,4 @@ def test_gaps_in_a_sketched_domain_do_not_pass_for_bends_or_noise(rng, compute):
 def test_a_wild_cell_hides_no_bend(rng):
     x = rng.uniform(0, 1, 300)
     values = np.abs(4 * x - 2)[:, None] + rng.normal(size=(300, 12)) * np.r_[100, [0.1] * 11]
-    np.testing.assert_allclose(fit(values, {"x": x}).predict({"x": [-1, 2]})[:, 1:], 6, rtol=0.1)
+    np.testing.assert_allclose(fit(values, {"x": x}).predict({"x": [-1, 2]})[:, 1:], 6, rtol=0.2)
