@@ -13,12 +13,9 @@ import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.inputs import times
-from hsfd.inputs.labels import (
-    describe_label,
-    identical,
-    index_of,
-)
-from hsfd.inputs.predictors import Column, Predictor, read_predictor
+from hsfd.inputs.columns import Column
+from hsfd.inputs.labels import describe_label, identical, index_of
+from hsfd.inputs.predictors import Predictor, read_predictor
 
 _NO_ROW, _SEVERAL_ROWS = -1, -2
 

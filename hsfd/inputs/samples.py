@@ -1,9 +1,13 @@
-"""The samples of a response: which dimensions hold them, and each predictor's value for each."""
+"""Each predictor's value for each sample.
+
+``X`` is split into `columns`. `dimensions` finds the sample dimension that each axis of a column
+lies along, and `rows` matches it to the samples there.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,35 +17,12 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import BoolArray, IntArray, as_run
-from hsfd.inputs.alignment import (
-    Alignment,
-    counts_cover,
-    covers,
-    holds_times,
-    inside_periods,
-    is_finer_than,
-    mark_closing_stamps,
-    match_labels,
-)
-from hsfd.inputs.labels import (
-    Layout,
-    as_dims,
-    coords_along,
-    describe_label,
-    index_of,
-    join_coords,
-    labels_of,
-    sample_dims,
-)
-from hsfd.inputs.predictors import (
-    Column,
-    Margin,
-    Predictor,
-    as_column,
-    as_field,
-    read_predictor,
-    split_columns,
-)
+from hsfd.inputs.alignment import Alignment, inside_periods, mark_closing_stamps, match_labels
+from hsfd.inputs.columns import Column, Margin, as_column, as_field, for_each, split_columns
+from hsfd.inputs.dimensions import broadcast_dims, find_sample_dim, followed_dims
+from hsfd.inputs.labels import Layout, as_dims, join_coords, sample_dims
+from hsfd.inputs.predictors import Predictor, read_predictor
+from hsfd.inputs.rows import Rows
 from hsfd.inputs.validity import MESSAGES, Extremes, storage_faults
 
 
@@ -59,9 +40,6 @@ class Samples(Layout):
     groups: Predictor | None = None
     fields: dict[str, xr.DataArray] = field(default_factory=dict)
     names: tuple[str, ...] = ()  # of all three kinds
-
-
-_Labelled = xr.DataArray | Layout
 
 
 def match_samples(
@@ -93,7 +71,7 @@ def match_samples(
     columns = split(sample_dims=da.dims if dim is None else sample_dims(da, dim))
     if names is None and (single := [column.name for column in columns if not column.margins]):
         raise ValueError(f"{single[0]!r} is a single value, not one per sample. Drop it from X.")
-    dim = _find_sample_dim(da, columns, align.period) if dim is None else dim
+    dim = find_sample_dim(da, columns, align.period) if dim is None else dim
     domain = [name for name in da.dims if name not in sample_dims(da, dim)]
     if functional or any(m.dim in domain for column in columns for m in column.margins):
         columns = split(sample_dims=sample_dims(da, dim), domain=domain)
@@ -137,14 +115,14 @@ def read_samples(
             column = as_column(column.name, xr.DataArray(column.data, dims=known), known)
         columns[place] = inside_periods(column, align)
     margins = [margin for column in columns for margin in column.margins]
-    if len(dims := _broadcast_dims(columns, known)) > 1:
-        axes = [_Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
+    if len(dims := broadcast_dims(columns, known)) > 1:
+        axes = [Rows.led([m for m in margins if m.dim == name], name, align) for name in dims]
     else:
-        axes = [_Rows.led(margins, (dims or known)[-1], align)]
+        axes = [Rows.led(margins, (dims or known)[-1], align)]
     dims, shape = tuple(rows.dim for rows in axes), tuple(rows.size for rows in axes)
     coords = join_coords([rows.coords for rows in axes], dims) if axes[1:] else axes[0].coords
     layout = Layout(dims if dims[1:] else dims[0], dims, shape, coords)
-    return _assemble(columns, layout, axes, _followed(layout, columns, dims, align), align)
+    return _assemble(columns, layout, axes, followed_dims(layout, columns, dims, align), align)
 
 
 def match_values(
@@ -204,40 +182,23 @@ def _match(da: xr.DataArray, columns: list[Column], dim: Hashable, align: Alignm
     mark_closing_stamps(layout.coords, da, align)
     columns = [inside_periods(_named(column, da, as_dims(dim)), align) for column in columns]
     columns = [_looked_up(column, layout, align) for column in columns]
-    followed = _followed(da, columns, layout.dims, align)
+    followed = followed_dims(da, columns, layout.dims, align)
     axes = [
-        _Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
+        Rows.of(layout, name, [m for m, along in followed.items() if along == name], align)
         for name in layout.dims
     ]
     return _assemble(columns, layout, axes, followed, align)
 
 
-def _followed(
-    da: _Labelled, columns: Sequence[Column], dims: tuple[Hashable, ...], align: Alignment
-) -> dict[Margin, Hashable]:
-    """The sample dimension that each margin lies along."""
-    for column in columns:
-        named = [_dim_named_by(da, margin) for margin in column.margins]
-        # Only coordinates can share a dimension, as the levels of a stacked one do.
-        by_labels = len(named) <= len(dims) and all(
-            name is not None or margin.index is not None
-            for name, margin in zip(named, column.margins, strict=True)
-        )
-        if len(named) > 1 and not set(named) <= {*dims, *[None] * by_labels}:
-            raise _too_many_dims(column)
-    margins = (margin for column in columns for margin in column.margins)
-    return {margin: _dim_followed_by(da, margin, dims, align.period) for margin in margins}
-
-
 def _assemble(
     columns: Sequence[Column],
     layout: Layout,
-    axes: Sequence[_Rows],
+    axes: Sequence[Rows],
     followed: Mapping[Margin, Hashable],
     align: Alignment,
 ) -> Samples:
     predictors, curves, fields = {}, {}, {}
-    located = _for_each(list(followed), lambda m: axes[layout.dims.index(followed[m])].locate(m))
+    located = for_each(list(followed), lambda m: axes[layout.dims.index(followed[m])].locate(m))
     for column in columns:
         found = [(followed[margin], located[margin]) for margin in column.margins]
         if column.functional:
@@ -250,18 +211,10 @@ def _assemble(
     return Samples(*placed, predictors, curves, align, None, fields, tuple(c.name for c in columns))
 
 
-def _for_each(margins: Sequence[Margin], find: Callable[[Margin], Any]) -> dict[Margin, Any]:
-    """Find something for each margin, but only once for a run of like ones."""
-    found: dict[Margin, Any] = {}
-    for before, margin in zip([None, *margins], margins, strict=False):
-        found[margin] = found[before] if before and margin.is_like(before) else find(margin)
-    return found
-
-
 _Found = list[tuple[Hashable, IntArray | None]]  # each margin's sample dimension, and its rows
 
 
-def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[_Rows]) -> Predictor:
+def _read_column(column: Column, found: _Found, layout: Layout, axes: Sequence[Rows]) -> Predictor:
     align = axes[0].align
     predictor = read_predictor(column.name, align.values(column.data))
     if predictor.kind == "time" and align.period != "exact":
@@ -329,246 +282,6 @@ def _looked_up(column: Column, layout: Layout, align: Alignment) -> Column:
     data = data if present.all() else data.where(present)
     margins = tuple(Margin(column.name, data, size, dim) for dim, size in labels.sizes.items())
     return replace(column, data=data, margins=margins)
-
-
-def _broadcast_dims(columns: Sequence[Column], known: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
-    """The dimensions of a prediction: in the order of a column that has all, else of `known`."""
-    own = sorted((tuple(m.dim for m in column.margins) for column in columns), key=len)
-    arrays = [column.data for column in columns if isinstance(column.data, xr.DataArray)]
-    # A predictor along a level of another's stacked dimension is matched to that.
-    levels = {k for a in arrays for k, v in a.coords.variables.items() if v.dims not in ((), (k,))}
-    found = [dim for dims in own for dim in dims if dims[1:] or dim in known]
-    if known[1:]:  # an ensemble may gain a dimension of new names, such as scenarios
-        labelled = [(m.dim, m.index) for c in columns for m in c.margins if m.index is not None]
-        named = [(dim, index) for dim, index in labelled if index.inferred_type == "string"]
-        seen = {label for dim, index in named if dim in found for label in index}
-        found += [dim for dim, index in named if seen.isdisjoint(index)]
-    found = [dim for dim in dict.fromkeys(found) if dim is not None and dim not in levels]
-    if set(found) == set(own[-1]):
-        return own[-1]
-    return tuple(sorted(found, key=lambda dim: known.index(dim) if dim in known else -1))
-
-
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """The rows along one sample dimension, that margins are matched to."""
-
-    dim: Hashable
-    size: int
-    coords: xr.Coordinates
-    index: pd.Index | None
-    align: Alignment
-    leader: str | None = None  # the column that the labels come from, if not the response
-
-    @classmethod
-    def of(
-        cls, layout: Layout, dim: Hashable, margins: Sequence[Margin], align: Alignment
-    ) -> _Rows:
-        """The rows of a response, along which `margins` lie."""
-        size, coords = layout.sizes[dim], layout.coords
-        rows = cls(dim, size, coords, align.labels(coords, dim), align)
-        if dim in coords or not (labelled := [m for m in margins if _is_labelled(m, rows)]):
-            return rows
-        # Without labels of its own the response goes by position, but its predictors must still
-        # agree. An earlier one's row numbers are labels too, if a labelled one refers to them.
-        counted = counts_cover(size, labelled[0].index)
-        first = next(
-            m for m in margins if m is labelled[0] or (counted and m.counts_rows and m.size == size)
-        )
-        if first.dim in coords or first.size != size:
-            return rows
-        return replace(rows, index=first.index, leader=first.name)
-
-    @classmethod
-    def led(cls, margins: Sequence[Margin], dim: Hashable, align: Alignment) -> _Rows:
-        """The rows of the leading margin, or one row if there is none."""
-        if not margins:
-            return cls(dim, 1, xr.Coordinates(), None, align)
-        leader = _leading_margin(margins, dim, align.period)
-        dim = dim if leader.dim is None else leader.dim
-        if isinstance(leader.data, xr.DataArray):
-            coords = coords_along(leader.data, [dim])
-            mark_closing_stamps(coords, leader.data, align)
-        elif isinstance(leader.index, pd.MultiIndex):
-            coords = xr.Coordinates.from_pandas_multiindex(leader.index, str(dim))
-        elif leader.index is None or (leader.counts_rows and leader.dim is None):
-            coords = xr.Coordinates()
-        else:
-            coords = xr.Coordinates({dim: (dim, leader.index)})
-        index = leader.index if dim in coords else None
-        return cls(dim, leader.size, coords, index, align, leader.name)
-
-    def describe(self, row: int) -> str:
-        """One row, as a message shows it."""
-        label = f"position {row}" if self.index is None else describe_label(self.index, row)
-        return f"{label} along {self.dim!r}"
-
-    def labels_for(self, margin: Margin) -> pd.Index | None:
-        """The samples' labels of the kind that the margin has."""
-        if margin.dim != self.dim and margin.dim in self.coords:
-            # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
-            return self.align.labels(self.coords, margin.dim)
-        return self.index
-
-    def locate(self, margin: Margin) -> IntArray | None:
-        """The margin's row for each sample; None if its rows are the samples already."""
-        index = self.labels_for(margin)
-        if index is not None and margin.index is not None and _is_labelled(margin, self):
-            try:
-                return match_labels(index, margin.index, align=self.align.period, name=margin.name)
-            except ValueError as error:
-                if self.leader is not None:
-                    error.add_note(f"The samples here are the rows of {self.leader!r}.")
-                if self.align.stamps == "end":
-                    error.add_note(
-                        "stamps='end' holds for axes with bounds, or else for the response. Any "
-                        "other needs da.time.attrs['stamps'] = 'end'."
-                    )
-                raise
-        if margin.size != self.size:
-            raise ValueError(
-                f"{margin.name!r} has length {margin.size}, but there are {self.size} samples "
-                f"along {self.dim!r}. Without labels on both they match by position: give one "
-                "value per sample, or label both."
-            )
-        return None
-
-
-def _is_labelled(margin: Margin, rows: _Rows) -> bool:
-    """Whether the margin's index means more than its order.
-
-    pandas also stores real identifiers 0, 1, 2, ... as a RangeIndex. One is taken for such if the
-    samples' labels all lie in it, or if it is named after a numeric coordinate of theirs.
-    """
-    if not margin.counts_rows:
-        return margin.index is not None
-    coordinate = rows.coords.variables.get(margin.dim)
-    if coordinate is not None and coordinate.dtype.kind in "iuf":
-        return True
-    return counts_cover(margin.size, rows.labels_for(margin))
-
-
-def _leading_margin(margins: Sequence[Margin], dim: Hashable, align: str) -> Margin:
-    """The margin whose rows a prediction should have; the first among equals."""
-    positional_sizes = {m.size for m in margins if m.index is None or m.counts_rows}
-    differ = align != "exact" and not all(map(margins[0].is_like, margins))
-
-    def claim(margin: Margin) -> tuple[bool, ...]:
-        labelled = margin.index is not None and not margin.counts_rows
-        return (
-            labelled,
-            differ and margin.index is not None and is_finer_than(margin.index, align),
-            margin.size in positional_sizes,
-            # A coordinate such as `da.time` is there to say which rows are wanted.
-            isinstance(margin.data, xr.DataArray) and margin.data.name == margin.dim,
-            margin.dim == dim,
-            margin.dim is not None,
-        )
-
-    return max(margins, key=claim)
-
-
-def _find_sample_dim(da: xr.DataArray, columns: Sequence[Column], align: str) -> Hashable:
-    """The one dimension that the columns point to: by name, else by labels or length."""
-    if da.ndim == 1:
-        return da.dims[0]
-    wide = [column for column in columns if len(column.margins) > 1 and not column.functional]
-    columns = [column for column in columns if column not in wide]
-    for column in wide:
-        if not any(margin.dim in da.dims for margin in column.margins):
-            raise _too_many_dims(column)
-    if wide and not any(column.margins and not column.functional for column in columns):
-        dims = wide[0].data.dims
-        raise ValueError(
-            f"{wide[0].name!r} has the dimensions {dims}, and no predictor shows which holds the "
-            f"samples. Name it, as in dim={dims[0]!r}, and each cell gets its own values."
-        )
-    margins = [margin for column in columns for margin in column.margins]
-    plain = [margin for column in columns if not column.functional for margin in column.margins]
-    candidates = {_dim_named_by(da, margin) for margin in plain} - {None}
-    if not candidates:
-        possible = _for_each(margins, partial(_possible_dims, da.sizes, da.coords, align=align))
-        options = [{d for m in c.margins if m.size for d in possible[m]} for c in columns]
-        candidates = set(da.dims).intersection(*filter(None, options)) if any(options) else set()
-    if len(candidates) == 1:
-        return candidates.pop()
-    if candidates:
-        found = [dim for dim in da.dims if dim in candidates]
-        raise ValueError(
-            f"The sample dimension is ambiguous: X fits each of {found}. "
-            f"Name it, as in dim={found[0]!r}."
-        )
-    lengths = {margin.name: margin.size for margin in margins}
-    raise ValueError(
-        f"Cannot find the sample dimension: the response has sizes {dict(da.sizes)} and the "
-        f"predictors have lengths {lengths}. Give each one value per sample, or label them and "
-        "pass dim=."
-    )
-
-
-def _dim_named_by(da: _Labelled, margin: Margin) -> Hashable | None:
-    """The dimension of `da` that the margin's rows name, directly or through a coordinate."""
-    if margin.dim in da.dims:
-        return margin.dim
-    coordinate = da.coords.variables.get(margin.dim)
-    return coordinate.dims[0] if coordinate is not None and coordinate.ndim == 1 else None
-
-
-def _dim_followed_by(
-    da: _Labelled, margin: Margin, dims: tuple[Hashable, ...], align: str
-) -> Hashable:
-    """The one of the sample dimensions `dims` that a margin lies along."""
-    if (named := _dim_named_by(da, margin)) not in (None, *dims):
-        raise ValueError(
-            f"{margin.name!r} lies along {named!r}, but the samples lie along "
-            f"{' and '.join(map(repr, dims))}. Give one value per sample, or pass "
-            f"dim={(*dims, named) if dims[1:] else named!r}."
-        )
-    if named is not None or len(dims) == 1:
-        return dims[0] if named is None else named
-    sizes = {dim: size for dim, size in da.sizes.items() if dim in dims}
-    if len(found := _possible_dims(sizes, da.coords, margin, align)) != 1:
-        raise ValueError(
-            f"Cannot tell which of the sample dimensions {sizes} the "
-            f"{margin.size} rows of {margin.name!r} lie along. Give a DataArray whose dimensions "
-            "are named like the response's."
-        )
-    return found.pop()
-
-
-def _too_many_dims(column: Column) -> ValueError:
-    """The error for a column that varies over more than the samples."""
-    name, dims = column.name, getattr(column.data, "dims", np.shape(column.data))
-    return ValueError(
-        f"{name!r} has dimensions {dims}, but needs one value per sample, or per sample and cell. "
-        "Drop it, reduce it, or put it on the response's grid and dimension names. To use each "
-        f"curve or field whole, pass terms={{{name!r}: hsfd.Functional()}}, "
-        "LinearFunctional() or Metric()."
-    )
-
-
-def _possible_dims(
-    sizes: Mapping[Hashable, int], coords: xr.Coordinates, margin: Margin, align: str
-) -> set[Hashable]:
-    """Which of some dimensions a margin may lie along, on the strongest evidence there is."""
-    if margin.dim in sizes:
-        return {margin.dim}
-    same_length, first = {dim for dim in sizes if sizes[dim] == margin.size}, {*list(sizes)[:1]}
-    if margin.index is None:
-        return same_length
-    if margin.counts_rows:
-        return same_length or {d for d in first if counts_cover(margin.size, index_of(coords, d))}
-    indexes = {dim: index for dim, index in labels_of(coords).items() if dim in sizes}
-    time_dims = {dim for dim, index in indexes.items() if holds_times(index)}
-    if len(time_dims) == 1 and align != "year" and holds_times(margin.index):
-        return time_dims  # nothing else could match
-    covered = {dim for dim, index in indexes.items() if covers(margin.index, index, align)}
-    if holds_times(margin.index):
-        return covered or time_dims or same_length
-    if margin.index.dtype.kind in "iuf" and not covered & time_dims:
-        # Row numbers cover hours or levels by accident, so length is the better evidence.
-        return covered & same_length or same_length or covered & first
-    return covered or same_length
 
 
 def refuse_flags(

@@ -13,13 +13,7 @@ from numpy.typing import ArrayLike
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
 from hsfd.inputs import units
-from hsfd.inputs.labels import (
-    as_dims,
-    carry_coords,
-    join_coords,
-    label_array,
-    require_aligned,
-)
+from hsfd.inputs.labels import as_dims, carry_coords, join_coords, label_array, require_aligned
 from hsfd.spaces.elements import Operands, apply, result_dtype
 from hsfd.spaces.measure import Quadrature, multiply_out, quadrature_from_coords
 

@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.arrays import FloatArray
-from hsfd.inputs.predictors import Predictor, has_own_dims
+from hsfd.inputs.columns import has_own_dims
+from hsfd.inputs.predictors import Predictor
 from hsfd.inputs.samples import Samples, read_samples
 from hsfd.streaming.principal import Projection
 from hsfd.terms.functional import PrincipalScores
