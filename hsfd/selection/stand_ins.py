@@ -30,17 +30,24 @@ _SAMPLES_A_SOLVE, _DRAFT_COLUMNS = 200, 64
 # Cells whose noise is this far beyond the cap on their say are all alike in being wild.
 _WILD = 10
 
+# A pilot is much better if it leaves less than this share of the last one's error.
+_MUCH_BETTER, _MOST_PILOTS = 0.9, 5
+
 _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class StandIns:
-    """The whole records of some elements, and the share of the domain that each stands for."""
+    """The whole records of some elements, and the share of the domain that each stands for.
+
+    The `pilot` is a rough fit to them, where gaps, weights or outliers call for one.
+    """
 
     problem: Problem
     summary: Summary
     records: Records
     shares: FloatArray
+    pilot: FloatArray | None = None
 
     @classmethod
     def read(cls, problem: Problem, summary: Summary, progress: bool | None = False) -> Self:
@@ -74,16 +81,23 @@ class StandIns:
         return self.shares * self.problem.domain.measure[self.summary.observed_by_element > 0].sum()
 
     def select(self, selector: Selector) -> tuple[Selection, Self]:
-        """Choose the tunings. Also return the stand-ins as they were judged, without outliers."""
-        model, tunings = self.problem.model, _starts(self.problem.cells)
-        if not self.problem.cells.is_robust:
+        """Choose the tunings. Also return the stand-ins as they were judged, without outliers.
+
+        What a pilot fit misses passes for noise or outliers, so the choice is made again for as
+        long as it gives a much better pilot.
+        """
+        cells = self.problem.cells
+        if not cells.is_robust and (cells.own or self.records.weights.min() == 1):
             return self._least_squares(selector), self
-        # What a coarse fit misses passes for outliers, so Huber's loss is tuned a second time.
-        for _ in range(1 if model.is_tuned else 2):
-            pulled = self._winsorised(tunings)
-            selection = pulled._least_squares(selector)
-            tunings = selection.tunings
-        return selection, pulled
+        terms = cells.model.terms
+        judged = self._with_pilot([term.draft.tunings[term.draft.start] for term in terms])
+        selection = judged._least_squares(selector)
+        for _ in range(0 if cells.model.is_tuned else _MOST_PILOTS):
+            earlier, judged = judged, self._with_pilot(selection.tunings)
+            if judged._pilot_error >= _MUCH_BETTER * earlier._pilot_error:
+                break
+            selection = judged._least_squares(selector)
+        return selection, judged
 
     def _least_squares(self, selector: Selector) -> Selection:
         problem, model, rule = self.problem, self.problem.model, selector.rule
@@ -97,23 +111,35 @@ class StandIns:
         search = CellSearch(problem.cells, self.records, self.shares, problem.units)
         return search.select(folds, full=selector.search == "grid")
 
-    def _winsorised(self, tunings: Sequence[Tuning]) -> Self:
-        """Pull outliers in, for least squares to tune Huber's loss (Oh, Nychka and Lee 2007)."""
-        records = self.records
-        fitted, weights = _provisional(self.problem.cells, records, tunings)
-        kept = np.divide(weights, records.weights, out=np.zeros(weights.shape), where=weights > 0)
-        pulled = fitted + (records.responses - fitted) * (LENIENCE * kept).clip(max=1)[..., None]
-        return replace(self, records=replace(records, responses=pulled * (weights > 0)[..., None]))
+    def _with_pilot(self, tunings: Sequence[Tuning]) -> Self:
+        """Fit roughly, and pull outliers in for least squares to tune (Oh, Nychka and Lee 2007)."""
+        records, observed = self.records, (self.records.weights > 0)[..., None]
+        estimator = CellEstimator.of(self.problem.cells, tunings, is_rough=True)
+        pilot, kept = np.full(records.responses.shape, np.nan), records.weights.copy()
+        for some, fit in estimator.fits(records):
+            pilot[some], kept[some] = estimator.fitted(fit), fit.weights
+        mean = records.responses.sum(axis=1, keepdims=True) / observed.sum(axis=1, keepdims=True)
+        pilot = np.where(np.isnan(pilot), mean, pilot)
+        reach = (LENIENCE * kept / records.weights.clip(TINY)).clip(max=1)[..., None]
+        pulled = observed * (pilot + reach * (records.responses - pilot))
+        return replace(self, records=replace(records, responses=pulled), pilot=pilot)
+
+    @cached_property
+    def _pilot_error(self) -> float:
+        """The pilot's mean squared residual, as a geometric mean so that no wild cell rules it."""
+        cells, records = self.problem.cells, self.records
+        squares = cells.geometry.square(records.responses - self.pilot)[..., 0]
+        errors = np.vecdot(squares, records.weights * cells.model.weights)
+        return float(np.exp(self.shares @ np.log(errors + TINY)))
 
     @cached_property
     def as_factor(self) -> Summary:
         """A summary with them as its Gram factor, with errors as large as the weights imply."""
         cells, summary, weights = self.problem.cells, self.summary, self.records.weights
         columns = self.records.responses
-        if weights.min() < 1:
-            fitted, _ = _provisional(replace(cells, is_robust=False), self.records, _starts(cells))
+        if self.pilot is not None:
             roots = np.sqrt(weights / weights.mean(axis=1, keepdims=True))[..., None]
-            columns = fitted + (columns - fitted) * roots
+            columns = self.pilot + (columns - self.pilot) * roots
         columns = cells.geometry.embed(columns) * np.sqrt(self.measure)[:, None, None]
         factor = np.zeros((self.problem.samples.size, len(columns) * columns.shape[2]))
         factor[cells.model.rows] = centre(np.hstack(list(columns)), cells.model.weights)
@@ -176,19 +202,3 @@ def _stratified(
     distances = ((own, np.vecdot(away, away)) for _, own, away in strata)
     chosen = np.array([own[d <= d.min() + _ROUNDING].min() for own, d in distances])
     return chosen, np.array([measure[own] @ counts[own] for _, own, _ in strata]) / counts[chosen]
-
-
-def _starts(cells: CellModel) -> Sequence[Tuning]:
-    return [term.draft.tunings[term.draft.start] for term in cells.model.terms]
-
-
-def _provisional(
-    cells: CellModel, records: Records, tunings: Sequence[Tuning]
-) -> tuple[FloatArray, FloatArray]:
-    """Return the fitted values, and the weights that the loss gave."""
-    fitted, weights = np.full(records.responses.shape, np.nan), records.weights.copy()
-    estimator = CellEstimator.of(cells, tunings, is_rough=True)
-    for some, fit in estimator.fits(records):
-        fitted[some], weights[some] = estimator.fitted(fit), fit.weights
-    mean = records.responses.sum(1, keepdims=True) / (records.weights > 0).sum(1)[:, None, None]
-    return np.where(np.isnan(fitted), mean, fitted), weights
