@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from hsfd.arrays import FloatArray
+from hsfd.arrays import BoolArray, FloatArray
 from hsfd.geometry import Geometry
 from hsfd.problem.fields import Reader
 from hsfd.sbf.cells import parameters
@@ -48,6 +48,11 @@ class Records:
         """Take some elements."""
         values, ranges = ({k: v[cells] for k, v in d.items()} for d in (self.values, self.ranges))
         return type(self)(self.responses[cells], self.weights[cells], values, ranges)
+
+    def varying(self, name: str) -> BoolArray:
+        """Tell which of a term's predictors vary over each element's samples, ``(e, k)``."""
+        values = np.where(self.weights[..., None] > 0, self.values[name], np.nan)
+        return np.asarray(np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1))
 
     def widening(self, term: BoundTerm) -> FloatArray | None:
         """Return what mapping each range does to a bandwidth that is in the predictor's units."""

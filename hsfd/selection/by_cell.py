@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import TINY, FloatArray, IntArray
 from hsfd.messages import counted
 from hsfd.problem.dependence import Units
 from hsfd.problem.records import CellModel, Records
@@ -27,8 +27,10 @@ from hsfd.selection.search import MOST_TRIED, NARROWEST_SCANNED, TIE, Choice, Se
 from hsfd.selection.spectra import Spectra
 from hsfd.terms.term import Tuning
 
-# The trace of the hat matrix is much the same in all cells, so it is taken from a few.
-_TRACED, _DIAGNOSED = 2, 3
+# The trace of the hat matrix is much the same in like cells, so it is taken from so many.
+_TRACED = 2
+
+_MOST_LEVERAGE = 0.8
 
 # Sweeps go on while any term gains what so many degrees of freedom cost.
 _WORTH_A_SWEEP, _MOST_SWEEPS = 4, 3
@@ -49,12 +51,16 @@ class _Terms:
     @classmethod
     def joined(cls, terms: Sequence[Self]) -> Self:
         columns = evaluation = np.concatenate([term.columns for term in terms], axis=-1)
-        if any(term.evaluation is not term.columns for term in terms):
+        if not all(term.is_symmetric for term in terms):
             evaluation = np.concatenate([term.evaluation for term in terms], axis=-1)
         matrix = np.stack([own.T @ own for own in columns])
         for term, part in zip(terms, spans([t.matrix.shape[1] for t in terms]), strict=True):
             matrix[:, part, part] = term.matrix
         return cls(columns, evaluation, matrix, all(term.is_supported for term in terms))
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.evaluation is self.columns
 
     @cached_property
     def inverse(self) -> FloatArray:
@@ -65,6 +71,27 @@ class _Terms:
 
     def residuals(self, responses: FloatArray) -> FloatArray:
         return responses - self.evaluation @ self.solve(responses)
+
+    def __getitem__(self, cells: IntArray) -> Self:
+        columns = self.columns[cells]
+        evaluation = columns if self.is_symmetric else self.evaluation[cells]
+        return type(self)(columns, evaluation, self.matrix[cells])
+
+    @property
+    def leverages(self) -> FloatArray:
+        return np.asarray(np.vecdot(self.columns @ self.inverse, self.evaluation))
+
+    def trace(self, covariances: Sequence[Any]) -> FloatArray:
+        """Return ``tr(H R)`` in each cell, given each one's sparse R."""
+        cells = zip(self.columns @ self.inverse, covariances, self.evaluation, strict=True)
+        return np.array([np.vdot(weights, noise @ own) for weights, noise, own in cells])
+
+    def less(self, others: Self, loadings: FloatArray, matrix: FloatArray) -> Self:
+        """Return what is left of these terms once the `others` are eliminated."""
+        columns = evaluation = self.columns - others.columns @ loadings
+        if not (self.is_symmetric and others.is_symmetric):
+            evaluation = self.evaluation - others.evaluation @ loadings
+        return type(self)(columns, evaluation, matrix)
 
     def held_out(self, responses: FloatArray, folds: Sequence[IntArray]) -> FloatArray:
         """Return the errors out of fold, for `folds` as arrays ``(folds of one size, size)``."""
@@ -136,9 +163,10 @@ class CellSearch:
 
     def _measure_noise(self) -> None:
         """Measure the errors' covariance, and cap the say of any wild cell."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, diags_array
 
-        residuals = self._joined().residuals(self._responses)
+        whole = self._joined()
+        residuals = whole.residuals(self._responses)
         noise = np.einsum("cns,cns->c", residuals, residuals) / self._counts
         cap = noise_cap(noise, np.square(self._responses).mean(axis=1).sum(axis=1))
         # What this fit misses of a strong effect is no noise, and must cost the cell no say.
@@ -150,39 +178,34 @@ class CellSearch:
         pooled = np.hstack(list(residuals * np.sqrt(self._says)[:, None, None]))
         self._noise = Noise.of(pooled, np.ones(len(pooled)), self._units)
         first, second, values = self._noise.entries
-        self._covariance = csr_array((values, (first, second)), shape=(len(pooled),) * 2)
-        self._spread: dict[_Terms, FloatArray] = {}
-
-    def _correlated(self, term: _Terms) -> FloatArray:
-        """Return ``R E`` in the traced cells."""
-        if term not in self._spread:
-            self._spread[term] = np.stack([self._covariance @ e for e in term.evaluation[:_TRACED]])
-        return self._spread[term]
+        between = csr_array((values * (first != second), (first, second)), (len(pooled),) * 2)
+        self._traced = traced, _ = _representatives(self._records, self._says * noise)
+        # The variance may follow a cell's own predictors, so only correlations are pooled.
+        # A sample in a tail pulls the fit towards it, and shows its error only when left out.
+        errors = residuals[traced] / (1 - whole[traced].leverages.clip(0, _MOST_LEVERAGE))[..., None]
+        variances = np.vecdot(errors, errors)
+        variances /= variances.sum(axis=1, keepdims=True) / self._counts[traced, None] + TINY
+        self._covariances = [between + diags_array(own) for own in variances]
 
     def _by_criterion(self, place: int) -> Callable[[_Terms], float]:
         """Return the default criterion as a function of one term's candidate."""
-        others, responses, some = self._joined([place]), self._responses, slice(_TRACED)
-        kept = [self._term(*pair) for pair in enumerate(self.choice) if pair[0] != place]
-        spread = np.concatenate([self._correlated(t) for t in (self._intercept, *kept)], axis=-1)
-        inner = others.columns[some].mT @ spread
-        trace = np.einsum("cij,cji->c", others.inverse[some], inner)
+        others, responses = self._joined([place]), self._responses
         moments, residuals = others.columns.mT @ responses, others.residuals(responses)
         rounding, count = TIE * self._mean_square(responses), responses.shape[1]
+        traced, shares = self._traced
+        traced_others = others[traced]
+        trace = traced_others.trace(self._covariances)
 
         def score(term: _Terms) -> float:
             cross = others.columns.mT @ term.columns
             loadings = others.inverse @ cross
-            inverse = np.linalg.inv(term.matrix - cross.mT @ loadings)
-            theta = inverse @ (term.columns.mT @ responses - loadings.mT @ moments)
+            matrix = term.matrix - cross.mT @ loadings
+            theta = np.linalg.solve(matrix, term.columns.mT @ responses - loadings.mT @ moments)
             left = residuals - term.evaluation @ theta + others.evaluation @ (loadings @ theta)
-            # The same elimination, on Phi' R E.
-            spread_own, loadings = self._correlated(term), loadings[some]
-            reach = others.columns[some].mT @ spread_own - inner @ loadings
-            own = term.columns[some].mT @ spread_own - term.columns[some].mT @ spread @ loadings
-            own -= loadings.mT @ reach
-            total = (trace + np.einsum("cij,cji->c", inverse[some], own)) / self._counts[some]
+            added = term[traced].less(traced_others, loadings[traced], matrix[traced])
+            df = (trace + added.trace(self._covariances)) / self._counts[traced] @ shares * count
             squares = (self._mean_square(left) + rounding) * count
-            return self._scale * self._noise.criterion(squares, total.mean() * count)
+            return self._scale * self._noise.criterion(squares, df)
 
         return score if others.is_supported else lambda _: math.inf
 
@@ -215,7 +238,6 @@ class CellSearch:
         gained = error(present) > error(best) * (1 + 2 * _WORTH_A_SWEEP / len(self._model.rows))
         # Only the neighbours of the present choice are likely to be wanted again.
         self._built = {k: v for k, v in self._built.items() if abs(k[1] - self.choice[k[0]]) < 2}
-        self._spread = {t: self._spread[t] for t in self._built.values() if t in self._spread}
         return gained
 
     def _sweep(self, narrowest: float | None) -> bool:
@@ -283,8 +305,22 @@ class CellSearch:
 def diagnose(
     cells: CellModel, records: Records, shares: FloatArray, units: Units, tunings: Sequence[Tuning]
 ) -> list[Diagnostics]:
-    """Return each term's degrees of freedom and concurvity, averaged over the first stand-ins."""
+    """Return each term's degrees of freedom and concurvity, averaged over a few stand-ins."""
     pairs = zip(cells.model.terms, tunings, strict=True)
     terms = [replace(term, draft=replace(term.draft, tunings=[t], start=0)) for term, t in pairs]
-    cells, shares = replace(cells, model=replace(cells.model, terms=terms)), shares[:_DIAGNOSED]
-    return CellSearch(cells, records[:_DIAGNOSED], shares / shares.sum(), units).diagnose()
+    cells = replace(cells, model=replace(cells.model, terms=terms))
+    some, shares = _representatives(records, shares)
+    return CellSearch(cells, records[some], shares, units).diagnose()
+
+
+def _representatives(records: Records, says: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Pick the cells with most say among those in which the same predictors vary; give shares.
+
+    A term spends no degrees of freedom where its predictor or its ``by`` is 0, as at night.
+    """
+    varying = np.hstack([records.varying(name) for name in records.values])
+    kinds, says = np.unique(varying, axis=0, return_inverse=True)[1], says + TINY
+    order = np.argsort(-says, kind="stable")
+    chosen = np.concatenate([order[kinds[order] == kind][:_TRACED] for kind in np.unique(kinds)])
+    shares = np.bincount(kinds, says) / np.bincount(kinds[chosen]) / says.sum()
+    return chosen, shares[kinds[chosen]]

@@ -66,12 +66,10 @@ class StandIns:
         records = problem.records(elements)
         counts = np.count_nonzero(records.weights, axis=1)
         usable, shares = _are_usable(cells, counts), shares * counts
-        varies = {name: np.ptp(ends, axis=1) > 0 for name, ends in records.ranges.items()}
         for term in cells.own:  # without a penalty, a constant predictor suits no bandwidth
-            if term.empty_window and (own := usable & varies.get(term.name, True)).any():
+            if term.empty_window and (own := usable & records.varying(term.name)[:, 0]).any():
                 usable = own
-        # The first few are taken for typical, so they have the most that varies, and the most say.
-        order = np.lexsort([-shares, -sum(varies.values(), 0 * counts)])
+        order = np.argsort(-shares, kind="stable")
         kept = order[usable[order]]
         return cls(problem, summary, records[kept], shares[kept] / shares[kept].sum())
 
