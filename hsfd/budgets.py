@@ -91,7 +91,7 @@ UNBINNED_VALUES = 2**17
 SAMPLED_CELLS = 256
 QUANTILE_ERRORS = 1000
 SCORED_SAMPLES = 2000
-STAND_IN_VALUES = 24_000
+STAND_IN_VALUES = 48_000
 # The default rule narrows the Gram factor to about this many values, in 4 to 32 columns. Beyond so
 # many pairs of correlated samples, an even spread of them stands for all.
 NARROWED_VALUES = 2**14

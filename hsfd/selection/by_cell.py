@@ -182,7 +182,9 @@ class CellSearch:
         self._traced = traced, _ = _representatives(self._records, self._says * noise)
         # The variance may follow a cell's own predictors, so only correlations are pooled.
         # A sample in a tail pulls the fit towards it, and shows its error only when left out.
-        errors = residuals[traced] / (1 - whole[traced].leverages.clip(0, _MOST_LEVERAGE))[..., None]
+        errors = (
+            residuals[traced] / (1 - whole[traced].leverages.clip(0, _MOST_LEVERAGE))[..., None]
+        )
         variances = np.vecdot(errors, errors)
         variances /= variances.sum(axis=1, keepdims=True) / self._counts[traced, None] + TINY
         self._covariances = [between + diags_array(own) for own in variances]

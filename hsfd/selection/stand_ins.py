@@ -126,7 +126,7 @@ class StandIns:
     def _pilot_error(self) -> float:
         """The pilot's mean squared residual, as a geometric mean so that no wild cell rules it."""
         cells, records = self.problem.cells, self.records
-        squares = cells.geometry.square(records.responses - self.pilot)[..., 0]
+        squares = cells.geometry.square(records.responses - np.asarray(self.pilot))[..., 0]
         errors = np.vecdot(squares, records.weights * cells.model.weights)
         return float(np.exp(self.shares @ np.log(errors + TINY)))
 

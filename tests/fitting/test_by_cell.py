@@ -407,3 +407,29 @@ def test_cells_that_cannot_be_fitted_sway_neither_the_bandwidth_nor_the_share():
     assert fit.intercept.isnull().sum() == 3
     assert fit.bandwidths == expected.bandwidths
     assert fit.summary().share.values == pytest.approx(expected.summary().share.values)
+
+
+def rms(values):
+    return float(np.sqrt((values**2).mean()))
+
+
+@pytest.mark.parametrize("kind", ["weights", "huber"])
+def test_gaps_do_not_hide_a_fine_curve_from_the_tuning(kind):
+    rng = np.random.default_rng(0)
+    x = xr.DataArray(rng.uniform(size=400), dims="t")
+    noise = xr.DataArray(rng.normal(0, 0.05, (400, 6)), dims=("t", "cell"))
+    truth = np.sin(25 * x)
+    y = with_gaps(truth + noise, 0.3)
+    options = {"weights": xr.ones_like(y)} if kind == "weights" else {"loss": "huber"}
+    plain, own = (rms(y.hsbf.fit({"x": x}, **o).predict({"x": x}) - truth) for o in ({}, options))
+    assert own < 1.2 * plain
+
+
+def test_noise_that_follows_a_cell_s_own_by_is_not_fitted():
+    rng = np.random.default_rng(0)
+    heat, sun, noise = (xr.DataArray(a, dims=("t", "cell")) for a in rng.random((3, 300, 16)))
+    X = {"heat": heat, "sun": sun * (sun.cell >= 6)}
+    y = X["sun"] * (1 - heat / 4 + 0.2 * (noise - 0.5))
+    fit = y.hsbf.fit(X, dim="t", terms={"heat": Smooth(by="sun")})
+    # The coefficient is a line, of 2 degrees of freedom, in the ten cells that have any sun.
+    assert 10 / 16 * 1.5 < fit.summary().edf["heat"] < 10 / 16 * 3
