@@ -7,8 +7,8 @@ import sys
 import warnings
 from argparse import Namespace
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -185,11 +185,13 @@ def _open_fit(options: Namespace) -> Fit:
     return open_fit(options.fit, chunks="auto" if is_large else None)
 
 
-def _sources(paths: Sequence[Path], options: Namespace) -> closing[Sources]:
-    return closing(Sources(paths, options.dim or (), options.stamps, _most_bytes(options)))
+@contextmanager
+def _sources(paths: Sequence[Path], options: Namespace) -> Iterator[Sources]:
+    with ExitStack() as closing:
+        yield Sources(paths, options.dim or (), options.stamps, _most_bytes(options), closing)
 
 
-def _sources_for(model: Fit, options: Namespace) -> closing[Sources]:
+def _sources_for(model: Fit, options: Namespace) -> AbstractContextManager[Sources]:
     if options.dim is None and isinstance(model.training.dim, tuple):
         options.dim = model.training.dim
     return _sources(options.inputs, options)

@@ -10,21 +10,31 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hsfd.inputs import units
+from hsfd.inputs.labels import lasting_attrs
 from hsfd.inputs.times import is_time
+from hsfd.inputs.validity import storage_of
+from hsfd.messages import warn
 
 
 class Sources(Mapping[str, xr.DataArray]):
     """Maps a name to that variable, joined over the files that hold it.
 
     Pieces are joined along the sample dimensions `dims`, in order if they have no labels. `stamps`
-    stands in for absent bounds. A variable of more than `most_bytes` comes in chunks.
+    stands in for absent bounds. A variable of more than `most_bytes` comes in chunks. The
+    files stay open until `closing` ends.
     """
 
     def __init__(
-        self, paths: Sequence[Path], dims: Sequence[str], stamps: str | None, most_bytes: int
+        self,
+        paths: Sequence[Path],
+        dims: Sequence[str],
+        stamps: str | None,
+        most_bytes: int,
+        closing: ExitStack,
     ) -> None:
         self._dims, self._stamps, self._most_bytes = dims, stamps, most_bytes
-        self._closing = ExitStack()
+        self._closing = closing
         self._decoding: dict[str, Any] = {}
         # Absolute paths, since the workers of a cluster have other working folders.
         self._files = {path: self._open(path) for path in map(Path.absolute, paths)}
@@ -33,10 +43,6 @@ class Sources(Mapping[str, xr.DataArray]):
         if len({(axis.name, axis.dtype.kind) for axis in axes}) > len({axis.name for axis in axes}):
             self._decoding = {"decode_times": xr.coders.CFDatetimeCoder(use_cftime=True)}
             self._files = {path: self._open(path) for path in self._files}
-
-    def close(self) -> None:
-        """Close the files."""
-        self._closing.close()
 
     def __getitem__(self, name: str) -> xr.DataArray:
         """Return a variable or a coordinate."""
@@ -49,8 +55,10 @@ class Sources(Mapping[str, xr.DataArray]):
         pieces = {path: self._files[path][name] for path in paths}
         if sum(piece.nbytes for piece in pieces.values()) > self._most_bytes:
             pieces = {path: self._chunked(path, name) for path in paths}
+        if not paths[1:]:
+            return pieces[paths[0]]
         try:
-            return self._join_runs(pieces, self._dims if paths[1:] else ())
+            return self._join_runs(_made_alike(pieces), self._dims)
         except (TypeError, ValueError) as error:
             raise ValueError(f"Cannot join the files that hold {name!r}. {error}") from error
 
@@ -82,7 +90,6 @@ class Sources(Mapping[str, xr.DataArray]):
             label = tuple(np.ravel(piece[dim])) if dim in piece.coords else path
             runs.setdefault(label, {})[path] = piece
         parts = [self._join_runs(run, within) for run in runs.values()]
-        _require_one_unit(parts)
         parts = list(xr.align(*parts, join="exact", exclude=dims, copy=False))
         return xr.concat(parts, dim, join="outer", coords="different", compat="equals")
 
@@ -91,10 +98,15 @@ class Sources(Mapping[str, xr.DataArray]):
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Unable to decode time axis into full numpy")
-                file = xr.open_dataset(path, engine="netcdf4", **self._decoding, **options)
+                file = xr.open_dataset(path, engine="netcdf4", **self._decoding | options)
         except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            raise ValueError(f"Cannot read {str(path)!r} as netCDF: {reason}") from error
+            if "decode time units" in str(error) and "decode_times" not in options:
+                warn(f"{str(path)!r} has times in units that name no dates, so all stay numbers.")
+                return self._open(path, **options, decode_times=False)
+            raise ValueError(
+                f"Cannot read {str(path)!r} as netCDF ({getattr(error, 'strerror', error)}). "
+                "Convert a table first, as with pd.read_csv(...).to_xarray().to_netcdf(...)."
+            ) from error
         self._closing.enter_context(file)
         file = file.set_coords(_grid_variables(file))
         for axis in _time_axes(file):
@@ -148,7 +160,6 @@ def _join(pieces: list[xr.DataArray], dim: Hashable | None) -> xr.DataArray:
     ``xr.combine_by_coords`` would not do: of two files that begin alike, it drops one.
     """
     first = pieces[0]
-    _require_one_unit(pieces)
     labels = [*first.indexes, *(axis.name for axis in _time_axes(first) if axis.ndim)]
     labels = [name for name in labels if all(name in piece.coords for piece in pieces)]
     if dim not in (*first.dims, *first.coords):
@@ -179,9 +190,26 @@ def _join(pieces: list[xr.DataArray], dim: Hashable | None) -> xr.DataArray:
     return joined
 
 
+def _made_alike(pieces: dict[Path, xr.DataArray]) -> dict[Path, xr.DataArray]:
+    """Refuse pieces in different units, and pass over how each was stored."""
+    first, *others = alike = [piece.copy(deep=False) for piece in pieces.values()]
+    _require_one_unit(alike)
+    for name in (name for name in first.indexes if all(name in p.indexes for p in others)):
+        _require_one_unit([piece[name] for piece in alike])
+        if {piece[name].dtype.char for piece in alike} == {"f", "d"}:
+            for piece in others:
+                if np.array_equal(piece[name].astype("f"), first[name].astype("f")):
+                    piece[name] = first[name].variable
+    if len({storage_of(piece).limits for piece in alike}) > 1:
+        for piece in alike:  # The first file's valid range would be taken for that of all.
+            piece.attrs = lasting_attrs(piece.attrs)
+    return dict(zip(pieces, alike, strict=True))
+
+
 def _require_one_unit(pieces: list[xr.DataArray]) -> None:
-    if len(units := {str(piece.attrs.get("units")) for piece in pieces}) > 1:
-        raise ValueError(f"They give it in {sorted(units)}; convert them to one unit.")
+    stated = sorted(set(filter(None, map(units.of, pieces))))
+    if not all(units.agree(stated[0], other) for other in stated):
+        raise ValueError(f"They give {pieces[0].name!r} in {stated}; convert them to one unit.")
 
 
 def _tells_apart(name: Hashable, pieces: list[xr.DataArray]) -> bool:

@@ -26,7 +26,10 @@ _WINTER = (
     "began. To pair it with the next, move its stamps forward by a month first."
 )
 
+Align: TypeAlias = Literal["exact", "day", "month", "year"]
 Stamps: TypeAlias = Literal["start", "end"]
+
+ALIGNMENTS: tuple[str, ...] = get_args(Align)
 
 _MOMENT = dt.timedelta(seconds=1)
 
@@ -127,11 +130,15 @@ class Alignment:
         return _has_bounds(axis) and self._lies_on_edges(axis)
 
     def _lies_on_edges(self, axis: xr.DataArray) -> bool:
-        stamps = read_predictor(str(axis.name), axis)
-        clock = times.local_clock(stamps.values[~stamps.missing], stamps.timezone)
-        if not clock.size or times.day_and_clock(clock)[1].any():
-            return False
-        return bool((times.own_days(clock) == times.period_spans(clock, self.period)[0]).all())
+        return _begin_periods(read_predictor(str(axis.name), axis), self.period)
+
+
+def _begin_periods(stamps: Predictor, period: str) -> bool:
+    """Whether every stamp is the first moment of a day, month or year on its own clock."""
+    clock = times.local_clock(stamps.values[~stamps.missing], stamps.timezone)
+    if not clock.size or times.day_and_clock(clock)[1].any():
+        return False
+    return bool((times.own_days(clock) == times.period_spans(clock, period)[0]).all())
 
 
 def mark_closing_stamps(coords: xr.Coordinates, source: xr.DataArray, align: Alignment) -> None:
@@ -192,11 +199,6 @@ def _earlier(stamps: Any) -> Any:
     if isinstance(stamps, pd.DatetimeIndex):
         return stamps - _MOMENT
     return pd.Index([t if pd.isna(t) else t - _MOMENT for t in stamps], name=stamps.name)
-
-
-Align: TypeAlias = Literal["exact", "day", "month", "year"]
-
-ALIGNMENTS: tuple[str, ...] = get_args(Align)
 
 
 def match_labels(samples: pd.Index, labels: pd.Index, *, align: str, name: str) -> IntArray | None:
@@ -300,19 +302,32 @@ def _comparable_keys(
         dtypes = samples.dtype, labels.dtype
         if np.dtype("float32") in dtypes and all(dtype.kind == "f" for dtype in dtypes):
             return samples.astype(np.float32), labels.astype(np.float32)
-        return samples, labels
+        return _as_text(samples), _as_text(labels)
     if sample_times is None or label_times is None:
         wanted, offered = _years(samples, sample_times), _years(labels, label_times)
         return None if align != "year" or wanted is None or offered is None else (wanted, offered)
     calendars = (times.calendar_of(stamps.values) for stamps in (sample_times, label_times))
     if align == "exact" and not times.same_day_count(*calendars):
         return None
-    # The predictor's clock says where its days begin. Dates are on that clock already.
-    sample_zone = sample_times.timezone and (label_times.timezone or sample_times.timezone)
-    return (
-        _time_keys(sample_times, align, sample_zone),
-        _time_keys(label_times, align, label_times.timezone),
-    )
+    sample_keys = _time_keys(sample_times, align, _clock_for(sample_times, label_times, align))
+    return sample_keys, _time_keys(label_times, align, label_times.timezone)
+
+
+def _clock_for(samples: Predictor, labels: Predictor, align: str) -> str | None:
+    """The zone in which to date the samples: the predictor's, unless they name whole periods.
+
+    A daily mean stamped at midnight in Berlin is that date's, though in UTC it is the day before.
+    """
+    own = samples.timezone
+    if align == "exact" or own is None or labels.timezone in (None, own):
+        return own
+    names_periods = own != times.SEVERAL_ZONES and _begin_periods(samples, align)
+    return own if names_periods else labels.timezone
+
+
+def _as_text(labels: pd.Index) -> pd.Index:
+    """Decode bytes, as which xarray opens the names in a netCDF-3 file."""
+    return labels.str.decode("utf-8", "replace") if labels.inferred_type == "bytes" else labels
 
 
 def _as_times(labels: pd.Index) -> Predictor | None:
@@ -333,10 +348,11 @@ def _time_keys(stamps: Predictor, align: str, zone: str | None) -> pd.Index:
 
 
 def _years(labels: pd.Index, stamps: Predictor | None) -> pd.Index | None:
-    """The years of times; integer labels are taken for years, as `groupby` leaves them."""
+    """The years of times; whole numbers are taken for years, as `groupby` leaves them."""
     if stamps is not None:
         return _time_keys(stamps, "year", stamps.timezone) // 10_000
-    return labels if labels.dtype.kind in "iu" else None
+    is_whole = labels.dtype.kind in "iuf" and not (labels.to_numpy() % 1).any()
+    return labels if is_whole else None
 
 
 def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, name: str) -> str:
@@ -369,4 +385,5 @@ def _explain(samples: pd.Index, labels: pd.Index, rows: IntArray, align: str, na
         problem += " Its calendar is {}, the samples' {}.".format(*calendars)
     if align == "exact" and holds_times(samples):
         problem += " To match times by period, pass align='day', 'month' or 'year'."
+        problem += " Round any that are a little off, as with .dt.round('s')."
     return f"{problem} Select the samples that it covers, extend it, or {_BY_POSITION}."

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import IntArray
+from hsfd.inputs import units
 from hsfd.inputs.alignment import (
     Alignment,
     counts_cover,
@@ -83,6 +84,7 @@ class Rows:
         """The margin's row for each sample; None if its rows are the samples already."""
         index = self.labels_for(margin)
         if index is not None and margin.index is not None and _is_labelled(margin, self):
+            self._require_same_origin(margin)
             try:
                 return match_labels(index, margin.index, align=self.align.period, name=margin.name)
             except ValueError as error:
@@ -101,6 +103,18 @@ class Rows:
                 "value per sample, or label both."
             )
         return None
+
+    def _require_same_origin(self, margin: Margin) -> None:
+        """Refuse times that were left as numbers, and count from different dates."""
+        own = self.coords.variables.get(margin.dim if margin.dim in self.coords else self.dim)
+        if own is None or " since " not in (counted := units.of(own) or ""):
+            return
+        given = units.of(margin.data[margin.dim]) if isinstance(margin.data, xr.DataArray) else None
+        if not units.agree(counted, given):
+            raise ValueError(
+                f"The samples are labelled in {counted!r}, but {margin.name!r} in {given!r}. "
+                "Convert both to dates, as with xr.decode_cf."
+            )
 
 
 def _is_labelled(margin: Margin, rows: Rows) -> bool:

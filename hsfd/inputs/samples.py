@@ -25,6 +25,9 @@ from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.inputs.rows import Rows
 from hsfd.inputs.validity import MESSAGES, Extremes, storage_faults
 
+# More labels than this with a decimal fraction are measurements, and no factor's levels.
+_MOST_DECIMAL_LEVELS = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Samples(Layout):
@@ -292,6 +295,8 @@ def refuse_flags(
     trained_on: Sequence[float] = (),
 ) -> None:
     """Raise for a flag among the `used` rows, judged beside the values seen in training."""
+    if predictor.kind == "label" and predictor.levels is None:
+        _refuse_numbers_as_text(predictor)
     if predictor.kind != "number":
         return
     storage = predictor.storage
@@ -301,3 +306,16 @@ def refuse_flags(
         (row,) = flag.place
         place = f"position {row}" if samples is None else samples.locate(row)
         raise ValueError(flag.explain(repr(predictor.name), place))
+
+
+def _refuse_numbers_as_text(predictor: Predictor) -> None:
+    """One flag such as "M" or "-" turns a whole column of a CSV file into text."""
+    _, labels = predictor.factorized
+    if len(labels) <= _MOST_DECIMAL_LEVELS:
+        return
+    if np.count_nonzero(pd.to_numeric(labels, errors="coerce") % 1 > 0) > _MOST_DECIMAL_LEVELS:
+        raise ValueError(
+            f"{predictor.name!r} holds numbers as text, so each would be a level of its own. "
+            "Convert it with pd.to_numeric(..., errors='coerce'), which sets any flag to NaN. If "
+            f"they are labels, pass terms={{{predictor.name!r}: hsfd.Categorical()}}."
+        )

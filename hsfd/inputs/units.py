@@ -1,27 +1,41 @@
 """Units as text: comparing their spellings, and their products. None is unknown."""
 
 import re
+import unicodedata
 
+import numpy as np
 import xarray as xr
-
-_LENGTHS = {"m", "km", "metre", "meter", "kilometre", "kilometer", "ft", "feet"}
 
 # Spellings of one unit; the first of each row stands for the rest.
 _SPELLINGS = (
-    "K kelvin kelvins degk degreek degreesk degreekelvin degreeskelvin",
-    "degC C degc degreec degreesc celsius degcelsius degreecelsius degreescelsius",
-    "degF F degf degreef degreesf fahrenheit degreefahrenheit degreesfahrenheit",
-    "m meter meters metre metres",
-    "mm millimeter millimeters millimetre millimetres",
-    "s sec second seconds",
-    "h hr hour hours",
-    "d day days",
-    "yr year years",
-    "hPa hpa mb mbar millibar millibars",
-    "Pa pascal pascals",
+    "K kelvin degk degkelvin",
+    "degC C oC degc celsius degcelsius degcentigrade",
+    "degF F oF degf fahrenheit degfahrenheit",
+    "degN degn degnorth",
+    "degE dege degeast",
+    "m meter metre",
+    "mm millimeter millimetre",
+    "km kilometer kilometre",
+    "ft foot feet",
+    "s sec second",
+    "min minute",
+    "h hr hour",
+    "d day",
+    "yr year",
+    "kt kn knot",
+    "hPa hpa hectopascal mb mbar millibar",
+    "Pa pascal",
+    "W watt",
+    "kW kilowatt",
+    "MW megawatt",
     "% percent",
-    "degree degrees deg",
 )
+
+_SYMBOLS = {name: row.split()[0] for row in _SPELLINGS for name in row.split()}
+
+_NUMBERS = {"", "1", "-", "none", "n/a", "unitless", "dimensionless", "count"}
+
+_FACTOR = re.compile(r"(/?)\s*([^\W\d]+|%)(?:\^|\*\*)?([-+]?\d+)?")
 
 
 def of(array: xr.DataArray | xr.Variable) -> str | None:
@@ -32,7 +46,12 @@ def of(array: xr.DataArray | xr.Variable) -> str | None:
 
 def is_length(units: str | None) -> bool:
     """Tell whether units are those of distances on a map."""
-    return (units or "").lower().rstrip("s") in _LENGTHS
+    return _symbol((units or "").lower()) in ("m", "km", "ft")
+
+
+def is_number(units: str | None) -> bool:
+    """Tell whether units are absent, or say that there are none."""
+    return (units or "").lower() in _NUMBERS
 
 
 def shared(first: str | None, second: str | None) -> str | None:
@@ -61,35 +80,49 @@ def product(*factors: str | None) -> str | None:
     return " ".join(str(power(units, named.count(units))) for units in dict.fromkeys(named)) or "1"
 
 
-_SYMBOLS = {name: row.split()[0] for row in _SPELLINGS for name in row.split()}
-
-_FACTOR = re.compile(r"(/?)\s*([^\W\d]+|%)(?:\^|\*\*)?([-+]?\d+)?")
-
-
-def require_same_units(name: str, fitted: str | None, given: str | None) -> None:
-    """Refuse `given` units unless they are unknown, or a spelling of the `fitted` ones.
+def agree(first: str | None, second: str | None) -> bool:
+    """Tell whether two texts spell one unit, or either is unknown.
 
     Examples
     --------
-    >>> require_same_units("'wind'", "m/s", "m s**-1")
+    >>> agree("m/s", "m s**-1"), agree("MW", "mW")
+    (True, False)
     """
-    if fitted and given and fitted != given and _parse(fitted) != _parse(given):
+    return not first or not second or first == second or _parse(first) == _parse(second)
+
+
+def require_same_units(name: str, fitted: str | None, given: str | None) -> None:
+    """Refuse `given` units that do not `agree` with the `fitted` ones."""
+    if not agree(fitted, given):
         raise ValueError(
             f"{name} is in {given!r}, but was in {fitted!r} in training. Convert it, or correct "
             f"its attribute with .assign_attrs(units={fitted!r})."
         )
 
 
-def _parse(units: str) -> tuple[list[tuple[str, int]], str]:
-    """Split units into symbols with their powers, and whatever else they hold."""
-    units = units.replace("°", "deg").replace("℃", "degC").replace(" per ", "/")
-    units = re.sub(r"(?i)\b(deg(?:rees?)?)[ _]+", r"\1", units.replace("²", "2").replace("³", "3"))
+def _parse(units: str) -> tuple[list[tuple[str, int]], str, list[int]]:
+    """Split units into symbols with their powers, any other text, and a date to count from."""
+    units, _, origin = units.partition(" since ")
+    date = np.trim_zeros([int(part) for part in re.findall(r"\d+", origin)], "b")
+    units = "" if is_number(units) else _in_ascii(units)
     powers = [
-        (
-            _SYMBOLS.get(word.lower() if len(word) > 3 else word, word),
-            int(power or 1) * (-1 if divided else 1),
-        )
+        (_symbol(word), int(power or 1) * (-1 if divided else 1))
         for divided, word, power in _FACTOR.findall(units)
     ]
     rest = re.sub(r"[\s*]|\.(?!\d)", "", _FACTOR.sub("", units))
-    return sorted(powers), rest or "1"
+    return sorted(powers), rest, list(date)
+
+
+def _in_ascii(units: str) -> str:
+    """Undo typesetting, join "degrees" to its scale, and divide by each factor of a bracket."""
+    units = unicodedata.normalize("NFKC", units).replace(" per ", "/")
+    units = units.translate(str.maketrans({"°": "deg", "\u2212": "-", "μ": "u", "·": " "}))
+    units = re.sub(r"(?i)\bdeg(rees?)?[ _.]*", "deg", re.sub("[{}]", "", units))
+    return re.sub(r"/\s*\(([^()/]*)\)", lambda inner: "/".join(["", *inner[1].split()]), units)
+
+
+def _symbol(word: str) -> str:
+    """Give a word's usual symbol. Case and a final s matter only in a short one, such as mW."""
+    if len(word) <= 3:
+        return _SYMBOLS.get(word, word)
+    return _SYMBOLS.get(word.lower()) or _SYMBOLS.get(word.lower().removesuffix("s"), word)

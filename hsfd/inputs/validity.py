@@ -5,6 +5,7 @@ such as -999 that stands for "no value", and shows only beside the rest of the a
 gives its `Extremes`, which merge exactly: the verdict does not depend on how the array was cut.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
@@ -60,14 +61,17 @@ MESSAGES = {
 FILL_LOW, FILL_HIGH = 9.96e36, 9.98e36
 
 # Runs of nines and the ends of 16-bit integers, wherever scaling has left the decimal point.
-_DIGITS = (999, 9999, 99999, 999999, 32767, 32768, 65535)
+_DIGITS = (*(10**count - 1 for count in range(3, 9)), 32766, 32767, 32768, 65535)
 _SIZES = [digits / 10**shift for digits in _DIGITS for shift in range(4)]
-_SIZES += [2**31, 2**32, 9999999, 99999999, 9.99e8, 9.99e33, 3.4e38, float(np.finfo("f4").max)]
-_SIZES += [10.0**power for power in range(9, 39)]
+# The ends of wider types, and huge round numbers, such as CDO's -9e33 and GRIB's 9.999e20.
+_SIZES += [2.0**31, 2.0**32, 2.0**63, 9e33, 1.70141e38, 3.4e38, 2.0**128, sys.float_info.max]
+_SIZES += [first * 10.0**power for first in (9.99, 9.999, 10) for power in range(8, 38)]
+# HadISST writes -1000 for ice. Archives with several kinds of gap count down from their nines.
+_NEGATIVE_ONLY = (99, 777, 888, 998, 1000, 6999, 7777, 8888, 9998, 99998, 9.96921e36)
 _SENTINELS = np.array(
     # Smaller positive ones, such as 9.99 and 99.9, are everyday prices and percentages.
     [size for size in _SIZES if size > 99.95]
-    + [-size for size in (*_SIZES, 99, 777, 888, 6999, 7777, 8888, 9.96921e36) if size > 9]
+    + [-size for size in (*_SIZES, *_NEGATIVE_ONLY) if size > 9]
     # What becomes of the commonest between kelvin and degrees Celsius.
     + [shift - size for size in (999, 999.9, 9999, 9999.9) for shift in (273.15, -273.15)]
 )
@@ -322,8 +326,9 @@ class Extremes:
             if 32767 <= abs(value) <= 32768 and max(-low, high) > 32760:
                 return False
         gap = max(low - value, value - high)
-        # Real records have long upper tails, so a high value must also clear their whole range.
-        return gap > abs(value) / 2 and (value < 0 or gap > high - low)
+        # Real records have long upper tails and round numbers, so those must clear their range too.
+        may_be_real = value > 0 or value == -1000
+        return gap > abs(value) / 2 and (gap > high - low or not may_be_real)
 
     def _is_stale(self, storage: Storage) -> bool:
         """Whether the valid range describes other values, such as those before centring."""

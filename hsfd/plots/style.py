@@ -20,8 +20,8 @@ VEIL: dict[str, Any] = {"fc": (1, 1, 1, 0.65), "ec": "0.6", "lw": 0, "hatch": "x
 _LETTERS_PER_INCH = 14
 _LONGEST_WORD = 32
 
-# Okabe and Ito's palette, which stays distinct under the common colour-vision deficiencies.
-PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#444444", "#F0E442")
+# Okabe and Ito's palette for colour-vision deficiencies, with grey for a yellow too faint in lines.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#444444", "#999999")
 
 
 def plain(text: object, width: int = 38) -> str:

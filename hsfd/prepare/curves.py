@@ -131,7 +131,7 @@ class _Clock:
         days, microseconds = times.day_and_clock(stamps.values)
         # Stamps decoded from floats can fall a hair before midnight.
         instants = days * SECONDS_PER_DAY + (microseconds + 500_000) // 1_000_000
-        calendar, zone = times.calendar_of(stamps.values), tz or getattr(index, "tz", None)
+        calendar, zone = times.calendar_of(stamps.values), tz or stamps.timezone
         # An interval of whole days follows the clock; a shorter one passes through its changes.
         back = _interval(instants, step) if ends else 0
         whole_days, seconds = divmod(back, SECONDS_PER_DAY)

@@ -185,6 +185,13 @@ def _common_rows(first: Samples, second: Samples) -> Samples:
             f"The settings have the sizes {first.sizes} and {second.sizes}. Give both the same "
             "rows, or one of them single values."
         )
+    for dim, labels in first.labels.items():
+        others = second.labels.get(dim, labels)
+        if is_alike and not labels.equals(others) and set(labels) == set(others):
+            raise ValueError(
+                f"The settings have the same labels along {dim!r} in different orders, and their "
+                "rows are paired in order. Sort both, or drop the labels of one."
+            )
     return max(first, second, key=lambda samples: (samples.size, len(samples.coords)))
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Hashable
-from itertools import combinations
+from itertools import combinations, takewhile
 from typing import Literal
 
 import numpy as np
@@ -22,10 +22,13 @@ _NAMES = {
     "longitude": {"lon", "lons", "long", "longitude", "nav_lon", "xlong", "geolon"},
 }
 
-_UNITS = {"latitude": {"degreen", "degreenorth"}, "longitude": {"degreee", "degreeeast"}}
+_UNITS = {"latitude": "degrees_north", "longitude": "degrees_east"}
 
 # Steps along an axis change gradually, and those between identifiers at random.
 _ERRATIC_RATIO = 5
+
+# Identifiers become floats in a table that has had a gap, but so are most axes with small values.
+_LEAST_SERIAL = 1000
 
 # Scattered points fill far less of the table of their latitudes and longitudes than this.
 _LEAST_FILL = 0.02
@@ -38,10 +41,10 @@ def geographic_axis(name: Hashable, variable: xr.Variable) -> str | None:
     """Tell whether a coordinate is called a "latitude" or a "longitude"."""
     if variable.dtype.kind not in "iuf":
         return None
-    names = _names(name, variable)
-    unit = str(variable.attrs.get("units")).lower().replace("degrees", "degree").replace("_", "")
+    names, unit = _names(name, variable), units.of(variable) or ""
     for axis in _NAMES:
-        if unit in _UNITS[axis] or names & _NAMES[axis] or names & _ROTATED[axis]:
+        has_unit = unit.lower().startswith(("deg", "°")) and units.agree(unit, _UNITS[axis])
+        if has_unit or names & _NAMES[axis] or names & _ROTATED[axis]:
             return axis
     return None
 
@@ -54,11 +57,10 @@ def frame(coords: xr.Coordinates, name: Hashable) -> Literal["true", "rotated", 
         return "projected" if "projection_" in str(variable.attrs.get("standard_name")) else None
     if units.is_length(units.of(variable)) or _overflows(axis, variable):
         return "projected"
-    mappings = {str(other.attrs.get("grid_mapping_name")) for other in coords.variables.values()}
     rotated = (
         _names(name, variable) & _ROTATED[axis]
         or "rotated" in str(variable.attrs.get("long_name")).lower()
-        or (variable.dims == (name,) and "rotated_latitude_longitude" in mappings)
+        or (variable.dims == (name,) and "rotated_latitude_longitude" in _mappings(coords))
     )
     return "rotated" if rotated else "true"
 
@@ -84,7 +86,20 @@ def grid_mapping(da: xr.DataArray) -> dict[str, str]:
 
 
 def _names(name: Hashable, variable: xr.Variable) -> set[str]:
-    return {str(name).lower(), str(variable.attrs.get("standard_name"))}
+    described = (variable.attrs.get(key) for key in ("standard_name", "long_name"))
+    return {str(text).lower() for text in (name, *described)}
+
+
+def with_named_axes(like: xr.DataArray) -> xr.DataArray:
+    """Say what y and x are on a raster in degrees, where only the grid mapping tells."""
+    if "latitude_longitude" in _mappings(like.coords) and {"y", "x"} <= set(like.indexes):
+        for name, axis in ("y", "latitude"), ("x", "longitude"):
+            like = like.assign_coords({name: like[name].assign_attrs(standard_name=axis)})
+    return like
+
+
+def _mappings(coords: xr.Coordinates) -> set[str]:
+    return {str(variable.attrs.get("grid_mapping_name")) for variable in coords.variables.values()}
 
 
 def _overflows(axis: str, variable: xr.Variable) -> bool:
@@ -100,10 +115,11 @@ def _overflows(axis: str, variable: xr.Variable) -> bool:
 
 
 _THINGS = re.compile(
-    r"id|identifier|code|number|station|site|gauge|gage|meter|sensor|buoy|well|member|ensemble"
+    r"id|identifier|code|station|site|gauge|gage|meter|sensor|buoy|well|member|ensemble"
     r"|reali[sz]ation|run|model|scenario|cell|node|location|region|zone|basin|catchment|county"
     r"|country|state|district|zip|postcode|fips|customer|household|building|store|product|plant"
-    r"|turbine|feeder|subject|patient|gene|species|channel|category|class|plot"
+    r"|turbine|feeder|subject|patient|gene|species|channel|category|class|plot|stn|wmo"
+    r"|sku|bus|reach|series"
 )
 
 _QUANTITIES = re.compile(
@@ -112,25 +128,35 @@ _QUANTITIES = re.compile(
     r"|wave|wavelength|wavenumber|lambda|freq|frequency|energy|dose|quantile|percentile"
 )
 
+_PREPOSITIONS = {"of", "in", "at", "to", "from", "since", "along", "above", "below"}
+
 
 def _names_a_quantity(name: Hashable) -> bool:
     """Tell whether a name is a symbol, or has a word such as depth or wavelength."""
-    return len(str(name)) == 1 or _mentions(_QUANTITIES, _words(name))
+    return len(str(name)) == 1 or any(_is_among(_QUANTITIES, word) for word in _words(name))
 
 
 def is_identifier(name: Hashable, variable: xr.Variable) -> bool:
     """Tell whether a coordinate's name or attributes say that it names things."""
-    words = _words(name) + _words(variable.attrs.get("standard_name", ""))
+    words = _words(variable.attrs.get("standard_name", "")) + _words(name)
     if "cf_role" in variable.attrs or "id" in words:
         return True
-    return _mentions(_THINGS, words) and not _is_quantity(name, variable)
+    if not units.is_number(units.of(variable)) or "positive" in variable.attrs:
+        return False
+    # The noun decides: a wave buoy is a thing, but not a station depth or a distance from a site.
+    for word in reversed(list(takewhile(lambda word: word not in _PREPOSITIONS, words))):
+        if _is_among(_THINGS, word) or _is_among(_QUANTITIES, word):
+            return _is_among(_THINGS, word)
+    return "number" in words
 
 
 def seems_identifier(name: Hashable, variable: xr.Variable) -> bool:
-    """Judge sorted integers of unknown meaning by their spacing."""
-    if variable.dtype.kind not in "iu" or _is_quantity(name, variable):
+    """Judge sorted whole numbers of unknown meaning by their spacing."""
+    if variable.dtype.kind not in "iuf" or _is_quantity(name, variable):
         return False
     points = np.sort(variable.to_numpy()).astype(np.float64)
+    if variable.dtype.kind == "f" and (points[0] < _LEAST_SERIAL or (points % 1).any()):
+        return False
     steps = np.diff(points)
     if steps.min() == steps.max():
         return False
@@ -140,18 +166,16 @@ def seems_identifier(name: Hashable, variable: xr.Variable) -> bool:
 
 
 def _is_quantity(name: Hashable, variable: xr.Variable) -> bool:
-    has_units = units.of(variable) not in (None, "", "1")
-    return (
-        has_units or bool(variable.attrs.keys() & {"axis", "positive"}) or _names_a_quantity(name)
-    )
+    is_axis = bool(variable.attrs.keys() & {"axis", "positive"})
+    return is_axis or not units.is_number(units.of(variable)) or _names_a_quantity(name)
 
 
 def _words(name: Hashable) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))]
 
 
-def _mentions(vocabulary: re.Pattern[str], words: list[str]) -> bool:
-    return any(vocabulary.fullmatch(w) or vocabulary.fullmatch(w.removesuffix("s")) for w in words)
+def _is_among(vocabulary: re.Pattern[str], word: str) -> bool:
+    return bool(vocabulary.fullmatch(word) or vocabulary.fullmatch(word.removesuffix("s")))
 
 
 _STATIONS = re.compile("station|site", re.IGNORECASE)

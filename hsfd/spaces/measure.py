@@ -19,6 +19,7 @@ from hsfd.spaces.coordinates import (
     is_identifier,
     seems_identifier,
     unstacked,
+    with_named_axes,
 )
 from hsfd.spaces.elements import map_elements
 
@@ -53,6 +54,7 @@ def quadrature_from_coords(
 
     If they are known to be `continuous`, no spacing makes their numbers identifiers.
     """
+    like = with_named_axes(like)
     areas = _areas_from_auxiliary_coords(like, dims)
     covered = {dim for rule in areas for dim in rule.weights.dims}
     return areas + [_quadrature_of_dim(like, dim, continuous) for dim in dims if dim not in covered]

@@ -359,3 +359,23 @@ def test_a_predictor_by_cell_with_a_robust_loss(tmp_path):
     assert main(["predict", saved, source, "--output", output]) == 0
     expected = data.y.hsbf.fit(data[["x"]], dim="time", loss="huber").predict(data)
     np.testing.assert_allclose(xr.load_dataarray(output), expected, atol=1e-8)
+
+
+def test_files_join_however_each_spells_and_stores_the_same_things(data):
+    record = data[0].assign_coords(part=[0.1, 0.2, 0.3])
+    record["t"][59, 0] = 2.5
+    early, late = record.isel(time=slice(30)), record.isel(time=slice(30, None))
+    early.assign(t=early.t.assign_attrs(valid_range=[1.0, 2.0])).to_netcdf("early.nc")
+    late = late.assign_coords(part=late.part.astype("f4"))
+    late.assign(t=late.t.assign_attrs(units="kelvin")).to_netcdf("late.nc")
+    assert main(shlex.split("fit early.nc late.nc -y t -x x -t Linear -o fit.nc")) == 0
+    xr.testing.assert_allclose(hsfd.open_fit("fit.nc").intercept, record.t.mean("time"))
+
+
+@pytest.mark.filterwarnings("default:.*name no dates")
+def test_times_in_months_stay_numbers(data, capsys):
+    months = xr.Variable("time", np.arange(60) + 0.5, {"units": "months since 1960-01-01"})
+    data[0].assign(t=("time", 2 * months.values)).assign_coords(time=months).to_netcdf("iri.nc")
+    assert main(shlex.split("fit iri.nc -y t -x trend=time -t Linear -o fit.nc")) == 0
+    assert "stay numbers" in capsys.readouterr().err
+    assert hsfd.open_fit("fit.nc").contrast("trend", 2, 1) == pytest.approx(2)

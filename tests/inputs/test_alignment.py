@@ -225,3 +225,31 @@ def test_predictions_are_labelled_like_the_input_and_never_inner_joined():
     assert list(read_samples(FRAME.rename_axis("date"), dim="time").coords) == ["date"]
     with pytest.raises(ValueError, match="'y' has no row for the sample 2001-01-30.*\n.*of 'x'"):
         read_samples({"x": FRAME.x, "y": FRAME.x[1:]}, dim="time")
+
+
+def matched_at(samples, column, **options):
+    da = xr.DataArray(np.zeros(len(samples)), {"time": samples}, "time")
+    return matched(da, column, **options)
+
+
+@pytest.mark.parametrize(("align", "step"), [("day", "D"), ("month", "MS")])
+def test_means_stamped_at_midnight_keep_their_date_in_another_zone(align, step):
+    dates = pd.date_range("2020", periods=4, freq=step)
+    column = pd.Series([0, 1, 2, 3], dates.tz_localize("UTC"))
+    assert matched_at(dates[1:].tz_localize("Europe/Berlin"), column, align=align) == [1, 2, 3]
+
+
+def test_years_as_floats_and_names_as_bytes_match():
+    years = pd.date_range("2001", periods=2, freq="YS")
+    assert matched_at(years, pd.Series([5, 6, 7], [2000.0, 2001, 2002]), align="year") == [6, 7]
+    assert matched_at(np.array([b"b", b"a"]), pd.Series({"a": 1, "b": 2})) == [2, 1]
+
+
+def test_undecoded_times_must_count_from_one_date():
+    def counted(units):
+        return xr.DataArray([5, 6, 7], {"time": ("time", [0, 1, 2], {"units": units})}, "time")
+
+    samples = counted("months since 1960-01-01").time.variable[1:]
+    assert matched_at(samples, counted("months since 1960-1-1 00:00:00")) == [6, 7]
+    with pytest.raises(ValueError, match="months since 1950"):
+        matched_at(samples, counted("months since 1950-01-01"))

@@ -85,7 +85,10 @@ def test_the_valid_range_of_packed_data_is_in_packed_units(packed, prepare):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     "flag",
-    [-99.99, -999, -999.9, 9999, -7777, 9999999, -32768, -327.68, 1e10, 1e20, -1e34, -3.4e38],
+    [
+        *(-99.99, -999, -999.9, -1000, 9999, -7777, 999999.9, 9999999, -32766, -32768, -327.68),
+        *(1e10, 1e20, 9.999e20, -9e33, -1e34, -3.4e38),
+    ],
 )
 def test_a_sentinel_is_named_and_the_remedy_works(flag, dtype):
     da = record().astype(dtype)
@@ -259,3 +262,35 @@ def test_a_level_missing_from_every_cell_is_an_error():
     da = record().where(group[:, None] != np.arange(4))
     with pytest.raises(ValueError, match=r"No cell .* lacks a level"):
         da.hsbf.fit({"group": group.astype(str)}, dim="day")
+
+
+def test_a_second_code_does_not_hide_a_flag():
+    da = record()
+    da[3, :2] = [-9999, -9998]
+    with pytest.raises(ValueError, match="-9999 at day=103"):
+        fit(da)
+
+
+def test_a_round_number_at_the_end_of_a_wide_range_is_real():
+    da = record(level=0, spread=1) + np.linspace(-400, 400, 80)[:, None]
+    da[0, 0] = -1000
+    assert_allclose(fit(da).intercept, da.mean("day"), atol=1e-9)
+
+
+def test_numbers_that_a_flag_has_turned_into_text_are_no_factor():
+    text = np.repeat([*np.linspace(0.1, 3.9, 39).round(1).astype(str), "M"], 2)
+    with pytest.raises(ValueError, match="'x' holds numbers as text"):
+        record().hsbf.fit({"x": text}, dim="day")
+    stated = record().hsbf.fit({"x": text}, dim="day", terms={"x": hsfd.Categorical()})
+    identifiers = record().hsbf.fit({"x": (np.arange(80) // 2).astype(str)}, dim="day")
+    assert_allclose(stated.summary().edf, identifiers.summary().edf)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    ["kg/(m2 s),kg m-2 s-1", "m s⁻¹,m·s^{-1}", "µg/m³,ug m-3", "MW,megawatts", "1,dimensionless"],
+)
+def test_typeset_and_spelled_out_units_pass(pair):
+    fitted, given = pair.split(",")
+    model, x = fit_in(fitted)
+    assert_allclose(model.predict({"x": x.assign_attrs(units=given)}), x)

@@ -121,3 +121,12 @@ HOURLY = series(pd.date_range("2020-01-01", periods=4, freq="h"))
 def test_errors_name_the_cause(da, options, message):
     with pytest.raises(ValueError, match=message):
         to_curves(da, **options)
+
+
+def test_stamps_with_several_offsets_need_a_zone():
+    stamps = pd.date_range("2021-03-27", periods=71, freq="h", tz="Europe/Paris")
+    as_read = pd.Index([pd.Timestamp(str(stamp)) for stamp in stamps])
+    series = xr.DataArray(stamps.hour, {"time": as_read}, "time")
+    with pytest.raises(ValueError, match="several zones"):
+        series.hsbf.to_curves()
+    assert series.hsbf.to_curves(tz="Europe/Paris")[-1].values.tolist() == list(range(24))

@@ -336,3 +336,11 @@ def test_a_cell_may_be_missing_from_a_whole_chunk(monkeypatch):
     fit = da.hsbf.fit(X, terms=hsfd.Smooth(0.3))
     da[:1000, 4] = np.nan
     xr.testing.assert_allclose(fit.score(da.chunk(sample=1000), X), fit.score(da, X))
+
+
+def test_a_difference_does_not_pair_one_day_with_another_of_the_same_days():
+    x = xr.DataArray(np.linspace(0, 1, 9), {"day": np.arange(9)})
+    fit = (2 * x).hsbf.fit({"x": x}, terms=hsfd.Linear())
+    np.testing.assert_allclose(fit.difference({"x": x[4:8]}, {"x": x[:4]}), 1)
+    with pytest.raises(ValueError, match="different orders"):
+        fit.difference({"x": x}, {"x": x[::-1]})

@@ -192,3 +192,25 @@ def test_true_positions_beat_nominal_axes_but_not_rotated_ones():
 
 def test_positions_in_metres_are_plain_numbers():
     assert_allclose(weights_of("lat", [0, 20, 80], units="m"), [10, 40, 30])
+
+
+@pytest.mark.parametrize(
+    ("dim", "attrs", "is_axis"),
+    [
+        ("wave_buoy", {}, False),
+        ("station", {"units": "-", "axis": "X"}, False),
+        ("usaf", {}, False),
+        ("station_depth", {}, True),
+        ("distance_from_site", {}, True),
+        ("level_number", {}, True),
+    ],
+)
+def test_the_noun_of_a_name_tells_things_from_quantities(dim, attrs, is_axis):
+    expected = [1, 50, 49] if is_axis else [1, 1, 1]
+    assert_allclose(weights_of(dim, [41000.0, 41002, 41100], **attrs), expected)
+
+
+def test_a_raster_is_in_degrees_if_its_grid_mapping_says_so():
+    raster = xr.DataArray(np.ones((2, 2)), {"y": [60.0, 0], "x": [0.0, 10]})
+    raster["spatial_ref"] = ((), 0, {"grid_mapping_name": "latitude_longitude"})
+    assert_allclose(L2().measure(raster).sum("x"), [1 / 3, 2 / 3])
