@@ -30,9 +30,9 @@ from hsfd.sbf.grids import Continuum, Line
 from hsfd.sbf.running import growing, solutions
 from hsfd.selection.continuation import rankings
 from hsfd.selection.search import Selection
+from hsfd.streaming.deviations import gap_patterns
 from hsfd.streaming.expansion import expand
 from hsfd.streaming.first_pass import Summary
-from hsfd.streaming.passes import gap_patterns
 from hsfd.terms.model import Model
 
 Windows: TypeAlias = Callable[[Step], Problem]

@@ -9,6 +9,8 @@ from typing import Any
 import dask.array
 import numpy as np
 import xarray as xr
+from dask.array.core import normalize_chunks, slices_from_chunks
+from dask.task_spec import DataNode
 
 from hsfd import budgets
 from hsfd.arrays import fit_box, split_evenly
@@ -19,6 +21,17 @@ from hsfd.streaming.dask_internals import (
     narrow_reads,
     with_own_tasks,
 )
+
+
+def in_chunks(array: Any, chunks: Any) -> Any:
+    """Rechunk a Dask array, or cut a NumPy array into views, where ``from_array`` would copy."""
+    if not isinstance(array, np.ndarray):
+        return array.rechunk(chunks, method="tasks")
+    name, chunks = f"part-{uuid.uuid4().hex}", normalize_chunks(chunks, array.shape)
+    keys = ((name, *index) for index in np.ndindex(*map(len, chunks)))
+    boxes = zip(keys, slices_from_chunks(chunks), strict=True)
+    views = {key: DataNode(key, array[box]) for key, box in boxes}
+    return dask.array.Array(views, name, chunks, array.dtype)
 
 
 def join_runs(variable: xr.Variable, samples: Sequence[Hashable]) -> xr.Variable:
@@ -131,18 +144,15 @@ def group_slabs(
     return [(range(a, b), slice(starts[a], starts[b])) for a, b in itertools.pairwise(edges)]
 
 
-def read_part(data: Any, box: tuple[slice, ...]) -> Any:
-    """Take a `box` of the domain, narrowing each read from a file to its rows of the box."""
-    if box and not isinstance(data, np.ndarray):
-        starts = itertools.accumulate(data.chunks[1], initial=0)
-        edges = [
-            np.unique(np.clip([0, box[0].start - start, box[0].stop - start, length], 0, length))
-            for start, length in zip(starts, data.chunks[1], strict=False)
-        ]
-        runs = [[slice(*run) for run in itertools.pairwise(own.tolist())] for own in edges]
-        narrowed = narrow_reads(data, 1, runs)
-        data = data if narrowed is None else narrowed
-    return data[:, *box]
+def read_part(data: Any, axis: int, run: slice) -> Any:
+    """Take a `run` along `axis`, narrowing each read from a file to its share of the run."""
+    runs, start = [], 0
+    for length in data.chunks[axis]:
+        own = slice(max(run.start - start, 0), min(run.stop - start, length))
+        runs.append([own] if own.start < own.stop else [])
+        start += length
+    narrowed = narrow_reads(data, axis, runs)
+    return data[*[slice(None)] * axis, run] if narrowed is None else narrowed
 
 
 def in_sweeps(data: Any, element_ndim: int, rows: int) -> Any:

@@ -21,7 +21,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from hsfd import budgets
 from hsfd.geometry import Geometry
 from hsfd.streaming.blocks import FinishTile, Pass, Reduction, Span, Tile, Totals, reduce_slab
-from hsfd.streaming.dask_chunks import group_slabs
+from hsfd.streaming.dask_chunks import group_slabs, in_chunks
 from hsfd.streaming.dask_internals import (
     Source,
     after_each_task,
@@ -41,14 +41,9 @@ class PassGraph:
         self.tasks: dict[Any, Any] = {}
 
         responses, samples = plan.responses, plan.samples
-        data = responses.data
-        if not responses.chunked:
-            name = f"array-{self.token}"
-            whole = {(name, *[0] * data.ndim): data}
-            data = dask.array.Array(whole, name, [(size,) for size in data.shape], data.dtype)
-        self.given = data
+        self.given = data = responses.data if responses.chunked else in_chunks(responses.data, -1)
         whole_elements = dict.fromkeys(range(1 + len(responses.outer_shape), data.ndim), -1)
-        self.source = Source(data.rechunk(whole_elements, method="tasks"))
+        self.source = Source(in_chunks(data, whole_elements))
         self.data = data = self.source.array
         self.tiles_in_column = Counter(tile.chunk for tile in self.tiles)
         cells = math.prod(data.chunksize[1:])

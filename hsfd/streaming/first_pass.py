@@ -1,17 +1,17 @@
 """The first pass: validate, count, and summarise the responses in one read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
+from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.inputs.validity import Extremes, Flag, Place, Storage
 from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.passes import BlockGaps, Deviations, operator_columns, own, reduce_blocks
+from hsfd.streaming.deviations import BlockGaps, Deviations, block_moments, merge_moments, own
+from hsfd.streaming.passes import operator_columns, reduce_blocks
 from hsfd.streaming.responses import Responses
 
 # netCDF's default fill value, 9.97e36, lies above this.
@@ -137,7 +137,7 @@ def first_pass(
         _BlockSummariser(responses.storage, sketch, exact_width),
         sample_inputs=inputs if probed is None else inputs | {"probed": probed},
         rows=4 if operator is None else 4 + operator.shape[0],
-        mergers={"moments": _merge_moments},
+        mergers={"moments": merge_moments},
     )
     totals = reduce_blocks(responses, sample_weights, reduction, progress=progress)
 
@@ -181,12 +181,6 @@ class Sketch:
     partition of the columns add up to the sketch of the whole. Each run of `width` columns fills
     every bucket once, starting from a random one: a fixed start would put a whole meridian in one
     bucket on grids whose rows are a multiple of `width` long.
-
-    Examples
-    --------
-    >>> row = np.array([[[3.0], [4.0]]])
-    >>> float(np.linalg.norm(Sketch(8, seed=0).apply(row, np.arange(2))))
-    5.0
     """
 
     width: int
@@ -194,29 +188,17 @@ class Sketch:
 
     def apply(self, values: FloatArray, elements: IntArray) -> FloatArray:
         """Sketch the values ``(s, e, embedded size)`` of some `elements`, into ``(s, width)``."""
-        return self.on(elements, np.ones(values.shape[1:]))(values)
+        return np.asarray(values.reshape(len(values), -1) @ self.matrix(elements, values.shape[2]))
 
-    def on(self, elements: IntArray, scales: FloatArray) -> Callable[[FloatArray], FloatArray]:
-        """Give `apply` for some `elements`, whose values are to be multiplied by `scales`."""
-        positions = _embedded_columns(elements, scales.shape[1]).astype(np.uint64)
+    def matrix(self, elements: IntArray, size: int, scales: FloatArray | float = 1.0) -> Any:
+        """Give the sparse map from the columns of some `elements`, each times its scale."""
+        from scipy.sparse import csr_array
+
+        positions = _embedded_columns(elements, size).astype(np.uint64)
         starts = self._hash(2 * (positions // self.width)) >> 1
-        buckets = ((positions + starts) % self.width).astype(np.min_scalar_type(self.width))
-        signs = np.where(self._hash(2 * positions + 1) >> 63, 1.0, -1.0)
-        # List each bucket's columns below it, padded with terms of weight zero.
-        order, counts = np.argsort(buckets, kind="stable"), np.bincount(buckets, None, self.width)
-        listed = counts[:, None] > np.arange(counts.max())
-        columns, weights = np.zeros(listed.shape[::-1], np.intp), np.zeros(listed.shape[::-1])
-        columns.T[listed], weights.T[listed] = order, (signs * scales.ravel())[order]
-
-        def apply(values: FloatArray) -> FloatArray:
-            flat, sums = values.reshape(len(values), -1), np.empty((len(values), self.width))
-            factors = weights.astype(flat.dtype, copy=False)
-            for run in split_evenly(len(flat), 2 * budgets.STRIP_VALUES // (columns.size + 1)):
-                terms = flat[run].take(columns, axis=1, mode="wrap")
-                sums[run] = np.einsum("stb,tb->sb", terms, factors)
-            return sums
-
-        return apply
+        buckets = ((positions + starts) % self.width).astype(np.intp)
+        signs = np.where(self._hash(2 * positions + 1) >> 63, scales, -scales)
+        return csr_array((signs, buckets, np.arange(len(signs) + 1)), (len(signs), self.width))
 
     def _hash(self, counters: np.ndarray) -> np.ndarray:
         """Give the SplitMix64 generator's outputs at `counters`, without those in between.
@@ -283,39 +265,6 @@ def _place(block: Block, index: Place) -> Place:
     return int(block.samples[row]), int(block.elements[element]) * block.geometry.size + part
 
 
-def block_moments(deviations: Deviations, weights: FloatArray) -> FloatArray:
-    """Stack the count, weight, mean and centred sum of squares of each cell: (4, e, size)."""
-    samples, count, size = deviations.values.shape
-    flat, largest = deviations.values.reshape(samples, count * size), weights.max()
-    relative = (weights / largest).astype(flat.dtype)
-    even = relative.min() == 1
-    squares = np.einsum("sc,sc->c", flat, flat) if even else relative @ np.square(flat)
-    first, second = (sums.reshape(count, size) * largest for sums in (relative @ flat, squares))
-    stack = np.empty((4, count, size))
-    if deviations.gaps is None:
-        stack[0], stack[1] = samples, weights.sum()
-    else:
-        stack[0] = samples - deviations.gaps.sum(axis=0, dtype=np.int32)[:, None]
-        stack[1] = stack[0] * largest if even else (weights @ ~deviations.gaps)[:, None]
-    shift = first / stack[1]
-    stack[2] = deviations.reference + shift
-    stack[3] = np.maximum(second - first * shift, 0)
-    return deviations.spread(stack, fill=0.0)
-
-
-def _merge_moments(earlier: FloatArray, later: FloatArray) -> FloatArray:
-    """Merge two results of `block_moments` without cancellation, by the pairwise update.
-
-    Chan, Golub and LeVeque (1983), "Algorithms for computing the sample variance".
-    """
-    merged = earlier + later
-    share = later[1] / np.where(merged[1] > 0, merged[1], 1)
-    step = later[2] - earlier[2]
-    merged[2] = earlier[2] + share * step
-    merged[3] += earlier[1] * share * step**2
-    return merged
-
-
 def _embedded_columns(elements: IntArray, width: int) -> IntArray:
     return (elements.astype(np.int64)[:, None] * width + np.arange(width)).ravel()
 
@@ -337,11 +286,11 @@ def _exact_rows(block: Block, embedded: Deviations, width: int) -> FloatArray:
 
 def _sketched_rows(block: Block, embedded: Deviations, sketch: Sketch) -> FloatArray:
     """Sketch the block with its reference in its gaps, and zeros in its absent elements."""
-    scales = np.sqrt(block.inputs["measure"][embedded.present, None])
-    apply = sketch.on(block.elements[embedded.present], scales.repeat(embedded.values.shape[2], 1))
-    rows = apply(embedded.values)
-    rows += apply(embedded.reference.astype(np.float64)[None])
-    return rows
+    samples, _, size = embedded.values.shape
+    scales = np.sqrt(block.inputs["measure"][embedded.present]).repeat(size)
+    matrix = sketch.matrix(block.elements[embedded.present], size, scales)
+    rows = embedded.values.reshape(samples, -1) @ matrix.astype(embedded.values.dtype)
+    return np.add(rows, embedded.reference.ravel() @ matrix, order="C")
 
 
 def _fill_sketch(

@@ -10,16 +10,8 @@ import numpy as np
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.validity import Extremes, Storage
 from hsfd.streaming.blocks import Block, Reduction, Totals
-from hsfd.streaming.first_pass import block_moments
-from hsfd.streaming.passes import (
-    BlockGaps,
-    Deviations,
-    gap_patterns,
-    gather_picked,
-    pick_from_block,
-    reduce_blocks,
-    slots_for,
-)
+from hsfd.streaming.deviations import BlockGaps, Deviations, block_moments, gap_patterns
+from hsfd.streaming.passes import gather_picked, pick_from_block, reduce_blocks, slots_for
 from hsfd.streaming.responses import Responses
 
 

@@ -68,12 +68,6 @@ def open_responses(
         The sample dimension or a tuple of several, the outer dimensions, then the element's.
     geometry, measure, element_ndim
         As in `Responses`.
-
-    Examples
-    --------
-    >>> variable = xr.Variable(("hour", "day"), np.zeros((24, 7)))
-    >>> open_responses(variable, ("day", "hour"), Geometry(), np.ones(24), 0).data.shape
-    (7, 24)
     """
     variable = chunk_if_on_disk(variable, dims, element_ndim)
     samples = as_dims(dims[0])

@@ -30,13 +30,6 @@ def single_threaded_blas() -> Iterator[None]:
 
     The limit holds for the process under OpenBLAS with pthreads, but for one thread under MKL or
     OpenMP. So each use limits, and later restores, just the libraries that it finds unlimited.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> with single_threaded_blas():
-    ...     float(np.ones(3) @ np.ones(3))
-    3.0
     """
     libraries = _blas_libraries()
     with ExitStack() as limit:

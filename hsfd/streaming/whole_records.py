@@ -72,17 +72,17 @@ def _sweep(
     """Map one box lazily. If `apart`, it shares no chunk with another, which would be held."""
     import dask.array
 
-    from hsfd.streaming.dask_chunks import read_part
+    from hsfd.streaming.dask_chunks import in_chunks, read_part
     from hsfd.streaming.dask_internals import with_own_tasks
+
+    def part(array: Any) -> Any:
+        if isinstance(array, np.ndarray) or not box:
+            return array[:, *box]
+        return read_part(array, 1, box[0])[:, :, *box[1:]]
 
     sides = fit_box([side.stop - side.start for side in box], tile_size)
     chunks = (-1, *sides, *[-1] * (arrays[0].ndim - 1 - len(sides)))
-    parts = [
-        dask.array.from_array(part, chunks, name=False)
-        if isinstance(part, np.ndarray)
-        else part.rechunk(chunks, method="tasks")
-        for part in (read_part(array, box) for array in arrays)
-    ]
+    parts = [in_chunks(part(array), chunks) for array in arrays]
     parts = list(map(with_own_tasks, parts)) if apart else parts
     meta = np.empty((0,) * len(chunks))
     return dask.array.map_blocks(tile, *parts, chunks=((rows,), *parts[0].chunks[1:]), meta=meta)
