@@ -1,5 +1,6 @@
 """The steps of a backtest."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,8 @@ class Rolling:
         The first date to predict. A number is a label, such as a year, if the samples' own numbers
         span it, and otherwise counts the samples (or dates, where several share one) before it.
     step
-        How often to refit: a number of samples or dates, or a duration such as ``"7D"``.
+        How often to refit: a number of samples or dates, a duration such as ``"7D"``, or calendar
+        months, quarters or years, as in ``"MS"``, ``"2QS"`` or ``"YS"``.
 
     Examples
     --------
@@ -44,10 +46,18 @@ class Rolling:
             object.__setattr__(self, "start", np.asarray(self.start)[()])
         if np.ndim(self.start) or pd.isna(self.start):
             raise ValueError(f"Rolling needs one date or number to start at, not {self.start!r}.")
+        if self._months:
+            return
         try:
             object.__setattr__(self, "step", Blocks(self.step).size)
         except (TypeError, ValueError) as error:
             raise type(error)(str(error).replace("Blocks needs", "Rolling needs as step")) from None
+
+    @property
+    def _months(self) -> int:
+        """The step in calendar months, or 0 if it is of another kind."""
+        found = re.fullmatch(r"(\d*)([MQY])S", str(self.step))
+        return int(found[1] or 1) * {"M": 1, "Q": 3, "Y": 12}[found[2]] if found else 0
 
     def label(self, samples: Samples, rows: IntArray) -> IntArray:
         """Number each sample's step: -1 before the start. Only those at `rows` need a date."""
@@ -72,6 +82,11 @@ class Rolling:
                 f"The step of {self!r} is a duration, but the samples have no dates. Give their "
                 "dimension a time coordinate, or give a number of samples."
             )
+        elif self._months:
+            clock = next(own for own in _clocks(samples, dated, units) if own.kind == "time")
+            years, months, _ = times.date_parts(times.local_clock(clock.values, clock.timezone))
+            steps = (12 * (years - years[first]) + months - months[first]) // self._months
+            steps[:first] = -1
         else:
             elapsed = units.days - units.days[first] if is_number else places - start
             steps = np.floor((elapsed + 1e-9) / times.duration_in_days(self.step)).astype(np.intp)

@@ -8,6 +8,7 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray, IntArray, as_run
 from hsfd.compare.out_of_fold import Cells
 from hsfd.forecasting.autoregression import HilbertAR
+from hsfd.forecasting.modes import Modes
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.forecasting.training_errors import rows_to_keep
 from hsfd.problem import Problem
@@ -72,7 +73,7 @@ class Step:
         responses = np.where(cells.missing[rows] | ~known[:, None], np.nan, cells.values[rows])
         earlier = np.flatnonzero(known & ~is_new)
         kept = as_run(earlier[rows_to_keep(time[earlier], problem.responses)])
-        ar = HilbertAR.of(responses[kept] - fitted[kept], time[kept])
+        ar = HilbertAR(Modes.of(responses[kept] - fitted[kept], time.keys[kept]), time[kept])
         every = np.arange(len(rows))
         return np.asarray(
             ar.forecast(fitted, time, responses, every, every[is_new], lead)[0][is_new]

@@ -11,12 +11,15 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
-from hsfd.forecasting.autoregression import HilbertAR, History, Part
+from hsfd.forecasting.autoregression import NO_HISTORY, HilbertAR, Part
+from hsfd.forecasting.features import History
 from hsfd.forecasting.history import Observed, read_history
 from hsfd.forecasting.limits import limit, some_elements
+from hsfd.forecasting.modes import Modes
 from hsfd.forecasting.paths import Paths
-from hsfd.forecasting.spread import Binned, Spread, in_bins, recent_factor
+from hsfd.forecasting.spread import Spread, recent_factor
 from hsfd.forecasting.training_errors import TrainingErrors, own_predictor, ranks, shared_values
+from hsfd.forecasting.variances import Binned, in_bins
 from hsfd.geometry import Geometry
 from hsfd.inputs.samples import Samples
 from hsfd.messages import check_count
@@ -43,23 +46,28 @@ class Forecaster:
 
     fit: Fit
     kept: TrainingErrors
-    _elements: dict[int, FloatArray] = field(default_factory=dict)
+    _elements: dict[range, FloatArray] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the errors, as a file holds them, and not the model that would refit."""
         return type(self), (self.fit, self.training)
 
     @cached_property
+    def _in_sample(self) -> FloatArray:
+        return self.kept.in_sample(self.fit)
+
+    @cached_property
     def ar(self) -> HilbertAR:
         """How errors carry over. It takes no refit."""
-        return HilbertAR.of(self.kept.in_sample(self.fit), self.kept.time[self.kept.rows])
+        time = self.kept.time[self.kept.rows]
+        return HilbertAR(Modes.of(self._in_sample, time.keys), time)
 
     @cached_property
     def training(self) -> TrainingErrors:
         """The training errors, held-out ones included."""
         with single_threaded_blas():
             kept = self.kept.pending(self.kept) if self.kept.pending else self.kept
-            return replace(kept, errors=self.ar.modes.errors, pending=None)
+            return replace(kept, errors=self._in_sample, pending=None)
 
     @cached_property
     def spread(self) -> Spread:
@@ -128,7 +136,7 @@ class Forecaster:
             return self.fit._read(X), None
         return read_history(self.fit, self.kept.time_axis, X, history)
 
-    def _some_elements(self, lead: int) -> FloatArray:
+    def _some_elements(self, lead: range) -> FloatArray:
         if lead not in self._elements:
             shapes, size = self.spread.at(lead).shapes, self.fit.domain.geometry.size
             self._elements[lead] = some_elements(shapes, self.training.cells, size)
@@ -194,10 +202,11 @@ class Rows:
         return map_elements(geometry.project, self.centres, element_ndim=self.domain.element_ndim)
 
     @cached_property
-    def leads(self) -> list[int]:
-        """The leads at which the rows are forecast; 0 stands for no history."""
-        leads, count = [p.operator.lead for p in self.parts], sum(len(p.rows) for p in self.parts)
-        return leads + [0] * (count < self.samples.size or not leads)
+    def leads(self) -> list[range]:
+        """The leads at which the rows are forecast."""
+        leads = [part.operator.leads for part in self.parts]
+        is_covered = leads and sum(len(part.rows) for part in self.parts) == self.samples.size
+        return leads if is_covered else [*leads, NO_HISTORY]
 
     @cached_property
     def lead_of(self) -> IntArray:
@@ -224,7 +233,9 @@ class Rows:
             factors = read_cells(by_cell[0], spread.ar.modes.picked) if by_cell else factors
             excess = spread.recent(self.history, rows.take(self.known), factors[self.known])
             for part in self.parts:
-                size[part.rows] *= recent_factor(excess[part.origins.latest], part.operator.lead)
+                size[part.rows] *= recent_factor(
+                    excess[part.origins.latest], part.operator.leads[0]
+                )
         table = np.vstack([spread.variances, *left]).reshape(-1, *self.domain.shape)
         function, ndim = partial(_scales, self.lead_of, size), self.domain.element_ndim
         return map_slabs(function, rows.shares, table, *by_cell, element_ndim=ndim, chunks=chunks)

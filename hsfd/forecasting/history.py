@@ -9,9 +9,11 @@ import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
+from hsfd.inputs import times
 from hsfd.inputs.labels import Layout, as_dims
 from hsfd.inputs.samples import Samples, match_samples
 from hsfd.inputs.units import require_same_units
+from hsfd.problem.dependence import Units, numbered
 from hsfd.problem.problem import Problem
 from hsfd.results.fit import Fit
 from hsfd.results.residuals import flat_responses
@@ -53,6 +55,7 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
         raise ValueError(f"The history does not lie on the fit's grid. {error}") from error
     require_same_units("The history", domain.units, domain.space.response_units(history))
     own, rows = _matched(history, dims, samples)
+    _require_same_labels(own, samples, rows, time_axis.step)
     time = time_axis.place(samples, strict=True)
     if own.size and len(dims) == 1 and not samples.coords and not time.runs.any():
         # X has no stamps of its own, so it follows the history's.
@@ -99,6 +102,30 @@ def _matched(
     if np.bincount(rows).max(initial=0) > 1:
         raise ValueError("Several samples of the history match one row of X. Give each its own.")
     return own, rows
+
+
+def _require_same_labels(own: Samples, samples: Samples, rows: IntArray, step: float) -> None:
+    """Refuse a history that was matched by position, if its labels say that it lies elsewhere."""
+    if len(samples.dims) > 1 or (samples.dims[0] in samples.coords and own.dims[0] in own.coords):
+        return
+    labels = {name: values for name, values in own.coords.items() if values.ndim}
+    differing = [
+        name
+        for name in labels.keys() & samples.coords.keys()
+        if samples.coords[name].ndim
+        and not labels[name].to_index().equals(samples.coords[name].to_index()[rows])
+    ]
+    dates = Units.in_time(samples, np.arange(samples.size))
+    for name in labels if dates.days is not None else ():
+        if times.is_time(labels[name].values) and name not in samples.coords:
+            apart = numbered(own)[name] - np.asarray(dates.days)[dates.of_sample[rows]]
+            differing += [name] * bool((np.abs(apart) > 0.9 * step).any())
+    if differing:
+        raise ValueError(
+            f"Without an index on both, the history must be the first rows of X, but its "
+            f"{differing[0]!r} differs from theirs. Label both, as with set_index, or cut X to "
+            "start where the history does."
+        )
 
 
 def _for_each_run(samples: Samples, runs: Layout) -> Samples:

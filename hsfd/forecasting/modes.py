@@ -23,6 +23,9 @@ _MODES, _MOST_MODES, _EXPLAINED = 12, 32, 0.995
 # Of the mean spread. A cell that has hardly varied must not sway the others when it does.
 _LEAST_SCALE = 0.03
 
+# In root mean squares. Errors are clipped there, so that one outage does not hide all memory.
+_LARGEST_ERROR = 5
+
 # What the joins between blocks may take from a lag-1 autocorrelation.
 _LOST_CORRELATION = 0.02
 
@@ -34,7 +37,7 @@ class Modes:
     Attributes
     ----------
     errors
-        ``(n, cells)`` in flat coordinates with NaN in gaps, run by run in time order.
+        ``(n, cells)`` in flat coordinates with NaN in gaps, run by run in time order, clipped.
     scales, rho
         ``(cells,)``: the spread, NaN without errors, and the lag-1 autocorrelation.
     picked, vectors, variances
@@ -71,6 +74,8 @@ class Modes:
             rng = np.random.default_rng(0)
             picked = np.sort(rng.choice(picked, _PICKED, False, weights / weights.sum()))
         scales = np.maximum(scales, least)
+        limits = (_LARGEST_ERROR * scales).astype(errors.dtype)
+        errors = errors.clip(-limits, limits)
         sample = zero_gaps(errors.take(picked, axis=1) / scales[picked])
         variances, vectors = np.linalg.eigh(sample.T @ sample / len(sample))
         variances, vectors = variances[::-1], vectors[:, ::-1]

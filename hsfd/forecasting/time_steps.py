@@ -20,7 +20,8 @@ _CYCLES = (1, 7, 365.25)  # in days
 _LONGEST_CYCLE = 336  # in steps: a week of half-hours
 
 # Of a step. Months differ from their mean by 8%, and a day on which the clocks change by 4%.
-_SLACK = 0.15
+# Pentads, dekads and 8-day composites are up to 3 days off at the end of a month or year.
+_SLACK, _COMPOSITE_SLACK, _COMPOSITE_DAYS = 0.15, 0.4, (5, 8, 10, 15, 16)
 
 # Exponential means take so many rows in one matrix product.
 _BLOCK = 16
@@ -136,11 +137,15 @@ def _decaying_sums(values: FloatArray, keys: IntArray, half_life: float) -> Floa
 
 @dataclass(frozen=True)
 class TimeAxis:
-    """The coordinate that counts time, if any, with its step and the periods of `TimeSteps`."""
+    """The coordinate that counts time, if any, its step, and the periods of `TimeSteps`.
+
+    Regular stamps lie whole steps apart, to within `slack` of a step.
+    """
 
     name: Hashable | None = None
     step: float = 1.0
     periods: tuple[int, ...] = ()
+    slack: float = _SLACK
 
     @classmethod
     def of(cls, samples: Samples, rows: IntArray) -> Self:
@@ -150,16 +155,18 @@ class TimeAxis:
             time, unit = np.unique(values[rows], return_inverse=True)
             if len(time) < 2 or not np.array_equal(unit, units.of_sample):
                 continue
-            gaps = np.diff(time)
-            step = float(gaps[np.diff(np.asarray(units.steps)) == 1].mean())
+            step = float(np.ptp(time) / np.ptp(np.asarray(units.steps)))
             if units.days is not None and np.array_equal(time, units.days):
                 cycles = np.array(_CYCLES) / step
                 whole = (np.abs(cycles - cycles.round()) < 0.2) & (cycles < _LONGEST_CYCLE + 1)
-                return cls(name, step, tuple(int(p) for p in cycles.round()[whole] if p > 1))
+                periods = tuple(int(period) for period in cycles.round()[whole] if period > 1)
+                slack = _COMPOSITE_SLACK if round(step) in _COMPOSITE_DAYS else _SLACK
+                return cls(name, step, periods, slack)
             if units.days is None and units.kind == "date":
                 return cls(name, step)
-            if units.days is None and name in samples.dims and not _is_off(gaps / gaps.min()).any():
-                return cls(name, float(gaps.min()))
+            gaps = np.diff(time) / np.diff(time).min()
+            if units.days is None and name in samples.dims and not _is_off(gaps, _SLACK).any():
+                return cls(name, float(np.ptp(time) / np.rint(gaps).sum()))
         return cls()
 
     def place(self, samples: Samples, *, strict: bool = False) -> TimeSteps:
@@ -183,7 +190,7 @@ class TimeAxis:
         runs = _runs(samples, time)
         order = np.lexsort([time, runs])
         gaps, is_first = np.diff(time[order]), np.diff(runs[order]) != 0
-        if strict and (off := _is_off(gaps) & ~is_first).any():
+        if strict and (off := _is_off(gaps, self.slack) & ~is_first).any():
             earlier, later = order[off.argmax() :][:2]
             raise ValueError(
                 f"A forecast needs regular time stamps, but {samples.locate(later)} lies "
@@ -197,9 +204,9 @@ class TimeAxis:
         return TimeSteps(runs, steps, self.periods)
 
 
-def _is_off(gaps: FloatArray) -> np.ndarray:
+def _is_off(gaps: FloatArray, slack: float) -> np.ndarray:
     """Flag gaps that are no whole number of steps. The step itself is known to about 1%."""
-    return np.asarray(np.abs(gaps - np.rint(gaps).clip(1)) > _SLACK + gaps / 100)
+    return np.asarray(np.abs(gaps - np.rint(gaps).clip(1)) > slack + gaps / 100)
 
 
 def _runs(samples: Samples, time: FloatArray) -> IntArray:

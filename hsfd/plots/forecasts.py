@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hsfd.arrays import FloatArray
+from hsfd.forecasting.autoregression import NO_HISTORY
 from hsfd.forecasting.time_steps import TimeSteps
 from hsfd.inference.inference import Inference
 from hsfd.inputs import times
@@ -99,7 +100,7 @@ def plot_residuals(inference: Inference, *, ax: Any = None) -> Figure:
     from scipy.special import ndtri
 
     ar, spread = inference._forecaster.ar, inference._forecaster.spread
-    history, time, picked = ar.training, ar.time, ar.modes.picked
+    history, time, picked = ar.whole(spread.training.errors), ar.time, ar.modes.picked
     scales = ar.modes.scales[picked]
     axes = page.find_axes(page.given_axes(ax), [4])
     course, size, lags, shape = axes
@@ -107,7 +108,7 @@ def plot_residuals(inference: Inference, *, ax: Any = None) -> Figure:
     first = np.flatnonzero(time.runs == time.runs[0])
     breaks = np.flatnonzero(np.diff(time.steps[first]) > 1) + 1
     values = np.ma.masked_invalid(history.sample[first] / scales)
-    held_out = np.ma.masked_invalid(spread.at(0).shapes[:, picked])
+    held_out = np.ma.masked_invalid(spread.at(NO_HISTORY).shapes[:, picked])
     held_out = held_out[:, (held_out != 0).any(axis=0).filled(False) | ~held_out.any()]
     held_out /= np.sqrt(np.mean(held_out**2)) or 1
 
@@ -125,7 +126,7 @@ def plot_residuals(inference: Inference, *, ax: Any = None) -> Figure:
 
     steps = np.arange(1, min(_LAGS, len(first) // 4 + 1) + 1)
     series = {"residuals": (time, history.sample / scales, _BLUE)}
-    if len((plan := ar.within(history, 1)).rows):
+    if len((plan := ar.within(history)).rows):
         left = plan.left(history.sample, picked)
         series["forecast errors"] = time[plan.rows], left / scales, _ORANGE
     for name, (own, errors, colour) in series.items():

@@ -295,3 +295,15 @@ def test_bad_steps_are_refused(arguments, message):
     da, X = record()
     with pytest.raises(ValueError, match=message):
         da.hsbf.cross_validate(X[["x"]], Rolling(*arguments))
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+@pytest.mark.parametrize(("step", "months"), [("MS", 1), ("2MS", 2), ("QS", 3)])
+def test_a_step_of_calendar_months(calendar, step, months):
+    time = xr.date_range("2001", periods=300, calendar=calendar)
+    da = xr.DataArray(np.arange(300.0), {"time": time})
+    rolling = hsfd.Rolling("2001-03-01", step)
+    found = da.hsbf.cross_validate({"x": da.values}, rolling, method="mean").prediction
+    month = da.time.dt.month.values
+    seen = np.searchsorted(month, month - (month - 3) % months)
+    np.testing.assert_allclose(found, np.where(month < 3, np.nan, (seen - 1) / 2))

@@ -439,3 +439,51 @@ def test_dates_under_another_name_keep_the_training_step(curves):
     da, X = da[:40:2], X.isel(time=slice(0, 40, 2))
     found = inference.forecast(X.rename(time="valid"), da.rename(time="valid"))
     np.testing.assert_allclose(found, inference.forecast(X, da))
+
+
+def test_leads_that_share_an_operator_do_not_borrow_the_daily_cycle():
+    da, X = record(red(0.9, 100, 24, 20).reshape(-1, 20), "h")
+    left = da - trained(da, X, 2000).forecast(X.isel(time=slice(2224)), da[:2200])
+    assert rms(left[-8:]) < 0.8  # 1 from predict, and 1.4 from the operator of 24 steps
+
+
+def test_one_outage_in_training_leaves_the_memory():
+    errors = red(0.8, 1000, 1)
+    errors[300] = -40
+    da, X = record(errors)
+    assert rms((da - trained(da, X, 700).forecast(X, da))[700:]) < 0.66  # 0.6 at best
+
+
+def test_draws_of_rain_have_the_wet_seasons_spread():
+    da, X = record(0.7 * red(0.4, 4000, 1, seed=1) + 0.7 * red(0.4, 4000, 10))
+    da = (da - 1).clip(0) ** 2
+    inference = da.hsbf.fit(X, space=hsfd.L2(bounds=(0, None))).infer(da, X, draws=9)
+    wet = X.x > 0.7
+    assert rms(inference.simulate(X, 4)[:, wet]) == pytest.approx(rms(da[wet]), rel=0.1)
+
+
+DAYS = pd.date_range("2001", "2012")
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        DAYS[DAYS.day.isin([1, 11, 21])],
+        DAYS[DAYS.day_of_year % 8 == 1],
+        (months := pd.date_range("1950", "2020", freq="MS"))[months.month <= 3],
+    ],
+    ids=["dekads", "8-day composites", "one season's months"],
+)
+def test_the_uneven_steps_of_a_calendar_are_regular(stamps):
+    da, X = (each.assign_coords(time=stamps) for each in record(red(0.8, len(stamps), 6)))
+    assert rms(da - trained(da, X).forecast(X, da)) < 0.85  # 1 without a memory
+
+
+def test_a_history_is_not_matched_by_position_against_its_labels(curves):
+    da, X, _ = curves
+    rows, X_rows = (each.swap_dims(time="row") for each in (da, X))
+    for given, history in (X_rows, rows), ({"x": X.x.values, "date": X.time.values}, da):
+        model = history.hsbf.fit(given, terms=hsfd.Linear()).infer(history, given, draws=9)
+        assert rms((model.forecast(given, history[:500]) - history.values)[:500]) < 0.65
+        with pytest.raises(ValueError, match="first rows of X, but its 'time' differs"):
+            model.forecast(given, history[400:500])
