@@ -1,6 +1,5 @@
 """Expand coefficients into one response for each sample: predictions, in memory or in chunks."""
 
-import itertools
 import math
 import uuid
 from collections.abc import Callable
@@ -12,7 +11,6 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, fit_box, split_evenly
 from hsfd.sbf.evaluation import Evaluation
-from hsfd.streaming.blockwise import unhashed
 from hsfd.streaming.scheduling import single_threaded_blas
 
 # BLAS does about this many multiplications in the time that a sparse product takes for one.
@@ -92,6 +90,9 @@ def map_slabs(
     if not (lazy or chunked) and chunks is None and isinstance(coefficients, np.ndarray):
         return function(design, (0,) * coefficients.ndim, coefficients, *arrays)
     import dask.array
+    from dask.array.core import slices_from_chunks
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import DataNode, Task, TaskRef
 
     from hsfd.streaming.dask_chunks import in_chunks
 
@@ -100,30 +101,30 @@ def map_slabs(
         chunks = _chunks_like(chunked[0], outer, join=bool(sums))
     wanted = _result_chunks(shape, coefficients, element_ndim, chunks)
     slabs, *across = whole = (*wanted[:outer], *[(size,) for size in shape[outer:]])
-    starts = [list(itertools.accumulate(lengths, initial=0)) for lengths in whole]
-    designs = np.empty((len(slabs), *[1] * len(across)), object)
-    for slab, ends in enumerate(itertools.pairwise(starts[0])):
-        designs[slab, *[0] * len(across)] = design[slice(*ends)]
-    result = dask.array.map_blocks(
-        unhashed(partial(_on_block, function, starts)),
-        in_chunks(designs, 1),
-        in_chunks(coefficients, (-1, *across)),
-        *(in_chunks(array, (*whole[:outer], *array.shape[outer:])) for array in arrays),
-        chunks=((sums,) * len(slabs), *across) if sums else whole,
-        name=f"expand-{uuid.uuid4().hex}",
-        meta=np.empty((0,) * len(shape)),
-    )
-    if sums:
-        return result.reshape(len(slabs), sums, *shape[1:]).sum(axis=0)
-    return result.rechunk(wanted)
+    source = in_chunks(coefficients, (-1, *across))
+    others = [in_chunks(array, (*whole[:outer], *array.shape[outer:])) for array in arrays]
+
+    # `map_blocks` would fuse lazy coefficients into these tasks, and compute them for every slab.
+    token, tasks = uuid.uuid4().hex, dict[Any, Any]()
+    name, rows = f"expand-{token}", f"design-{token}"
+    for slab, (run,) in enumerate(slices_from_chunks((slabs,))):
+        tasks[rows, slab] = DataNode((rows, slab), design[run])
+    for index, box in zip(np.ndindex(*map(len, whole)), slices_from_chunks(whole), strict=True):
+        keys: list[Any] = [(rows, index[0]), (source.name, 0, *index[1:])]
+        keys += [(array.name, *index) for array in others]
+        task = partial(_on_block, function, tuple(side.start for side in box))
+        tasks[name, *index] = Task((name, *index), task, *map(TaskRef, keys))
+    graph = HighLevelGraph.from_collections(name, tasks, [source, *others])
+    meta = np.empty((0,) * len(shape))
+    if not sums:
+        return dask.array.Array(graph, name, whole, meta=meta).rechunk(wanted)
+    stacked = dask.array.Array(graph, name, ((sums,) * len(slabs), *across), meta=meta)
+    return stacked.reshape(len(slabs), sums, *shape[1:]).sum(axis=0)
 
 
-def _on_block(
-    function: Callable[..., FloatArray], starts: Any, designs: Any, *blocks: Any, block_id: Any
-) -> FloatArray:
-    origin = tuple(own[index] for own, index in zip(starts, block_id, strict=True))
+def _on_block(function: Callable[..., FloatArray], origin: Any, design: Any, *blocks: Any) -> Any:
     with single_threaded_blas():
-        return function(designs.item(), origin, *blocks)
+        return function(design, origin, *blocks)
 
 
 def _chunks_like(array: Any, outer: int, *, join: bool) -> dict[int, Any]:
