@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -31,6 +31,8 @@ from hsfd.terms.vectors import Coordinates, CurveScale, CurveTerm, VectorScale
 
 # Landmarks are added until every sample is this near to one, in bandwidths, within these numbers.
 _NEAR, _FEWEST, _MOST = 1 / 8, 41, 500
+# Fewer will do while bandwidths are compared.
+_NEAR_IN_DRAFTS = 1 / 3
 
 # Default bandwidths, as fractions of the distance across the bulk of the samples.
 _FRACTIONS = 2 / CANDIDATE_RATIO ** np.arange(16)
@@ -124,8 +126,8 @@ class Metric(CurveTerm):
             )
         first = cache(landmarks.first)
 
-        def basis(tuning: Tuning) -> Basis:
-            needed = np.count_nonzero(landmarks.radii > _NEAR * tuning.bandwidths[0]) + 1
+        def basis(tuning: Tuning, near: float = _NEAR) -> Basis:
+            needed = np.count_nonzero(landmarks.radii > near * tuning.bandwidths[0]) + 1
             count = min(max(int(needed), _FEWEST), landmarks.size)
             return Radial(first(count), tuning.bandwidths[0])
 
@@ -141,7 +143,8 @@ class Metric(CurveTerm):
             candidates = Candidates([Tuning((h,), 0) for h in given], basis)
         scale = VectorScale(f"{name.replace(':', '_')}_landmark", scales, attrs=self._unit(scales))
         margin = Margin(scale, values, landmarks)
-        return BoundTerm(name, self, (margin,), candidates, candidates, None)
+        drafts = replace(candidates, basis=partial(basis, near=_NEAR_IN_DRAFTS))
+        return BoundTerm(name, self, (margin,), candidates, drafts, None)
 
     def series(
         self, grids: Sequence[Grid], values: FloatArray, tuning: Tuning, model: Mapping[Key, Any]
