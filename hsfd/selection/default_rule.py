@@ -13,7 +13,7 @@ from hsfd.arrays import FloatArray
 from hsfd.problem.dependence import Units
 from hsfd.selection.criterion import Noise, cell_weights
 from hsfd.selection.gram_factor import narrow
-from hsfd.selection.partial_residuals import PartialResiduals, RunningFit
+from hsfd.selection.partial_residuals import Group, PartialResiduals, RunningFit
 from hsfd.selection.search import (
     NARROWEST_SCANNED,
     SCAN_STRIDE,
@@ -106,7 +106,7 @@ class _Search:
         fit.refit_unpenalised()
         for group in fit.groups:
             partial = fit.without(group)
-            for term in group:
+            for term in group.terms:
                 present, score = fit.choice[term], self._scorer(term, group, partial)
                 best = downhill(fit.terms[term].drafts, present, score, narrowest)
                 fit.choice[term] = best
@@ -121,7 +121,7 @@ class _Search:
             return
         *outer, inner = (range(len(term.drafts.tunings)) for term in fit.terms)
         last = len(outer)
-        group = next(group for group in fit.groups if last in group)
+        group = next(group for group in fit.groups if last in group.terms)
         for others in product(*outer):
             fit.choice[:last] = others
             fit.sweep()
@@ -131,22 +131,20 @@ class _Search:
         fit.sweep()
         self._scores = {0: scores}
 
-    def _scorer(
-        self, term: int, group: list[int], partial: PartialResiduals
-    ) -> Callable[[int], float]:
+    def _scorer(self, term: int, group: Group, partial: PartialResiduals) -> Callable[[int], float]:
         """Return the criterion as a function of one term's candidate."""
         fit, noise, smoothers = self.fit, self._noise, self.fit.terms[term]
         before, after = fit.choice[:term], fit.choice[term + 1 :]
         others = fit.present([j for j in range(len(fit.terms)) if j != term])
         trace = fit.unpenalised.df + sum(each.trace(noise) for each in others)
-        is_possible, members = all(each.is_supported for each in others), fit.present(group)
+        is_possible, members = all(each.is_supported for each in others), fit.members(group)
         scores = self._scores[term] = {}
 
         def score(index: int) -> float:
             if (choice := (*before, index, *after)) not in scores:
                 scores[choice] = math.inf
                 if is_possible and smoothers.is_usable(index):
-                    own = members[group.index(term)] = smoothers[index]
+                    own = members[group.terms.index(term)] = smoothers[index]
                     squares = max(partial.squares_after(*members), 0) + self._rounding
                     scores[choice] = noise.criterion(squares, trace + own.trace(noise))
             return scores[choice]

@@ -7,8 +7,8 @@ unpenalised parts of all terms, as in modified backfitting (Buja, Hastie and Tib
 
 from collections.abc import Sequence
 from copy import copy
-from itertools import combinations
-from typing import Any, Self
+from itertools import combinations, compress
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Constant
 from hsfd.sbf.cells import parameters
 from hsfd.sbf.estimating_equation import System, spans
-from hsfd.selection.smoothers import Bins, Smoother, Smoothers
+from hsfd.selection.smoothers import Bins, Smoother, Smoothers, side_by_side
 from hsfd.terms.model import Model
 
 # Two terms join a group if they share this many degrees of freedom, as two lines with a
 # correlation of a half do.
 _LEAST_CONCURVITY, _LARGEST_GROUP = 0.25, 4
+# A factor with more levels, or a by= with more coefficients, would make a group too slow.
+_MOST_JOINED = 200
 # Only factors with many levels make the unpenalised columns worth holding sparse.
 _DENSE_COLUMNS = 24
 
@@ -63,26 +65,47 @@ class Unpenalised:
         return columns @ (system.inverse @ (columns.T @ (rows * self._weights)))
 
 
-def find_groups(terms: Sequence[Smoothers], weights: FloatArray) -> list[list[int]]:
+class Group(NamedTuple):
+    """Penalised `terms`, by position, and the `parametric` ones that are fitted along with them."""
+
+    terms: list[int]
+    parametric: list[Smoother]
+
+
+def find_groups(
+    terms: Sequence[Smoother], parametric: Sequence[Smoother], weights: FloatArray
+) -> list[Group]:
     """Put together the terms that can most nearly stand in for each other."""
+    shared = _concurvities([*terms, *parametric], weights)
     groups = [[term] for term in range(len(terms))]
-    plain = {j: term.first for j, term in enumerate(terms) if len(term.first.columns) == 1}
-    if len(plain) < 2:
-        return groups
+    first, second = np.nonzero(np.triu(shared[: len(terms), : len(terms)] > _LEAST_CONCURVITY, 1))
+    for a, b in sorted(zip(first, second, strict=True), key=lambda pair: -shared[pair]):
+        if len(joined := sorted({*groups[a], *groups[b]})) <= _LARGEST_GROUP:
+            groups = [joined if term in joined else group for term, group in enumerate(groups)]
+    is_close = shared[:, len(terms) :] > _LEAST_CONCURVITY
+    return [
+        Group(group, list(compress(parametric, is_close[group].any(axis=0))))
+        for term, group in enumerate(groups)
+        if term == group[0]
+    ]
+
+
+def _concurvities(terms: Sequence[Smoother], weights: FloatArray) -> FloatArray:
+    """Return the degrees of freedom that each two terms share beyond chance."""
+    may_join = [len(term.columns) == 1 or term.count <= _MOST_JOINED for term in terms]
+    if sum(may_join) < 2:
+        return np.zeros((len(terms), len(terms)))
     rows = np.arange(0, len(weights), len(weights) // budgets.SCORED_SAMPLES + 1)
-    columns = np.hstack([each.bins.at_samples(each.columns, rows) for each in plain.values()])
-    columns -= columns.mean(axis=0)
+    joining = compress(terms, may_join)
+    columns = np.hstack(
+        [term.bins.at_samples(side_by_side(term.centred), rows) for term in joining]
+    )
     columns *= np.sqrt(weights[rows, None] * len(weights) / len(rows))
-    member = np.repeat(np.eye(len(plain)), [each.size for each in plain.values()], axis=1)
+    counts = np.multiply([term.count for term in terms], may_join)
+    member = np.repeat(np.eye(len(terms)), counts, axis=1)
     # The trace of the product of two smoothers, which chance alone makes about df * df / n.
     shared = member @ np.square(columns.T @ columns) @ member.T
-    shared -= np.outer(shared.diagonal(), shared.diagonal()) / len(rows)
-    pairs = zip(combinations(plain, 2), shared[np.triu_indices(len(plain), 1)], strict=True)
-    for (a, b), concurvity in sorted(pairs, key=lambda pair: -pair[1]):
-        joined = sorted({*groups[a], *groups[b]})
-        if concurvity > _LEAST_CONCURVITY and len(joined) <= _LARGEST_GROUP:
-            groups = [joined if term in joined else group for term, group in enumerate(groups)]
-    return [group for term, group in enumerate(groups) if term == group[0]]
+    return np.asarray(shared - np.outer(shared.diagonal(), shared.diagonal()) / len(rows))
 
 
 class PartialResiduals:
@@ -109,13 +132,13 @@ class PartialResiduals:
             moments = reach = smoother.columns.mT @ sums[..., :width]
             if sums.shape[-1] > width:
                 reach = smoother.evaluation.mT @ sums[..., width:]
-            self._moments[smoother] = moments, reach
+            self._moments[smoother] = moments.reshape(-1, width), reach.reshape(-1, width)
         return self._moments[smoother]
 
     def solve(self, *group: Smoother) -> dict[Smoother, FloatArray]:
-        """Return the coefficients ``(levels, size, r)`` of each candidate, the largest first."""
+        """Return the coefficients ``(count, r)`` of each candidate, the largest first."""
         if group not in self._solutions:
-            largest, *rest = sorted(group, key=lambda each: -each.size)
+            largest, *rest = sorted(group, key=lambda each: -each.count)
             alone = self._moments_of(largest)[0]
             found = self._jointly(largest, alone, rest) if rest else [alone]
             self._solutions[group] = dict(zip([largest, *rest], found, strict=True))
@@ -126,20 +149,22 @@ class PartialResiduals:
     ) -> list[FloatArray]:
         """Eliminate the largest, which costs little since its own block is the identity."""
         coupling = np.concatenate([largest.cross(each)[0] for each in rest], axis=1)
-        parts = spans([each.size for each in rest])
+        parts = spans([each.count for each in rest])
         matrix = np.eye(parts[-1].stop)
         for (a, first), (b, second) in combinations(zip(parts, rest, strict=True), 2):
             matrix[a, b] = cross = first.cross(second)[0]
             matrix[b, a] = cross.T
-        moments = np.concatenate([self._moments_of(each)[0][0] for each in rest])
-        theta = symmetric.solver(matrix - coupling.T @ coupling)(moments - coupling.T @ alone[0])
-        return [alone - coupling @ theta, *(theta[None, part] for part in parts)]
+        moments = np.concatenate([self._moments_of(each)[0] for each in rest])
+        theta = symmetric.solver(matrix - coupling.T @ coupling)(moments - coupling.T @ alone)
+        return [alone - coupling @ theta, *(theta[part] for part in parts)]
 
     def squares_after(self, *group: Smoother) -> float:
         """Return the weighted sum of squared residuals once the candidates have been fitted."""
         solution, squares = self.solve(*group), self._squares
         for smoother, theta in solution.items():
-            squares += np.vdot(theta, smoother.overlap @ theta - 2 * self._moments_of(smoother)[1])
+            by_level = theta.reshape(len(smoother.columns), smoother.size, -1)
+            squares += np.vdot(theta, smoother.overlap @ by_level)
+            squares -= 2 * np.vdot(theta, self._moments_of(smoother)[1])
         for first, second in combinations(solution, 2):
             squares += 2 * np.vdot(solution[first], first.cross(second)[-1] @ solution[second])
         return float(squares)
@@ -158,11 +183,18 @@ class RunningFit:
         self.weights, self.unpenalised = model.weights, Unpenalised(model)
         self.terms = [Smoothers(t, model.weights) for t in model.terms if not t.spec.is_parametric]
         self.choice = [term.drafts.start for term in self.terms]
-        self.groups = find_groups(self.terms, model.weights)
+        parametric = [
+            Smoothers(term, model.weights).first
+            for term in model.terms
+            if self.terms
+            and term.spec.is_parametric
+            and term.draft.basis_at(0).size <= _MOST_JOINED
+        ]
+        self.groups = find_groups([term.first for term in self.terms], parametric, model.weights)
         self._sides = max((len(term.first.sides) for term in self.terms), default=1)
         self._factor: FloatArray = np.empty((len(model.rows), 0))
         self._residuals: FloatArray = self._factor
-        self._held: dict[int, tuple[Bins, FloatArray]] = {}
+        self._held: dict[int, list[tuple[Bins, FloatArray]]] = {}
 
     def copy(self, factor: FloatArray | None = None) -> Self:
         """Return a fit that can move on while this one stays, or a new one of another `factor`."""
@@ -189,21 +221,24 @@ class RunningFit:
         """Return the present candidates of some terms."""
         return [self.terms[term][self.choice[term]] for term in terms]
 
-    def without(self, group: Sequence[int]) -> PartialResiduals:
+    def members(self, group: Group) -> list[Smoother]:
+        """Return all that a group fits, its terms' present candidates first."""
+        return self.present(group.terms) + group.parametric
+
+    def without(self, group: Group) -> PartialResiduals:
         """Take a group out; `refit` must follow, to put it back."""
-        for term in self._held.keys() & group:
-            bins, table = self._held.pop(term)
+        for bins, table in self._held.pop(group.terms[0], []):
             bins.add(table, self._residuals)
         return PartialResiduals(self._residuals, self.weights, self._factor.shape[1])
 
-    def refit(self, group: Sequence[int], partial: PartialResiduals) -> None:
+    def refit(self, group: Group, partial: PartialResiduals) -> None:
         """Fit a group's present candidates to its `partial` residuals."""
-        smoothers = self.present(group)
-        solution = partial.solve(*smoothers)
-        for term, smoother in zip(group, smoothers, strict=True):
+        held = self._held[group.terms[0]] = []
+        for smoother, theta in partial.solve(*self.members(group)).items():
+            by_level = theta.reshape(len(smoother.columns), smoother.size, -1)
             sides = [smoother.columns, smoother.evaluation][: self._sides]
-            table = np.concatenate([side @ solution[smoother] for side in sides], axis=-1)
-            self._held[term] = smoother.bins, table
+            table = np.concatenate([side @ by_level for side in sides], axis=-1)
+            held.append((smoother.bins, table))
             smoother.bins.add(-table, self._residuals)
 
     def refit_unpenalised(self) -> None:

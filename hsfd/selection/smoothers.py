@@ -143,29 +143,48 @@ class Smoother:
         """The columns, and the evaluation if that differs."""
         return [self.columns] + [self.evaluation] * (self.evaluation is not self.columns)
 
+    @property
+    def count(self) -> int:
+        """The coefficients of all levels."""
+        return len(self.columns) * self.size
+
+    @property
+    def centred(self) -> FloatArray:
+        """The columns without the levels' means, which other terms hold."""
+        return self.columns - self.bins.shares @ self.columns
+
     def cross(self, other: "Smoother") -> list[FloatArray]:
-        """Return ``Phi' W Phi`` and ``E' W E`` with a candidate of another term, without levels."""
+        """Return ``Phi' W Phi`` and ``E' W E`` with a candidate of another term."""
         if other not in self._crosses:
             gathered = other._gathered(self.bins)
-            crosses = self._crosses[other] = [self.columns[0].T @ gathered[0]]
+            crosses = [self.columns.mT @ gathered[0]]
             if len(self.sides) + len(gathered) > 2:
-                crosses.append(self.evaluation[0].T @ gathered[-1])
+                crosses.append(self.evaluation.mT @ gathered[-1])
+            self._crosses[other] = [cross.reshape(self.count, -1) for cross in crosses]
         return self._crosses[other]
 
     def _gathered(self, bins: Bins) -> list[FloatArray]:
+        """Sum each side into another term's bins: ``(its levels, its bins, count)``."""
         if bins not in self._over:
-            self._over[bins] = [bins.cross(self.bins) @ side[0] for side in self.sides]
+            sums = (bins.cross(self.bins) @ side_by_side(side) for side in self.sides)
+            self._over[bins] = [own.reshape(*bins.masses.shape, -1) for own in sums]
         return self._over[bins]
 
     def trace(self, noise: Noise) -> float:
-        """Return its share of ``tr(H R)``, without the levels' means, which other terms hold."""
+        """Return its share of ``tr(H R)``."""
         if noise not in self._traces:
             covariance = self.bins.covariance(noise)
             spread = self.evaluation.reshape(-1, self.size)
             spread = spread * covariance[:, None] if noise.is_independent else covariance @ spread
-            centred = self.columns - self.bins.shares @ self.columns
-            self._traces[noise] = max(float(np.vdot(centred, spread)), 0)
+            self._traces[noise] = max(float(np.vdot(self.centred, spread)), 0)
         return self._traces[noise]
+
+
+def side_by_side(table: FloatArray) -> FloatArray:
+    """Give each level of ``(levels, bins, size)`` its own rows and columns."""
+    from scipy.linalg import block_diag
+
+    return block_diag(*table) if len(table) > 1 else table[0]
 
 
 class Smoothers:
