@@ -13,7 +13,7 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.sbf.factored import FEW_COLUMNS, Factored, Factors, summed, table_of
 from hsfd.sbf.forms import EMPTY, Diagonals, Form
-from hsfd.sbf.grids import Grid, interpolation
+from hsfd.sbf.grids import Grid, Levels, interpolation
 from hsfd.sbf.tabulation import pool
 
 # With less weight than this in an unpenalised window, in samples, a system is nearly singular.
@@ -42,6 +42,12 @@ class Basis(ABC):
     def heights(self) -> int:
         """How many leading coefficients are heights of the component; slopes come after."""
         return self.points
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How the heights are laid out along the axes."""
+        others = [grid.size for grid in self.grids[1:]]
+        return self.heights // prod(others), *others
 
     @property
     def size(self) -> int:
@@ -153,3 +159,36 @@ class Constant(Basis):
     def evaluation(self, values: FloatArray) -> FloatArray:
         """Return a column of ones."""
         return np.ones((*values.shape[:-1], 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Indicators(Basis):
+    """One value for each level of a factor."""
+
+    grid: Levels
+
+    is_symmetric = True
+
+    @property
+    def grids(self) -> tuple[Grid, ...]:
+        """The levels."""
+        return (self.grid,)
+
+    @property
+    def roughness(self) -> FloatArray:
+        """No penalty: levels have no neighbours."""
+        return np.zeros((self.size, self.size))
+
+    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the indicators, twice."""
+        indicators = self.evaluation(values)
+        return indicators, indicators
+
+    def factorise(self, values: FloatArray, weights: Any) -> Factors:
+        """Hold each sample's level."""
+        indicators = Factored(*self.grid.neighbours(values[:, 0]), (self.size,))
+        return Factors(indicators, indicators, weights @ indicators.mixing)
+
+    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
+        """Return the weight of each level on the diagonal, with the centring."""
+        return Diagonals(sums[:, None], centring=(sums, sums.sum(axis=1)))

@@ -91,13 +91,11 @@ def diagnose_large(
     leading, kept = np.empty((len(weights), len(places))), np.ones((system.size, len(places)), bool)
     squares = []
     for j, (factors, place) in enumerate(zip(system.factors[1:], places, strict=True)):
-        evaluation = factors.evaluation
-        at_nodes, weighted = evaluation.at_nodes(heights[place]), evaluation.scaled(weights).mixing
-        mean = weighted.sum(axis=0) @ at_nodes
-        gram = at_nodes.T @ (weighted.T @ evaluation.mixing @ at_nodes)
+        fitted = factors.evaluation @ heights[place]
+        mean, gram = weights @ fitted, fitted.T @ (fitted * weights[:, None])
         squares.append(float(np.trace(gram)))
         direction = np.linalg.eigh(gram - np.outer(mean, mean))[1][:, -1]
-        leading[:, j] = evaluation.mixing @ (at_nodes @ direction) - mean @ direction
+        leading[:, j] = fitted @ direction - mean @ direction
         kept[np.r_[*(system.parts[gone] for gone in (j + 1, *dependants[j]))], j] = False
     refits = system.matrix_free.iterate(system.moments(leading), 0.0 * kept, _ROUGHLY, kept)
     left = weights @ (leading - system.evaluate(refits[system.heights])) ** 2
@@ -135,10 +133,9 @@ def _own_traces(system: System) -> list[float]:
 
 def _probes(basis: Basis) -> FloatArray:
     """Return ``(heights, probes)``, with one entry of 1 or -1 in each row."""
-    grids, sizes = basis.grids, [grid.size for grid in basis.grids[1:]]
+    grids, sizes = basis.grids, basis.shape
     if not grids:
         return np.ones((1, 1))
-    sizes.insert(0, basis.heights // math.prod(sizes))
     most = _PROBES[not basis.definite]
     # The constraints of an interaction tie the levels together.
     apart = [isinstance(grid, Levels) and basis.definite for grid in grids]

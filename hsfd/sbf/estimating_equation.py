@@ -188,7 +188,7 @@ class System:
     def _with_evaluation(self, gram: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return ``Phi' W E`` and ``E' W E``."""
         if all(basis.is_symmetric for basis in self.bases):
-            return (gram.copy(),) * 2
+            return gram[:, self.heights], gram[np.ix_(self.heights, self.heights)]
         if self._keeps_columns:
             evaluation = self.evaluation()
             adjoint = compressed(evaluation, self.design.weights[:, None]).T
@@ -311,7 +311,7 @@ class System:
 
     def evaluation(self, rows: IntArray | slice = slice(None)) -> FloatArray:
         """Return E, ``(n, heights)``, or some of its rows."""
-        if self._keeps_columns and all(basis.is_symmetric for basis in self.bases):
+        if self._keeps_columns and all(b.is_symmetric and b.definite for b in self.bases):
             return self._tabulated[0][rows]
         pairs = zip(self.bases, self.design.values, strict=True)
         return np.hstack([basis.evaluation(values[rows]) for basis, values in pairs])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from hsfd.arrays import FloatArray
+from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.factored import mixing
 from hsfd.sbf.grids import row_products
 
@@ -224,35 +224,33 @@ class Constrained:
 
 
 @dataclass(frozen=True, eq=False)
-class Bordered:
-    """`inner` with a Lagrange multiplier for each row of `margins`, weighted by `masses`."""
+class Entries:
+    """Sparse matrices with `values` ``(systems, entries)`` in the same places, where they add."""
 
-    inner: Form
-    margins: FloatArray
-    masses: FloatArray
+    rows: IntArray
+    columns: IntArray
+    values: FloatArray
+    size: int
+
+    def _added(self, places: IntArray, values: FloatArray, count: int) -> FloatArray:
+        places = places + count * np.arange(len(values))[:, None]
+        return np.asarray(np.bincount(places.ravel(), values.ravel(), count * len(values)), float)
 
     def dense(self) -> FloatArray:
         """Return the matrices, ``(systems, size, size)``."""
-        count, points = self.margins.shape
-        constraints = self.margins * self.masses[:, None, :]
-        blocks = np.zeros((len(constraints), points + count, points + count))
-        blocks[:, :points, :points] = self.inner.dense()
-        blocks[:, points:, :points] = constraints
-        blocks[:, :points, points:] = constraints.swapaxes(1, 2)
-        return blocks
+        blocks = self._added(self.rows * self.size + self.columns, self.values, self.size**2)
+        return blocks.reshape(-1, self.size, self.size)
 
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row of ``(systems, size)`` by its own matrix."""
-        values, multipliers = np.hsplit(vectors, [self.margins.shape[1]])
-        forces = self.inner.apply(values) + self.masses * (multipliers @ self.margins)
-        return np.hstack([forces, (self.masses * values) @ self.margins.T])
+        products = self.values * vectors[:, self.columns]
+        return self._added(self.rows, products, self.size).reshape(vectors.shape)
 
     def sparse(self) -> SparseBlock:
         """Return the matrix of the only system."""
-        from scipy.sparse import block_array, coo_array
+        from scipy.sparse import coo_array
 
-        border = coo_array(self.margins * self.masses)
-        return SparseBlock(block_array([[self.inner.sparse().banded, border.T], [border, None]]))
+        return SparseBlock(coo_array((self.values[0], (self.rows, self.columns)), (self.size,) * 2))
 
 
 @dataclass(frozen=True, eq=False)

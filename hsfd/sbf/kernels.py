@@ -201,22 +201,24 @@ class Debiased(Local):
             return super().factorise(values, weights)
         window = grid.window(values[:, 0], self.bandwidth)
         columns, features = self.tabulate(values, window)
-        index = np.hstack([window + power * grid.size for power in range(3)])
+        moments = 2 * self.degree + 1
+        index = np.hstack([window + power * grid.size for power in range(moments)])
         phi = Factored(index[:, : columns.shape[1]], columns, (self.size,))
-        return Factors(phi, phi, summed(weights, index, features, 3 * grid.size))
+        return Factors(phi, phi, summed(weights, index, features, moments * grid.size))
 
     @cached_property
-    def _shown_columns(self) -> FloatArray:
+    def shown_columns(self) -> FloatArray:
+        """The columns at the points that are shown."""
         return self.evaluation(self.shown.points[:, None])
 
     def readout(self, heights: FloatArray) -> FloatArray:
         """Average the lines."""
-        return self._shown_columns @ heights
+        return self.shown_columns @ heights
 
     def unreached(self, column_sums: FloatArray) -> BoolArray:
         """Flag the points that mostly follow lines without a sample."""
         lines = slice(self.grid.size)
-        return self._shown_columns[:, lines] @ (column_sums[lines] == 0) > 0.5
+        return self.shown_columns[:, lines] @ (column_sums[lines] == 0) > 0.5
 
 
 @lru_cache(256)

@@ -125,7 +125,7 @@ class MatrixFree:
     ) -> FloatArray:
         """Solve for the coefficients that are `kept`, ``(size, r)``, and hold the rest."""
         solution, residual = start.copy(), moments * kept
-        goal = tolerance**2 * _dot(moments, self._precondition(moments.copy())[0])
+        whole = _dot(moments, self._precondition(moments.copy())[0])
         if start.any():
             residual -= (self @ start) * kept
         direction, previous = np.zeros(moments.shape), np.ones(moments.shape[1])
@@ -133,7 +133,10 @@ class MatrixFree:
             step, forces = self._precondition(residual)
             solution[self._multipliers] += forces
             size = _dot(residual, step)
-            if not (active := size > goal).any():
+            # Rounding can leave the preconditioner indefinite, and the steps then go astray.
+            if not np.all((size >= -tolerance * whole) & (size <= whole / TOLERANCE)):
+                break
+            if not (active := size > tolerance**2 * whole).any():
                 return solution
             direction = step + direction * (active * size / previous)
             image = (self @ direction) * kept
@@ -142,7 +145,7 @@ class MatrixFree:
             residual -= length * image
             previous = np.where(active, size, 1)
         raise np.linalg.LinAlgError(
-            f"The fit did not converge in {MOST_STEPS:,} steps: some terms can all but stand in "
+            "The fit did not converge: some terms can all but stand in "
             "for others. Drop one of the most closely related, or use wider bandwidths."
         )
 

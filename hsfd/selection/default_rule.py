@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import product
 
 import numpy as np
 
@@ -192,27 +192,24 @@ class _Search:
 def downhill(
     drafts: Candidates, present: int, score: Callable[[int], float], narrowest: float | None
 ) -> int:
-    """Return the best of given candidates, or else walk from the `present` one along its ladder.
+    """Return the best of given candidates, or else walk from the `present` one to a better.
 
     With `narrowest`, every ladder is scanned down to that fraction, and walked from its best.
     """
-    tunings, fractions = drafts.tunings, drafts.fractions
 
     def lowest(indices: Iterable[int]) -> int:
         return min(sorted(indices), key=score)
 
-    if fractions is None:
-        return lowest(range(len(tunings)))
+    def walk(here: int) -> int:
+        better = (there for there in drafts.neighbours(here) if lowest([here, there]) == there)
+        return next(map(walk, better), here)
+
+    if (fractions := drafts.fractions) is None:
+        return lowest(range(len(drafts.tunings)))
+    if narrowest is None:
+        return walk(present)
     ends = []
-    for _, run in groupby(range(len(tunings)), lambda i: (tunings[i].degree, tunings[i].adaptive)):
-        ladder = list(run)
-        starts = [present] * (present in ladder)
-        if narrowest is not None:
-            spread = ladder[SCAN_STRIDE::SCAN_STRIDE]
-            starts += [ladder[0], *(i for i in spread if fractions[i] >= narrowest)]
-        if starts:
-            here, best = None, lowest(starts)
-            while best != here:
-                here, best = best, lowest(i for i in (best - 1, best, best + 1) if i in ladder)
-            ends.append(best)
+    for first, *others in drafts.scans(SCAN_STRIDE, present):
+        wide_enough = (i for i in others if fractions[i] >= narrowest or i == present)
+        ends.append(walk(lowest([first, *wide_enough])))
     return lowest(ends)

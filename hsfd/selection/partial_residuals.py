@@ -84,7 +84,7 @@ def find_groups(
             groups = [joined if term in joined else group for term, group in enumerate(groups)]
     is_close = shared[:, len(terms) :] > _LEAST_CONCURVITY
     return [
-        Group(group, list(compress(parametric, is_close[group].any(axis=0))))
+        Group(group, list(compress(parametric, np.ravel(is_close[group].any(axis=0)))))
         for term, group in enumerate(groups)
         if term == group[0]
     ]

@@ -54,7 +54,8 @@ class Selector:
         """Refuse a full search that would not end, and folds whose matrices would not fit."""
         if self.rule is not None:
             require_dense(sum(t.candidates.basis_at(t.candidates.start).size for t in model.terms))
-        combinations = math.prod(len(term.candidates.tunings) for term in model.terms)
+        offered = (term.draft if self.rule is None else term.candidates for term in model.terms)
+        combinations = math.prod(len(candidates.tunings) for candidates in offered)
         if self.search == "grid" and combinations > MOST_COMBINATIONS:
             raise ValueError(
                 f"search='grid' would try {combinations:,} combinations, and the limit is "

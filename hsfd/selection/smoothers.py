@@ -1,5 +1,6 @@
 """A term's candidates as smoothers of binned values, whose cost does not grow with the samples."""
 
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -153,6 +154,10 @@ class Smoother:
         """The columns without the levels' means, which other terms hold."""
         return self.columns - self.bins.shares @ self.columns
 
+    @cached_property
+    def _leverages(self) -> FloatArray:
+        return np.vecdot(self.centred, self.evaluation).ravel()
+
     def cross(self, other: "Smoother") -> list[FloatArray]:
         """Return ``Phi' W Phi`` and ``E' W E`` with a candidate of another term."""
         if other not in self._crosses:
@@ -174,9 +179,11 @@ class Smoother:
         """Return its share of ``tr(H R)``."""
         if noise not in self._traces:
             covariance = self.bins.covariance(noise)
-            spread = self.evaluation.reshape(-1, self.size)
-            spread = spread * covariance[:, None] if noise.is_independent else covariance @ spread
-            self._traces[noise] = max(float(np.vdot(self.centred, spread)), 0)
+            if noise.is_independent:
+                trace = covariance @ self._leverages
+            else:
+                trace = np.vdot(self.centred, covariance @ self.evaluation.reshape(-1, self.size))
+            self._traces[noise] = max(float(trace), 0)
         return self._traces[noise]
 
 

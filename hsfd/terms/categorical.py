@@ -9,9 +9,7 @@ import numpy as np
 
 from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import Basis
-from hsfd.sbf.factored import Factored, Factors
-from hsfd.sbf.forms import Diagonals, Form
+from hsfd.sbf.basis import Indicators
 from hsfd.sbf.grids import Grid, Levels
 from hsfd.terms.scales import LevelScale
 from hsfd.terms.series import LevelModes, TermSeries
@@ -60,39 +58,6 @@ class Categorical(Term):
     ) -> TermSeries:
         """Return the levels' indicators."""
         return TermSeries((LevelModes(grids[0], grids[0].size),))
-
-
-@dataclass(frozen=True, eq=False)
-class Indicators(Basis):
-    """One value for each level of a factor."""
-
-    grid: Levels
-
-    is_symmetric = True
-
-    @property
-    def grids(self) -> tuple[Grid, ...]:
-        """The levels."""
-        return (self.grid,)
-
-    @property
-    def roughness(self) -> FloatArray:
-        """No penalty: levels have no neighbours."""
-        return np.zeros((self.size, self.size))
-
-    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the indicators, twice."""
-        indicators = self.evaluation(values)
-        return indicators, indicators
-
-    def factorise(self, values: FloatArray, weights: Any) -> Factors:
-        """Hold each sample's level."""
-        indicators = Factored(*self.grid.neighbours(values[:, 0]), (self.size,))
-        return Factors(indicators, indicators, weights @ indicators.mixing)
-
-    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
-        """Return the weight of each level on the diagonal, with the centring."""
-        return Diagonals(sums[:, None], centring=(sums, sums.sum(axis=1)))
 
 
 def absorb_nested(terms: Sequence[BoundTerm], weights: FloatArray) -> list[BoundTerm]:

@@ -1,70 +1,75 @@
 """Joint effects of two predictors."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, partial
-from typing import Any, Self
+from functools import partial
+from itertools import product
+from typing import Any, Self, cast
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
-from hsfd.sbf.basis import THIN, Basis
-from hsfd.sbf.factored import Factored, Factors, kron_times, sparse_kron
-from hsfd.sbf.forms import EMPTY, Bordered, Diagonals, Form
-from hsfd.sbf.grids import Continuum, Grid, Levels, row_products, stencil
-from hsfd.sbf.kernels import Local
-from hsfd.terms.categorical import Indicators
+from hsfd.sbf.basis import Basis, Indicators
+from hsfd.sbf.grids import Circle, Continuum, Grid, Levels
+from hsfd.sbf.kernels import Debiased, Local
+from hsfd.sbf.two_way import TwoWay
 from hsfd.terms.kernel_term import (
     DEFAULT_PENALTY,
     check_grid,
     check_kernel,
     frozen,
     kernel_grid,
+    reach_of,
     read_bandwidth,
     starting_place,
 )
 from hsfd.terms.series import LevelModes, Modes, TermSeries, kernel_modes
 from hsfd.terms.smooth import Smooth
-from hsfd.terms.support import CANDIDATE_RATIO, Resolution, Support
+from hsfd.terms.support import CANDIDATE_RATIO, DEBIASED_REACH, Resolution, Support
 from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning
 
-_MOST_SEARCHED_POINTS = 1800
+# Coefficients, beyond which a candidate takes too long to try.
+_MOST_SEARCHED = 1800
 
 _MOST_MODES = 14
 
-# With more points the penalty is held sparsely.
-_DENSE_POINTS = 400
-
-# Gives empty cells a say in the margins, so that rows without data stay determined. It is
-# a fraction of the average cell's weight.
-_PRIOR_WEIGHT = 1e-8
+# A window in two dimensions holds few samples, against which the usual penalty would flatten a
+# plane. Against a known truth the error falls down to here.
+_PENALTY_OF_PLANES = 0.01
 
 # Coarser than a main effect's, as the number of points is squared.
 _SHOWN, _DRAFT = Resolution(2.5, 16), Resolution(1.5, 3)
+# Of the local lines that a debiased one averages, for each of those.
+_LINES = {_SHOWN: Resolution(1.5, 2), _DRAFT: Resolution(1.2, 2)}
 
-_FRACTIONS = [2 * CANDIDATE_RATIO / CANDIDATE_RATIO**fraction for fraction in range(12)]
+# Of the plain kernel's bandwidths, and of the debiased one's, whose next widest are all but planes.
+_FRACTIONS = {
+    False: [CANDIDATE_RATIO**step for step in range(3, -9, -1)],
+    True: [CANDIDATE_RATIO**step for step in (3, *range(-1, -9, -1))],
+}
 
 
 @dataclass(frozen=True, repr=False)
 class Interaction(Term):
     """The joint effect of two predictors beyond their main effects, under a key ``(a, b)``.
 
-    Each axis is smooth, periodic or categorical as that predictor's own term is. The component is
-    a local constant whose weighted mean along either axis is zero.
+    Each axis is smooth, periodic or categorical as that predictor's own term is. The component's
+    weighted mean along either axis is zero.
 
     Parameters
     ----------
     bandwidth
         A pair, in each predictor's units and with None for a factor; one number for both; or
-        None to search over a common fraction of their ranges.
+        None to choose. Under ``cv=`` both are the same fraction of their ranges.
     penalty, kernel
         As for `Smooth`.
     grid
         A number of points for each continuous axis, or a pair.
     debias
-        Whether to add back what one more smoothing would take away (twicing), which removes most
-        of the bias and leaves those means only nearly zero. None decides as for `Smooth`.
+        Whether it is a mean of local planes, which has far less bias than a local constant and
+        leaves those means only nearly zero. None decides as for `Smooth`.
 
     Examples
     --------
@@ -118,11 +123,11 @@ class Interaction(Term):
         if key[::-1] in model:
             raise ValueError(f"terms has both {key!r} and {key[::-1]!r}, the same pair. Drop one.")
         margins = tuple(model.get(axis, Smooth()).margin(predictors[axis]) for axis in key)
-        candidates = draft = self._candidates(margins)
+        candidates = draft = self._candidates(margins, debias=bool(self.debias))
         if self.penalty != 0:
+            if self.debias is not False and self.bandwidth is None and len(draft.tunings) > 1:
+                draft = self._candidates(margins, debias=True, apart=True)
             draft = replace(draft, basis=partial(self._basis, margins, _DRAFT))
-            if self.debias is None and len(draft.tunings) > 1 and self.bandwidth is None:
-                draft = replace(draft, tunings=[replace(t, debias=True) for t in draft.tunings])
         return BoundTerm(
             name,
             self,
@@ -143,55 +148,98 @@ class Interaction(Term):
         def modes(grid: Grid, x: FloatArray) -> Modes:
             if not isinstance(grid, Continuum):
                 return LevelModes(grid, grid.size)
-            wanted = max(1.5 * len(x) ** 0.2, grid.span / next(bandwidths) + 2)
+            windows = grid.span / next(bandwidths) * reach_of(tuning.debias)
+            wanted = max(1.5 * len(x) ** 0.2, windows + 2)
             return kernel_modes(grid, x, min(wanted, _MOST_MODES))
 
         return TermSeries(tuple(map(modes, grids, values.T)), is_joint=True)
 
-    def _candidates(self, margins: tuple[Margin, ...]) -> Candidates:
+    def _candidates(
+        self, margins: tuple[Margin, ...], *, debias: bool, apart: bool = False
+    ) -> Candidates:
+        """Give both axes the same fraction of their ranges or, if `apart`, each its own."""
         basis = partial(self._basis, margins, _SHOWN)
-        smoothed = [
-            (margin.scale, margin.support, given)
-            for margin, given in zip(margins, _both(self.bandwidth), strict=True)
-            if isinstance(margin.support, Support)
-        ]
+        first, second = (self._ladder(margins, axis, debias) for axis in (0, 1))
 
-        def tuning(fraction: float) -> Tuning:
-            bandwidths = [
-                support.width * max(fraction, support.fractions(len(margins[0].values))[-1])
-                if given is None
-                else read_bandwidth(scale, given)
-                for scale, support, given in smoothed
-            ]
-            return Tuning(tuple(bandwidths), 0 if smoothed else None, debias=bool(self.debias))
+        def tuning(i: int, j: int) -> Tuning:
+            bandwidths = tuple(h for h in (first[i][0], second[j][0]) if h is not None)
+            return Tuning(bandwidths, int(debias) if bandwidths else None, debias=debias)
 
-        if all(given is not None for *_, given in smoothed):
-            return Candidates([tuning(1.0)], basis)
-        fractions = _FRACTIONS[:1] + [
-            fraction for fraction in _FRACTIONS[1:] if self._usable(margins, tuning(fraction))
-        ]
+        if len(first) == len(second) == 1:
+            return Candidates([tuning(0, 0)], basis)
+        places = list(product(range(len(first)), range(len(second))))
+        if len(first) == len(second) and not apart:
+            places = [(i, j) for i, j in places if i == j]
+        places[1:] = [(i, j) for i, j in places[1:] if first[i][1] * second[j][1] <= _MOST_SEARCHED]
+        tunings = [tuning(*place) for place in places]
+        fractions = [_FRACTIONS[debias][max(place)] for place in places]
         start = 0 if self.penalty == 0 else starting_place(fractions, 1.0)
-        return Candidates([tuning(fraction) for fraction in fractions], basis, start, fractions)
+        if len(first) == len(second) and apart:
+            return _Lattice(tunings, basis, start, fractions, places)
+        return Candidates(tunings, basis, start, fractions)
 
-    def _usable(self, margins: tuple[Margin, ...], tuning: Tuning) -> bool:
-        try:
-            return self._basis(margins, _SHOWN, tuning).points <= _MOST_SEARCHED_POINTS
-        except ValueError:  # too narrow for the given grid
-            return False
+    def _ladder(
+        self, margins: tuple[Margin, ...], axis: int, debias: bool
+    ) -> list[tuple[float | None, float]]:
+        """List an axis's bandwidths, each with the number of its coefficients."""
+        margin, given = margins[axis], _both(self.bandwidth)[axis]
+        if not isinstance(support := margin.support, Support):
+            return [(None, support.size)]
+
+        def size(bandwidth: float) -> float:
+            try:
+                return self._side(margin, axis, bandwidth, debias, _SHOWN).size
+            except ValueError:  # too narrow for the given grid
+                return math.inf
+
+        finest, width = support.fractions(len(margin.values))[-1], support.width * reach_of(debias)
+        bandwidths = [width * max(fraction, finest) for fraction in _FRACTIONS[debias]]
+        if given is not None:
+            bandwidths = [read_bandwidth(margin.scale, given)]
+        return [(bandwidth, size(bandwidth)) for bandwidth in bandwidths]
 
     def _basis(self, margins: tuple[Margin, ...], resolution: Resolution, tuning: Tuning) -> Basis:
-        penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
         bandwidths = iter(tuning.bandwidths)
+        first, second = (
+            self._side(margin, axis, next(bandwidths), tuning.debias, resolution)
+            if isinstance(margin.support, Support)
+            else Indicators(Levels(margin.support.size))
+            for axis, margin in enumerate(margins)
+        )
+        return TwoWay(first, second)
 
-        def axis(margin: Margin, points: int | None) -> Local | Indicators:
-            if not isinstance(margin.support, Support):
-                return Indicators(Levels(margin.support.size))
-            bandwidth = next(bandwidths)
-            grid = kernel_grid(margin.scale.name, margin.support, bandwidth, points, resolution)
-            return Local(grid, bandwidth, 0, penalty, self.kernel)
+    def _side(
+        self, margin: Margin, axis: int, bandwidth: float, debias: bool, resolution: Resolution
+    ) -> Local:
+        penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
+        support, points = cast(Support, margin.support), _both(self.grid)[axis]
+        grid = partial(kernel_grid, margin.scale.name, support, bandwidth, points)
+        if not debias:
+            return Local(grid(resolution), bandwidth, 0, penalty, self.kernel)
+        lines = grid(_LINES[resolution])
+        shown = grid(replace(_SHOWN, per_bandwidth=_SHOWN.per_bandwidth * DEBIASED_REACH))
+        # A local line makes no sense once its window laps the circle.
+        degree = int(not isinstance(lines, Circle) or bandwidth < 0.51 * lines.span)
+        options = degree, penalty * _PENALTY_OF_PLANES, self.kernel
+        return Debiased(lines, bandwidth, *options, shown=shown).widened(1)
 
-        first, second = map(axis, margins, _both(self.grid))
-        return TwoWay(first, second, tuning.debias)
+
+@dataclass(frozen=True, eq=False)
+class _Lattice(Candidates):
+    """Candidates at `places` on the ladders of two axes, which a search may walk along."""
+
+    places: Sequence[tuple[int, int]] = ()
+
+    def scans(self, stride: int, present: int) -> list[list[int]]:
+        """Stride along the candidates that are alike on both axes, or straight on one."""
+        i, j = np.transpose(self.places)
+        on_lines = (i == j) | (i == 0) | (j == 0)
+        return [[present, *np.flatnonzero(on_lines & (np.maximum(i, j) % stride == 0)).tolist()]]
+
+    def neighbours(self, index: int) -> list[int]:
+        """Return those one step away along either axis."""
+        steps = np.abs(np.subtract(self.places, self.places[index])).sum(axis=1)
+        return np.flatnonzero(steps == 1).tolist()
 
 
 def _both(value: Any) -> tuple[Any, ...]:
@@ -203,103 +251,3 @@ def _empty_window(name: str, *_: object) -> str:
         f"With penalty=0, a kernel window of {name!r} is empty. Use wider bandwidths, or leave the "
         "penalty on."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class TwoWay(Basis):
-    """Products of two local constant kernels or factors, with both margins held at zero.
-
-    Unlike (2.5) these constraints change the fit, so they need Lagrange multipliers. Those are
-    the trailing coefficients, and their columns are zero.
-    """
-
-    first: Local | Indicators
-    second: Local | Indicators
-    debias: bool = False
-
-    @property
-    def grids(self) -> tuple[Grid, ...]:
-        """The two axes."""
-        return (self.first.grid, self.second.grid)
-
-    @property
-    def size(self) -> int:
-        """The grid's points, and a multiplier for each margin but one, which is implied."""
-        return self.points + self.first.size + self.second.size - 1
-
-    @property
-    def definite(self) -> bool:
-        """The multipliers make the block indefinite."""
-        return False
-
-    @cached_property
-    def _margins(self) -> FloatArray:
-        rows, columns = self.first.size, self.second.size
-        by_row = np.repeat(np.eye(rows), columns, axis=1)
-        return np.vstack([by_row, np.tile(np.eye(columns), rows)[1:]])
-
-    @cached_property
-    def _roughness(self) -> Any:
-        first, second = self.first, self.second
-        kron: Any = np.kron if self.points <= _DENSE_POINTS else sparse_kron
-        along_first = kron(first.roughness, np.eye(second.size) * _cell_size(second))
-        return along_first + kron(np.eye(first.size) * _cell_size(first), second.roughness)
-
-    @cached_property
-    def _sharpening(self) -> tuple[FloatArray, ...]:
-        """For each axis, the map from heights to the component: ``2 I - K`` if debiased."""
-        return tuple(
-            2 * np.eye(axis.size) - axis.tabulate(axis.grid.points[:, None])[0]
-            if self.debias
-            else np.eye(axis.size)
-            for axis in (self.first, self.second)
-        )
-
-    def evaluation(self, values: FloatArray) -> FloatArray:
-        """Interpolate the component along each axis."""
-        first, second = self._sharpening
-        along_first = self.first.evaluation(values[..., :1]) @ first
-        return row_products(along_first, self.second.evaluation(values[..., 1:]) @ second)
-
-    def readout(self, heights: FloatArray) -> FloatArray:
-        """Return the component on its grid."""
-        return kron_times(self._sharpening, heights) if self.debias else heights
-
-    def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the product kernel, with zero columns for the multipliers."""
-        kernel = row_products(
-            self.first.tabulate(values[..., :1])[0], self.second.tabulate(values[..., 1:])[0]
-        )
-        padding = np.zeros((*kernel.shape[:-1], self.size - self.points))
-        return np.concatenate([kernel, padding], axis=-1), kernel
-
-    def factorise(self, values: FloatArray, weights: Any) -> Factors:
-        """Hold the two axes apart."""
-        first = self.first.factorise(values[:, :1], weights)
-        second = self.second.factorise(values[:, 1:], weights)
-        kernel = first.columns.times(second.columns)
-        evaluation = Factored(*stencil(self.grids, values), self._sharpening)
-        return Factors(kernel, evaluation, kernel.sums(weights.T).T)
-
-    def form(self, sums: FloatArray, unit: FloatArray) -> Form:
-        """Return the diagonal block bordered by the constraints."""
-        masses = sums + _PRIOR_WEIGHT * sums.mean(axis=1, keepdims=True)
-        return Bordered(Diagonals(masses[:, None], (unit, self._roughness)), self._margins, masses)
-
-    def supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
-        """Check Condition S, unless there is a penalty or no kernel."""
-        margins = (self.first, self.second)
-        if not any(isinstance(margin, Local) and margin.penalty == 0 for margin in margins):
-            return super().supported(sums, unit)
-        return np.min(sums, axis=1) > EMPTY * unit
-
-    def well_supported(self, sums: FloatArray, unit: FloatArray) -> BoolArray:
-        """Two factors have no penalty, so only the prior weight holds an empty combination."""
-        if isinstance(self.first, Local) or isinstance(self.second, Local):
-            return super().well_supported(sums, unit)
-        return np.min(sums, axis=1) > THIN * unit
-
-
-def _cell_size(margin: Local | Indicators) -> float:
-    """Return a grid step in bandwidths, which keeps the penalty independent of the grid."""
-    return margin.grid.step / margin.bandwidth if isinstance(margin, Local) else 1.0

@@ -118,7 +118,7 @@ class KernelTerm(ContinuousTerm):
     def modes(self, grid: Grid, x: FloatArray, tuning: Tuning) -> Modes:
         """Return a series that is longer for long records and for narrow bandwidths."""
         grid = cast(Continuum, grid)
-        windows = grid.span / tuning.bandwidths[0] * _reach(tuning.debias)
+        windows = grid.span / tuning.bandwidths[0] * reach_of(tuning.debias)
         return kernel_modes(grid, x, series_length(x, windows))
 
     def _scales(self, margin: Margin) -> tuple[bool, ...]:
@@ -142,7 +142,7 @@ class KernelTerm(ContinuousTerm):
             tunings = [tuning((h,), degree, scales[0]) for degree in degrees for h in given]
             basis(tunings[-1])  # refuses a bandwidth that is too narrow for its grid
             return Candidates(tunings, basis)
-        tunings, fractions, reach = [], [], _reach(debias)
+        tunings, fractions, reach = [], [], reach_of(debias)
         for adaptive, degree in product(scales, degrees):
             support = cast(Support, (margin.adapted if adaptive else margin).support)
             down = self._down_to_edge(margin, self._fractions(support, len(margin.values)), degree)
@@ -213,7 +213,8 @@ class KernelTerm(ContinuousTerm):
         )
 
 
-def _reach(debias: bool | None) -> float:
+def reach_of(debias: bool | None) -> float:
+    """Return how much wider a kernel is than the plain one with its degrees of freedom."""
     return DEBIASED_REACH if debias else 1.0
 
 

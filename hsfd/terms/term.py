@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -48,13 +49,27 @@ class Candidates:
         The candidate to begin with.
     fractions
         For default candidates, each bandwidth as a fraction of the predictor's range. They form
-        a ladder, along which a search may take strides.
+        ladders of ever narrower ones, along which a search may take strides.
     """
 
     tunings: Sequence[Tuning]
     basis: Callable[[Tuning], Basis]
     start: int = 0
     fractions: Sequence[float] | None = None
+
+    @cached_property
+    def _ladders(self) -> list[range]:
+        starts = np.flatnonzero(np.diff(self.fractions or []) >= 0) + 1
+        return [range(*ends) for ends in pairwise([0, *starts, len(self.tunings)])]
+
+    def scans(self, stride: int, present: int) -> list[list[int]]:
+        """For each ladder, list the candidates from whose best a search should walk."""
+        return [[*ladder[::stride], *{present} & {*ladder}] for ladder in self._ladders]
+
+    def neighbours(self, index: int) -> list[int]:
+        """Return the candidates one step from another, the smoother first."""
+        ladder = next(ladder for ladder in self._ladders if index in ladder)
+        return [other for other in (index - 1, index + 1) if other in ladder]
 
     def basis_at(self, index: int) -> Basis:
         """Build the basis of the candidate at a position."""

@@ -1,9 +1,10 @@
-"""The debiased curve, against the double smoothing written out by hand."""
+"""The debiased curve and interaction, against the double smoothing written out by hand."""
 
 import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy.linalg import null_space
 
 import hsfd
 
@@ -42,3 +43,58 @@ def test_a_gap_between_the_samples_is_marked():
     (effect,) = y.hsbf.fit({"x": x}, terms=hsfd.Smooth(0.3, debias=True)).effects
     marked = effect.axes[0].grid.points[list(effect.empty)]
     assert_allclose([marked.min(), marked.max()], [1.3, 2.7], atol=0.15)
+
+
+def test_an_interaction_is_the_mean_of_local_planes_that_hold_no_main_effect():
+    rng = np.random.default_rng(1)
+    x = np.r_[0, 1, rng.random(298)]
+    z, h, points = (x + np.r_[0, 1, rng.random(298)]) / 2, 0.9, np.linspace(0, 1, 3)
+    y = np.sin(3 * x * z) + rng.normal(0, 0.1, 300)
+
+    def kernel(values):
+        weights = [0.5, 1, 0.5] * np.maximum(1 - ((values[:, None] - points) / h) ** 2, 0) ** 2
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def lines(values):
+        """Each point's local line at the samples, as (samples, points, coefficients)."""
+        each = np.eye(3) * np.ones((len(values), 1, 1))
+        return np.concatenate([each, each * (values[:, None] - points)[..., None]], axis=-1)
+
+    # Least squares on a copy of each sample in each window, with the main effects as constraints.
+    weights = kernel(x)[:, :, None] * kernel(z)[:, None]
+    planes = np.einsum("iga,ikb->igkab", lines(x), lines(z)).reshape(-1, 36)
+    mains = np.broadcast_arrays(lines(x)[:, :, None], lines(z)[:, None])
+    mains = np.concatenate(mains, axis=-1).reshape(-1, 12)
+    roots = np.sqrt(weights).reshape(-1, 1)
+    free = null_space((mains * roots).T @ (planes * roots), rcond=1e-10)
+
+    terms = {"x": hsfd.Linear(), "z": hsfd.Linear()}
+    terms["x", "z"] = hsfd.Interaction(h, debias=True, penalty=0, grid=3)
+    fit = xr.DataArray(y, dims="sample").hsbf.fit({"x": x, "z": z}, terms=terms)
+
+    design = np.hstack([np.repeat(np.c_[x**0, x, z], 9, axis=0), planes @ free])
+    theta = np.linalg.lstsq(design * roots, np.repeat(y, 9) * roots[:, 0])[0]
+    heights = (free @ theta[3:]).reshape(6, 6)
+    at_points = np.einsum("ig,iga->ia", kernel(points), lines(points))
+    assert_allclose(fit.components["x:z"], at_points @ heights @ at_points.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("draw", ["uniform", "normal", "exponential"])
+def test_the_default_interaction_recovers_a_product(draw):
+    rng = np.random.default_rng(2)
+    x, z = getattr(rng, draw)(size=(2, 500))
+    y = xr.DataArray(x * z + rng.normal(0, 0.01, 500), dims="sample")
+    fit = y.hsbf.fit({"x": x, "z": z}, terms={("x", "z"): hsfd.Interaction()})
+    assert np.std(fit.predict({"x": x, "z": z}) - x * z) < 0.01
+
+
+def test_each_axis_of_the_default_interaction_has_its_own_bandwidth():
+    rng = np.random.default_rng(3)
+    X = {"x": rng.uniform(-1, 1, 1000), "phase": rng.random(1000)}
+    truth = X["x"] * np.cos(4 * np.pi * X["phase"])
+    terms = {"phase": hsfd.Periodic(1), ("x", "phase"): hsfd.Interaction()}
+    fit = xr.DataArray(truth + rng.normal(0, 0.2, 1000), dims="sample").hsbf.fit(X, terms=terms)
+    straight, narrow = fit.bandwidths["x:phase"]
+    assert straight > 1
+    assert narrow < 0.2
+    assert np.std(fit.predict(X) - truth) < 0.05

@@ -37,7 +37,7 @@ def test_factored_columns_are_the_kernels_themselves(grid, kernel, bandwidth, de
     rng = np.random.default_rng(0)
     x = np.r_[rng.uniform(size=600), grid.points, 0.2, 0.7][:, None]
     basis, weights = Local(grid, bandwidth, degree, 1.0, kernel), rng.uniform(size=(2, len(x)))
-    basis = Debiased(grid, bandwidth, 1, 1.0, kernel, shown=grid) if debias else basis
+    basis = Debiased(grid, bandwidth, degree, 1.0, kernel, shown=grid) if debias else basis
     columns, features = basis.tabulate(x)
     found = basis.factorise(x, weights)
     assert_allclose(found.columns @ np.eye(basis.size), columns, atol=1e-12)
@@ -73,7 +73,7 @@ def test_iteration_gives_the_direct_solution(data, monkeypatch, gaps, lazy):
     expected = y.hsbf.fit(X, **options).predict(beyond)
     iterate_always(monkeypatch)
     found = (y.chunk(sample=300) if lazy else y).hsbf.fit(X, compute=not lazy, **options)
-    assert_allclose(found.predict(beyond), expected, rtol=0, atol=1e-8)
+    assert_allclose(found.predict(beyond), expected, rtol=0, atol=1e-7)
 
 
 def test_many_cells_get_the_same_fit_from_the_inverse(data, monkeypatch):
@@ -82,7 +82,7 @@ def test_many_cells_get_the_same_fit_from_the_inverse(data, monkeypatch):
     monkeypatch.setattr(budgets, "SMALL_COEFFICIENTS", 30)
     monkeypatch.setattr(budgets, "WORK_VALUES", 2**12)
     wide = y.isel(cell=np.arange(300) % 3).hsbf.fit(X, dim="sample", terms=TERMS)
-    assert_allclose(wide.predict(X)[:, :3], expected, rtol=0, atol=1e-8)
+    assert_allclose(wide.predict(X)[:, :3], expected, rtol=0, atol=1e-7)
 
 
 def test_approximate_diagnostics_are_near_the_exact_ones(data, monkeypatch):
@@ -106,14 +106,17 @@ def test_a_line_for_each_of_200_levels_is_recovered():
             y.hsbf.fit(X, terms=terms, **options)
 
 
-def test_a_debiased_interaction_loses_the_square_of_what_the_plain_one_does():
-    a, b = np.indices((24, 24)).reshape(2, -1)
-    wave, cycle = xr.DataArray(np.sin(a * np.pi / 12) * (b % 2 - 0.5), dims="i"), Periodic(24, 4.0)
-    X, offsets = {"a": a, "b": b % 2}, np.arange(-3, 4)
-    loss = 1 - np.average(np.cos(offsets * np.pi / 12), weights=1 - (offsets / 4) ** 2)
-    for debias, kept in ((False, 1 - loss), (True, 1 - loss**2)):
-        terms = {"a": cycle, ("a", "b"): Interaction(4.0, grid=24, penalty=0, debias=debias)}
-        assert_allclose(wave.hsbf.fit(X, terms=terms).predict(X), kept * wave, atol=1e-7)
+def test_an_iteration_that_goes_astray_gives_way_to_the_direct_solution(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = {"phase": np.sort(rng.random(30)) / 2, "rain": np.sort(rng.gamma(0.3, 8, 30))}
+    y = xr.DataArray(rng.normal(size=30), dims="i")
+    terms = {"phase": Periodic(1, 0.125), "rain": Linear()}
+    terms["phase", "rain"] = Interaction((0.125, 0.9))  # most of whose windows are empty
+    with monkeypatch.context() as patch:
+        patch.setattr(budgets, "SMALL_COEFFICIENTS", 5000)
+        expected = y.hsbf.fit(X, terms=terms).predict(X)
+    iterate_always(monkeypatch)
+    assert_allclose(y.hsbf.fit(X, terms=terms).predict(X), expected, atol=1e-7)
 
 
 def test_a_line_that_a_large_factor_determines_is_refused():

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from hsfd.sbf.basis import Constant
+from hsfd.sbf.basis import Constant, Indicators
 from hsfd.sbf.grids import Levels, Line
 from hsfd.sbf.tabulation import Design
 from hsfd.selection.cross_validation import CrossValidation
-from hsfd.terms.categorical import Indicators
 from hsfd.terms.linear import Slope
 
 

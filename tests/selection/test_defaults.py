@@ -141,3 +141,14 @@ def test_given_folds_are_exact_on_a_long_record(make_curves, n):
     ]
     reported = da.hsbf.fit(X, terms=terms, cv=half).selection.cv_error.item()
     assert_allclose(reported, np.mean(errors), rtol=1e-8)
+
+
+def test_a_curve_by_level_and_a_season_that_it_follows_hide_nothing_of_each_other():
+    rng, day = np.random.default_rng(4), np.arange(1095)
+    season, is_weekend = 2 * np.pi * day / 365, day % 7 > 4
+    temperature = 10 - 10 * np.cos(season) + 3 * rng.normal(size=1095)
+    truth = np.hypot(temperature - 14, 3) / (5 + 2 * is_weekend) + 0.3 * np.sin(3 * season)
+    X = {"temperature": temperature, "weekend": is_weekend, "day": day}
+    terms = {"temperature": hsfd.Smooth(by="weekend"), "day": hsfd.Periodic(365)}
+    fit = xr.DataArray(truth + rng.normal(0, 0.03, 1095), dims="i").hsbf.fit(X, terms=terms)
+    assert np.std(fit.predict(X) - truth) < 0.01  # least squares on 120 columns would leave this
