@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 
 from hsfd.inputs import units
+from hsfd.inputs.alignment import time_axes
 from hsfd.inputs.labels import lasting_attrs
-from hsfd.inputs.times import is_time
 from hsfd.inputs.validity import storage_of
 from hsfd.messages import warn
 
@@ -39,7 +39,7 @@ class Sources(Mapping[str, xr.DataArray]):
         # Absolute paths, since the workers of a cluster have other working folders.
         self._files = {path: self._open(path) for path in map(Path.absolute, paths)}
         # xarray turns to cftime for a file that passes 2262, and the two kinds do not join.
-        axes = [axis for file in self._files.values() for axis in _time_axes(file)]
+        axes = time_axes(*self._files.values())
         if len({(axis.name, axis.dtype.kind) for axis in axes}) > len({axis.name for axis in axes}):
             self._decoding = {"decode_times": xr.coders.CFDatetimeCoder(use_cftime=True)}
             self._files = {path: self._open(path) for path in self._files}
@@ -80,7 +80,7 @@ class Sources(Mapping[str, xr.DataArray]):
         if len(dims) < 2:
             return _join([first, *others], dims[0] if dims else None) if others else first
         # The pieces of a run follow each other in time, or along the last dimension that they have.
-        timed = {dim for axis in _time_axes(first) for dim in axis.dims}
+        timed = {dim for axis in time_axes(first) for dim in axis.dims}
         dim, *within = sorted(dims, key=lambda dim: (dim in first.dims, dim in timed))
         runs: dict[Any, dict[Path, xr.DataArray]] = {}
         for path, piece in pieces.items():
@@ -109,7 +109,7 @@ class Sources(Mapping[str, xr.DataArray]):
             ) from error
         self._closing.enter_context(file)
         file = file.set_coords(_grid_variables(file))
-        for axis in _time_axes(file):
+        for axis in time_axes(file):
             if stamps := _stamps_by_bounds(axis, file, self._stamps):
                 axis.attrs["stamps"] = stamps
         return file
@@ -129,11 +129,6 @@ def _grid_variables(file: xr.Dataset) -> list[str]:
         v.attrs.get(k, "") for v in file.variables.values() for k in ("bounds", "grid_mapping")
     )
     return [name for link in links for name in re.split("[: ]+", str(link)) if name in file]
-
-
-def _time_axes(source: xr.Dataset | xr.DataArray) -> list[xr.DataArray]:
-    axes = [axis for axis in source.coords.values() if axis.ndim < 2 and axis.dtype.kind in "MO"]
-    return [axis for axis in axes if is_time(axis.values)]
 
 
 def _stamps_by_bounds(axis: xr.DataArray, file: xr.Dataset, given: str | None) -> str | None:
@@ -160,7 +155,7 @@ def _join(pieces: list[xr.DataArray], dim: Hashable | None) -> xr.DataArray:
     ``xr.combine_by_coords`` would not do: of two files that begin alike, it drops one.
     """
     first = pieces[0]
-    labels = [*first.indexes, *(axis.name for axis in _time_axes(first) if axis.ndim)]
+    labels = [*first.indexes, *(axis.name for axis in time_axes(first) if axis.ndim)]
     labels = [name for name in labels if all(name in piece.coords for piece in pieces)]
     if dim not in (*first.dims, *first.coords):
         differing = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -55,7 +56,7 @@ class Alignment:
         """Refuse unknown options."""
         if self.period not in ALIGNMENTS:
             raise ValueError(f"align must be one of {ALIGNMENTS}, not {self.period!r}.")
-        _checked_stamps(self.stamps)
+        checked_stamps(self.stamps)
 
     @classmethod
     def of(cls, align: Alignment | str) -> Alignment:
@@ -70,14 +71,14 @@ class Alignment:
         """
         if self.stamps != "end" or self.period == "exact":
             return self
-        arrays, own = [column.data for column in columns], _time_axes([response])
-        axes, unbounded = own + _time_axes(arrays), self.unbounded
+        arrays, own = [column.data for column in columns], time_axes(response)
+        axes, unbounded = own + time_axes(*arrays), self.unbounded
         is_ambiguous = any(map(self._is_ambiguous, axes))
         if unbounded is None:
             is_marked = any("stamps" in axis.attrs for axis in axes)
             unbounded = not (is_ambiguous or is_marked or any(map(_has_bounds, own)))
         closing = tuple(map(_stamps, [*own, *filter(_is_time_axis, arrays)])) if unbounded else ()
-        for axis in _time_axes(array for array in arrays if not _is_time_axis(array)):
+        for axis in time_axes(*filterfalse(_is_time_axis, arrays)):
             is_bare = not (_has_bounds(axis) or "stamps" in axis.attrs)
             if is_bare and _is_among(axis, closing) and self._lies_on_edges(axis):
                 raise ValueError(
@@ -159,10 +160,11 @@ def inside_periods(column: Column, align: Alignment) -> Column:
 
 def stated_stamps(axis: xr.DataArray, given: str | None) -> str | None:
     """Which end of their intervals the stamps mark: the axis's attribute, else as `given`."""
-    return _checked_stamps(axis.attrs.get("stamps", given))
+    return checked_stamps(axis.attrs.get("stamps", given))
 
 
-def _checked_stamps(stamps: str | None) -> str | None:
+def checked_stamps(stamps: str | None) -> str | None:
+    """Refuse an unknown ``stamps=``."""
     if stamps not in (None, *get_args(Stamps)):
         raise ValueError(f"stamps must be 'start' or 'end', not {stamps!r}.")
     return stamps
@@ -181,9 +183,10 @@ def _is_time_axis(axis: Any) -> bool:
     return isinstance(labels, pd.DatetimeIndex) or times.is_time(labels[:1].to_numpy())
 
 
-def _time_axes(arrays: Iterable[Any]) -> list[xr.DataArray]:
-    found = (da.coords.values() for da in arrays if isinstance(da, xr.DataArray))
-    return [axis for coords in found for axis in coords if _is_time_axis(axis)]
+def time_axes(*sources: Any) -> list[xr.DataArray]:
+    """The coordinates of some xarray objects that hold times, along one dimension or none."""
+    found = (s.coords for s in sources if isinstance(s, xr.DataArray | xr.Dataset))
+    return [axis for coords in found for axis in coords.values() if _is_time_axis(axis)]
 
 
 def _is_among(axis: xr.DataArray, others: Iterable[pd.Index]) -> bool:
@@ -225,8 +228,10 @@ def counts_cover(count: int, samples: pd.Index | None) -> bool:
     return bool(((samples >= 0) & (samples < count)).all())
 
 
-def holds_times(labels: pd.Index) -> bool:
-    """Whether the labels are dates of any kind."""
+def holds_times(labels: pd.Index | None) -> bool:
+    """Whether there are labels, and they are dates of any kind."""
+    if labels is None:
+        return False
     is_date = labels.inferred_type in ("datetime64", "datetime", "date", "period")
     return is_date or (labels.dtype.kind in ("M", "O") and times.is_time(labels[:1].to_numpy()))
 

@@ -198,9 +198,8 @@ def label_array(
 
 def _differ(first: xr.Variable, second: xr.Variable) -> bool:
     """Whether two scalars in memory are unequal."""
-    return all(not v.ndim and v.chunks is None for v in (first, second)) and not first.equals(
-        second
-    )
+    are_scalars = all(not v.ndim and v.chunks is None for v in (first, second))
+    return are_scalars and not first.equals(second)
 
 
 def _without_storage(variable: xr.Variable) -> xr.Variable:

@@ -13,12 +13,14 @@ from hsfd.inputs import units
 from hsfd.inputs.alignment import (
     Alignment,
     counts_cover,
+    holds_times,
     is_finer_than,
     mark_closing_stamps,
     match_labels,
+    time_axes,
 )
 from hsfd.inputs.columns import Margin
-from hsfd.inputs.labels import Layout, coords_along, describe_label
+from hsfd.inputs.labels import Layout, coords_along, describe_label, index_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,11 @@ class Rows:
         if margin.dim != self.dim and margin.dim in self.coords:
             # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
             return self.align.labels(self.coords, margin.dim)
+        if holds_times(margin.index) and not holds_times(index_of(self.coords, self.dim)):
+            # WRF and NEMO only count their records, and give the times in another coordinate.
+            dated = [a for a in time_axes(self.coords.to_dataset()) if a.dims == (self.dim,)]
+            if len(dated) == 1:
+                return self.align.labels(self.coords, dated[0].name)
         return self.index
 
     def locate(self, margin: Margin) -> IntArray | None:

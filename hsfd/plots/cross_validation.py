@@ -1,6 +1,7 @@
 """The cross-validation error against each term's bandwidth."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,15 +65,8 @@ def _draw(ax: Axes, effect: Effect, label: str, sweep: pd.DataFrame, others: pd.
         words = "tried" if degree == -1 else f"degree {degree}"
         ax.plot(trials.bandwidth, trials.cv_error, marks, ms=3.5, color=colour, label=words)
     if len(others):
-        ax.plot(
-            others.bandwidth,
-            others.cv_error,
-            "x",
-            ms=3.5,
-            color="0.6",
-            label="other sweeps",
-            zorder=1,
-        )
+        faint: Any = {"ms": 3.5, "color": "0.6", "zorder": 1}
+        ax.plot(others.bandwidth, others.cv_error, "x", label="other sweeps", **faint)
     chosen = effect.tuning.penalty or effect.tuning.bandwidths[0]
     ax.axvline(chosen, color=style.INK, ls=":", lw=1, label="chosen")
     ax.set(xscale="log", xlabel=style.plain(label), ylabel="mean squared CV error")

@@ -191,11 +191,8 @@ def _draw(
     """Draw each group of panels, in the axes given or in a new figure."""
     cmap = None if cmap is None else colormaps.get_cmap(cmap)
     is_count = isinstance(levels, int | np.integer) and levels > 1
-    if not (
-        levels is None
-        or is_count
-        or (np.ndim(levels) == 1 < len(levels) and min(np.diff(levels)) > 0)
-    ):
+    are_bounds = np.ndim(levels) == 1 and len(levels) > 1 and min(np.diff(levels)) > 0
+    if not (levels is None or is_count or are_bounds):
         raise ValueError(f"levels must be a count above 1 or ascending bounds, not {levels!r}.")
     if projection is not None and (axes or not all(g.kind == "map" and g.globe for g in groups)):
         raise ValueError(

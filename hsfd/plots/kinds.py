@@ -105,10 +105,9 @@ class Planner:
             raise ValueError(f"There is no kind {kind!r}. Choose from {[*KINDS, 'cv']}.")
         predictors = list(dict.fromkeys(axis.name for p in pictures for axis in p.effect.axes))
         at = by_name("at", at, predictors, len(pictures))
-        if sloped := [
-            p.source.name for p in pictures if p.per and p.is_straight and p.source.name in at
-        ]:
-            raise ValueError(f"{sloped[0]!r} has the same slope at every value. Drop at= or per=.")
+        slopes = [p.source.name for p in pictures if p.per and p.is_straight]
+        if fixed := [name for name in slopes if name in at]:
+            raise ValueError(f"{fixed[0]!r} has the same slope at every value. Drop at= or per=.")
         effects = [*effects, *(picture.effect for picture in pictures)]
         rugs = {effect.axes[0].name: effect.rug for effect in effects if effect.shape[-1] > 1}
         return cls(pictures, subdomain, kind, with_mean, at, rugs)
@@ -174,9 +173,8 @@ class Planner:
         kinds = ["heatmap", "curves"] + ["line"] * (len(coord.positions) <= 3 * _MOST_PANELS)
         kinds += ["map"] * (subdomain.globe is not None)
         if subdomain.element == "composition":
-            kinds += ["shares"] + ["ternary"] * (
-                len(coord.positions) == 3 == subdomain.domain.shape[-1]
-            )
+            has_three_parts = len(coord.positions) == 3 == subdomain.domain.shape[-1]
+            kinds += ["shares", "ternary"] if has_three_parts else ["shares"]
         return kinds + ["ridges"] * (subdomain.element == "density")
 
     def _usual(self, effect: Effect) -> list[tuple[str, bool]]:
@@ -241,10 +239,8 @@ class Planner:
         # Axes with given values go first, so that the others share what room is left.
         for k in sorted(range(count), key=lambda k: coords[k].name not in self.at):
             coord = coords[k]
-            if (
-                k == 0 and effect.own_range and k in (x, y)
-            ):  # A typical cell's samples would mislead.
-                coord = coords[k] = replace(coord, rug=())
+            if k == 0 and effect.own_range and k in (x, y):
+                coord = coords[k] = replace(coord, rug=())  # A typical cell's would mislead.
             origin = picture.origin if k == 0 else None
             if coord.name not in plan.picked:
                 if kind == "line" and origin is not None and coord.holds(origin):

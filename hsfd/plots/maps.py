@@ -55,9 +55,7 @@ def _colour_scale(group: PanelGroup) -> tuple[Colormap, Normalize, str]:
     levels = group.levels
     if isinstance(levels, int | np.integer):
         # The user's colours may diverge from their middle, which must then be zero.
-        span = np.clip(
-            [values.min(), values.max()] if group.cmap is None else [lower, upper], lower, upper
-        )
+        span = [lower, upper] if group.cmap else np.clip([values.min(), values.max()], lower, upper)
         levels = MaxNLocator(int(levels), steps=[1, 2, 2.5, 5, 10]).tick_values(*span)
     if levels is not None:
         lower, upper = levels[0], levels[-1]

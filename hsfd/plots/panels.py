@@ -258,16 +258,14 @@ def _without_data(plan: Plan, cell_ends: FloatArray) -> BoolArray:
     query, grid = effect.query(_mesh(plan, effect)), effect.axes[0].grid
     if not (effect.edges and isinstance(grid, Line)):
         return empty
-    x, curves = query.values[:, 0], query.curves
-    lower, upper = (
-        effect.edges.ends[:, curves].clip(effect.rug[0], effect.rug[-1]).reshape(2, *shape)
-    )
+    x, curves = query.values[:, 0].reshape(shape), query.curves
     if effect.own_ends:
         lower, upper = cell_ends[2 * curves], cell_ends[2 * curves + 1]
+    else:
+        ends = effect.edges.ends[:, curves].clip(effect.rug[0], effect.rug[-1])
+        lower, upper = ends.reshape(2, *shape)
     step = np.interp(x, grid.points[1:], grid.steps)
-    return np.asarray(
-        empty | ((x + step).reshape(shape) < lower) | ((x - step).reshape(shape) > upper)
-    )
+    return np.asarray(empty | (x + step < lower) | (x - step > upper))
 
 
 def _load(layers: Any, rows: IntArray | slice, subdomain: Subdomain) -> FloatArray:

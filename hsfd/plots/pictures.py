@@ -98,9 +98,8 @@ class Picture:
             words = style.amount(style.number(float(value)), first.scale.attrs.get("units"))
         matrix = self.matrix
         if not source.own_range:
-            there = (
-                Change.contrast(fit, source, value, value, "auto").ends[0].matrices()[source.name]
-            )
+            design, _ = Change.contrast(fit, source, value, value, "auto").ends
+            there = design.matrices()[source.name]
             matrix = matrix - sparse.kron(np.ones((matrix.shape[0] // len(there), 1)), there, "csr")
         return replace(self, matrix=matrix, reference=words, origin=origin)
 

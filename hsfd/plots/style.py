@@ -87,10 +87,8 @@ def colour_bar(
     letters = _letters(last, 1, min(rows, 1.8))
     where: dict[str, Any] = {"ax": list(axes), "pad": 0.025, "shrink": min(1, 1.8 / rows)}
     if place == "below":
-        where, letters = (
-            where | {"location": "bottom", "aspect": 30, "shrink": 0.8},
-            _letters(last, 0),
-        )
+        where |= {"location": "bottom", "aspect": 30, "shrink": 0.8}
+        letters = _letters(last, 0)
     elif place == "legend" and last.figure.figure.get_layout_engine() is not None:
         # A layout engine would push an ordinary bar out beyond the legends of the rows around it.
         where = {"cax": last.inset_axes((1.04, 0, 0.04, 1))}

@@ -73,11 +73,8 @@ class Subdomain:
         panelled = tuple(sorted(listed, key=lambda dim: dim == _parts(domain))[-1:])
         for dim in set(rest) - set(panelled):
             # The first level is usually the surface, but the first quantile is only an extreme.
-            held = (
-                len(cells[dim]) // 2
-                if dim in domain.space.element_dims
-                else int(cells[dim].argmin())
-            )
+            is_inside = dim in domain.space.element_dims
+            held = len(cells[dim]) // 2 if is_inside else int(cells[dim].argmin())
             cells[dim], coords[dim] = cells[dim][[held]], coords[dim].at([held])
         return cls(domain, cells, coords, plane, panelled, globe)
 

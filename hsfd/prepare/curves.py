@@ -163,8 +163,7 @@ def _interval(instants: IntArray, step: Any) -> int:
 
 def time_dim(da: xr.DataArray, dim: Hashable | None) -> Hashable:
     """Find the one dimension that is labelled with times, or check `dim`."""
-    indexes = {name: index_of(da, name) for name in da.dims if dim in (None, name)}
-    found = [name for name, index in indexes.items() if index is not None and holds_times(index)]
+    found = [name for name in da.dims if dim in (None, name) and holds_times(index_of(da, name))]
     if len(found) > 1:
         raise ValueError(f"{describe(da)} has the time dimensions {found}. Choose one with dim=.")
     if not found:

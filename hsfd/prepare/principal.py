@@ -63,8 +63,7 @@ def fpca(
     flat = found.vectors[: 1 + count]
     decoded = domain.geometry.decode(flat.reshape(len(flat), -1, domain.geometry.size))
     vectors = decoded.reshape(flat.shape)
-    subject = domain.attrs.get("long_name") or str(da.name or "the samples")
-    numbers = pd.RangeIndex(1, len(vectors), name="mode")
+    subject, numbers = domain.subject, pd.RangeIndex(1, len(vectors), name="mode")
     mean_attrs = {"long_name": f"mean of {subject}"}
     if domain.units is not None:
         mean_attrs["units"] = domain.units

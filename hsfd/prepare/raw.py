@@ -67,9 +67,7 @@ def relabel(
     """Label `values` with new `coords` and those of `da` that avoid the `consumed` dimensions."""
     kept = join_coords([da.coords], [dim for dim in da.dims if dim not in consumed])
     for variable in kept.variables.values():  # that times have bounds still matters to `align`
-        variable.encoding = {
-            key: text for key, text in variable.encoding.items() if key == "bounds"
-        }
+        variable.encoding = {k: text for k, text in variable.encoding.items() if k == "bounds"}
     for name in coords:
         if name in kept or dims.count(name) > 1:
             raise ValueError(

@@ -11,7 +11,7 @@ import xarray as xr
 
 from hsfd.arrays import IntArray
 from hsfd.inputs import times
-from hsfd.inputs.alignment import Stamps, stated_stamps
+from hsfd.inputs.alignment import Stamps, checked_stamps
 from hsfd.inputs.labels import index_of
 from hsfd.inputs.predictors import read_predictor
 from hsfd.prepare.curves import (
@@ -71,7 +71,7 @@ def to_series(
     step = int(spacings.min()) if spacings.size else SECONDS_PER_DAY
     own_zone = getattr(index_of(da, dim), "tz", None) or da[dim].attrs.get(ZONE_ATTR)
     zone = tz or own_zone
-    ends = stated_stamps(xr.DataArray(), stamps) == "end"
+    ends = checked_stamps(stamps) == "end"
     if ends and slot == "hour" and not spacings.size:
         raise ValueError("One hour does not show where its slot ends. Select it after to_series.")
     # As in `to_curves`, only an interval of whole days follows the clock.

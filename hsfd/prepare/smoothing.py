@@ -87,10 +87,8 @@ def smooth(
         grid=targets,
         bandwidths=None if bandwidth is None else _candidates(bandwidth, coordinate),
     )
-    in_place, attrs = (
-        grid is None and name == dim,
-        descriptive_attrs(coordinate, "axis", "positive"),
-    )
+    in_place = grid is None and name == dim
+    attrs = descriptive_attrs(coordinate, "axis", "positive")
     smoothed = relabel(
         da,
         map_rows(function, data, width=targets.size),

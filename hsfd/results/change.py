@@ -59,12 +59,13 @@ class Change:
         for setting in settings:
             values = _located(effect, setting, fit.domain if by_cell else None)
             ends.append(fit._placed([(effect, values)], rows.size, extrapolate))
-        any(end.report([effect], by_cell=True, subject="The contrast reaches") for end in ends)
+        for end in ends:
+            if end.report([effect], by_cell=True, subject="The contrast reaches"):
+                break  # One warning is enough.
         hosts = {}
         if effect.modifiers and not effect.multiplier and not free:
-            hosts = _between_levels(
-                effect, *([effect.axes[1].scale.locate(s[1])] for s in settings)
-            )
+            at_a, at_b = ([effect.axes[1].scale.locate(setting[1])] for setting in settings)
+            hosts = _between_levels(effect, at_a, at_b)
         words = f"from {effect.name} = {in_words(b)} to {in_words(a)}"
         return cls(fit, ends, hosts, effect, rows, words)
 

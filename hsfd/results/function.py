@@ -138,16 +138,9 @@ class AdditiveFunction:
             for scale in effect.scales
         ]
 
-    def _flat(
-        self,
-        samples: Samples,
-        extrapolate: Extrapolation,
-        chunks: Any = None,
-        *,
-        lazy: bool = False,
-    ) -> Any:
-        """Predict flat coordinates ``(m, *shape)``."""
-        return self._design(samples, extrapolate).flat(chunks=chunks, lazy=lazy)
+    def _flat(self, samples: Samples, extrapolate: Extrapolation, **options: Any) -> Any:
+        """Predict flat coordinates ``(m, *shape)``, with the `options` of `Design.flat`."""
+        return self._design(samples, extrapolate).flat(**options)
 
     def _effect(self, name: Key) -> Effect:
         """Look up a fitted term by name."""

@@ -75,9 +75,7 @@ def with_own_grid(result: Any, effect: Effect, ends: Any, domain: Domain) -> Any
         points = lower * (1 - shares) + upper * shares
         known = ~np.isnan(points)
         decoded = axis.scale.decode(np.where(known, points, line.lower).ravel())
-        points = (
-            xr.Variable(dims, decoded.reshape(known.shape)).where(xr.Variable(dims, known)).data
-        )
+        points = xr.Variable(dims, decoded.reshape(known.shape)).where(known).data
     points = np.broadcast_to(points, (axis.grid.size, *domain.shape))
     own = xr.Variable(dims, points, coordinate.attrs).transpose(dims[0], *domain.order)
     return result.drop_vars(axis.name).rename({axis.name: dims[0]}).assign_coords({axis.name: own})

@@ -298,7 +298,7 @@ def _in_strips(
     size: int,
     dtype: type,
 ) -> FloatArray:
-    """_Verify and map a few rows at a time, while they are in the cache, if they lie in order."""
+    """Verify and map a few rows at a time, while they are in the cache, if they lie in order."""
     shape, first = np.broadcast_shapes(*(array.shape for array in arrays)), arrays[0]
     # Plain arithmetic needs no working arrays, and an ordinary result vouches for its operands.
     is_ufunc = isinstance(function, np.ufunc)

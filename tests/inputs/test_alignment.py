@@ -253,3 +253,12 @@ def test_undecoded_times_must_count_from_one_date():
     assert matched_at(samples, counted("months since 1960-1-1 00:00:00")) == [6, 7]
     with pytest.raises(ValueError, match="months since 1950"):
         matched_at(samples, counted("months since 1950-01-01"))
+
+
+def test_records_that_are_only_counted_match_by_their_other_time_coordinate():
+    days = pd.date_range("2020", periods=4)
+    da = xr.DataArray(np.zeros(3), {"XTIME": ("Time", days[1:])}, "Time")
+    column = pd.Series([0, 1, 2, 3], days)
+    assert matched(da, column) == matched(da, column[:0:-1]) == [1, 2, 3]
+    with pytest.raises(ValueError, match="no row for the sample 2020-01-04"):
+        matched(da, column[:3])
