@@ -19,7 +19,7 @@ import xarray as xr
 from scipy.special import softmax
 
 import hsfd  # noqa: F401 (registers the accessor)
-from benchmarks import areas, cell_bands, vector_terms
+from benchmarks import areas, cell_bands, levels, vector_terms
 from benchmarks.designs import DESIGNS, FAULTS, Rows, uniform
 from benchmarks.markdown import line
 
@@ -228,7 +228,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=400)
     parser.add_argument("--sizes", type=int, nargs="+", default=[150, 1000])
-    parser.add_argument("--only", choices=["daily", "pooled", "vectors", "cells", "areas", "mgcv"])
+    names = ["daily", "pooled", "vectors", "cells", "levels", "areas", "mgcv"]
+    parser.add_argument("--only", choices=names)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     daily = itertools.product(options.sizes, _SHAPES, FAULTS)
@@ -246,10 +247,13 @@ def main() -> None:
         designs = itertools.product(vector_terms.DESIGNS, options.sizes)
         measures = ["pointwise", "simultaneous", "test of zero"]
         _print_table("term", measures, designs, vector_terms.replicate, options)
+    measures = ["pointwise", "simultaneous", "test of zero", "test of line"]
     if options.only in (None, "cells"):
         designs = itertools.product(cell_bands.DESIGNS, options.sizes)
-        measures = ["pointwise", "simultaneous", "test of zero", "test of line"]
         _print_table("by cell", measures, designs, cell_bands.replicate, options)
+    if options.only in (None, "levels"):
+        designs = itertools.product(levels.DESIGNS, [levels.DATES])
+        _print_table("20 levels", measures, designs, levels.replicate, options)
     if options.only in (None, "areas"):
         _print_table(
             "area mean",

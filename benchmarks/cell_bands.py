@@ -16,6 +16,7 @@ DESIGNS = (
     "unequal variance",
     "gaps and weights",
     "outliers",
+    "groups",
 )
 
 _CELLS = 12
@@ -44,6 +45,11 @@ def replicate(design: str, n: int, rng: np.random.Generator) -> dict[str, float]
     weights = xr.ones_like(wave)
     if design == "unequal variance":
         noise *= np.exp(0.3 * wave + 0.3 * X["null"])
+    if design == "groups":  # 15 of unequal size, with half of all variances in common
+        group = options["groups"] = np.sort(rng.choice(15, n, p=rng.dirichlet(np.full(15, 3))))
+        noise = (noise + 0.5 * rng.normal(size=(15, _CELLS))[group]) / np.sqrt(2)
+        for name in ("line", "null"):
+            X[name] = (X[name] + rng.normal(size=(15, _CELLS))[group]) / np.sqrt(2)
     if design == "gaps and weights":
         weights = options["weights"] = wave.copy(data=rng.uniform(-0.3, 2, wave.shape).clip(0))
     if design == "outliers":

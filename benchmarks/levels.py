@@ -8,6 +8,7 @@ import hsfd
 from benchmarks.designs import autoregression
 
 DESIGNS = ("independent", "sorted, unequal", "serial", "shared weather", "shared x", "groups")
+DATES = 60
 
 _LEVELS, _CELLS = 20, 3
 

@@ -12,9 +12,10 @@ from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
+from hsfd import budgets
+from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray, split_evenly
 from hsfd.inference.autoregression import most_persistent
-from hsfd.inference.blocks import Columns, squared_norms
+from hsfd.inference.blocks import Blocks, Columns, squared_norms
 from hsfd.inference.errors import PRIOR_DF, Errors, leverage_of_means, regrouped
 from hsfd.problem.dependence import Units
 
@@ -28,8 +29,8 @@ _EXACT = 1 - 1e-4
 _MOST_EXCESS = 4.0
 # Weights of unit norm that differ by less are the same, but for rounding.
 _ALIKE = 1e-6
-# So many multiplications for each unit repay a loop over the units.
-_LOOP_WORK = 50_000
+# A fit that takes less than this share more of correlated errors takes it evenly enough.
+_SLIGHT = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +111,12 @@ class Sandwich:
         return variance, np.fmax(2 / noise, 1)
 
 
-def scores(labels: IntArray, weights: FloatArray, values: FloatArray) -> Iterator[FloatArray]:
-    """For each column of `weights`, sum its products with ``values (n, m)`` by label."""
-    from scipy.sparse import csc_array
-
-    matrix = csc_array((weights[:, 0], labels, np.arange(len(labels) + 1)))
+def scores(units: Units, weights: FloatArray, values: FloatArray) -> Iterator[FloatArray]:
+    """Sum the products with ``values (n, m)`` by unit: ``(units, k, m)``, for a few k at a time."""
     values = np.ascontiguousarray(values, float)
-    for column in np.ascontiguousarray(weights.T):
-        matrix.data = column
-        yield matrix @ values
+    most = budgets.BATCH_VALUES // max(values.shape[1], 1)
+    for some in split_evenly(weights.shape[1], most // units.count):
+        yield Blocks(weights[:, some], units.of_sample, units.count).products(values)
 
 
 def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> FloatArray:
@@ -127,12 +125,7 @@ def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> Flo
         squares = weights**2
         squares *= squared_norms(values)[:, None].astype(squares.dtype)
         return units.sum(squares)
-    if weights.shape[1] * values.shape[1] * len(weights) > _LOOP_WORK * units.count:
-        # Products within a unit go through its samples' inner products, where those are fewer.
-        members = np.split(units.order, units.sizes.cumsum()[:-1])
-        blocks = ((weights[rows], values[rows]) for rows in members)
-        return np.array([np.sum(w * np.linalg.multi_dot([v, v.T, w]), axis=0) for w, v in blocks])
-    return np.column_stack([*map(squared_norms, scores(units.of_sample, weights, values))])
+    return np.hstack([np.vecdot(each, each) for each in scores(units, weights, values)])
 
 
 def leverage(errors: Errors, weights: FloatArray, span: Columns | None = None) -> FloatArray:
@@ -235,9 +228,12 @@ def inflation(errors: Errors, weights: FloatArray) -> tuple[FloatArray, FloatArr
     # Where weights differ within a date, nothing says which samples follow each other. That part
     # of the scores is then itself taken for an AR(1) (Andrews and Monahan 1992).
     def autocovariances(units: Units, values: FloatArray) -> FloatArray:
-        found, adjacent = scores(units.of_sample, deviations, values), units.pairs(1)[0]
-        lagged = ((np.vdot(s, s), np.vecdot(s[1:], s[:-1])[adjacent].sum()) for s in found)
-        return np.transpose(list(lagged))
+        adjacent = units.pairs(1)[0]
+        lagged = (
+            [np.vecdot(s, s).sum(axis=0), np.vecdot(s[1:], s[:-1])[adjacent].sum(axis=0)]
+            for s in scores(units, deviations, values)
+        )
+        return np.hstack(list(lagged))
 
     inside, products = autocovariances(units, errors.standardised) + TINY
     taken = autocovariances(units, errors.span.shared)[1]
@@ -263,9 +259,14 @@ def retained(errors: Errors) -> float:
     return max(count - errors.serial.absorbed, 1) / max(white, 1)
 
 
-def retained_by_sample(errors: Errors, weights: FloatArray | None) -> FloatArray | float:
-    """Return the same ``(n, 1)`` for each sample: least where orthonormal `weights` are large."""
-    if errors.serial is None or weights is None:
+def retained_by_sample(
+    errors: Errors, weights: FloatArray, factor: FloatArray
+) -> FloatArray | float:
+    """Return the same ``(n, 1)`` for each sample: least where orthonormal `weights` are large.
+
+    `factor` is their `inflation`.
+    """
+    if errors.serial is None or np.abs(factor - 1).sum() < _SLIGHT * errors.units.count:
         return retained(errors)
     units = errors.units
     roots = np.sqrt(units.sizes, dtype=weights.dtype)[:, None]

@@ -84,7 +84,9 @@ def _pvalue(components: Components, measure: FloatArray) -> float:
     # The statistics' mean comes from the units' scores. Their shape comes from blocks of units,
     # with the serial correlation left in.
     correction, of_term, hidden = _restoration(components, taken)
-    kept = sandwich.retained_by_sample(errors, weights if components.levels == 1 else None)
+    kept: FloatArray | float = sandwich.retained(errors)
+    if components.levels == 1:
+        kept = sandwich.retained_by_sample(errors, weights, factor)
     noise, found = errors.residuals * roots / np.sqrt(kept), found[..., sampled] * roots
     residuals = noise + of_term * components.fitted(found)
     if components.fit.designs and not errors.is_lone:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from hsfd.inputs.labels import index_of
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.inputs.samples import Samples
 from hsfd.messages import counted
+from hsfd.sbf.tabulation import summation
 
 DEFAULT_FOLDS = 10
 
@@ -113,8 +114,14 @@ class Units:
     def _is_in_order(self) -> bool:
         return bool((np.diff(self.of_sample) >= 0).all())
 
+    @cached_property
+    def _summation(self) -> Any:
+        return summation(self.of_sample, np.ones(len(self.of_sample)), self.count)
+
     def sum(self, values: FloatArray) -> FloatArray:
         """Add values ``(n, ...)`` within each unit, giving ``(count, ...)``. It may be no copy."""
+        if self.count < len(values) and values.ndim == 2 and values.dtype == float:
+            return np.asarray(self._summation @ values)
         values = values if self._is_in_order else values[self.order]
         if self.count == len(values):
             return values
