@@ -180,7 +180,8 @@ class AreaErrors:
             *squares, full[known], np.where(known, known.cumsum() - 1, -1), full, np.arange(means)
         )
         errors = Errors.of(series, seen, units, bins, found, coefficients, self.block)
-        errors = replace(errors, observed=np.ones(means))  # `independent_cells` counts the loss
+        # `independent_cells` counts the loss of the other samples.
+        errors = replace(errors, observed=np.ones(means), runs=pilot.errors.runs)
         return SeriesFit(series, whole, errors, coefficients)
 
 

@@ -35,14 +35,14 @@ class Autoregression:
     deviations
         ``(parameters, frequencies)``: how its logarithm moves with one standard error of each
         independent parameter, were they estimated from one cell.
-    absorbed
-        How many units' worth of variance the fit takes from such errors.
+    kept
+        ``(frequencies,)``: the share of the errors' power that the fit leaves.
     """
 
     places: IntArray
     spectrum: FloatArray
     deviations: FloatArray
-    absorbed: float
+    kept: FloatArray
 
     @classmethod
     def fit(
@@ -68,7 +68,7 @@ class Autoregression:
         longest = 4 * count // max(int(np.sum(gaps > 1)), 4)  # bounds the transforms' length
         places = np.append(0, gaps.clip(max=longest).cumsum())
         periodogram = _Periodogram(places, residuals, span, repeats)
-        kept, length = 1 - periodogram.leverage, _length(places)
+        kept, length = (1 - periodogram.leverage).clip(_TOLERANCE), _length(places)
 
         averages = _MOVING_AVERAGES if len(orders) > 1 else np.zeros(1)
         order = min(1, orders[-1])
@@ -78,7 +78,7 @@ class Autoregression:
         criterion = count * _mean(kept) * cells * np.log(variances)
         criterion += 2 * parameters * math.log(max(math.log(count), math.e))
         is_moving, chosen = divmod(int(criterion.argmin()), len(orders))
-        if not orders[chosen] and not is_moving:
+        if not orders[chosen]:
             return None
         if orders[chosen] != order or not is_moving:
             order, averages = orders[chosen], averages if is_moving else np.zeros(1)
@@ -92,8 +92,7 @@ class Autoregression:
         information = slopes * kept @ slopes.T * count / length
         # A parameter that the record cannot tell is still within 1 of zero.
         root = np.linalg.cholesky(information + np.eye(len(slopes)))
-        absorbed = count * float(_mean(periodogram.leverage * spectrum))
-        return cls(places, spectrum, np.linalg.solve(root, slopes), absorbed)
+        return cls(places, spectrum, np.linalg.solve(root, slopes), kept)
 
     @cached_property
     def _lags(self) -> FloatArray:
@@ -110,6 +109,24 @@ class Autoregression:
         lags = self._lags[1 : len(self.spectrum)].clip(0)
         return float(1 - lags.sum() / (lags @ np.arange(1, len(lags) + 1))) if lags[0] > 0 else 0.0
 
+    @cached_property
+    def absorbed(self) -> float:
+        """How many units' worth of variance the fit takes from such errors."""
+        return len(self.places) * float(_mean((1 - self.kept) * self.spectrum))
+
+    def _red(self, rhos: FloatArray) -> FloatArray:
+        """Return AR(1) spectra ``(rhos, frequencies)``, scaled to the residuals' variance."""
+        cosines, rhos = np.cos(np.linspace(0, np.pi, len(self.spectrum))), rhos[:, None]
+        red = 1 / (1 + rhos**2 - 2 * rhos * cosines)
+        return red * (_mean(self.spectrum * self.kept) / _mean(red * self.kept))[:, None]
+
+    def unbiased(self, found: FloatArray) -> FloatArray:
+        """Return the AR(1) coefficients whose residuals have the autocorrelations `found`."""
+        rhos = np.sin(np.linspace(-1, 1, 25) * np.pi / 2) * most_persistent(len(self.places))
+        left = self._red(rhos) * self.kept
+        expected = _mean(left * np.cos(np.linspace(0, np.pi, len(self.kept)))) / _mean(left)
+        return np.asarray(np.interp(found, expected, rhos))
+
     def inflation(
         self, weights: FloatArray, rhos: FloatArray
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -122,9 +139,7 @@ class Autoregression:
         others : (k, len(rhos))
             The factor under AR(1) errors with the coefficients `rhos`.
         """
-        cosines = np.cos(np.linspace(0, np.pi, len(self.spectrum)))[:, None]
-        red = (1 - rhos**2) / (1 + rhos**2 - 2 * rhos * cosines)
-        spectra = np.c_[self.spectrum, red, (self.spectrum * self.deviations).T]
+        spectra = np.vstack([self.spectrum, self._red(rhos), self.spectrum * self.deviations]).T
         factor, others, moves = np.hsplit(self._averaged(weights, spectra), [1, 1 + len(rhos)])
         return factor[:, 0], np.sum((moves / factor) ** 2, axis=1), others
 
@@ -214,19 +229,24 @@ class _Periodogram:
 def _yule_walker(
     periodogram: FloatArray, order: int, averages: FloatArray, count: int
 ) -> tuple[FloatArray, FloatArray]:
-    """For each moving average, return the whitening filter and the variance left at each order."""
+    """For each moving average, return the whitening filter and the variance left at each order.
+
+    That is infinite where the moving average outweighs the autoregression. Such a model has a notch
+    at the lowest frequencies, and would pass off what a fitted trend took as never there.
+    """
     if len(periodogram) > 2 * (reach := order + _MEMORY):
         periodogram = np.fft.hfft(np.fft.irfft(periodogram)[: reach + 1])[: reach + 1]
     cosines, theta = np.cos(np.linspace(0, np.pi, len(periodogram))), averages[:, None]
     covariances = np.fft.irfft(periodogram / (1 + theta**2 + 2 * theta * cosines))[:, : order + 1]
     filters, variances = np.zeros_like(covariances), covariances.copy()
-    filters[:, 0] = 1
+    filters[:, 0], gains = 1, np.ones_like(variances)
     for lag in range(1, order + 1):  # Levinson's recursion
         partial = np.vecdot(filters[:, :lag], covariances[:, lag:0:-1]) / variances[:, lag - 1]
         partial = partial.clip(-most_persistent(count), most_persistent(count))
         filters[:, : lag + 1] -= partial[:, None] * filters[:, lag::-1]
         variances[:, lag] = variances[:, lag - 1] * (1 - partial**2)
-    return filters, variances
+        gains[:, lag] = gains[:, lag - 1] * (1 - partial)
+    return filters, np.where((theta < 0) & (gains > 1 + theta), np.inf, variances)
 
 
 def most_persistent(count: int) -> float:

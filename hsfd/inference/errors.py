@@ -8,14 +8,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from hsfd import budgets
 from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
 from hsfd.inference.autoregression import Autoregression, most_persistent
-from hsfd.inference.blocks import Columns, squared_norms
+from hsfd.inference.blocks import Blocks, Columns, squared_norms
 from hsfd.inference.series import Gaps, SeriesEstimator
 from hsfd.problem.dependence import Units
 from hsfd.sbf.estimating_equation import spans
@@ -85,6 +86,14 @@ class Residuals:
         return summation(labels, np.ones(len(labels)), len(kept)) @ self.sums, kept
 
 
+class Offsets(NamedTuple):
+    """The share of the errors' variance that lasts through each run, and its degrees of freedom."""
+
+    runs: Units
+    variance: float
+    df: float
+
+
 @dataclass(frozen=True, eq=False)
 class Errors:
     """The errors of all cells.
@@ -112,6 +121,8 @@ class Errors:
         ``(cells,)``: the mean squares within and between units, over `overall`.
     rho, rho_variance
         ``(cells,)``: the lag-1 autocorrelation, and the variance of its atanh beside the typical.
+    runs
+        ``(n,)``: the member or site that each sample belongs to.
     """
 
     units: Units
@@ -132,6 +143,7 @@ class Errors:
     between: FloatArray
     rho: FloatArray
     rho_variance: FloatArray
+    runs: IntArray | None = None
 
     @classmethod
     def of(
@@ -216,6 +228,27 @@ class Errors:
         return float(within), float(max(between - within, 0) / size)
 
     @cached_property
+    def offsets(self) -> Offsets | None:
+        """The runs' offsets, if their means differ by clearly more than their slowest waves do."""
+        if self.runs is None or self.serial is None or self.is_lone:
+            return None
+        units, runs = self.units, Units.grouped(self.runs)
+        left = 1 - leverage_of_means(runs, self.span)
+        if (df := left.sum()) < 0.5:
+            return None
+        means = units.sum(self.standardised) / units.sizes[:, None]
+        deviations = self.standardised - means[units.of_sample]
+        sizes = runs.sizes[runs.of_sample]
+        phases = (pd.Series(units.of_sample).groupby(self.runs).rank().to_numpy() - 0.5) / sizes
+        cosines = np.cos(np.pi * np.outer(phases, np.arange(4))) / np.sqrt(sizes)[:, None]
+        products = Blocks(cosines, runs.of_sample, runs.count).products(deviations)
+        power = np.sum(products**2, axis=(0, 2))
+        of_means, of_waves = power[0] / df, 2 * power[1:].mean() / (runs.count - 1)
+        if of_means <= of_waves * (1 + 2 * math.sqrt(2 / (df * self.independent_cells))):
+            return None
+        return Offsets(runs, (of_means - of_waves) / np.average(runs.sizes, weights=left), df)
+
+    @cached_property
     def in_levels(self) -> Self:
         """The same errors, with each level's part of a unit taken for a unit."""
         units = split_by_level(self.units, self.span)
@@ -254,10 +287,14 @@ class Errors:
         return np.tanh(np.linspace(low, high + 1e-9, 2 + int(8 * (high - low))))
 
     @cached_property
+    def rho_shares(self) -> FloatArray:
+        """``(len(rhos), cells)``: the weights of that interpolation."""
+        return np.array([np.interp(self.rho, self.rhos, row) for row in np.eye(len(self.rhos))])
+
+    @cached_property
     def strata(self) -> FloatArray:
         """``(1 + len(rhos), cells)``: `within`, then `between` shared out among `rhos`."""
-        shares = np.array([np.interp(self.rho, self.rhos, row) for row in np.eye(len(self.rhos))])
-        return np.vstack([self.within, self.between * shares])
+        return np.vstack([self.within, self.between * self.rho_shares])
 
     def typical(self, values: FloatArray) -> FloatArray:
         """Average ``(..., cells)`` over the sampled cells with noise."""
@@ -374,5 +411,4 @@ def _own_autocorrelation(
     chance = np.cosh(mean) ** 2 / pairs.clip(1)
     spread = max(np.average((own - mean) ** 2 - chance * (1 - 1 / cells), weights=pairs + TINY), 0)
     trust = (pairs > 0) * spread / (spread + chance)
-    rho = np.tanh(np.arctanh(serial.autocorrelation) + trust * (own - mean))
-    return rho, trust * chance
+    return serial.unbiased(np.tanh(mean + trust * (own - mean))), trust * chance

@@ -69,6 +69,7 @@ def infer(
         errors = Errors.of(
             series, gaps, units, found.bins, found.residuals, found.coefficients, length
         )
+    errors = replace(errors, runs=found.record.time.runs)
     if units.count < LEAST_UNITS:
         warn(f"Limits and p-values are NaN: {too_few(units)}")
     by_bin = {} if found.designs else {"variances": errors.variances, "counts": errors.counts}

@@ -6,17 +6,16 @@ corrected for leverage, has the degrees of freedom of Bell and McCaffrey (2002),
 by what serial correlation adds. A unit's *score* is its part in such a sum.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from hsfd import budgets
-from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.inference.autoregression import most_persistent
-from hsfd.inference.blocks import Blocks, Columns, squared_norms
+from hsfd.arrays import TINY, BoolArray, FloatArray, IntArray
+from hsfd.inference.blocks import Columns, squared_norms
 from hsfd.inference.errors import PRIOR_DF, Errors, leverage_of_means, regrouped
+from hsfd.inference.inflation import inflation, retained, squared_scores
 from hsfd.problem.dependence import Units
 
 # With fewer, not even all scores of one sign are significant at 5%: that has the chance 2^(1 - n).
@@ -27,10 +26,6 @@ _EXACT = 1 - 1e-4
 # What the residual of an all but exactly fitted unit shows is the others' noise, so it is taken
 # to be at most this much noisier than leverage alone explains.
 _MOST_EXCESS = 4.0
-# Weights of unit norm that differ by less are the same, but for rounding.
-_ALIKE = 1e-6
-# A fit that takes less than this share more of correlated errors takes it evenly enough.
-_SLIGHT = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +71,9 @@ class Sandwich:
         factor, serial, by_stratum = inflation(errors, weights)
         by_stratum /= (by_stratum @ errors.typical(errors.strata))[:, None]
         by_bin = (bins.T @ (weights**2 + TINY)).T
-        uncorrelated = by_bin @ relative
-        by_bin /= uncorrelated[:, None]
+        by_bin /= (by_bin @ relative)[:, None]
         # Other cells add degrees of freedom, but only up to those of the cell's own bins.
         own = 1 / ((by_bin * relative) ** 2 @ (1 / errors.typical(errors.counts[term])))
-        own /= (working / uncorrelated).clip(1)
         df = own.clip(df, df * errors.independent_cells) + PRIOR_DF
         # The variance that a unit's samples have in common rests on the units' means alone.
         common = (units.sizes - 1) / units.sizes**2 @ units.sum(weights) ** 2
@@ -109,23 +102,6 @@ class Sandwich:
         noise = np.outer(2 / self.df + self.serial, 1 / errors.observed[cells])
         noise += np.outer(slope**2, errors.rho_variance[cells])
         return variance, np.fmax(2 / noise, 1)
-
-
-def scores(units: Units, weights: FloatArray, values: FloatArray) -> Iterator[FloatArray]:
-    """Sum the products with ``values (n, m)`` by unit: ``(units, k, m)``, for a few k at a time."""
-    values = np.ascontiguousarray(values, float)
-    most = budgets.BATCH_VALUES // max(values.shape[1], 1)
-    for some in split_evenly(weights.shape[1], most // units.count):
-        yield Blocks(weights[:, some], units.of_sample, units.count).products(values)
-
-
-def squared_scores(units: Units, weights: FloatArray, values: FloatArray) -> FloatArray:
-    """Return the squared norm of each unit's score, ``(units, k)``."""
-    if units.count == len(weights):
-        squares = weights**2
-        squares *= squared_norms(values)[:, None].astype(squares.dtype)
-        return units.sum(squares)
-    return np.hstack([np.vecdot(each, each) for each in scores(units, weights, values)])
 
 
 def leverage(errors: Errors, weights: FloatArray, span: Columns | None = None) -> FloatArray:
@@ -197,78 +173,3 @@ def too_few(units: Units) -> str:
         f"too few of the {units} bear on it, so the fit leaves no residuals to judge by. "
         f"Merge rare levels, or give more {units.kind}s."
     )
-
-
-def inflation(errors: Errors, weights: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Find by how much serial correlation multiplies the variance of ``errors @ weights``.
-
-    Returns
-    -------
-    factor, variance : (k,)
-        For weights ``(n, k)`` of unit norm, with the variance of its logarithm.
-    by_stratum : (k, strata)
-        What each of a cell's `Errors.strata` adds to the variance.
-    """
-    units, serial = errors.units, errors.serial
-    if errors.is_lone:
-        sums, between = units.sum(weights), np.ones(weights.shape[1])
-    else:
-        sums = units.sum(weights) / np.sqrt(units.sizes)[:, None]
-        between = squared_norms(sums.T).clip(TINY, 1)
-    independent = np.ones_like(between), np.zeros_like(between), np.ones((1, len(errors.rhos)))
-    factor, variance, others = serial.inflation(sums, errors.rhos) if serial else independent
-    by_stratum = np.column_stack([1 - between, others * between[:, None]])
-    if serial is None or errors.is_lone:
-        return factor, variance, by_stratum
-    means = sums / np.sqrt(units.sizes)[:, None]
-    deviations = weights - means[units.of_sample]
-    if np.abs(deviations).max() < _ALIKE:
-        return factor, variance, by_stratum
-
-    # Where weights differ within a date, nothing says which samples follow each other. That part
-    # of the scores is then itself taken for an AR(1) (Andrews and Monahan 1992).
-    def autocovariances(units: Units, values: FloatArray) -> FloatArray:
-        adjacent = units.pairs(1)[0]
-        lagged = (
-            [np.vecdot(s, s).sum(axis=0), np.vecdot(s[1:], s[:-1])[adjacent].sum(axis=0)]
-            for s in scores(units, deviations, values)
-        )
-        return np.hstack(list(lagged))
-
-    inside, products = autocovariances(units, errors.standardised) + TINY
-    taken = autocovariances(units, errors.span.shared)[1]
-    if errors.span.local.values.size:
-        taken += autocovariances(errors.in_levels.units, errors.span.local.values)[1]
-    taken = (taken / (1 - between).clip(TINY)).clip(-0.5, 0.5)
-    adjacent = max(len(units.pairs(1)[0]), 1) / (units.count - 1)
-    rho = (products / inside / adjacent + taken) / (1 - taken)
-    rho = rho.clip(0, most_persistent(units.count))
-    by_stratum[:, 0] *= (1 + rho) / (1 - rho)
-    share = inside / (inside + squared_norms(units.sum(errors.standardised)) @ means**2)
-    own, common = share * (1 + rho) / (1 - rho), (1 - share) * factor
-    variance = variance * common**2 + 4 / (1 - rho**2) / units.count * own**2
-    return own + common, variance / (own + common) ** 2, by_stratum
-
-
-def retained(errors: Errors) -> float:
-    """Return the residuals' variance over what it would be without serial correlation."""
-    if errors.serial is None:
-        return 1.0
-    count = errors.units.count
-    white = count - float(errors.unit_leverage.sum())
-    return max(count - errors.serial.absorbed, 1) / max(white, 1)
-
-
-def retained_by_sample(
-    errors: Errors, weights: FloatArray, factor: FloatArray
-) -> FloatArray | float:
-    """Return the same ``(n, 1)`` for each sample: least where orthonormal `weights` are large.
-
-    `factor` is their `inflation`.
-    """
-    if errors.serial is None or np.abs(factor - 1).sum() < _SLIGHT * errors.units.count:
-        return retained(errors)
-    units = errors.units
-    roots = np.sqrt(units.sizes, dtype=weights.dtype)[:, None]
-    local = errors.serial.retained(units.sum(weights) / roots)
-    return retained(errors) * (local / local.mean())[units.of_sample, None]

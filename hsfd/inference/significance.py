@@ -13,6 +13,7 @@ from hsfd.inference import sandwich
 from hsfd.inference.blocks import Blocks, Columns, squared_norms
 from hsfd.inference.components import Components
 from hsfd.inference.errors import PRIOR_DF, Errors, regrouped
+from hsfd.inference.inflation import inflation, retained, retained_by_sample, squared_scores
 from hsfd.inference.series_fit import SeriesFit
 
 # How many of a term's smoothest components each of the combined tests looks at, roughly.
@@ -63,8 +64,8 @@ def _pvalue(components: Components, measure: FloatArray) -> float:
     ):
         return np.nan
     # With serial correlation divided out, the components are as if the units were independent.
-    inflation = sandwich.inflation(errors, components.probes)[:2] if serial else ()
-    factor, uncertainty = [*map(components.pooled, inflation)] or np.outer([1, 0], np.ones(count))
+    inflated = inflation(errors, components.probes)[:2] if serial else ()
+    factor, uncertainty = [*map(components.pooled, inflated)] or np.outer([1, 0], np.ones(count))
     found = np.zeros((components.levels, count, len(measure)))
     for cells, values in components.values():
         found[..., cells] = values / np.sqrt(factor)[:, None]
@@ -73,7 +74,7 @@ def _pvalue(components: Components, measure: FloatArray) -> float:
     # cell is evidence of nothing, and would only dilute the others.
     squares = np.einsum("lkc,lkc->kc", found, found)
     explained = squares.sum(axis=0)
-    left = errors.overall * (len(weights) - components.fit.series.rank) / sandwich.retained(errors)
+    left = errors.overall * (len(weights) - components.fit.series.rank) / retained(errors)
     measure = measure * (errors.noisy | (explained > left))
     if not measure[sampled].any():
         return 1.0
@@ -84,18 +85,18 @@ def _pvalue(components: Components, measure: FloatArray) -> float:
     # The statistics' mean comes from the units' scores. Their shape comes from blocks of units,
     # with the serial correlation left in.
     correction, of_term, hidden = _restoration(components, taken)
-    kept: FloatArray | float = sandwich.retained(errors)
+    kept: FloatArray | float = retained(errors)
     if components.levels == 1:
-        kept = sandwich.retained_by_sample(errors, weights, factor)
+        kept = retained_by_sample(errors, weights, factor)
     noise, found = errors.residuals * roots / np.sqrt(kept), found[..., sampled] * roots
     residuals = noise + of_term * components.fitted(found)
     if components.fit.designs and not errors.is_lone:
         # Residuals of a cell's own design lack their correlation with the typical components.
         echo = _echo(errors, weights) @ found[0]
-        by_unit = sandwich.squared_scores(units, weights, residuals + echo)
-        by_unit -= sandwich.squared_scores(units, weights, echo)
+        by_unit = squared_scores(units, weights, residuals + echo)
+        by_unit -= squared_scores(units, weights, echo)
     else:
-        by_unit = sandwich.squared_scores(scored.units, weights, residuals)
+        by_unit = squared_scores(scored.units, weights, residuals)
     by_unit *= correction
     if hidden.any():
         usual = errors.overall[sampled] @ roots**2

@@ -10,6 +10,7 @@ import xarray as xr
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
+from hsfd.inference.sandwich import LEAST_UNITS
 from hsfd.inference.series import SeriesEstimator
 from hsfd.inputs.predictors import Predictor
 from hsfd.inputs.samples import Samples
@@ -119,10 +120,13 @@ class TrainingSamples:
             grids = [axis.grid for axis in effect.axes]
             series.append(effect.term.series(grids, distinct, effect.tuning, fit.terms))
             constant += [index] * (len(distinct) == units.count)
-        shortened = _within_budget([series[index] for index in constant], units.count)
-        for index, modes in zip(constant, shortened, strict=True):
-            series[index] = modes
-        series = _within_budget(series, fit.training.used)
+        series = _within_budget(series, constant, units.count)
+        if units.kind == "date" and (runs := self.time.runs).max() + 1 >= LEAST_UNITS:
+            # Leave enough of the runs' means to show their offsets.
+            first, run = np.unique(runs, return_index=True, return_inverse=True)[1:]
+            lasting = [j for j, x in enumerate(self.values) if (x[first][run] == x).all()]
+            series = _within_budget(series, lasting, len(first))
+        series = _within_budget(series, range(len(series)), fit.training.used)
         local = [] if fit.training.by_cell else _largest_factor(fit, series)
         return SeriesEstimator.of(series, self.values, self.weights, local)
 
@@ -155,15 +159,17 @@ def _largest_factor(fit: Fit, series: Sequence[TermSeries]) -> list[int]:
     return terms if size >= _MANY_MODES else []
 
 
-def _within_budget(terms: Sequence[TermSeries], count: int) -> list[TermSeries]:
-    """Shorten the longest series until half of `count` values are left to estimate the noise."""
+def _within_budget(
+    terms: Sequence[TermSeries], chosen: Sequence[int], count: int
+) -> list[TermSeries]:
+    """Shorten the longest of the `chosen` until they leave half of `count` values to the noise."""
     terms = list(terms)
-    while sum(np.count_nonzero(~term.anchors) for term in terms) >= count / 2:
+    while sum(np.count_nonzero(~terms[j].anchors) for j in chosen) >= count / 2:
         choices = [
-            (term.size, axis.count, j, k)
-            for j, term in enumerate(terms)
-            for k, axis in enumerate(term.axes)
-            if not isinstance(axis.grid, Levels) and axis.count > 3 - term.is_joint
+            (terms[j].size, axis.count, j, k)
+            for j in chosen
+            for k, axis in enumerate(terms[j].axes)
+            if not isinstance(axis.grid, Levels) and axis.count > 3 - terms[j].is_joint
         ]
         if not choices:
             break

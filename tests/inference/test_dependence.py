@@ -104,6 +104,46 @@ def test_a_flexible_trend_does_not_hide_the_autocorrelation():
     assert inference.autocorrelation == pytest.approx(0.6, abs=0.03)  # the residuals' is 0.4
 
 
+def test_what_a_trend_absorbs_of_a_short_record_is_not_taken_for_a_lack_of_slow_noise():
+    rng = np.random.default_rng(13)
+    X, covariance = {"x": np.linspace(0, 1, 40)}, toeplitz(0.4 ** np.arange(40))
+    for _ in range(5):
+        da = xr.DataArray(red(rng, 0.4, 40, 20), dims=("row", "cell"))
+        found = da.hsbf.fit(X, dim="row").infer(da, X).contrast("x", 1, 0).stderr
+        assert found.mean() > 0.8 * slope_error(X["x"], covariance)
+
+
+def test_persistent_cells_among_quick_ones_count_in_full():
+    rng, rhos = np.random.default_rng(14), (0.0, 0.3, 0.6, 0.9)
+    x, y = np.linspace(0, 1, 300), np.hstack([red(rng, rho, 300, 30) for rho in rhos])
+    found = infer_line(y, x, np.arange(300)).contrast("x", 1, 0).stderr.values.reshape(4, -1)
+    expected = [slope_error(x, toeplitz(rho ** np.arange(300))) for rho in rhos]
+    np.testing.assert_allclose(found.mean(axis=1), expected, rtol=0.15)
+
+
+def panel(values, x, term):
+    """Infer from ``(day, site, cell)``, and a predictor ``(day, site)``."""
+    da = xr.DataArray(values, {"day": pd.date_range("2001", periods=len(x))}, ("day", "site", "c"))
+    X = {"x": da.isel(c=0).copy(data=x)}
+    return da.hsbf.fit(X, dim=("site", "day"), terms=term).infer(da, X)
+
+
+def test_the_lasting_offsets_of_sites_count_without_groups():
+    rng = np.random.default_rng(15)
+    x = rng.normal(size=(50, 12)) + rng.normal(size=12)
+    y = rng.normal(size=(50, 12, 40)) + rng.normal(size=(12, 40))
+    covariance = np.eye(600) + np.kron(np.ones((50, 50)), np.eye(12))
+    found = panel(y, x, hsfd.Linear()).contrast("x", 1, 0).stderr
+    assert found.mean() == pytest.approx(slope_error(x.ravel(), covariance), rel=0.12)
+
+
+def test_a_curve_cannot_hide_the_offsets_of_the_sites_that_it_runs_through():
+    rng = np.random.default_rng(16)
+    x = np.tile(np.linspace(0, 1, 10), (50, 1))
+    y = rng.normal(size=(50, 10, 4)) + rng.normal(size=(10, 4))
+    assert panel(y, x, hsfd.Smooth(0.12)).test().pvalue["x"] > 0.05
+
+
 def test_a_large_model_does_not_make_independent_errors_look_persistent():
     rng = np.random.default_rng(12)
     X = {f"x{j}": rng.normal(size=120) for j in range(58)}
@@ -171,7 +211,7 @@ def test_what_a_fit_leaves_of_red_noise_at_each_date():
     span = np.linalg.qr(np.vander(places / 45, 4)).Q
     left = np.eye(40) - span @ span.T
     expected = np.diag(left @ 0.6 ** np.abs(places - places[:, None]) @ left) / np.diag(left)
-    found = Autoregression(places, spectrum, np.empty((0, 46)), 0).retained(span)
+    found = Autoregression(places, spectrum, np.empty((0, 46)), np.ones(46)).retained(span)
     np.testing.assert_allclose(found, expected, atol=0.002)
 
 
@@ -179,5 +219,5 @@ def test_correlated_squares_count_only_where_both_have_weight():
     places, weights = np.arange(40), np.random.default_rng(0).random(40) ** 8
     spectrum = (1 - 0.6**2) / (1.36 - 1.2 * np.cos(np.linspace(0, np.pi, 41)))
     expected = weights @ toeplitz(0.36**places) @ weights / (weights @ weights) - 1
-    found = Autoregression(places, spectrum, np.empty((0, 41)), 0).excess(weights[:, None])[0]
-    assert found == pytest.approx(expected)
+    serial = Autoregression(places, spectrum, np.empty((0, 41)), np.ones(41))
+    assert serial.excess(weights[:, None])[0] == pytest.approx(expected)
