@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import xarray as xr
@@ -100,6 +101,7 @@ def require_same_units(name: str, fitted: str | None, given: str | None) -> None
         )
 
 
+@lru_cache
 def _parse(units: str) -> tuple[list[tuple[str, int]], str, list[int]]:
     """Split units into symbols with their powers, any other text, and a date to count from."""
     units, _, origin = units.partition(" since ")
