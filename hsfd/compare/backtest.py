@@ -7,17 +7,17 @@ The grids then grow, and new sums begin.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import BoolArray
 from hsfd.compare import additive, neighbours, running_sums
 from hsfd.compare.additive import Formula
-from hsfd.compare.out_of_fold import Cells, FoldFit, blaming, check_fold_count, is_chunked
+from hsfd.compare.out_of_fold import FoldFit, blaming, check_fold_count, is_chunked
 from hsfd.compare.rolling import Rolling
 from hsfd.compare.running_sums import Stretch, Windows
 from hsfd.compare.steps import Schedule, Step
@@ -93,11 +93,7 @@ def with_unobserved(problem: Problem) -> Problem:
 
 def _alone(step: Step, fit: FoldFit) -> FoldFit:
     """Take a fit that predicts a step's `rows`."""
-    return Stretch([step], partial(_once, fit)) if step.schedule.lead else fit
-
-
-def _once(fit: FoldFit, cells: Cells) -> list[FloatArray]:
-    return [fit.predict(cells)]
+    return Stretch([step], lambda cells: [fit.predict(cells)]) if step.schedule.lead else fit
 
 
 def _local(

@@ -6,7 +6,7 @@ helped: an intercept correction (Clements and Hendry 1996).
 """
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from hsfd.forecasting.features import History, Origins, Past
 from hsfd.forecasting.modes import Modes
 from hsfd.forecasting.regression import SIGNIFICANT, Operator
 from hsfd.forecasting.time_steps import TimeSteps
-from hsfd.sbf.estimating_equation import spans
 from hsfd.streaming.draws import add_by_cell, read_cells
 
 # The half-life, in steps, of what recent forecasts show about the level and the spread.
@@ -25,7 +24,7 @@ EVIDENCE = 7
 
 NO_HISTORY, ONE_STEP = range(0), range(1, 2)
 
-# The leads from one of these up to the next share an operator. From the last on, none is of use.
+# Each short lead has its own operator, and longer ones share one up to the next of these.
 _SHORT = 16
 _LEADS = np.array([*range(_SHORT + 2), 25, 33, 49, 65, 97, 129, 193, 257, 385])
 
@@ -37,7 +36,6 @@ class HilbertAR:
     modes: Modes
     time: TimeSteps
     _operators: dict[range, Operator | None] = field(default_factory=dict)
-    _chances: dict[Operator, float] = field(default_factory=dict)
 
     def forecast(
         self,
@@ -59,7 +57,7 @@ class HilbertAR:
         is_empty[is_empty] = np.isnan(sample[is_empty]).all(axis=1)
         rows = order[~is_empty[order]]
         history = History(self.modes, sample[as_run(rows)], time[known[rows]], rows)
-        plan = self._plan(history, _by_lead(history.time, time[wanted], lead))
+        plan = self._plan(history, _by_lead(history.time, time[wanted], int(lead)))
         if plan.parts:
             predictions = add_by_cell(predictions, wanted[plan.rows], plan, responses, known)
         return predictions, plan
@@ -84,25 +82,20 @@ class HilbertAR:
         return self.whole(self.modes.errors)
 
     def _plan(self, history: History, groups: dict[range, tuple[IntArray, Origins]]) -> "Plan":
-        parts, gains = [], cache(partial(self._gains, history))
+        parts = []
         for leads, (rows, origins) in groups.items():
             if operator := self.operator(leads):
-                # One step ahead is where a shift shows first.
-                judge = self.operator(ONE_STEP) if leads.start <= _SHORT else None
-                parts.append(
-                    Part(operator, rows, origins, gains(judge or operator)[origins.latest])
-                )
+                parts.append(Part(operator, rows, origins, self._gains(history, operator, origins)))
         return Plan(history, parts)
 
-    def _gains(self, history: History, judge: Operator) -> FloatArray:
-        """``(n,)``: the share of the level that has lately served best, less what chance gives."""
-        if judge not in self._chances:
-            # Not a standard deviation: in their own samples, the leading modes seem to persist.
-            self._chances[judge] = np.sqrt(np.mean(_evidence(self._training, judge)[0] ** 2))
-        evidence, size = _evidence(history, judge)
-        return np.asarray((evidence - SIGNIFICANT * self._chances[judge]) / (size + TINY)).clip(
-            0, 1
-        )
+    def _gains(self, history: History, operator: Operator, origins: Origins) -> FloatArray:
+        """Return the share of the level that has lately served best, less what chance gives."""
+        if operator.leads.start <= _SHORT:  # a shift shows first one step ahead
+            operator = self.operator(ONE_STEP) or operator
+        # Not a standard deviation: in their own samples, the leading modes seem to persist.
+        chance = SIGNIFICANT * np.sqrt(np.mean(_evidence(self._training, operator)[0] ** 2))
+        evidence, size = _evidence(history, operator)[:, origins.latest]
+        return np.asarray(((evidence - chance) / (size + TINY)).clip(0, 1))
 
 
 def _evidence(history: History, operator: Operator) -> FloatArray:
@@ -110,6 +103,8 @@ def _evidence(history: History, operator: Operator) -> FloatArray:
 
     They are those of the modes, which stand for all cells.
     """
+    if operator.leads in history.evidence:
+        return history.evidence[operator.leads]
     rows, origins = history.pairs(operator.leads[:1])
     scores, matrix = history.scores, operator.on_scores
     plain = scores.add_features(scores.feature(0, origins) @ matrix, operator.shared, origins)
@@ -117,7 +112,7 @@ def _evidence(history: History, operator: Operator) -> FloatArray:
     added = history.score_level[origins.latest] @ (operator.free * np.eye(len(matrix)) - matrix)
     moments = np.zeros((len(history.time), 2))
     moments[rows] = np.column_stack([np.vecdot(missed, added), np.vecdot(added, added)])
-    return history.time.mean(moments, EVIDENCE).T
+    return history.evidence.setdefault(operator.leads, history.time.mean(moments, EVIDENCE).T)
 
 
 def _by_lead(
@@ -144,16 +139,16 @@ class Part(NamedTuple):
     origins: Origins
     gains: FloatArray
 
-    def expected(self, history: History, past: Past, cells: Any, level: FloatArray) -> FloatArray:
-        """Return the errors to expect in some cells, given their `level` in rows with a gain."""
+    def expected(self, history: History, past: Past, cells: IntArray | slice) -> FloatArray:
+        """Return the errors to expect in some cells of a history, given their `past`."""
         operator, origins = self.operator, self.origins
         coupling, own = operator.coupling[:, cells], operator.own[cells]
         result, latest = history.scores.feature(0, origins) @ coupling, past.feature(0, origins)
         for run in split_evenly(len(result), budgets.STRIP_VALUES // (4 * len(own))):
             result[run] += own * latest[run]
         if len(shifted := np.flatnonzero(self.gains)):
-            added = level * (operator.free - own)
-            added -= history.score_level[origins.rows[shifted]] @ coupling
+            rows = origins.rows[shifted]
+            added = past.level[rows] * (operator.free - own) - history.score_level[rows] @ coupling
             result[shifted] += self.gains[shifted, None] * added
         return past.add_features(result, operator.shared, origins)
 
@@ -173,12 +168,7 @@ class Plan:
     def __call__(self, errors: FloatArray, cells: IntArray) -> FloatArray:
         """Return the expected errors in `rows`, from the history's errors ``(n, t)`` at `cells`."""
         past = self.history.past(errors, cells)
-        shifted = [part.origins.rows[part.gains > 0] for part in self.parts]
-        level = past.level[np.concatenate(shifted)] if any(map(len, shifted)) else errors[:0]
-        pairs = zip(self.parts, spans(list(map(len, shifted))), strict=True)
-        found = [
-            part.expected(self.history, past, as_run(cells), level[own]) for part, own in pairs
-        ]
+        found = [part.expected(self.history, past, as_run(cells)) for part in self.parts]
         return found[0] if len(found) == 1 else np.vstack([errors[:0], *found])
 
     def left(self, errors: FloatArray, cells: IntArray) -> FloatArray:

@@ -78,12 +78,16 @@ class Past:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """Some `rows` of errors, run by run in time order, and their `sample` of the picked cells."""
+    """Some `rows` of errors, run by run in time order, and their `sample` of the picked cells.
+
+    It keeps the `evidence` for following its level, by the leads that were judged.
+    """
 
     modes: Modes
     sample: FloatArray
     time: TimeSteps
     rows: IntArray
+    evidence: dict[range, FloatArray] = field(default_factory=dict)
 
     def past(self, errors: FloatArray, cells: IntArray) -> Past:
         """Take the `rows` of the errors in any cells, and fill their gaps.

@@ -11,13 +11,12 @@ import xarray as xr
 
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, as_run, split_evenly
-from hsfd.forecasting.autoregression import NO_HISTORY, HilbertAR, Part
-from hsfd.forecasting.features import History
+from hsfd.forecasting.autoregression import NO_HISTORY, HilbertAR, Plan
 from hsfd.forecasting.history import Observed, read_history
 from hsfd.forecasting.limits import limit, some_elements
 from hsfd.forecasting.modes import Modes
 from hsfd.forecasting.paths import Paths
-from hsfd.forecasting.spread import Spread, recent_factor
+from hsfd.forecasting.spread import Spread
 from hsfd.forecasting.training_errors import TrainingErrors, own_predictor, ranks, shared_values
 from hsfd.forecasting.variances import Binned, in_bins
 from hsfd.geometry import Geometry
@@ -103,10 +102,13 @@ class Forecaster:
         check_count("draws", draws)
         check_count("seed", seed, least=0)
         domain, (samples, observed) = self.fit.domain, self._read(X, history, lead)
-        if "draw" in (dims := (*samples.dims, *domain.order)) or "draw" in domain.coords:
+        dims, cells = (*samples.dims, *domain.order), math.prod(domain.shape)
+        if "draw" in dims or "draw" in domain.coords:
             raise ValueError("The data have a dimension or coordinate named 'draw'. Rename it.")
-        named, cells = chunks_by_name(chunks, ("draw", *dims)), math.prod(domain.shape)
-        together = (named := dict(named)).pop("draw", None) if isinstance(named, Mapping) else named
+        named = together = chunks_by_name(chunks, ("draw", *dims))
+        if isinstance(named, Mapping):
+            named = dict(named)
+            together = named.pop("draw", None)
         by_axis = chunks_by_axis(named, domain, samples)
         is_large = 8 * draws * samples.size * cells > budgets.EAGER_BYTES
         if is_large or self.fit.training.chunked or named is not None:
@@ -119,7 +121,7 @@ class Forecaster:
             values = draw(
                 rows.centres,
                 rows.scales(),
-                [self.spread.complete(lead).reshape(-1, *domain.shape) for lead in rows.leads],
+                [self.spread.at(lead).completed.reshape(-1, *domain.shape) for lead in rows.leads],
                 rows.lead_of,
                 Paths.of(self.ar, time, draws, seed),
                 None if type(domain.geometry) is Geometry else domain.geometry.project_cells,
@@ -151,8 +153,8 @@ class Rows:
     ----------
     centres
         ``(m, *shape)``: the forecasts, in flat coordinates.
-    parts, history, known
-        The rows that a history tells of, lead by lead; that history; and the rows that it has.
+    plan, known
+        The forecasts from a history, if there is one, and the rows that it has.
     """
 
     forecaster: Forecaster
@@ -160,8 +162,7 @@ class Rows:
     samples: Samples
     design: Design
     centres: Any
-    parts: Sequence[Part] = ()
-    history: History | None = None
+    plan: Plan | None = None
     known: Any = None
 
     @classmethod
@@ -192,7 +193,7 @@ class Rows:
         centres, plan = forecaster.ar.forecast(centres, time, responses, known, every, lead)
         if is_lazy:
             centres = _by_row(lambda _, own: own, domain, every, centres, chunks=chunks, lazy=True)
-        return rows(centres, plan.parts, plan.history, as_run(known[plan.history.rows]))
+        return rows(centres, plan, known)
 
     @property
     def estimate(self) -> Any:
@@ -202,40 +203,41 @@ class Rows:
         return map_elements(geometry.project, self.centres, element_ndim=self.domain.element_ndim)
 
     @cached_property
-    def leads(self) -> list[range]:
-        """The leads at which the rows are forecast."""
-        leads = [part.operator.leads for part in self.parts]
-        is_covered = leads and sum(len(part.rows) for part in self.parts) == self.samples.size
-        return leads if is_covered else [*leads, NO_HISTORY]
-
-    @cached_property
     def lead_of(self) -> IntArray:
         """``(m,)``: each row's place in `leads`."""
-        places = np.full(self.samples.size, len(self.leads) - 1)
-        for place, part in enumerate(self.parts):
+        parts = self.plan.parts if self.plan else []
+        places = np.full(self.samples.size, len(parts))
+        for place, part in enumerate(parts):
             places[part.rows] = place
         return places
+
+    @cached_property
+    def leads(self) -> list[range]:
+        """The leads at which any rows are forecast."""
+        leads = [part.operator.leads for part in self.plan.parts] if self.plan else []
+        return [*leads, NO_HISTORY][: self.lead_of.max(initial=0) + 1]
 
     def scales(self) -> Any:
         """Return what the shapes of the errors are multiplied by, ``(m, *shape)``."""
         fit, kept, spread = self.forecaster.fit, self.forecaster.kept, self.forecaster.spread
         values = shared_values(fit, self.samples.predictors, self.samples.size)
-        rows, design = Binned.of(in_bins(kept.binnings, values), spread.term), self.design
-        calibrations, chunks = map(spread.at, self.leads), getattr(self.centres, "chunks", None)
-        sizes, left = zip(*((own.sizes(rows), own.factors) for own in calibrations), strict=True)
-        size = np.array(sizes)[self.lead_of, np.arange(self.samples.size)]
-        factors, by_cell = np.sqrt(design.evaluation.inflation)[:, None], []
+        rows = Binned.of(in_bins(kept.binnings, values), spread.term)
+        calibrations, chunks = (
+            list(map(spread.at, self.leads)),
+            getattr(self.centres, "chunks", None),
+        )
+        size = np.array([own.sizes(rows) for own in calibrations])
+        size = size[self.lead_of, np.arange(self.samples.size)]
+        factors, by_cell = np.sqrt(self.design.evaluation.inflation)[:, None], []
         if any(effect.by_cell or effect.own_ends for effect in fit.effects):
-            by_cell = [design.map(partial(_factors, kept.edges, spread.curves), chunks=chunks)]
+            by_cell = [self.design.map(partial(_factors, kept.edges, spread.curves), chunks=chunks)]
         else:
             size *= factors[:, 0]
-        if self.history and self.parts:
+        if self.plan and self.plan.parts:
             factors = read_cells(by_cell[0], spread.ar.modes.picked) if by_cell else factors
-            excess = spread.recent(self.history, rows.take(self.known), factors[self.known])
-            for part in self.parts:
-                size[part.rows] *= recent_factor(
-                    excess[part.origins.latest], part.operator.leads[0]
-                )
+            known = as_run(self.known[self.plan.history.rows])
+            size[self.plan.rows] *= spread.recent(self.plan, rows.take(known), factors[known])
+        left = [own.factors for own in calibrations]
         table = np.vstack([spread.variances, *left]).reshape(-1, *self.domain.shape)
         function, ndim = partial(_scales, self.lead_of, size), self.domain.element_ndim
         return map_slabs(function, rows.shares, table, *by_cell, element_ndim=ndim, chunks=chunks)

@@ -1,6 +1,6 @@
 """A history of observed responses, found among the rows of ``X``."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -33,22 +33,10 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
         raise TypeError(
             f"history must be a DataArray of observed responses, not {type(history).__name__}."
         )
-    domain, samples = fit.domain, fit._read(X)
-    _require_same_run(X, history, {*as_dims(fit.training.dim), *history.dims} - {*domain.dims})
-    # A sample that was selected by its label is a history too.
-    selected = [dim for dim in samples.dims if dim in history.coords and dim not in history.dims]
-    history = history.expand_dims(selected)
-    # All variants of the predictors, such as the members of a weather forecast, have one past.
-    if set(history.dims) & set(samples.dims):
-        known = {*history.dims, *as_dims(fit.training.dim)}
-        variants = {dim: size for dim, size in samples.sizes.items() if dim not in known}
-        if len(history.dims) + len(variants) <= len(domain.dims) + len(samples.dims):
-            labels = {dim: samples.coords[dim] for dim in variants if dim in samples.coords}
-            history = history.expand_dims(variants).assign_coords(labels)
+    domain, trained = fit.domain, as_dims(fit.training.dim)
+    _require_same_run(X, history, {*trained, *history.dims} - {*domain.dims})
+    samples, history = _broadcast(fit._read(X), history, trained, domain.dims)
     dims = tuple(dim for dim in history.dims if dim not in domain.dims)
-    if len(dims) > len(samples.dims):
-        shared = [d for d in dims if d in as_dims(fit.training.dim) and d not in samples.dims]
-        samples = _for_each_run(samples, Layout.of(history, shared)) if shared else samples
     try:
         domain.require_same(history, dims if len(dims) == len(samples.dims) else samples.dims)
     except ValueError as error:
@@ -67,6 +55,26 @@ def read_history(fit: Fit, time_axis: TimeAxis, X: Any, history: Any) -> tuple[S
     is_flat = isinstance(stored, np.ndarray) and geometry.is_plain
     is_valid = is_flat and not geometry.faults(stored[..., None]).any()  # and so needs no copy
     return samples, Observed(stored if is_valid else flat_responses(problem), rows, time)
+
+
+def _broadcast(
+    samples: Samples, history: xr.DataArray, trained: Sequence[Hashable], cells: Sequence[Hashable]
+) -> tuple[Samples, xr.DataArray]:
+    """Give the rows of X and the history the same sample dimensions."""
+    # A sample that was selected by its label is a history too.
+    if selected := [d for d in samples.dims if d in history.coords and d not in history.dims]:
+        history = history.expand_dims(selected)
+    # All variants of the predictors, such as the members of a weather forecast, have one past.
+    variants = {d: n for d, n in samples.sizes.items() if d not in (*history.dims, *trained)}
+    is_lacking = history.ndim + len(variants) <= len(cells) + len(samples.dims)
+    if variants and is_lacking and set(history.dims) & set(samples.dims):
+        labels = {dim: samples.coords[dim] for dim in variants if dim in samples.coords}
+        history = history.expand_dims(variants).assign_coords(labels)
+    # A predictor that all members share holds for each.
+    runs = [dim for dim in history.dims if dim in trained and dim not in samples.dims]
+    if runs and len(set(history.dims) - set(cells)) > len(samples.dims):
+        samples = _for_each_run(samples, Layout.of(history, runs))
+    return samples, history
 
 
 def _require_same_run(X: Any, history: xr.DataArray, dims: set[Hashable]) -> None:
@@ -129,7 +137,7 @@ def _require_same_labels(own: Samples, samples: Samples, rows: IntArray, step: f
 
 
 def _for_each_run(samples: Samples, runs: Layout) -> Samples:
-    """Repeat the rows along dimensions that X lacks, as a predictor shared by all members does."""
+    """Repeat the rows along further dimensions."""
     rows, dims = np.tile(np.arange(samples.size), runs.size), (*runs.dims, *samples.dims)
     return replace(
         samples,

@@ -8,15 +8,15 @@ and a row's follows all shared terms and, after a history, the recent errors.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from hsfd.arrays import TINY, FloatArray, IntArray, as_run
 from hsfd.forecasting import variances
-from hsfd.forecasting.autoregression import EVIDENCE, NO_HISTORY, ONE_STEP, HilbertAR
+from hsfd.forecasting.autoregression import EVIDENCE, NO_HISTORY, ONE_STEP, HilbertAR, Plan
 from hsfd.forecasting.features import History
-from hsfd.forecasting.modes import zero_gaps
+from hsfd.forecasting.modes import Modes, zero_gaps
 from hsfd.forecasting.training_errors import TrainingErrors
 from hsfd.forecasting.variances import WILD, Binned, inverse, row_means
 from hsfd.streaming.draws import strips
@@ -26,7 +26,8 @@ from hsfd.streaming.draws import strips
 _RECENT_SHARE, _STALE = 0.9, 30
 
 
-class Calibration(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Calibration:
     """The errors at some leads, or without a history.
 
     Attributes
@@ -39,6 +40,7 @@ class Calibration(NamedTuple):
         ``(u, cells)``: held-out errors over their whole spread, NaN in gaps.
     """
 
+    modes: Modes
     factors: FloatArray
     typical: float
     slopes: FloatArray
@@ -47,6 +49,11 @@ class Calibration(NamedTuple):
     def sizes(self, rows: Binned) -> FloatArray:
         """Return the size of each row."""
         return np.asarray(self.typical * np.exp(rows.features @ self.slopes))
+
+    @cached_property
+    def completed(self) -> FloatArray:
+        """The `shapes`, with their gaps filled."""
+        return self.modes.completed(self.shapes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +80,6 @@ class Spread:
     optimism: float = 1.0
     curves: Sequence[FloatArray] = ()
     _calibrations: dict[range, Calibration] = field(default_factory=dict)
-    _completed: dict[range, FloatArray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, training: TrainingErrors, ar: HilbertAR) -> Self:
@@ -116,26 +122,25 @@ class Spread:
             self._calibrations[leads] = self._calibrate(leads)
         return self._calibrations[leads]
 
-    def complete(self, leads: range) -> FloatArray:
-        """Return the shapes at some leads, with their gaps filled."""
-        if leads not in self._completed:
-            self._completed[leads] = self.ar.modes.completed(self.at(leads).shapes)
-        return self._completed[leads]
+    def recent(self, plan: Plan, rows: Binned, factors: FloatArray) -> FloatArray:
+        """Return what recent errors multiply the spread by, in each forecast of a plan.
 
-    def recent(self, history: History, rows: Binned, factors: FloatArray) -> FloatArray:
-        """``(n,)``: by what share the errors of a history have lately exceeded their spread.
-
-        The `factors`, ``(n, m or 1)``, are those of the curves and the distance from the data.
+        The `rows` are those of its history, and the `factors` ``(n, m or 1)`` their curves'.
         """
         if not self.ar.operator(ONE_STEP):
-            return np.zeros(len(factors))
+            return np.ones(len(plan.rows))
+        history = plan.history
         roots = rows.roots(self.variances[:, self.ar.modes.picked])
         sizes = self._sizes_in(history, rows, inverse(roots), inverse(factors))
         # Training samples recur in most histories, with errors that are too small.
         (known, usual), prints = self._in_sample, _fingerprints(history)
         sizes[known[np.searchsorted(known[:-1], prints)] == prints] /= usual
-        excess = zero_gaps(sizes.clip(max=WILD) - 1)
-        return history.time.mean(excess[:, None], EVIDENCE)[:, 0]
+        excess = history.time.mean(zero_gaps(sizes.clip(max=WILD) - 1)[:, None], EVIDENCE)[:, 0]
+        faded = [
+            excess[part.origins.latest] * 0.5 ** ((part.operator.leads[0] - 1) / _STALE)
+            for part in plan.parts
+        ]
+        return 1 + _RECENT_SHARE * np.concatenate(faded)
 
     def _sizes_in(self, history: History, rows: Binned, *units: FloatArray) -> FloatArray:
         """Return the size of each row's error one step ahead, in `units` and over that expected."""
@@ -186,12 +191,7 @@ class Spread:
         sizes = row_means(np.abs(sample)) / relative
         typical = float(np.nanmean(sizes.clip(max=WILD * np.nanmean(sizes)))) or 1.0
         shapes[later] /= (typical * relative)[:, None].astype(np.float32)
-        return Calibration(factors, typical * self.optimism, slopes, shapes)
-
-
-def recent_factor(excess: FloatArray, lead: int) -> FloatArray:
-    """Return what the result of `Spread.recent` multiplies the spread by, `lead` steps later."""
-    return np.asarray(1 + _RECENT_SHARE * 0.5 ** ((lead - 1) / _STALE) * excess)
+        return Calibration(self.ar.modes, factors, typical * self.optimism, slopes, shapes)
 
 
 def _size_ratio(errors: FloatArray, others: FloatArray) -> FloatArray:
