@@ -71,7 +71,8 @@ class Periodic(KernelTerm):
             if predictor.kind != "time":
                 raise TypeError(
                     f"Periodic({self.period!r}) needs times, but {predictor.name!r} holds none. "
-                    "Give the period as a number in its units, such as Periodic(365.25)."
+                    "Convert date strings with pd.to_datetime. For numbers, give the period in "
+                    "their units, such as Periodic(365.25); durations count in days."
                 )
             scale = PhaseScale.of(predictor, self.period)
             start, period = scale.start, scale.period

@@ -106,9 +106,10 @@ def test_a_line_for_each_of_200_levels_is_recovered():
             y.hsbf.fit(X, terms=terms, **options)
 
 
-def test_an_iteration_that_goes_astray_gives_way_to_the_direct_solution(monkeypatch):
-    rng = np.random.default_rng(0)
-    X = {"phase": np.sort(rng.random(30)) / 2, "rain": np.sort(rng.gamma(0.3, 8, 30))}
+@pytest.mark.parametrize("seed", range(5))
+def test_an_iteration_that_goes_astray_gives_way_to_the_direct_solution(monkeypatch, seed):
+    rng, is_wet = np.random.default_rng(seed), np.arange(30) < 10
+    X = {"phase": np.sort(rng.random(30)) / 2, "rain": np.sort(rng.gamma(0.7, 8, 30) * is_wet)}
     y = xr.DataArray(rng.normal(size=30), dims="i")
     terms = {"phase": Periodic(1, 0.125), "rain": Linear()}
     terms["phase", "rain"] = Interaction((0.125, 0.9))  # most of whose windows are empty
