@@ -117,10 +117,11 @@ def _own_traces(system: System) -> list[float]:
     """
     probes = [_probes(basis) for basis in system.bases]
     reach = np.zeros((system.size, max(each.shape[1] for each in probes)))
-    for (columns, evaluation, _), part, own in zip(
-        system.factors, system.parts, probes, strict=True
+    for (columns, evaluation, _), shared, part, own in zip(
+        system.factors, system.matrix_free.between_nodes, system.parts, probes, strict=True
     ):
-        shared = columns.scaled(system.design.weights).mixing.T @ evaluation.mixing
+        if evaluation is not columns:
+            shared = columns.scaled(system.design.weights).mixing.T @ evaluation.mixing
         for some in split_evenly(own.shape[1], budgets.BATCH_VALUES // columns.nodes):
             summed = columns.from_nodes(shared @ evaluation.at_nodes(own[:, some]))
             reach[part][: len(summed), some] = summed

@@ -19,6 +19,9 @@ from hsfd.sbf.grids import row_products
 FEW_COLUMNS = 4
 """So few are held for each sample, which is quicker than finding the distinct rows."""
 
+# With more to a sample, as in an interaction, a product of sparse matrices is slow.
+_FEW_NODES = 16
+
 # A table with more columns is mostly zeros, as a kernel is narrow on so fine a grid.
 _DENSE_COLUMNS = 300
 
@@ -118,6 +121,21 @@ class Factored:
     def is_pooled(self) -> bool:
         """Whether many samples share each node, and none has more than two."""
         return self.index.shape[1] <= 2 and 4 * self.nodes <= len(self.index)
+
+    def between_nodes(self, weights: FloatArray) -> Any:
+        """Return the sparse ``mixing' W mixing``."""
+        from scipy.sparse import coo_array
+
+        if (count := self.index.shape[1]) <= _FEW_NODES:
+            return self.scaled(weights).mixing.T @ self.mixing
+        # Samples with the same first node share all, so each such run takes one dense product.
+        order = np.argsort(self.index[:, 0], kind="stable")
+        starts = np.unique(self.index[order, 0], return_index=True)[1]
+        runs = np.split((self.weight * np.sqrt(weights)[:, None])[order], starts[1:])
+        index = self.index[order[starts]]
+        places = np.repeat(index, count), np.tile(index, count).ravel()
+        products = np.ravel([run.T @ run for run in runs])
+        return coo_array((products, places), shape=(self.nodes, self.nodes)).tocsr()
 
     def cross(self, other: "Factored", weights: FloatArray) -> FloatArray:
         """Return the weighted cross-product with another, ``(width, its width)``."""

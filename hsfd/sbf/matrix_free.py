@@ -28,6 +28,8 @@ class MatrixFree:
 
     Attributes
     ----------
+    between_nodes
+        That of each term's columns.
     constraints
         How many constraints centre each term.
     column_sums
@@ -56,8 +58,8 @@ class MatrixFree:
         self._multipliers = np.setdiff1d(np.arange(parts[-1].stop), np.r_[*self._parts])
 
         self._mixing = joint_mixing(self._columns)
-        own = [c.scaled(weights).mixing.T @ c.mixing for c in self._columns]
-        self._own = sparse.block_diag(own, format="csr")
+        self.between_nodes = [columns.between_nodes(weights) for columns in self._columns]
+        self._own = sparse.block_diag(self.between_nodes, format="csr")
 
         unit = weights.mean(keepdims=True)
         forms = [b.form(f.sums, unit).sparse() for b, f in zip(bases, factors, strict=True)]

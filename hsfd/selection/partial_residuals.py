@@ -82,12 +82,13 @@ def find_groups(
     for a, b in sorted(zip(first, second, strict=True), key=lambda pair: -shared[pair]):
         if len(joined := sorted({*groups[a], *groups[b]})) <= _LARGEST_GROUP:
             groups = [joined if term in joined else group for term, group in enumerate(groups)]
-    is_close = shared[:, len(terms) :] > _LEAST_CONCURVITY
-    return [
-        Group(group, list(compress(parametric, np.ravel(is_close[group].any(axis=0)))))
-        for term, group in enumerate(groups)
-        if term == group[0]
-    ]
+
+    def closest(group: list[int]) -> list[Smoother]:
+        near = shared[group, len(terms) :].max(axis=0)
+        order = np.argsort(-near, kind="stable")[:_LARGEST_GROUP]
+        return [parametric[other] for other in order if near[other] > _LEAST_CONCURVITY]
+
+    return [Group(group, closest(group)) for term, group in enumerate(groups) if term == group[0]]
 
 
 def _concurvities(terms: Sequence[Smoother], weights: FloatArray) -> FloatArray:

@@ -224,8 +224,9 @@ class PerLevel(Modified):
         varies = 1.0 - np.isin(level, self.flat)
         inner = self.inner.factorise(values[:, :1], summation(level, weights[0] * varies, count))
         levels = Factored(level[:, None], varies[:, None], (count,))
-        sums = inner.sums.T.reshape(1, -1)
-        return Factors(inner.columns.times(levels), inner.evaluation.times(levels), sums)
+        columns = inner.columns.times(levels)
+        evaluation = columns if self.is_symmetric else inner.evaluation.times(levels)
+        return Factors(columns, evaluation, inner.sums.T.reshape(1, -1))
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the levels' inner blocks, with equal standardised means and (2.5) overall."""

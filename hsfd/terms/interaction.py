@@ -32,6 +32,8 @@ from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning
 
 # Coefficients, beyond which a candidate takes too long to try.
 _MOST_SEARCHED = 1800
+# With more, that leaves a curve too few coefficients.
+_MOST_LEVELS = 100
 
 _MOST_MODES = 14
 
@@ -124,8 +126,11 @@ class Interaction(Term):
             raise ValueError(f"terms has both {key!r} and {key[::-1]!r}, the same pair. Drop one.")
         margins = tuple(model.get(axis, Smooth()).margin(predictors[axis]) for axis in key)
         candidates = draft = self._candidates(margins, debias=bool(self.debias))
+        is_chosen = self.bandwidth is None and bool(candidates.tunings[0].bandwidths)
+        if is_chosen:
+            _check_levels(margins)
         if self.penalty != 0:
-            if self.debias is not False and self.bandwidth is None and len(draft.tunings) > 1:
+            if is_chosen and self.debias is not False:
                 draft = self._candidates(margins, debias=True, apart=True)
             draft = replace(draft, basis=partial(self._basis, margins, _DRAFT))
         return BoundTerm(
@@ -170,7 +175,8 @@ class Interaction(Term):
         places = list(product(range(len(first)), range(len(second))))
         if len(first) == len(second) and not apart:
             places = [(i, j) for i, j in places if i == j]
-        places[1:] = [(i, j) for i, j in places[1:] if first[i][1] * second[j][1] <= _MOST_SEARCHED]
+        most = max(_MOST_SEARCHED, first[0][1] * second[0][1])
+        places = [(i, j) for i, j in places if first[i][1] * second[j][1] <= most]
         tunings = [tuning(*place) for place in places]
         fractions = [_FRACTIONS[debias][max(place)] for place in places]
         start = 0 if self.penalty == 0 else starting_place(fractions, 1.0)
@@ -216,7 +222,7 @@ class Interaction(Term):
         grid = partial(kernel_grid, margin.scale.name, support, bandwidth, points)
         if not debias:
             return Local(grid(resolution), bandwidth, 0, penalty, self.kernel)
-        lines = grid(_LINES[resolution])
+        lines = support.grid(bandwidth, _LINES[resolution])
         shown = grid(replace(_SHOWN, per_bandwidth=_SHOWN.per_bandwidth * DEBIASED_REACH))
         # A local line makes no sense once its window laps the circle.
         degree = int(not isinstance(lines, Circle) or bandwidth < 0.51 * lines.span)
@@ -240,6 +246,16 @@ class _Lattice(Candidates):
         """Return those one step away along either axis."""
         steps = np.abs(np.subtract(self.places, self.places[index])).sum(axis=1)
         return np.flatnonzero(steps == 1).tolist()
+
+
+def _check_levels(margins: tuple[Margin, ...]) -> None:
+    for factor, other in (margins, margins[::-1]):
+        if isinstance(factor.outline, Levels) and factor.outline.size > _MOST_LEVELS:
+            raise ValueError(
+                f"{factor.scale.name!r} has {factor.outline.size:,} levels, and an Interaction can "
+                f"choose its bandwidth for at most {_MOST_LEVELS}. In its place give the term of "
+                f"{other.scale.name!r} the option by={factor.scale.name!r}."
+            )
 
 
 def _both(value: Any) -> tuple[Any, ...]:

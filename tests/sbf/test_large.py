@@ -25,6 +25,7 @@ TERMS = {
     "d": Smooth(bandwidth=0.4, degree=1, by="z", grid=7),
     "e": Linear(by="site"),
     ("b", "c"): Interaction((0.3, 2.0), grid=7, debias=True),
+    ("a", "d"): Interaction(0.5, debias=True),
     ("site", "b"): Interaction((None, 0.3), grid=6),
 }
 

@@ -226,3 +226,16 @@ def test_terms_are_immutable_values():
     assert {term} == {hsfd.Smooth([0.1, 0.2], bounds=(0, 1))}
     with pytest.raises(AttributeError):
         term.degree = 1
+
+
+def test_an_interaction_that_cannot_be_tuned_points_to_by():
+    X = {"a": np.linspace(0, 1, 404), "site": (np.arange(404) % 101).astype(str)}
+    with pytest.raises(ValueError, match="101 levels.*by='site'"):
+        fit_series(X["a"], X, {("a", "site"): hsfd.Interaction()})
+
+
+def test_an_interaction_is_tuned_on_a_fine_grid_too():
+    a, b = np.random.default_rng(0).random((2, 300))
+    y = np.sin(6 * a) * np.sin(6 * b)
+    fit = fit_series(y, {"a": a, "b": b}, {("a", "b"): hsfd.Interaction(grid=50)})
+    assert np.std(fit.predict({"a": a, "b": b}) - y) < 0.05
