@@ -30,6 +30,7 @@ def single_threaded_blas() -> Iterator[None]:
 
     The limit holds for the process under OpenBLAS with pthreads, but for one thread under MKL or
     OpenMP. So each use limits, and later restores, just the libraries that it finds unlimited.
+    Whoever starts many tasks should use it too, or the first to end frees BLAS under the others.
     """
     libraries = _blas_libraries()
     with ExitStack() as limit:
@@ -98,7 +99,8 @@ def store_chunks(arrays: Sequence[Any], targets: Any) -> None:
 
     from hsfd.streaming.dask_internals import scheduler_for
 
-    dask.array.store(list(arrays), targets, lock=True, scheduler=scheduler_for(*arrays))
+    with single_threaded_blas():
+        dask.array.store(list(arrays), targets, lock=True, scheduler=scheduler_for(*arrays))
 
 
 def compute_if_local(array: Any) -> Any:

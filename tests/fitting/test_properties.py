@@ -190,7 +190,10 @@ def test_a_fit_is_the_same_from_any_source_or_file_and_predicts_in_the_space(reo
         assert_close(streamed.predict(lazy_X.assign(a=new.a), extrapolate="linear"), predicted)
         assert_close(streamed.residuals(lazy, lazy_X), residuals)
         saved = reopened(streamed)
-        xr.testing.assert_identical(saved.predict(new), streamed.compute().predict(new))
+        # Saving a lazy fit and computing it are two runs, which may round differently.
+        found, expected = saved.predict(new).compute(), streamed.compute().predict(new).compute()
+        xr.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+        xr.testing.assert_identical(found.copy(data=expected.data), expected)
         pd.testing.assert_frame_equal(saved.summary(), streamed.summary())
         assert_untouched(case, lazy, lazy_X)
     assert_untouched(case, da, X)
