@@ -5,13 +5,13 @@ preconditioner. No cell's matrix is formed: what a cell's shortfall takes from t
 terms is applied through the columns of those samples.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from hsfd.arrays import BoolArray, FloatArray
+from hsfd.arrays import FloatArray
 from hsfd.sbf.downdating import Shares
 from hsfd.sbf.estimating_equation import System
 from hsfd.sbf.forms import Form
@@ -20,11 +20,6 @@ _MOST_STEPS = 40
 
 # Past this gain, the rounding of a residual would show in the solution.
 _MOST_GAIN = 2000
-
-_WORTH_DROPPING = 0.7
-
-# Up to this variance inflation, single precision serves the preconditioner and halves its time.
-_TAME = 1e4
 
 VECTORS = 16
 """About how many an iteration holds for each cell."""
@@ -53,8 +48,6 @@ class _Cells:
 
     Attributes
     ----------
-    inverse
-        The full system's, as precise as a preconditioner needs to be.
     columns, shortfall
         As in `Lost`.
     sums, unit
@@ -62,7 +55,6 @@ class _Cells:
     """
 
     system: System
-    inverse: FloatArray
     columns: FloatArray
     shortfall: FloatArray
     sums: list[FloatArray]
@@ -70,19 +62,8 @@ class _Cells:
 
     @classmethod
     def of(cls, shares: Shares, shortfall: np.ndarray) -> Self:
-        system, (columns, amounts, sums) = shares.system, shares.lost(shortfall)
-        is_tame = (system.inverse.diagonal() * system.matrix.diagonal()).max() < _TAME
-        inverse = system.inverse.astype(np.float32) if is_tame else system.inverse
-        return cls(system, inverse, columns, amounts, *shares.remaining(sums, shortfall))
-
-    def take(self, cells: BoolArray) -> Self:
-        return replace(
-            self,
-            columns=self.columns[cells] if self.columns.ndim == 3 else self.columns,
-            shortfall=self.shortfall[cells],
-            sums=[totals[cells] for totals in self.sums],
-            unit=self.unit[cells],
-        )
+        columns, amounts, sums = shares.lost(shortfall)
+        return cls(shares.system, columns, amounts, *shares.remaining(sums, shortfall))
 
     @cached_property
     def column_sums(self) -> FloatArray:
@@ -94,10 +75,6 @@ class _Cells:
     def _forms(self) -> list[Form]:
         pairs = zip(self.system.bases[1:], self.sums[1:], strict=True)
         return [basis.form(totals, self.unit) for basis, totals in pairs]
-
-    def precondition(self, vectors: FloatArray) -> FloatArray:
-        """Multiply each row by the inverse."""
-        return (vectors.astype(self.inverse.dtype, copy=False) @ self.inverse).astype(np.float64)
 
     def apply(self, vectors: FloatArray) -> FloatArray:
         """Multiply each row by its cell's matrix."""
@@ -131,8 +108,8 @@ def _conjugate_gradients(cells: _Cells, target: FloatArray, tolerance: float) ->
     less 1 a step. That is the sum of ``1 / r - 1`` over the Ritz values r.
     """
     found = np.full(target.shape, np.nan)
-    places, is_open = np.arange(len(target)), np.ones(len(target), bool)
-    solution, residual, direction = np.zeros_like(target), target, cells.precondition(target)
+    inverse, is_open = cells.system.inverse, np.ones(len(target), bool)
+    solution, residual, direction = np.zeros_like(target), target, target @ inverse
     gain, stride = np.ones(len(target)), np.ones(len(target))
     energy = np.vecdot(residual, direction)
     bound = tolerance * np.abs(direction).max(axis=1)
@@ -142,7 +119,7 @@ def _conjugate_gradients(cells: _Cells, target: FloatArray, tolerance: float) ->
         solution += length[:, None] * direction
         image *= length[:, None]
         residual = np.subtract(residual, image, out=image)
-        correction = cells.precondition(residual)
+        correction = residual @ inverse
         energy, previous = np.vecdot(residual, correction), energy
         momentum = _ratio(energy, previous)
         direction *= momentum[:, None]
@@ -152,15 +129,10 @@ def _conjugate_gradients(cells: _Cells, target: FloatArray, tolerance: float) ->
         error = np.sqrt(np.vecdot(correction, correction)) * np.maximum(np.abs(gain), 1)
         is_open &= np.abs(gain) < _MOST_GAIN
         solved = is_open & (error <= bound)
-        found[places[solved]] = solution[solved] + correction[solved]
+        found[solved] = solution[solved] + correction[solved]
         is_open &= ~solved
         if not is_open.any():
             break
-        if is_open.mean() < _WORTH_DROPPING:
-            cells = cells.take(is_open)
-            solution, residual, direction = solution[is_open], residual[is_open], direction[is_open]
-            energy, bound, gain, stride = np.stack([energy, bound, gain, stride])[:, is_open]
-            places, is_open = places[is_open], is_open[is_open]
     return found
 
 

@@ -30,6 +30,7 @@ from hsfd.terms.term import Tuning
 # The trace of the hat matrix is much the same in like cells, so it is taken from so many.
 _TRACED = 2
 
+# A residual is scaled up as if its sample were left out (HC3), within reason.
 _MOST_LEVERAGE = 0.8
 
 # Sweeps go on while any term gains what so many degrees of freedom cost.
@@ -120,8 +121,8 @@ class CellSearch:
         self._roots = np.sqrt(self._weights)[..., None]
         responses = cells.geometry.embed(records.responses)
         mean = self._weights[:, None] @ responses / self._counts[:, None, None]
-        self._responses, self._shares = (responses - mean) * self._roots, shares
-        self._says = shares
+        self._responses = (responses - mean) * self._roots
+        self._shares = self._says = shares  # the second is capped for wild cells
         self._built: dict[tuple[int, int], _Terms] = {}
         self._trials: dict[Choice, float] = {}
         matrix = self._counts[:, None, None] * 1.0
@@ -163,8 +164,6 @@ class CellSearch:
 
     def _measure_noise(self) -> None:
         """Measure the errors' covariance, and cap the say of any wild cell."""
-        from scipy.sparse import csr_array, diags_array
-
         whole = self._joined()
         residuals = whole.residuals(self._responses)
         noise = np.einsum("cns,cns->c", residuals, residuals) / self._counts
@@ -177,17 +176,9 @@ class CellSearch:
         self._scale = float(self._shares @ noise / (self._says @ noise)) if cap < math.inf else 1.0
         pooled = np.hstack(list(residuals * np.sqrt(self._says)[:, None, None]))
         self._noise = Noise.of(pooled, np.ones(len(pooled)), self._units)
-        first, second, values = self._noise.entries
-        between = csr_array((values * (first != second), (first, second)), (len(pooled),) * 2)
         self._traced = traced, _ = _representatives(self._records, self._says * noise)
-        # The variance may follow a cell's own predictors, so only correlations are pooled.
-        # A sample in a tail pulls the fit towards it, and shows its error only when left out.
-        errors = (
-            residuals[traced] / (1 - whole[traced].leverages.clip(0, _MOST_LEVERAGE))[..., None]
-        )
-        variances = np.vecdot(errors, errors)
-        variances /= variances.sum(axis=1, keepdims=True) / self._counts[traced, None] + TINY
-        self._covariances = [between + diags_array(own) for own in variances]
+        leverages = whole[traced].leverages.clip(0, _MOST_LEVERAGE)[..., None]
+        self._covariances = _covariances(self._noise, residuals[traced] / (1 - leverages))
 
     def _by_criterion(self, place: int) -> Callable[[_Terms], float]:
         """Return the default criterion as a function of one term's candidate."""
@@ -313,6 +304,15 @@ def diagnose(
     cells = replace(cells, model=replace(cells.model, terms=terms))
     some, shares = _representatives(records, shares)
     return CellSearch(cells, records[some], shares, units).diagnose()
+
+
+def _covariances(pooled: Noise, errors: FloatArray) -> list[Any]:
+    """Return each cell's sparse R: the pooled correlations, and its own errors' variances."""
+    from scipy.sparse import csr_array, diags_array
+
+    (first, second, values), squares = pooled.entries, np.vecdot(errors, errors)
+    between = csr_array((values * (first != second), (first, second)), (squares.shape[1],) * 2)
+    return [between + diags_array(s * np.count_nonzero(s) / (s.sum() + TINY)) for s in squares]
 
 
 def _representatives(records: Records, says: FloatArray) -> tuple[IntArray, FloatArray]:

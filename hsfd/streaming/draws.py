@@ -11,6 +11,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray, as_run, fit_box, split_evenly
 from hsfd.streaming.expansion import Finish, resolve_chunks
+from hsfd.streaming.scheduling import compute_if_local
 
 ByCell: TypeAlias = Callable[[FloatArray, IntArray], FloatArray]
 Choose: TypeAlias = Callable[[IntArray, IntArray], IntArray]
@@ -34,11 +35,9 @@ def read_cells(values: Any, cells: IntArray) -> FloatArray:
     if isinstance(values, np.ndarray):
         flat = values.reshape(len(values), math.prod(values.shape[1:]))
         return flat if len(cells) == flat.shape[1] else flat.take(cells, axis=1)
-    from hsfd.streaming.dask_internals import scheduler_for
-
     if values.ndim > 1:
         values = values.vindex[:, *np.unravel_index(cells, values.shape[1:])].T
-    return np.asarray(values.compute(scheduler=scheduler_for(values))).reshape(-1, len(cells))
+    return np.asarray(compute_if_local(values)).reshape(-1, len(cells))
 
 
 def add_by_cell(total: Any, rows: IntArray, function: ByCell, values: Any, known: IntArray) -> Any:
