@@ -24,12 +24,6 @@ def expand(design: Any, coefficients: Any, **options: Any) -> Any:
 
     The design is an `Evaluation` or a CSR array. A cell that is NaN in the coefficients
     ``(L, *shape)`` is so in every row.
-
-    Examples
-    --------
-    >>> from scipy.sparse import csr_array
-    >>> expand(csr_array([[0.5, 0.5]]), np.array([[1.0, np.nan], [3.0, np.nan]]))
-    array([[ 2., nan]])
     """
     design = design if isinstance(design, Evaluation) else Evaluation(design)
     return map_slabs(lambda rows, _, tile: product(rows, tile), design, coefficients, **options)

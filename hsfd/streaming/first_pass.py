@@ -119,14 +119,6 @@ def first_pass(
         Ask for a Gram factor of at most this many columns.
     seed : int
         Fixes the sketch, if the responses are wider than `factor_width`.
-
-    Examples
-    --------
-    >>> from hsfd.geometry import Geometry
-    >>> responses = Responses(np.array([[1.0, np.nan], [3.0, np.nan]]), Geometry(), np.ones(2), 0)
-    >>> found = first_pass(responses, np.ones(2), operator=np.array([[0.5, 0.5]]))
-    >>> found.products, found.variance
-    (array([[ 2., nan]]), 1.0)
     """
     geometry, measure = responses.geometry, responses.measure
     width = len(measure) * geometry.embed(np.zeros((1, geometry.size))).shape[-1]
