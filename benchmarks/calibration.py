@@ -43,6 +43,9 @@ POOLED = [
     ("normal tail", 500),
     ("zero-inflated tail", 500),
     ("lognormal tail", 500),
+    ("sites with offsets", 60),
+    ("short trend", 50),
+    ("mixed persistence", 150),
 ]
 EFFECTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "wave": lambda x: np.sin(2 * np.pi * x),

@@ -65,6 +65,23 @@ def panel(shuffled: bool, n: int, rng: Rng, noise: Noise) -> Rows:
     return Rows(X[day, site][rows], errors[day, site][rows], day[rows])
 
 
+def offsets(n: int, rng: Rng, noise: Noise) -> Rows:
+    """Twelve sites, one after another, with offsets in the errors and in the last predictor."""
+    X = uniform(rng, n, 12, 3, rho=0.8)
+    X[..., 2] = (X[..., 2] + rng.uniform(size=12)) / 2
+    errors = (autoregression(noise(n, 12), 0.6) + noise(12)) / 2**0.5
+    X, errors = (np.concatenate(values.swapaxes(0, 1)) for values in (X, errors))
+    return Rows(X, errors, np.tile(np.arange(n), 12))
+
+
+def trend(least: float, most: float, n: int, rng: Rng, noise: Noise) -> Rows:
+    """One run with a trend, whose cells have AR(1) coefficients from `least` to `most`."""
+    X, cells = uniform(rng, n, 3), noise(n).T
+    X[:, 2] = np.linspace(0, 1, n)
+    errors = map(autoregression, cells, np.linspace(least, most, len(cells)))
+    return Rows(X, np.column_stack(list(errors)), np.arange(n))
+
+
 def grouped(n: int, rng: Rng, noise: Noise) -> Rows:
     """`n` groups of 1 to about 20 samples, with the last predictor constant in each."""
     groups = np.arange(n).repeat(np.ceil(rng.lognormal(1.6, 0.7, n)).astype(int))
@@ -95,5 +112,8 @@ DESIGNS: dict[str, Callable[[int, Rng, Noise], Rows]] = {
     "shuffled panel": partial(panel, True),
     "groups": grouped,
     **{f"{x} tail": partial(tail, x) for x in ("normal", "zero-inflated", "lognormal")},
+    "sites with offsets": offsets,
+    "short trend": partial(trend, 0.4, 0.4),
+    "mixed persistence": partial(trend, 0, 0.9),
 }
 """Each is called with the number of units: dates, groups or samples."""

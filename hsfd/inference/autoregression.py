@@ -114,18 +114,14 @@ class Autoregression:
         """How many units' worth of variance the fit takes from such errors."""
         return len(self.places) * float(_mean((1 - self.kept) * self.spectrum))
 
-    def _red(self, rhos: FloatArray) -> FloatArray:
-        """Return AR(1) spectra ``(rhos, frequencies)``, scaled to the residuals' variance."""
-        cosines, rhos = np.cos(np.linspace(0, np.pi, len(self.spectrum))), rhos[:, None]
-        red = 1 / (1 + rhos**2 - 2 * rhos * cosines)
-        return red * (_mean(self.spectrum * self.kept) / _mean(red * self.kept))[:, None]
-
     def unbiased(self, found: FloatArray) -> FloatArray:
         """Return the AR(1) coefficients whose residuals have the autocorrelations `found`."""
-        rhos = np.sin(np.linspace(-1, 1, 25) * np.pi / 2) * most_persistent(len(self.places))
-        left = self._red(rhos) * self.kept
-        expected = _mean(left * np.cos(np.linspace(0, np.pi, len(self.kept)))) / _mean(left)
-        return np.asarray(np.interp(found, expected, rhos))
+        rhos = np.sin(np.linspace(-1, 1, 17) * np.pi / 2) * most_persistent(len(self.places))
+        cosines = _cosines(len(self.kept))
+        moments = np.array([self.kept, self.kept * cosines])
+        moments[:, [0, -1]] /= 2
+        variances, covariances = moments @ _red(rhos, cosines).T
+        return np.asarray(np.interp(found, covariances / variances, rhos))
 
     def inflation(
         self, weights: FloatArray, rhos: FloatArray
@@ -137,9 +133,11 @@ class Autoregression:
         factor, variance : (k,)
             For weights ``(units, k)``, with the variance of its logarithm.
         others : (k, len(rhos))
-            The factor under AR(1) errors with the coefficients `rhos`.
+            The factor under AR(1) errors with the coefficients `rhos`, and residuals as large.
         """
-        spectra = np.vstack([self.spectrum, self._red(rhos), self.spectrum * self.deviations]).T
+        red = _red(rhos, _cosines(len(self.spectrum)))
+        red *= (_mean(self.spectrum * self.kept) / _mean(red * self.kept))[:, None]
+        spectra = np.vstack([self.spectrum, red, self.spectrum * self.deviations]).T
         factor, others, moves = np.hsplit(self._averaged(weights, spectra), [1, 1 + len(rhos)])
         return factor[:, 0], np.sum((moves / factor) ** 2, axis=1), others
 
@@ -236,8 +234,8 @@ def _yule_walker(
     """
     if len(periodogram) > 2 * (reach := order + _MEMORY):
         periodogram = np.fft.hfft(np.fft.irfft(periodogram)[: reach + 1])[: reach + 1]
-    cosines, theta = np.cos(np.linspace(0, np.pi, len(periodogram))), averages[:, None]
-    covariances = np.fft.irfft(periodogram / (1 + theta**2 + 2 * theta * cosines))[:, : order + 1]
+    undone = periodogram * _red(-averages, _cosines(len(periodogram)))
+    covariances, theta = np.fft.irfft(undone)[:, : order + 1], averages[:, None]
     filters, variances = np.zeros_like(covariances), covariances.copy()
     filters[:, 0], gains = 1, np.ones_like(variances)
     for lag in range(1, order + 1):  # Levinson's recursion
@@ -247,6 +245,15 @@ def _yule_walker(
         variances[:, lag] = variances[:, lag - 1] * (1 - partial**2)
         gains[:, lag] = gains[:, lag - 1] * (1 - partial)
     return filters, np.where((theta < 0) & (gains > 1 + theta), np.inf, variances)
+
+
+def _cosines(frequencies: int) -> FloatArray:
+    return np.cos(np.linspace(0, np.pi, frequencies))
+
+
+def _red(rhos: FloatArray, cosines: FloatArray) -> FloatArray:
+    """Return the spectra ``(rhos, frequencies)`` of AR(1) errors with innovations of variance 1."""
+    return 1 / (np.outer(-2 * rhos, cosines) + 1 + rhos[:, None] ** 2)
 
 
 def most_persistent(count: int) -> float:

@@ -5,16 +5,15 @@ level. Time and memory are then linear in their number. A vector lists the share
 and then each level's. A model without such a factor has one level with no columns.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from hsfd.arrays import FloatArray, IntArray
-
-# So many multiplications for each block repay a loop over the blocks.
-_LOOP_WORK = 5000
+from hsfd import budgets
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +33,11 @@ class Blocks:
         places = (q * self.labels[:, None] + np.arange(q)).ravel()
         return csr_array((self.values.ravel(), places, q * np.arange(n + 1)), (n, self.count * q))
 
-    @cached_property
-    def _members(self) -> list[IntArray]:
+    def _batches(self, width: int) -> Iterator[tuple[IntArray, IntArray]]:
+        """Yield a few labels of one size at a time, and their rows ``(labels, size)``."""
         order = np.argsort(self.labels.astype(np.min_scalar_type(self.count)), kind="stable")
-        return np.split(order, np.bincount(self.labels, minlength=self.count).cumsum()[:-1])
+        most = budgets.STRIP_VALUES // max(width + self.values.shape[1], 1)
+        return batches_by_size(order, np.bincount(self.labels), lambda size: most // size)
 
     def holding(self, values: FloatArray) -> "Blocks":
         """Put other values under the same labels."""
@@ -45,22 +45,18 @@ class Blocks:
 
     def times(self, matrices: FloatArray) -> FloatArray:
         """Multiply each row by its label's matrix: ``(count, q, k)`` gives ``(n, k)``."""
-        width = matrices.shape[2]
-        if self.values.size * width <= _LOOP_WORK * self.count:
-            return np.asarray(self.sparse @ matrices.reshape(self.sparse.shape[1], width))
-        result = np.empty((len(self.labels), width), matrices.dtype)
-        for rows, matrix in zip(self._members, matrices, strict=True):
-            result[rows] = self.values[rows] @ matrix
+        result = np.empty((len(self.labels), matrices.shape[2]), matrices.dtype)
+        for labels, rows in self._batches(matrices.shape[2]):
+            result[rows] = self.values[rows] @ matrices[labels]
         return result
 
     def products(self, other: FloatArray) -> FloatArray:
         """Return the inner products with columns ``(n, k)`` by label, ``(count, q, k)``."""
         shape = self.count, self.values.shape[1], other.shape[1]
-        if not self.values.size:
-            return np.zeros(shape)
-        if self.values.size * other.shape[1] <= _LOOP_WORK * self.count:
-            return np.reshape(self.sparse.T @ other, shape)
-        return np.array([self.values[rows].T @ other[rows] for rows in self._members])
+        result = np.zeros(shape, np.result_type(self.values, other))
+        for labels, rows in self._batches(other.shape[1]) if self.values.size else ():
+            result[labels] = self.values[rows].mT @ other[rows]
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,6 +208,20 @@ class Arrow:
         shared, local = self.split(vectors)
         local = self.own_root.mT @ local + self.reach @ shared[..., None, :, :]
         return joined(self.root.mT @ shared, local)
+
+
+def batches_by_size(
+    order: IntArray, sizes: IntArray, most: Callable[[int], int]
+) -> Iterator[tuple[IntArray, IntArray]]:
+    """Yield at most ``most(size)`` labels of one size at a time, and their members ``(p, size)``.
+
+    `order` lists the members label by label.
+    """
+    starts = sizes.cumsum() - sizes
+    for size in np.unique(sizes[sizes > 0]):
+        alike = np.flatnonzero(sizes == size)
+        for some in split_evenly(len(alike), most(size)):
+            yield alike[some], order[starts[alike[some], None] + np.arange(size)]
 
 
 def split(vectors: FloatArray, shared: int, levels: int) -> tuple[FloatArray, FloatArray]:

@@ -116,9 +116,8 @@ class CellSeries:
     ) -> tuple[FloatArray, FloatArray]:
         """Model the errors' variance ``(e, n)`` by a factor for the weight and each term by cell.
 
-        A cell's factors differ from the common `shape` by as much as chance cannot explain (James
-        and Stein 1961). Also give ``(e, bins, bins + 1)``: the normal equations of its `squares`'
-        excess on the bins.
+        A cell's factors are moderated towards the common `shape`. Also give ``(e, bins,
+        bins + 1)``: the normal equations of its `squares`' excess on the bins.
         """
         pairs = zip(self.effects, self.binnings, strict=True)
         along = [(_BY_WEIGHT, columns[..., :1] ** 2)]
@@ -141,12 +140,7 @@ class CellSeries:
             equations[:, part, part] = (bins * left[..., None]).mT @ bins
             equations[:, part, -1] = sums - counts
             excess = (sums - counts) / (counts + PRIOR_DF)
-            # Chance gives each bin's term below a mean of 4/3, since neighbouring bins overlap.
-            evidence = np.sum(counts * excess**2, axis=1, keepdims=True)
-            chance = 4 / 3 * (np.count_nonzero(counts > 1, axis=1, keepdims=True) - 1).clip(0)
-            chance *= self.errors.redundancy if self.errors else 1
-            trust = (1 - chance / evidence.clip(TINY)).clip(0)
-            variances *= 1 + (bins @ (trust * excess)[..., None])[..., 0]
+            variances *= 1 + np.vecdot(bins, excess[:, None])
         return variances, equations
 
     def moments(self, records: Records, coefficients: FloatArray) -> Moments:

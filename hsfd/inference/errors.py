@@ -119,8 +119,8 @@ class Errors:
         ``(cells,)``: the residuals' degrees of freedom, over those of a cell without gaps.
     within, between
         ``(cells,)``: the mean squares within and between units, over `overall`.
-    rho, rho_variance
-        ``(cells,)``: the lag-1 autocorrelation, and the variance of its atanh beside the typical.
+    rho
+        ``(cells,)``: the lag-1 autocorrelation.
     runs
         ``(n,)``: the member or site that each sample belongs to.
     """
@@ -142,7 +142,6 @@ class Errors:
     within: FloatArray
     between: FloatArray
     rho: FloatArray
-    rho_variance: FloatArray
     runs: IntArray | None = None
 
     @classmethod
@@ -178,10 +177,9 @@ class Errors:
         serial, cells = _serial_correlation(units, means, span, unit_df, block)
 
         sums, kept = found.by_unit(units)
-        sums = sums / roots[kept]
+        sums = sums / roots[kept] if units.count < count else sums
         share = squared_norms(sums.T) / found.kept_squares.clip(TINY)
         is_split = noisy & (units.count < count)
-        rho, rho_variance = _own_autocorrelation(serial, sums, kept, noisy, cells)
         return cls(
             units=units,
             serial=serial,
@@ -199,8 +197,7 @@ class Errors:
             observed=observed,
             within=np.where(is_split, (1 - share) * df / max(df - unit_df, 1), 1).clip(TINY),
             between=np.where(is_split, share * df / unit_df, 1).clip(TINY),
-            rho=rho,
-            rho_variance=rho_variance,
+            rho=_own_autocorrelation(serial, sums, kept, noisy, cells),
         )
 
     @cached_property
@@ -267,14 +264,6 @@ class Errors:
         between = scales * (self.serial.correlated(between) if self.serial else between)
         product = own * flat + (between - own * means)[units.of_sample]
         return np.array(np.hsplit(product, len(columns)))
-
-    @cached_property
-    def redundancy(self) -> float:
-        """By how much dependence multiplies the variance of the sum of all squared errors."""
-        (own, common), sizes = self.working_model, self.units.sizes
-        within = 1 + (common / (own + common)) ** 2 * (sizes @ sizes / sizes.sum() - 1)
-        between = self.serial.excess(1.0 * sizes[:, None])[0] if self.serial else 0
-        return float(within * (1 + between))
 
     def relative(self, term: int) -> FloatArray:
         """Return the typical cell's variance in a term's bins, over that in all samples."""
@@ -395,13 +384,13 @@ def _independent_cells(residuals: FloatArray, df: float) -> float:
 
 def _own_autocorrelation(
     serial: Autoregression | None, sums: FloatArray, kept: IntArray, noisy: BoolArray, cells: float
-) -> tuple[FloatArray, FloatArray]:
-    """Return each cell's lag-1 autocorrelation, and the variance of its own part.
+) -> FloatArray:
+    """Return each cell's lag-1 autocorrelation.
 
     On Fisher's scale, cells differ from the typical one by as much as chance cannot explain.
     """
     if serial is None:
-        return np.zeros(len(noisy)), np.zeros(len(noisy))
+        return np.zeros(len(noisy))
     count, adjacent, seen = len(serial.places), np.diff(serial.places[kept]) == 1, sums != 0
     pairs = np.count_nonzero(seen[1:] & seen[:-1] & adjacent[:, None], axis=0) * noisy
     variance = squared_norms(sums.T).clip(TINY) / seen.sum(axis=0).clip(1)
@@ -411,4 +400,4 @@ def _own_autocorrelation(
     chance = np.cosh(mean) ** 2 / pairs.clip(1)
     spread = max(np.average((own - mean) ** 2 - chance * (1 - 1 / cells), weights=pairs + TINY), 0)
     trust = (pairs > 0) * spread / (spread + chance)
-    return serial.unbiased(np.tanh(mean + trust * (own - mean))), trust * chance
+    return serial.unbiased(np.tanh(mean + trust * (own - mean)))

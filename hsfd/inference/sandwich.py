@@ -96,11 +96,7 @@ class Sandwich:
         variance = self.by_bin @ errors.variances[self.term][:, cells]
         variance *= self.by_stratum @ errors.strata[:, cells]
         variance[np.isnan(self.df)] = np.nan
-        # How fast the variance grows with a cell's own autocorrelation, on their log scales.
-        low, high = np.log(self.by_stratum[:, :1] + self.by_stratum[:, [1, -1]]).T
-        slope = (high - low) / np.ptp(np.arctanh(errors.rhos))
         noise = np.outer(2 / self.df + self.serial, 1 / errors.observed[cells])
-        noise += np.outer(slope**2, errors.rho_variance[cells])
         return variance, np.fmax(2 / noise, 1)
 
 
@@ -126,9 +122,12 @@ def leverage(errors: Errors, weights: FloatArray, span: Columns | None = None) -
 def working_squares(errors: Errors, weights: FloatArray) -> FloatArray:
     """Return the scores' variances, were all pairs of samples in a unit equally correlated."""
     units, (own, common) = errors.units, errors.working_model
-    if errors.is_lone:
-        return (own + common) * units.sum(weights**2) + TINY
-    return own * units.sum(weights**2) + common * units.sum(weights) ** 2 + TINY
+    squares = units.sum(weights**2)
+    squares *= own + common * errors.is_lone
+    if not errors.is_lone:
+        squares += common * units.sum(weights) ** 2
+    squares += TINY
+    return squares
 
 
 def correction(errors: Errors, term: int, weights: FloatArray, taken: FloatArray) -> FloatArray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hsfd import budgets
 from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.inference.blocks import Arrow, Blocks, Columns, joined
+from hsfd.inference.blocks import Arrow, Blocks, Columns, batches_by_size, joined
 from hsfd.sbf.estimating_equation import MOST_DENSE, spans
 from hsfd.terms.series import CONSTANT, TermSeries
 
@@ -40,15 +40,12 @@ class Gaps:
 
         `values_each` is the size of the caller's arrays for one pattern, which limits p.
         """
-        order = np.argsort(self.pattern_of, kind="stable")
-        starts = np.searchsorted(self.pattern_of[order], np.arange(len(self.bits) + 1))
-        sizes = np.diff(starts)
-        for size in np.unique(sizes[sizes > 0]):
-            alike = np.flatnonzero(sizes == size)
-            step = max(budgets.CACHE_VALUES // max(values_each, len(self.rows)), 1)
-            for patterns in np.split(alike, range(step, len(alike), step)):
-                missing = np.unpackbits(self.bits[patterns], axis=1)[:, self.rows] == 1
-                yield missing, order[starts[patterns, None] + np.arange(size)]
+        is_fitted = self.pattern_of >= 0
+        order = np.argsort(self.pattern_of, kind="stable")[np.sum(~is_fitted) :]
+        sizes = np.bincount(self.pattern_of[is_fitted])
+        most = budgets.CACHE_VALUES // max(values_each, len(self.rows))
+        for patterns, cells in batches_by_size(order, sizes, lambda _: most):
+            yield np.unpackbits(self.bits[patterns], axis=1)[:, self.rows] == 1, cells
 
     def totals(self, values: Any) -> FloatArray:
         """Sum ``(n, k)`` over each cell's samples, to ``(k, cells)``; NaN without a fit."""

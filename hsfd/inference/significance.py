@@ -12,7 +12,7 @@ from hsfd.arrays import TINY, BoolArray, FloatArray, split_evenly
 from hsfd.inference import sandwich
 from hsfd.inference.blocks import Blocks, Columns, squared_norms
 from hsfd.inference.components import Components
-from hsfd.inference.errors import PRIOR_DF, Errors, regrouped
+from hsfd.inference.errors import PRIOR_DF, regrouped
 from hsfd.inference.inflation import inflation, retained, retained_by_sample, squared_scores
 from hsfd.inference.series_fit import SeriesFit
 
@@ -90,17 +90,11 @@ def _pvalue(components: Components, measure: FloatArray) -> float:
         kept = retained_by_sample(errors, weights, factor)
     noise, found = errors.residuals * roots / np.sqrt(kept), found[..., sampled] * roots
     residuals = noise + of_term * components.fitted(found)
-    if components.fit.designs and not errors.is_lone:
-        # Residuals of a cell's own design lack their correlation with the typical components.
-        echo = _echo(errors, weights) @ found[0]
-        by_unit = squared_scores(units, weights, residuals + echo)
-        by_unit -= squared_scores(units, weights, echo)
-    else:
-        by_unit = squared_scores(scored.units, weights, residuals)
+    by_unit = _squares_by_unit(components, residuals, found)
     by_unit *= correction
-    if hidden.any():
+    if len(some := np.flatnonzero(hidden.any(axis=1))):
         usual = errors.overall[sampled] @ roots**2
-        by_unit += hidden * usual * sandwich.working_squares(scored, weights)
+        by_unit[some] += hidden[some] * usual * sandwich.working_squares(scored, weights)[some]
     by_unit = regrouped(by_unit, scored.units, units)
     if serial:
         residuals = noise + of_term * components.fitted(found * np.sqrt(factor)[:, None])
@@ -150,12 +144,20 @@ def _restoration(
     return correction, np.sqrt(of_term)[errors.units.of_sample], hidden
 
 
-def _echo(errors: Errors, weights: FloatArray) -> FloatArray:
-    """Return the regression ``(n, k)`` of the residuals on components, where units share noise."""
+def _squares_by_unit(
+    components: Components, residuals: FloatArray, found: FloatArray
+) -> FloatArray:
+    """Return the squared scores ``(units, k)`` of residuals that hold the components `found`."""
+    errors, weights = components.errors, components.weights
+    if not components.fit.designs or errors.is_lone:
+        return squared_scores(errors.units, weights, residuals)
+    # Where units share noise, residuals are correlated with the components. Those of a cell's own
+    # design lack that correlation with the typical components, so their regression is put back.
     (own, common), span, units = errors.working_model, errors.span.shared, errors.units
     products = own * weights + common * units.sum(weights)[units.of_sample]
     left = products - span @ (span.T @ products)
-    return np.asarray(left @ np.linalg.pinv(weights.T @ products, hermitian=True))
+    echo = left @ np.linalg.pinv(weights.T @ products, hermitian=True) @ found[0]
+    return squared_scores(units, weights, residuals + echo) - squared_scores(units, weights, echo)
 
 
 def _block_products(components: Components, residuals: FloatArray) -> tuple[FloatArray, FloatArray]:
