@@ -132,17 +132,20 @@ def _facts(errors: xr.DataArray) -> dict[str, float]:
 
 def speed_rows() -> Iterator[dict[str, str]]:
     """Time `forecast` in units of `residuals`, after each kind of history."""
+    _fit(*(small := _red_record((200, 4)))).infer(*small).forecast(*small[::-1])  # for the imports
     for shape in (1096, 48), (20_000,), (20_000, 48), (2000, 300), (600, 50, 100):
         da, X = _red_record(shape)
         model, row = _fit(da, X).infer(da, X), {"Response": " x ".join(map(str, shape))}
         histories = {
+            "First call": da,
             "Whole": da,
             "Ends 14 steps early": da[:-14],
             "5% gaps": da.where(np.random.default_rng(1).random(shape) > 0.05),
             "In ten chunks": da.chunk(time=len(da) // 10),
         }
         for name, history in histories.items():
-            seconds = _seconds(_computed, model.forecast, X, history, rounds=5)
+            rounds = 1 if name == "First call" else 5
+            seconds = _seconds(_computed, model.forecast, X, history, rounds=rounds)
             yardstick = _seconds(_computed, model.fit.residuals, history, X, rounds=5)
             row[name] = f"{1e3 * seconds:.1f} ms ({seconds / yardstick:.1f})"
         yield row
