@@ -30,15 +30,10 @@ from hsfd.terms.term import Margin
 MARGIN = 0.001
 """How far a window reaches beyond the neighbour that it must hold."""
 
-_BANDWIDTHS = 200
-
-_MOST_NEIGHBOURS = 30
-
-_MOST_FROM_A_CURVE = 6
-
-
-_DEFAULT_WIDTH = 32
-
+# The paper's numbers of candidates.
+_BANDWIDTHS, _MOST_NEIGHBOURS = 200, 30
+# How many numbers stand for a predictor that is a curve, and for the responses in default tuning.
+_MOST_FROM_A_CURVE, _DEFAULT_WIDTH = 6, 32
 # BLAS beats a sparse product once this share of the weights is not zero.
 _DENSE_SHARE = 0.05
 

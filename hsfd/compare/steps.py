@@ -69,12 +69,15 @@ class Step:
         if not (lead := self.schedule.lead):
             return fitted
         problem, rows = self.schedule.problem, self.rows
-        time, is_new, known = self.schedule.time[rows], self.later[rows], problem.weights[rows] > 0
-        responses = np.where(cells.missing[rows] | ~known[:, None], np.nan, cells.values[rows])
-        earlier = np.flatnonzero(known & ~is_new)
+        time, is_new, is_used = (
+            self.schedule.time[rows],
+            self.later[rows],
+            problem.weights[rows] > 0,
+        )
+        responses = np.where(cells.missing[rows] | ~is_used[:, None], np.nan, cells.values[rows])
+        earlier = np.flatnonzero(is_used & ~is_new)
         kept = as_run(earlier[rows_to_keep(time[earlier], problem.responses)])
         ar = HilbertAR(Modes.of(responses[kept] - fitted[kept], time.keys[kept]), time[kept])
         every = np.arange(len(rows))
-        return np.asarray(
-            ar.forecast(fitted, time, responses, every, every[is_new], lead)[0][is_new]
-        )
+        forecasts, _ = ar.forecast(fitted, time, responses, every, every[is_new], lead)
+        return np.asarray(forecasts[is_new])

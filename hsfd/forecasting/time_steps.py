@@ -86,7 +86,8 @@ class TimeSteps:
 class _BlockMeans:
     """Exponential means of many columns, worked out in the places that are asked for.
 
-    The recursion takes one value at a time, so it only links blocks, and products do the rest.
+    The recursion takes one value at a time, so it only gives the sums at the blocks' ends. A block
+    that is asked for takes in the end of the one before, and a matrix product gives its means.
     """
 
     def __init__(self, values: FloatArray, keys: IntArray, half_life: float) -> None:
