@@ -15,6 +15,7 @@ import numpy as np
 from hsfd import budgets
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf.grids import row_products
+from hsfd.sbf.tabulation import cross_tabulate
 
 FEW_COLUMNS = 4
 """So few are held for each sample, which is quicker than finding the distinct rows."""
@@ -144,10 +145,12 @@ class Factored:
         if self.width <= FEW_COLUMNS or self.nodes * other.width > other.nodes * self.width:
             return other.cross(self, weights).T
         weighted = self.scaled(weights)
-        if self.is_pooled and other.is_pooled and self.nodes * other.nodes <= budgets.BATCH_VALUES:
-            both = weighted.times(other)
-            shared = np.bincount(both.index.ravel(), both.weight.ravel(), both.nodes)
-            return self.from_nodes(other._times_table(shared.reshape(self.nodes, -1)))
+        if self.is_pooled and other.is_pooled:
+            rows, columns = np.broadcast_arrays(self.index[:, :, None], other.index[:, None])
+            products = row_products(weighted.weight, other.weight)
+            shape = self.nodes, other.nodes
+            shared = cross_tabulate(rows.ravel(), columns.ravel(), products.ravel(), shape)
+            return self.from_nodes(other._times_table(shared))
         return self.from_nodes(other._times_table(weighted.mixing.T @ other.mixing))
 
 
