@@ -1,7 +1,8 @@
 # One additive model for each draw, or for each principal component of its response.
 # benchmarks/truth.py writes the inputs and reads the predictions.
 #
-# Usage: Rscript truth.R FOLDER DRAWS SAMPLES KIND...
+# Usage: Rscript truth.R FOLDER DRAWS SAMPLES JOINT KIND...
+# JOINT is 1 if the first two predictors interact.
 
 suppressPackageStartupMessages(library(mgcv))
 
@@ -9,7 +10,9 @@ arguments <- commandArgs(trailingOnly = TRUE)
 setwd(arguments[1])
 draws <- as.integer(arguments[2])
 samples <- as.integer(arguments[3])
-kinds <- arguments[-(1:3)]
+kinds <- arguments[-(1:4)]
+joint <- sprintf("ti(V1, V2, bs = c('%s', 'cr'))", if (kinds[1] == "periodic") "cc" else "cr")
+joint <- joint[arguments[4] == "1"]
 
 read_matrix <- function(name, draw, rows) {
   path <- paste0(name, draw)
@@ -34,7 +37,7 @@ for (draw in seq_len(draws) - 1) {
   pca <- svd(centred, nu = 0)
   count <- min(30, which(cumsum(pca$d^2) >= 0.995 * sum(pca$d^2))[1])
   modes <- pca$v[, seq_len(count), drop = FALSE]
-  formula <- reformulate(mapply(term, names(X), kinds, X), "score")
+  formula <- reformulate(c(mapply(term, names(X), kinds, X), joint), "score")
   knots <- lapply(X[kinds == "periodic"], function(x) c(0, 1))
   scores <- apply(centred %*% modes, 2, function(score) {
     data <- cbind(X, score = score, w = w)

@@ -27,10 +27,13 @@ def rmse(draws: Sequence[Draw], predictions: Sequence[np.ndarray]) -> float:
 def run_hsfd(design: Design, draw: Draw) -> np.ndarray:
     """Fit with nothing given but the kinds of term, and predict."""
     X = {f"x{j}": x for j, x in enumerate(draw.X.T)}
+    terms: dict = {"x0": hsfd.Periodic(1)} if design.periodic else {}
+    if design.joint:
+        terms["x0", "x1"] = hsfd.Interaction()
     fit = xr.DataArray(draw.response, dims=("sample", "cell")).hsbf.fit(
         {name: x[: design.n] for name, x in X.items()},
         dim="sample",
-        terms={"x0": hsfd.Periodic(1)} if design.periodic else None,
+        terms=terms,
         weights=draw.weights,
     )
     return fit.predict(X).values
@@ -46,7 +49,7 @@ def mgcv_error(design: Design, seed: int, cache: Path | None) -> float:
         for i, draw in enumerate(draws):
             for name, values in {"X": draw.X, "Y": draw.response, "weights": draw.weights}.items():
                 values.astype(float).tofile(Path(folder, f"{name}{i}"))
-        sizes = str(len(draws)), str(design.n)
+        sizes = str(len(draws)), str(design.n), str(int(design.joint is not None))
         subprocess.run(["Rscript", _SCRIPT, folder, *sizes, *design.kinds], check=True)
         predictions = [np.fromfile(Path(folder, f"predictions{i}")) for i in range(len(draws))]
     error = rmse(draws, predictions)

@@ -80,7 +80,7 @@ class Design:
     With several `cells`, each effect has a smooth pattern over the first `affected` of them.
     `spread` gives the noise's relative size from the first predictor, and `rho` is its serial
     correlation, with `white` noise on top. `weights` are "precision" (of the noise) or "survey"
-    (unrelated to it).
+    (unrelated to it). The first two predictors may have a `joint` effect.
     """
 
     name: str
@@ -95,6 +95,7 @@ class Design:
     white: float = 0.0
     spread: Effect = np.ones_like
     weights: str | None = None
+    joint: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     draws: int = 30
 
     @property
@@ -112,6 +113,8 @@ class Design:
         X = np.vstack([X, fresh.clip(X.min(axis=0), X.max(axis=0))])
         effects = np.column_stack([f(x) for f, x in zip(self.effects, X.T, strict=True)])
         truth = effects @ self._patterns(rng)
+        if self.joint:
+            truth += self.joint(X[:, :1], X[:, 1:2])
         weights = rng.lognormal(size=self.n) if self.weights else np.ones(self.n)
         size = self.noise * self.spread(X[: self.n, 0])
         if self.weights == "precision":
@@ -161,6 +164,14 @@ def _holidays(x: np.ndarray) -> np.ndarray:
     return np.cos(2 * np.pi * x) - 1.5 * np.exp(-(((x - 0.8) / 0.025) ** 2))
 
 
+def _slope_by_season(season: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return 3 * (x - 0.5) * _wave(season)
+
+
+def _hill(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    return 2 * np.exp(-((x - 0.6) ** 2 + (z - 0.4) ** 2) / 0.1)
+
+
 _line, _none = np.positive, np.zeros_like
 
 DESIGNS = [
@@ -187,6 +198,9 @@ DESIGNS = [
     Design("zero-inflated, root", 800, [np.sqrt], 0.5, _rain),
     Design("correlated predictors", 400, [_wave, _bowl, _none], 0.5, _correlated),
     Design("correlated, curves", 400, [_kink, _wave], 0.5, _correlated, cells=8, draws=10),
+    Design("product", 600, [np.tanh, _line], 0.5, _normal, joint=np.multiply, draws=15),
+    Design("slope by season", 600, [_wave, _bowl], 0.5, periodic=True, joint=_slope_by_season),
+    Design("hill", 600, [_line, _bowl], 0.3, joint=_hill, draws=15),
     Design("precision weights", 300, [_wave, _bowl], 0.5, weights="precision"),
     Design("survey weights", 300, [_wave, _bowl], 0.5, weights="survey"),
     Design("noisy tail", 500, [np.tanh], 0.4, _normal, spread=lambda x: np.exp(x / 2)),
