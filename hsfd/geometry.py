@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.validity import MESSAGES, storage_faults
+from hsfd.inputs.faults import MESSAGES, storage_faults
 
 
 class Transform(NamedTuple):

@@ -13,7 +13,7 @@ import xarray as xr
 from hsfd.inputs import units
 from hsfd.inputs.alignment import time_axes
 from hsfd.inputs.labels import lasting_attrs
-from hsfd.inputs.validity import storage_of
+from hsfd.inputs.storage import storage_of
 from hsfd.messages import warn
 
 

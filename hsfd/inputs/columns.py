@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.inputs.labels import as_dims, identical, index_of
-from hsfd.inputs.validity import decode
+from hsfd.inputs.storage import decode
 
 
 @dataclass(frozen=True, eq=False)

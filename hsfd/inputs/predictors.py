@@ -14,8 +14,8 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import BoolArray, IntArray
+from hsfd.inputs.storage import Storage, decode, storage_of
 from hsfd.inputs.times import SEVERAL_ZONES, as_times, is_cftime, mixed_zones, zone_name
-from hsfd.inputs.validity import Storage, decode, storage_of
 
 _KEPT_ATTRS = ("units", "long_name")
 

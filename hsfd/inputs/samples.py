@@ -20,10 +20,11 @@ from hsfd.arrays import BoolArray, IntArray, as_run
 from hsfd.inputs.alignment import Alignment, inside_periods, mark_closing_stamps, match_labels
 from hsfd.inputs.columns import Column, Margin, as_column, as_field, for_each, split_columns
 from hsfd.inputs.dimensions import broadcast_dims, find_sample_dim, followed_dims
+from hsfd.inputs.faults import MESSAGES, storage_faults
+from hsfd.inputs.flags import Extremes
 from hsfd.inputs.labels import Layout, as_dims, join_coords, sample_dims
 from hsfd.inputs.predictors import Predictor, read_predictor
 from hsfd.inputs.rows import Rows
-from hsfd.inputs.validity import MESSAGES, Extremes, storage_faults
 
 # More labels than this with a decimal fraction are measurements, and no factor's levels.
 _MOST_DECIMAL_LEVELS = 20

@@ -17,7 +17,8 @@ from hsfd.results.effects import Axis, Effect, in_words
 from hsfd.results.fit import Fit
 from hsfd.results.views import View
 from hsfd.sbf.grids import Levels, Line
-from hsfd.spaces.coordinates import geographic_axis, is_identifier
+from hsfd.spaces.coordinates import geographic_axis
+from hsfd.spaces.identifiers import is_identifier
 from hsfd.terms.scales import LevelScale, Scale, TimeScale, continuous_scale
 from hsfd.terms.term import STORED
 

@@ -11,9 +11,10 @@ import xarray as xr
 
 from hsfd.arrays import GOLDEN, BoolArray, FloatArray, IntArray
 from hsfd.geometry import Geometry
+from hsfd.inputs.faults import MESSAGES, storage_faults
+from hsfd.inputs.flags import Extremes
 from hsfd.inputs.labels import Layout
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.inputs.validity import MESSAGES, Extremes, storage_faults
 from hsfd.spaces.domain import Domain
 from hsfd.streaming.blockwise import extremes
 from hsfd.streaming.passes import read_elements

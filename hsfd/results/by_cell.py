@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray
+from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.units import require_same_units
-from hsfd.inputs.validity import MESSAGES, storage_faults
 from hsfd.problem.fields import Field, Reader
 from hsfd.results.effects import Effect
 from hsfd.sbf.evaluation import Extrapolation

@@ -26,10 +26,11 @@ from hsfd.inputs.labels import (
     require_same_labels,
     sample_dims,
 )
-from hsfd.spaces.coordinates import geographic_axis, grid_mapping, with_shared_positions
+from hsfd.spaces.coordinates import geographic_axis, grid_mapping
 from hsfd.spaces.density import Density
 from hsfd.spaces.l2 import L2
 from hsfd.spaces.measure import Quadrature, flat_weights, quadrature_from_coords
+from hsfd.spaces.own_points import with_shared_positions
 from hsfd.spaces.positive import Positive
 from hsfd.spaces.quantiles import Quantiles
 from hsfd.spaces.simplex import Simplex

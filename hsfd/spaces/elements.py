@@ -16,8 +16,8 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import FloatArray, split_evenly
 from hsfd.geometry import Geometry
+from hsfd.inputs.faults import largest, magnitude
 from hsfd.inputs.labels import labels_of, name_position
-from hsfd.inputs.validity import largest, magnitude
 from hsfd.streaming.blockwise import positions_along, sum_by_block, unhashed, with_whole_elements
 from hsfd.streaming.scheduling import compute_if_local
 

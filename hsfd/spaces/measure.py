@@ -12,16 +12,10 @@ import xarray as xr
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.inputs import times, units
 from hsfd.inputs.labels import index_of
-from hsfd.spaces.coordinates import (
-    frame,
-    geographic_axis,
-    in_degrees,
-    is_identifier,
-    seems_identifier,
-    unstacked,
-    with_named_axes,
-)
+from hsfd.spaces.coordinates import frame, geographic_axis, in_degrees, with_named_axes
 from hsfd.spaces.elements import map_elements
+from hsfd.spaces.identifiers import is_identifier, seems_identifier
+from hsfd.spaces.stacked import unstacked
 
 # A gap in longitude this many times wider than any other is the outside of a region.
 _OUTSIDE_RATIO = 1.5

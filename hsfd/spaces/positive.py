@@ -9,7 +9,7 @@ import xarray as xr
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.geometry import Geometry, Transform
 from hsfd.inputs import units
-from hsfd.inputs.validity import NOT_POSITIVE, storage_faults
+from hsfd.inputs.faults import NOT_POSITIVE, storage_faults
 from hsfd.spaces.l2 import CellSpace
 
 # exp() of anything much further out is 0 or infinite, which are outside the space.

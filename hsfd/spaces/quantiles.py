@@ -8,7 +8,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.geometry import Geometry, WeightedGeometry
-from hsfd.inputs.validity import DECREASING
+from hsfd.inputs.faults import DECREASING
 from hsfd.spaces.measure import (
     Quadrature,
     counting,

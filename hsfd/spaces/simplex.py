@@ -10,7 +10,7 @@ import xarray as xr
 
 from hsfd.arrays import FloatArray, IntArray
 from hsfd.geometry import Geometry, Transform, WeightedGeometry
-from hsfd.inputs.validity import largest, mass_faults
+from hsfd.inputs.faults import largest, mass_faults
 from hsfd.spaces.measure import Quadrature, counting
 from hsfd.spaces.space import OneDimensionalSpace
 

@@ -10,7 +10,8 @@ import dask
 import numpy as np
 from dask.array.core import slices_from_chunks
 
-from hsfd.inputs.validity import Extremes, Flag, Storage
+from hsfd.inputs.flags import Extremes, Flag
+from hsfd.inputs.storage import Storage
 from hsfd.streaming.dask_internals import futures_of
 
 # By the name of the screened array, so that a process reads it for a verdict only once.

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import BoolArray, FloatArray, IntArray
-from hsfd.inputs.validity import Extremes, Flag, Place, Storage
+from hsfd.inputs.flags import Extremes, Flag, Place
+from hsfd.inputs.storage import Storage
 from hsfd.streaming.blocks import Block, Reduction, Totals
 from hsfd.streaming.deviations import BlockGaps, Deviations, block_moments, merge_moments, own
 from hsfd.streaming.passes import operator_columns, reduce_blocks

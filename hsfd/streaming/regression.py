@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from hsfd.arrays import FloatArray, IntArray
-from hsfd.inputs.validity import Extremes, Storage
+from hsfd.inputs.flags import Extremes
+from hsfd.inputs.storage import Storage
 from hsfd.streaming.blocks import Block, Reduction, Totals
 from hsfd.streaming.deviations import BlockGaps, Deviations, block_moments, gap_patterns
 from hsfd.streaming.passes import gather_picked, pick_from_block, reduce_blocks, slots_for

@@ -12,8 +12,9 @@ import xarray as xr
 from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.geometry import Geometry
+from hsfd.inputs.flags import Extremes, Flag
 from hsfd.inputs.labels import as_dims, labels_of, name_position
-from hsfd.inputs.validity import Extremes, Flag, Storage, decode, storage_of
+from hsfd.inputs.storage import Storage, decode, storage_of
 from hsfd.inputs.xarray_internals import is_from_file, is_loaded
 
 

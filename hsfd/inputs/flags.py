@@ -1,64 +1,19 @@
-"""Which stored numbers are data: packing, valid ranges, faults and flags.
+"""Flags: numbers such as -999 that stand for "no value", and show only beside the other values.
 
-A *fault* shows in the value itself, such as an infinity or a negative share. A *flag* is a number
-such as -999 that stands for "no value", and shows only beside the rest of the array. So each block
-gives its `Extremes`, which merge exactly: the verdict does not depend on how the array was cut.
+Each block gives its `Extremes`, which merge exactly: the verdict does not depend on the chunks.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
-import xarray as xr
 
-from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.inputs.faults import value_range
+from hsfd.inputs.storage import ROUNDING, Storage
 
 Place: TypeAlias = tuple[int, ...]
-
-_CODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-
-INFINITE, UNWRITTEN, PARTLY_MISSING = 1, 2, 3  # in any space
-NEGATIVE, ZERO, ALL_ZERO, DECREASING, NOT_POSITIVE = 4, 5, 6, 7, 8
-
-MESSAGES = {
-    INFINITE: "{name} is infinite at {place}. Replace the value, or set it to NaN to leave it out.",
-    UNWRITTEN: (
-        "{name} is 9.97e36 at {place}, the fill value of netCDF cells that were never written. "
-        "Mark such cells as missing with da.where(da < 9e36)."
-    ),
-    PARTLY_MISSING: (
-        "{name} is partly missing: it is NaN at {place}, but not in the rest of that element. "
-        "Fill the value in, or set the whole element to NaN to leave it out."
-    ),
-    NEGATIVE: (
-        "{name} is negative at {place}, which a share or a density cannot be. "
-        "Correct the value, for example with da.clip(min=0), or use the space L2."
-    ),
-    ZERO: (
-        "{name} is zero at {place}, and a log-ratio metric needs positive values. "
-        'Use metric="euclidean" if the zeros are real, or pass zeros=, the small share or '
-        "density value that replaces them."
-    ),
-    ALL_ZERO: (
-        "{name} is zero throughout the element that starts at {place}, so it cannot be "
-        "normalised. Set that element to NaN to leave it out."
-    ),
-    DECREASING: (
-        "{name} decreases at {place}, which a quantile function cannot do. "
-        "Sort the values by level, or use the space L2."
-    ),
-    NOT_POSITIVE: (
-        "{name} is zero or negative at {place}, and the space Positive needs positive values. "
-        "Leave such values out with da.where(da > 0) or, if zeros are real, use "
-        "L2(bounds=(0, None))."
-    ),
-}
-
-# netCDF's default fill is 9.9692e36. The band also holds its roundings to three digits.
-FILL_LOW, FILL_HIGH = 9.96e36, 9.98e36
 
 # Runs of nines and the ends of 16-bit integers, wherever scaling has left the decimal point.
 _DIGITS = (*(10**count - 1 for count in range(3, 9)), 32766, 32767, 32768, 65535)
@@ -78,130 +33,6 @@ _SENTINELS = np.array(
 
 # Values outside the valid range are flags up to this share, or if they repeat so few codes.
 _FEW, _CODES = 0.05, 8
-
-# The relative error of a value that has been stored in single precision.
-ROUNDING = 2 * float(np.finfo(np.float32).eps)
-
-
-@dataclass(frozen=True)
-class Storage:
-    """The valid range that an array states, unpacked, and the packing that it came from."""
-
-    low: float = -np.inf
-    high: float = np.inf
-    scale: float = 1.0
-    offset: float = 0.0
-
-    @property
-    def is_packed(self) -> bool:
-        """Whether the stored numbers differ from the values."""
-        return (self.scale, self.offset) != (1, 0)
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The valid range, widened by what rounding may add to a value on its edge."""
-        slack = ROUNDING * (np.abs([self.low, self.high]) + abs(self.offset))
-        return self.low - slack[0], self.high + slack[1]
-
-    def pack(self, value: float) -> float:
-        """Give the number that was stored for a value."""
-        return float(np.rint((value - self.offset) / self.scale))
-
-
-def decode(data: Any, attrs: Mapping[Any, Any]) -> Any:
-    """Apply the packing and fill values that are still among `attrs`; lazily to a Dask array.
-
-    Examples
-    --------
-    >>> decode(np.array([4, -1]), {"scale_factor": 0.5, "_FillValue": -1})
-    array([ 2., nan])
-    """
-    coding = {key: attrs[key] for key in _CODING if key in attrs}
-    if not coding or not isinstance(data.dtype, np.dtype) or data.dtype.kind not in "iuf":
-        return data
-    if data.dtype.kind == "f":
-        coding.pop("_Unsigned", None)
-    dims = [f"axis{number}" for number in range(data.ndim)]
-    return xr.decode_cf(xr.Dataset({"packed": (dims, data, coding)})).packed.data
-
-
-def storage_of(array: Any) -> Storage:
-    """Read the packing and the valid range of any array, whether or not xarray has decoded it."""
-    stated = {**getattr(array, "encoding", {}), **getattr(array, "attrs", {})}
-    if stated.keys().isdisjoint((*_CODING, "valid_range", "valid_min", "valid_max")):
-        return Storage()
-    scale = _number(stated.get("scale_factor"), 1.0) or 1.0
-    offset = _number(stated.get("add_offset"), 0.0)
-    ends = np.ravel(stated.get("valid_range", ()))
-    low, high = ends if len(ends) == 2 else (stated.get("valid_min"), stated.get("valid_max"))
-    floats_stored = np.dtype(stated.get("dtype", int)).kind == "f" if scale != 1 else False
-
-    def unpack(limit: Any, default: float) -> float:
-        limit = np.asarray(limit)
-        value = _number(limit, default)
-        if limit.dtype.kind == "i" and value < 0 and str(stated.get("_Unsigned")) == "true":
-            value %= 2 ** (8 * limit.itemsize)
-        # CF wants packed limits, but some archives give unpacked ones, as floats.
-        is_packed = limit.dtype.kind != "f" or floats_stored
-        return value * scale + offset if is_packed else value
-
-    low, high = sorted([unpack(low, -np.inf), unpack(high, np.inf)])
-    return Storage(low, high, scale, offset)
-
-
-def _number(attribute: Any, default: float) -> float:
-    try:
-        return float(np.asarray(attribute).item())
-    except (TypeError, ValueError):
-        return default
-
-
-def magnitude(values: FloatArray) -> float:
-    """Bound the absolute values from above, by BLAS and without a copy; NaN if any is NaN."""
-    if values.flags.forc:
-        runs = values.ravel(order="K")
-    else:
-        runs = values.transpose(np.argsort(values.strides)[::-1]).squeeze()
-    with np.errstate(all="ignore"):
-        return float(np.sqrt(np.vecdot(runs, runs).sum()))
-
-
-def largest(values: FloatArray) -> float:
-    """The largest absolute value that is not NaN, if there is one, without a copy."""
-    return max(map(abs, _range(values)))
-
-
-def storage_faults(values: FloatArray) -> IntArray:
-    """Give each value of ``(..., element)`` its fault that no space accepts, or 0 for none."""
-    codes = np.zeros(values.shape, np.int8)
-    bound = magnitude(values)
-    if bound < FILL_LOW:
-        return codes
-    if np.isnan(bound) and values.shape[-1] > 1:
-        missing = np.isnan(values)
-        if (missing != missing[..., :1]).any():
-            codes[missing & ~missing.all(axis=-1, keepdims=True)] = PARTLY_MISSING
-    if largest(values) > FILL_LOW:
-        codes[(values > np.float64(FILL_LOW)) & (values < np.float64(FILL_HIGH))] = UNWRITTEN
-        codes[np.isinf(values)] = INFINITE
-    return codes
-
-
-def mass_faults(values: FloatArray, weights: FloatArray, *, allow_zeros: bool) -> IntArray:
-    """Give each value of ``(..., element)`` its fault as a share or a density, or 0 for none."""
-    flat = values.ravel("K")
-    runs = (flat[run] for run in split_evenly(flat.size, budgets.STRIP_VALUES))
-    if all(run.min() > 0 and float(run.max()) < FILL_LOW for run in runs):
-        return np.zeros(values.shape, np.int8)
-    codes, lowest = storage_faults(values), np.fmin.reduce(flat)
-    if lowest <= 0:
-        if not allow_zeros:
-            codes[values == 0] = ZERO
-        with np.errstate(all="ignore"):
-            codes[np.abs(values) @ weights == 0] = ALL_ZERO
-    if lowest < 0:
-        codes[(values < 0) & (codes == 0)] = NEGATIVE
-    return codes
 
 
 @dataclass(frozen=True)
@@ -263,7 +94,7 @@ class Extremes:
         found = cls()
         if values.dtype not in (np.float32, np.float64):
             values = values.astype(np.float64)
-        low, high = _range(values)
+        low, high = value_range(values)
         if storage.low > -np.inf or storage.high < np.inf:
             found.count, found.total = values.size, float(np.einsum("i->", values.ravel("K")))
             found.negative = float(np.fmin(values, 0).sum()) if low < 0 else 0.0
@@ -283,7 +114,7 @@ class Extremes:
             for end in ends:
                 found.sentinels[end] = first(end)
                 rest = rest[rest != end]
-            low, high = _range(rest)
+            low, high = value_range(rest)
         if low <= high:
             found.low, found.high = low, high
         return found
@@ -339,11 +170,6 @@ class Extremes:
             return True
         repeats_codes = len(self.codes) <= min(_CODES, self.invalid_count / 4)
         return self.invalid_count > _FEW * self.count and not repeats_codes
-
-
-def _range(values: np.ndarray) -> tuple[float, float]:
-    low, high = (end.reduce(values, None, initial=np.nan) for end in (np.fmin, np.fmax))
-    return float(low), float(high)
 
 
 def _is_sentinel(value: float, storage: Storage) -> bool:
