@@ -93,6 +93,11 @@ class Offsets(NamedTuple):
     variance: float
     df: float
 
+    @property
+    def rest(self) -> float:
+        """The share that passes. `variance` is of the residuals, and so may exceed 1."""
+        return 1 / (1 + self.variance)
+
 
 @dataclass(frozen=True, eq=False)
 class Errors:
@@ -119,8 +124,8 @@ class Errors:
         ``(cells,)``: the residuals' degrees of freedom, over those of a cell without gaps.
     within, between
         ``(cells,)``: the mean squares within and between units, over `overall`.
-    rho
-        ``(cells,)``: the lag-1 autocorrelation.
+    rho, rho_variance
+        ``(cells,)``: the lag-1 autocorrelation, and the variance of its atanh beside the typical.
     runs
         ``(n,)``: the member or site that each sample belongs to.
     """
@@ -142,6 +147,7 @@ class Errors:
     within: FloatArray
     between: FloatArray
     rho: FloatArray
+    rho_variance: FloatArray
     runs: IntArray | None = None
 
     @classmethod
@@ -180,6 +186,7 @@ class Errors:
         sums = sums / roots[kept] if units.count < count else sums
         share = squared_norms(sums.T) / found.kept_squares.clip(TINY)
         is_split = noisy & (units.count < count)
+        rho, rho_variance = _own_autocorrelation(serial, sums, kept, noisy, cells)
         return cls(
             units=units,
             serial=serial,
@@ -197,7 +204,8 @@ class Errors:
             observed=observed,
             within=np.where(is_split, (1 - share) * df / max(df - unit_df, 1), 1).clip(TINY),
             between=np.where(is_split, share * df / unit_df, 1).clip(TINY),
-            rho=_own_autocorrelation(serial, sums, kept, noisy, cells),
+            rho=rho,
+            rho_variance=rho_variance,
         )
 
     @cached_property
@@ -384,13 +392,13 @@ def _independent_cells(residuals: FloatArray, df: float) -> float:
 
 def _own_autocorrelation(
     serial: Autoregression | None, sums: FloatArray, kept: IntArray, noisy: BoolArray, cells: float
-) -> FloatArray:
-    """Return each cell's lag-1 autocorrelation.
+) -> tuple[FloatArray, FloatArray]:
+    """Return each cell's lag-1 autocorrelation, and the variance of its own part.
 
     On Fisher's scale, cells differ from the typical one by as much as chance cannot explain.
     """
     if serial is None:
-        return np.zeros(len(noisy))
+        return np.zeros(len(noisy)), np.zeros(len(noisy))
     count, adjacent, seen = len(serial.places), np.diff(serial.places[kept]) == 1, sums != 0
     pairs = np.count_nonzero(seen[1:] & seen[:-1] & adjacent[:, None], axis=0) * noisy
     variance = squared_norms(sums.T).clip(TINY) / seen.sum(axis=0).clip(1)
@@ -400,4 +408,8 @@ def _own_autocorrelation(
     chance = np.cosh(mean) ** 2 / pairs.clip(1)
     spread = max(np.average((own - mean) ** 2 - chance * (1 - 1 / cells), weights=pairs + TINY), 0)
     trust = (pairs > 0) * spread / (spread + chance)
-    return serial.unbiased(np.tanh(mean + trust * (own - mean)))
+    # Correcting for the fit stretches the uncertainty too, most of all in persistent cells.
+    centre = mean + trust * (own - mean)
+    error = np.sqrt(trust / pairs.clip(1)) * np.cosh(centre)
+    low, rho, high = serial.unbiased(np.tanh([centre - error, centre, centre + error]))
+    return rho, (np.arctanh(high) - np.arctanh(low)) ** 2 / 4

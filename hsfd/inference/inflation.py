@@ -68,6 +68,8 @@ def inflation(errors: Errors, weights: FloatArray) -> tuple[FloatArray, FloatArr
     all_squares = squared_norms(units.sum(errors.standardised)) @ means**2 + TINY
     if np.abs(deviations).max() > _ALIKE:
         squares, own, own_variance = _within_dates(errors, deviations, 1 - between)
+        if errors.offsets:  # which make the scores persistent too, but are counted below
+            own, own_variance = own * errors.offsets.rest, own_variance * errors.offsets.rest**2
         by_stratum[:, 0] *= own
         all_squares += squares
         share = squares / all_squares

@@ -96,7 +96,11 @@ class Sandwich:
         variance = self.by_bin @ errors.variances[self.term][:, cells]
         variance *= self.by_stratum @ errors.strata[:, cells]
         variance[np.isnan(self.df)] = np.nan
+        # How fast the variance grows with a cell's own autocorrelation, on their log scales.
+        low, high = np.log(self.by_stratum[:, :1] + self.by_stratum[:, [1, -1]]).T
+        slope = (high - low) / np.ptp(np.arctanh(errors.rhos))
         noise = np.outer(2 / self.df + self.serial, 1 / errors.observed[cells])
+        noise += np.outer(slope**2, errors.rho_variance[cells])
         return variance, np.fmax(2 / noise, 1)
 
 
