@@ -20,13 +20,13 @@ _THINGS = re.compile(
     r"|reali[sz]ation|run|model|scenario|cell|node|location|region|zone|basin|catchment|county"
     r"|country|state|district|zip|postcode|fips|customer|household|building|store|product|plant"
     r"|turbine|feeder|subject|patient|gene|species|channel|category|class|plot|stn|wmo"
-    r"|sku|bus|reach|series"
+    r"|sku|bus|reach|series|city|sector|item|asset|mode|ncell|ncol|face"
 )
 
 _QUANTITIES = re.compile(
-    r"p?lev|level|depth|height|altitude|elevation|pres|pressure|distance|radius|angle|size"
+    r"p?lev|level|depth[tuvw]?|height|altitude|elevation|pres|pressure|distance|radius|angle|size"
     r"|time|second|minute|hour|day|week|month|year|age|lag|lead|step|horizon|maturity|tenor"
-    r"|wave|wavelength|wavenumber|lambda|freq|frequency|energy|dose|quantile|percentile"
+    r"|nm|wave|wavelength|wavenumber|lambda|freq|frequency|energy|dose|quantile|percentile"
 )
 
 _PREPOSITIONS = {"of", "in", "at", "to", "from", "since", "along", "above", "below"}

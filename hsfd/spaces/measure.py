@@ -23,6 +23,9 @@ _OUTSIDE_RATIO = 1.5
 # A step this many times longer than the next crosses a seam of the grid.
 _SEAM_RATIO = 3
 
+# Points are evenly spaced if more than this share of their steps agree within this tolerance.
+_EVEN_SHARE, _EVEN = 0.7, 0.02
+
 # Halos and folds repeat a position up to this often. More often, it is a placeholder.
 _MOST_REPEATS = 4
 
@@ -93,6 +96,8 @@ def is_monotonic(points: FloatArray) -> bool:
 
 def _quadrature_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Quadrature:
     size = like.sizes[dim]
+    if (areas := _areas_of_listed_cells(like.coords, dim)) is not None:
+        return Quadrature(xr.Variable((dim,), areas / areas.sum()), "cell area")
     if stacked := unstacked(like, dim):
         grid, cells = stacked
         rules = quadrature_from_coords(grid, grid.dims, continuous=continuous)
@@ -107,6 +112,33 @@ def _quadrature_of_dim(like: xr.DataArray, dim: Hashable, continuous: bool) -> Q
         if is_axis and (continuous or not seems_identifier(dim, variable)):
             return Quadrature(xr.Variable((dim,), trapezoid(points)), "trapezoid", unit)
     return counting(dim, size)
+
+
+def _areas_of_listed_cells(coords: xr.Coordinates, dim: Hashable) -> FloatArray | None:
+    """Give the areas that an unstructured grid states, or that a reduced grid's rows imply."""
+    along = {name: v for name, v in coords.variables.items() if v.dims == (dim,) and name != dim}
+    for variable in along.values():
+        if variable.attrs.get("standard_name") == "cell_area" and (variable > 0).all():
+            return variable.to_numpy().astype(np.float64)
+    angles = {geographic_axis(k, v): v for k, v in along.items() if frame(coords, k) == "true"}
+    if len(angles) < 2 or isinstance(index_of(coords, dim), pd.MultiIndex):
+        return None
+    return _reduced_areas(*(in_degrees(angles[k]).to_numpy() for k in ("latitude", "longitude")))
+
+
+def _reduced_areas(latitude: FloatArray, longitude: FloatArray) -> FloatArray | None:
+    """Give the areas of cells in rows that each have their own even step, as ECMWF's grids do."""
+    cells = pd.DataFrame({"row": latitude, "east": longitude % 360}).sort_values(["row", "east"])
+    gaps = cells.groupby("row").east.diff()
+    steps = gaps.groupby(cells.row).median()
+    is_even = np.isclose(gaps, cells.row.map(steps), rtol=_EVEN).mean() > _EVEN_SHARE
+    if not is_even or not steps.min() > 0 or cells.isna().any(axis=None):
+        return None
+    multiples = steps.dropna() / steps.min()
+    if np.allclose(multiples, multiples.round(), rtol=_EVEN):
+        return None  # a regular grid, perhaps with cells left out
+    areas = steps.ffill().bfill() * _latitude_shares(steps.index.to_numpy())
+    return np.asarray(areas.loc[latitude])
 
 
 def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Quadrature | None:
@@ -165,9 +197,10 @@ def _latitude_shares(degrees: FloatArray) -> FloatArray:
     """Give each latitude band's share of the area, with edges midway and not past a pole."""
     order = np.argsort(degrees)
     rising = degrees[order]
-    padded = np.concatenate([2 * rising[:1] - rising[1], rising, 2 * rising[-1:] - rising[-2]])
-    edges = np.clip((padded[:-1] + padded[1:]) / 2, -90, 90)
-    areas = np.diff(np.sin(np.deg2rad(edges)))
+    halves = np.pad(_closing_holes(np.diff(rising)), 1, "edge") / 2
+    edges = np.clip([rising - halves[:-1], rising + halves[1:]], -90, 90)
+    south, north = np.sin(np.deg2rad(edges))
+    areas = north - south
     return (areas / areas.sum())[np.argsort(order)]
 
 
@@ -175,7 +208,7 @@ def _longitude_shares(degrees: FloatArray) -> FloatArray:
     """Give each longitude's share of the grid's width, wherever the circle was cut."""
     order = np.argsort(degrees % 360)
     around = degrees[order] % 360
-    after = np.diff(around, append=around[0] + 360)
+    after = _closing_holes(np.diff(around, append=around[0] + 360), cyclic=True)
     before = np.roll(after, 1)
     second, widest = np.argsort(after)[-2:]
     if after[widest] > _OUTSIDE_RATIO * after[second] > 0:
@@ -183,6 +216,18 @@ def _longitude_shares(degrees: FloatArray) -> FloatArray:
         after[widest], before[first] = before[widest], after[first]
     widths = before + after
     return (widths / widths.sum())[np.argsort(order)]
+
+
+def _closing_holes(steps: FloatArray, *, cyclic: bool = False) -> FloatArray:
+    """Give the usual step where an even axis has lost rows, as under ``where(..., drop=True)``."""
+    usual = np.median(steps)
+    is_usual = np.isclose(steps, usual, rtol=_EVEN)
+    if is_usual.mean() <= _EVEN_SHARE:
+        return steps
+    # The long steps of a stretched axis lie beside each other, or at its ends.
+    beside = np.pad(is_usual, 1, "wrap" if cyclic else "constant")
+    is_hole = beside[:-2] & beside[2:] & (steps > _OUTSIDE_RATIO * usual)
+    return np.where(is_hole, usual, steps)
 
 
 def misplaced(latitude: FloatArray, longitude: FloatArray) -> BoolArray:

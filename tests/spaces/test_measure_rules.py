@@ -214,3 +214,27 @@ def test_a_raster_is_in_degrees_if_its_grid_mapping_says_so():
     raster = xr.DataArray(np.ones((2, 2)), {"y": [60.0, 0], "x": [0.0, 10]})
     raster["spatial_ref"] = ((), 0, {"grid_mapping_name": "latitude_longitude"})
     assert_allclose(L2().measure(raster).sum("x"), [1 / 3, 2 / 3])
+
+
+@pytest.mark.parametrize("west", [0, 200])
+def test_a_reduced_gaussian_grid_shares_each_band_among_its_cells(west):
+    sines, bands = np.polynomial.legendre.leggauss(32)
+    counts = 20 + 4 * np.minimum(np.arange(32), np.arange(32)[::-1])
+    lat = np.repeat(np.degrees(np.arcsin(sines)), counts)
+    lon = np.concatenate([np.arange(count) * 360 / count for count in counts])
+    areas = xr.DataArray(np.repeat(bands / counts, counts), dims="values")
+    areas = areas.assign_coords(lat=("values", lat), lon=("values", lon))[lon >= west]
+    assert_allclose(L2().measure(areas), areas / areas.sum(), rtol=0.01)
+
+
+def test_an_unstructured_grid_has_the_areas_that_it_states():
+    area = xr.Variable("cell", [1.0, 5.0, 2.0], {"standard_name": "cell_area"})
+    like = xr.DataArray(np.ones(3), {"area": area}, "cell")
+    assert_allclose(L2().measure(like), [1 / 8, 5 / 8, 2 / 8])
+
+
+def test_dropped_rows_and_columns_do_not_enlarge_their_neighbours():
+    caps = np.r_[-80:-55:5, 60:85:5]
+    cosines = np.cos(np.radians(caps))
+    assert_allclose(weights_of("lat", caps), cosines / cosines.sum())
+    assert_allclose(weights_of("lon", np.r_[0:30:5, 100:130:5, 200:230:5]), 1 / 18)
