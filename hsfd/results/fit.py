@@ -36,7 +36,7 @@ from hsfd.results.summary import as_html, as_text, term_table
 from hsfd.results.views import View, with_own_grid
 from hsfd.sbf.evaluation import Extrapolation
 from hsfd.spaces.space import Space
-from hsfd.streaming.scheduling import compute_if_local
+from hsfd.streaming.scheduling import compute_if_local, single_threaded_blas
 from hsfd.terms.categorical import Categorical
 from hsfd.terms.functional import Functional
 from hsfd.terms.scales import Scale
@@ -278,7 +278,8 @@ class Fit(AdditiveFunction):
 
     def compute(self) -> "Fit":
         """Return the fit with its components in memory, no longer tied to any file."""
-        return replace(self, coefficients=np.asarray(compute_if_local(self.coefficients)))
+        with single_threaded_blas():
+            return replace(self, coefficients=np.asarray(compute_if_local(self.coefficients)))
 
     def _evaluate(
         self,

@@ -104,7 +104,7 @@ class Domain:
     @property
     def subject(self) -> str:
         """What the long names of results call the response."""
-        return self.attrs.get("long_name") or str(self.name or "the response")
+        return self.attrs.get("long_name") or str(self.name or "response")
 
     @cached_property
     def labels(self) -> dict[Hashable, pd.Index]:
