@@ -138,7 +138,7 @@ def _reduced_areas(latitude: FloatArray, longitude: FloatArray) -> FloatArray | 
     if np.allclose(multiples, multiples.round(), rtol=_EVEN):
         return None  # a regular grid, perhaps with cells left out
     areas = steps.ffill().bfill() * _latitude_shares(steps.index.to_numpy())
-    return np.asarray(areas.loc[latitude])
+    return np.asarray(areas.reindex(latitude))
 
 
 def _area_of_axis(coords: xr.Coordinates, name: Hashable) -> Quadrature | None:
