@@ -77,8 +77,8 @@ class Alignment:
         if unbounded is None:
             is_marked = any("stamps" in axis.attrs for axis in axes)
             unbounded = not (is_ambiguous or is_marked or any(map(_has_bounds, own)))
-        closing = tuple(map(_stamps, [*own, *filter(_is_time_axis, arrays)])) if unbounded else ()
-        for axis in time_axes(*filterfalse(_is_time_axis, arrays)):
+        closing = tuple(map(_stamps, [*own, *filter(is_time_axis, arrays)])) if unbounded else ()
+        for axis in time_axes(*filterfalse(is_time_axis, arrays)):
             is_bare = not (_has_bounds(axis) or "stamps" in axis.attrs)
             if is_bare and _is_among(axis, closing) and self._lies_on_edges(axis):
                 raise ValueError(
@@ -91,7 +91,7 @@ class Alignment:
 
     def ends(self, axis: Any) -> bool:
         """Whether an axis's stamps close their intervals, and so may lie in the next period."""
-        if self.period == "exact" or not _is_time_axis(axis):
+        if self.period == "exact" or not is_time_axis(axis):
             return False
         stamps = stated_stamps(axis, self.stamps)
         if "stamps" in axis.attrs or (self.scope == "bounded" and _has_bounds(axis)):
@@ -174,7 +174,8 @@ def _has_bounds(axis: xr.DataArray) -> bool:
     return "bounds" in axis.attrs or "bounds" in axis.encoding  # after decode_coords="all"
 
 
-def _is_time_axis(axis: Any) -> bool:
+def is_time_axis(axis: Any) -> bool:
+    """Whether it is a DataArray of times, along one dimension or none."""
     if not isinstance(axis, xr.DataArray) or axis.ndim > 1:
         return False
     if axis.dtype != object:
@@ -186,7 +187,7 @@ def _is_time_axis(axis: Any) -> bool:
 def time_axes(*sources: Any) -> list[xr.DataArray]:
     """The coordinates of some xarray objects that hold times, along one dimension or none."""
     found = (s.coords for s in sources if isinstance(s, xr.DataArray | xr.Dataset))
-    return [axis for coords in found for axis in coords.values() if _is_time_axis(axis)]
+    return [axis for coords in found for axis in coords.values() if is_time_axis(axis)]
 
 
 def _is_among(axis: xr.DataArray, others: Iterable[pd.Index]) -> bool:

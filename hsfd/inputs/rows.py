@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import IntArray
-from hsfd.inputs import units
+from hsfd.inputs import times, units
 from hsfd.inputs.alignment import (
     Alignment,
     counts_cover,
     holds_times,
     is_finer_than,
+    is_time_axis,
     mark_closing_stamps,
     match_labels,
-    time_axes,
 )
 from hsfd.inputs.columns import Margin
 from hsfd.inputs.labels import Layout, coords_along, describe_label, index_of
+from hsfd.inputs.predictors import Predictor, read_predictor
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +82,28 @@ class Rows:
         if margin.dim != self.dim and margin.dim in self.coords:
             # Such as a predictor on `time` for samples that are stacked (time, member) pairs.
             return self.align.labels(self.coords, margin.dim)
-        if holds_times(margin.index) and not holds_times(index_of(self.coords, self.dim)):
-            # WRF and NEMO only count their records, and give the times in another coordinate.
-            dated = [a for a in time_axes(self.coords.to_dataset()) if a.dims == (self.dim,)]
-            if len(dated) == 1:
-                return self.align.labels(self.coords, dated[0].name)
+        if holds_times(margin.index) and len(dated := _dated(self.coords, self.dim)) == 1:
+            return self.align.labels(self.coords, dated[0])
         return self.index
+
+    def by_times(self, margin: Margin) -> Margin:
+        """The margin labelled by an auxiliary time coordinate, if it would go by position."""
+        if not isinstance(margin.data, xr.DataArray) or holds_times(margin.index):
+            return margin
+        own = _dated(self.coords, self.dim)
+        has_labels = _is_labelled(margin, self) and self.labels_for(margin) is not None
+        if not own or (has_labels and not holds_times(self.labels_for(margin))):
+            return margin
+        coords = margin.data.coords
+        offered = _dated(coords, margin.dim)
+        if shared := [name for name in offered if name in own]:
+            # Forecasts of two leads share either their start or their valid time.
+            name = max(shared, key=lambda k: coords.variables[k].equals(self.coords.variables[k]))
+            return replace(margin, dim=name, index=self.align.labels(coords, name))
+        # Along one dimension, times of two names are two things, such as issue and delivery.
+        if margin.dim != self.dim and len(offered) == len(own) == 1:
+            return replace(margin, dim=own[0], index=self.align.labels(coords, offered[0]))
+        return margin
 
     def locate(self, margin: Margin) -> IntArray | None:
         """The margin's row for each sample; None if its rows are the samples already."""
@@ -114,7 +132,8 @@ class Rows:
     def _require_same_origin(self, margin: Margin) -> None:
         """Refuse times that were left as numbers, and count from different dates."""
         own = self.coords.variables.get(margin.dim if margin.dim in self.coords else self.dim)
-        if own is None or " since " not in (counted := units.of(own) or ""):
+        counted = units.of(own) if own is not None and own.dtype.kind in "iuf" else None
+        if " since " not in (counted or ""):
             return
         given = units.of(margin.data[margin.dim]) if isinstance(margin.data, xr.DataArray) else None
         if not units.agree(counted, given):
@@ -122,6 +141,40 @@ class Rows:
                 f"The samples are labelled in {counted!r}, but {margin.name!r} in {given!r}. "
                 "Convert both to dates, as with xr.decode_cf."
             )
+
+
+def _dated(coords: xr.Coordinates, dim: Hashable) -> list[Hashable]:
+    """Name the times along `dim`: its index, else other coordinates, as in WRF and NEMO files."""
+    if holds_times(index_of(coords, dim)):
+        return [dim]
+    along = [name for name, variable in coords.variables.items() if variable.dims == (dim,)]
+    return [name for name in along if is_time_axis(coords[name])]
+
+
+def require_same_rows(column: Predictor, layout: Layout) -> None:
+    """Refuse a table's column that is named like the samples' labels, but has other rows' labels.
+
+    Stamps may differ by less than a step, as a month's first day does from its middle.
+    """
+    coordinate = layout.coords.variables[column.name]
+    labels = read_predictor(column.name, coordinate).take(layout.positions(coordinate.dims))
+    own, given = labels.values, column.values
+    if column.kind == labels.kind == "time":
+        calendar = times.calendar_of(own)
+        own, given = times.to_days(own, calendar), times.to_days(given, calendar)
+        steps = np.diff(np.unique(own[~labels.missing]))
+        differs = np.abs(own - given) > 0.999 * (np.median(steps) if steps.size else np.inf)
+    elif column.kind == labels.kind and pd.Index(own).isin(given).mean() > 0.5:
+        differs = (own != given) & ~column.missing
+    else:
+        return  # Another quantity of that name, such as years counted from the first.
+    if differs.any():
+        raise ValueError(
+            f"The column {column.name!r} of X disagrees with the samples' labels, first at "
+            f"{layout.locate(int(differs.argmax()))}, and a column does not match rows. Match by "
+            f"it with X.set_index({column.name!r}), adding drop=False if it is a predictor too, or "
+            "rename it if it is something else."
+        )
 
 
 def _is_labelled(margin: Margin, rows: Rows) -> bool:

@@ -17,14 +17,20 @@ import pandas as pd
 import xarray as xr
 
 from hsfd.arrays import BoolArray, IntArray, as_run
-from hsfd.inputs.alignment import Alignment, inside_periods, mark_closing_stamps, match_labels
+from hsfd.inputs.alignment import (
+    Alignment,
+    inside_periods,
+    is_time_axis,
+    mark_closing_stamps,
+    match_labels,
+)
 from hsfd.inputs.columns import Column, Margin, as_column, as_field, for_each, split_columns
 from hsfd.inputs.dimensions import broadcast_dims, find_sample_dim, followed_dims
 from hsfd.inputs.faults import MESSAGES, storage_faults
 from hsfd.inputs.flags import Extremes
 from hsfd.inputs.labels import Layout, as_dims, join_coords, sample_dims
 from hsfd.inputs.predictors import Predictor, read_predictor
-from hsfd.inputs.rows import Rows
+from hsfd.inputs.rows import Rows, require_same_rows
 
 # More labels than this with a decimal fraction are measurements, and no factor's levels.
 _MOST_DECIMAL_LEVELS = 20
@@ -85,7 +91,13 @@ def match_samples(
             f"{dim!r}. The intercept already holds what never changes in a cell. Drop it, or "
             "correct dim=."
         )
-    return _match(da, columns, dim, align.among(columns, da))
+    samples = _match(da, columns, dim, align.among(columns, da))
+    if isinstance(X, pd.DataFrame) and X.index.names == [None] and X.index.dtype.kind in "iu":
+        for name, labels in samples.coords.items():
+            if name in X and (name in da.xindexes or is_time_axis(labels)):
+                column = match_values(da, X[name], dim=dim, align=align, what=str(name))
+                require_same_rows(column, samples)
+    return samples
 
 
 def read_samples(
@@ -202,7 +214,10 @@ def _assemble(
     align: Alignment,
 ) -> Samples:
     predictors, curves, fields = {}, {}, {}
-    located = for_each(list(followed), lambda m: axes[layout.dims.index(followed[m])].locate(m))
+    rows_of = {margin: axes[layout.dims.index(dim)] for margin, dim in followed.items()}
+    dated = {rows.by_times(margin): rows for margin, rows in rows_of.items()}
+    found_rows = for_each(list(dated), lambda margin: dated[margin].locate(margin))
+    located = dict(zip(followed, found_rows.values(), strict=True))
     for column in columns:
         found = [(followed[margin], located[margin]) for margin in column.margins]
         if column.functional:

@@ -262,3 +262,36 @@ def test_records_that_are_only_counted_match_by_their_other_time_coordinate():
     assert matched(da, column) == matched(da, column[:0:-1]) == [1, 2, 3]
     with pytest.raises(ValueError, match="no row for the sample 2020-01-04"):
         matched(da, column[:3])
+
+
+@pytest.mark.parametrize(("dim", "name"), [("Time", "XTIME"), ("time_counter", "time_centered")])
+def test_two_auxiliary_time_coordinates_match_by_label(dim, name):
+    da = xr.DataArray(np.zeros(3), {"XTIME": ("Time", DAYS[1:])}, "Time")
+    column = xr.DataArray(VALUES, {name: (dim, DAYS)}, dim)
+    X = {"a": column[1:], "b": column[:0:-1], "c": column}
+    for predictor in match_samples(da, X).predictors.values():
+        assert predictor.values.tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="no row for the sample 2001-02-02"):
+        matched(da, column[:3])
+    new = read_samples({"a": column, "b": column[::-1]}, dim=dim)
+    assert new.predictors["b"].values.tolist() == VALUES
+
+
+def test_times_of_another_meaning_leave_rows_in_place():
+    da = xr.DataArray(np.zeros(3), {"delivery": ("case", DAYS[1:])}, "case")
+    assert matched(da, xr.DataArray([0, 1, 2], {"issue": ("case", DAYS[:3])}, "case")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("labels", [DAYS, pd.Index([1990, 1991, 1992, 1993]), pd.Index([*"abcd"])])
+def test_a_column_of_other_rows_labels_is_refused(labels):
+    table = pd.DataFrame({"time": labels, "x": VALUES})
+    assert match_samples(response(labels), table).predictors["x"].values.tolist() == VALUES
+    for da, rows in (response(labels), table[::-1]), (response(labels)[:, 1:], table[:3]):
+        with pytest.raises(ValueError, match=r"X.set_index\('time'\)"):
+            match_samples(da, rows.reset_index(drop=True), dim="time", names=["x"])
+
+
+@pytest.mark.parametrize("time", [MONTHLY.index + pd.offsets.MonthEnd(), VALUES])
+def test_a_column_that_only_stamps_or_counts_time_differently_is_accepted(time):
+    table = pd.DataFrame({"time": time, "x": VALUES})
+    assert match_samples(response(MONTHLY.index), table).predictors["x"].values.tolist() == VALUES
