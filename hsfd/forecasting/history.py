@@ -10,6 +10,7 @@ import xarray as xr
 from hsfd.arrays import IntArray
 from hsfd.forecasting.time_steps import TimeAxis, TimeSteps
 from hsfd.inputs import times
+from hsfd.inputs.alignment import time_axes
 from hsfd.inputs.labels import Layout, as_dims
 from hsfd.inputs.samples import Samples, match_samples
 from hsfd.inputs.units import require_same_units
@@ -98,6 +99,8 @@ def _matched(
     # Without labels on both, the history is the start of X.
     bare = [dim for dim in samples.dims if dim not in samples.coords or dim not in history.coords]
     numbers = samples.label(np.arange(samples.size))
+    dated = {axis.name for axis in time_axes(numbers)} & {axis.name for axis in time_axes(history)}
+    bare = [dim for dim in bare if all(numbers[name].dims != (dim,) for name in dated)]
     numbers = numbers.isel({dim: slice(history.sizes.get(dim)) for dim in bare})
     try:
         own = match_samples(history, {"X": numbers}, dim=dims, align=samples.alignment)

@@ -482,8 +482,10 @@ def test_the_uneven_steps_of_a_calendar_are_regular(stamps):
 def test_a_history_is_not_matched_by_position_against_its_labels(curves):
     da, X, _ = curves
     rows, X_rows = (each.swap_dims(time="row") for each in (da, X))
-    for given, history in (X_rows, rows), ({"x": X.x.values, "date": X.time.values}, da):
-        model = history.hsbf.fit(given, terms=hsfd.Linear()).infer(history, given, draws=9)
-        assert rms((model.forecast(given, history[:500]) - history.values)[:500]) < 0.65
-        with pytest.raises(ValueError, match="first rows of X, but its 'time' differs"):
-            model.forecast(given, history[400:500])
+    model = rows.hsbf.fit(X_rows, terms=hsfd.Linear()).infer(rows, X_rows, draws=9)
+    assert rms((model.forecast(X_rows, rows[400:500]) - rows.values)[401:500]) < 0.65
+    given = {"x": X.x.values, "date": X.time.values}
+    model = da.hsbf.fit(given, terms=hsfd.Linear()).infer(da, given, draws=9)
+    assert rms((model.forecast(given, da[:500]) - da.values)[:500]) < 0.65
+    with pytest.raises(ValueError, match="first rows of X, but its 'time' differs"):
+        model.forecast(given, da[400:500])
