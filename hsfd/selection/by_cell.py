@@ -321,7 +321,7 @@ def _representatives(records: Records, says: FloatArray) -> tuple[IntArray, Floa
     A term spends no degrees of freedom where its predictor or its ``by`` is 0, as at night.
     """
     varying = np.hstack([records.varying(name) for name in records.values])
-    kinds, says = np.unique(varying, axis=0, return_inverse=True)[1], says + TINY
+    kinds, says = np.unique(varying, axis=0, return_inverse=True)[1].ravel(), says + TINY
     order = np.argsort(-says, kind="stable")
     chosen = np.concatenate([order[kinds[order] == kind][:_TRACED] for kind in np.unique(kinds)])
     shares = np.bincount(kinds, says) / np.bincount(kinds[chosen]) / says.sum()

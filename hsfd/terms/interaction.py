@@ -12,6 +12,7 @@ import numpy as np
 from hsfd.arrays import FloatArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis, Indicators
+from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS
 from hsfd.sbf.grids import Circle, Continuum, Grid, Levels
 from hsfd.sbf.kernels import Debiased, Local
 from hsfd.sbf.two_way import TwoWay
@@ -126,6 +127,11 @@ class Interaction(Term):
             raise ValueError(f"terms has both {key!r} and {key[::-1]!r}, the same pair. Drop one.")
         margins = tuple(model.get(axis, Smooth()).margin(predictors[axis]) for axis in key)
         candidates = draft = self._candidates(margins, debias=bool(self.debias))
+        if (points := candidates.basis_at(0).points) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"{name!r} would have {points:,} grid points, and the limit is "
+                f"{MOST_COEFFICIENTS:,}. Use a coarser grid, or fewer levels."
+            )
         is_chosen = self.bandwidth is None and bool(candidates.tunings[0].bandwidths)
         if is_chosen:
             _check_levels(margins)
