@@ -40,7 +40,7 @@ def _tried(effect: Effect, trials: pd.DataFrame) -> tuple[str, pd.DataFrame, pd.
     least error of each candidate that did better, or was only tried, with them set otherwise.
     """
     smoothed = [axis for axis in effect.axes if not isinstance(axis.grid, Levels)]
-    what = "bandwidth" if effect.tuning.penalty is None else "penalty"
+    what = "bandwidth" if effect.tuning.bandwidths else "penalty"
     stem, degree = f"{what}_{effect.name}", f"degree_{effect.name}"
     trials = trials if degree in trials else trials.assign(**{degree: -1})
     widths = [c for c in (stem, *(f"{stem}[{a.name}]" for a in smoothed)) if c in trials]
@@ -67,7 +67,7 @@ def _draw(ax: Axes, effect: Effect, label: str, sweep: pd.DataFrame, others: pd.
     if len(others):
         faint: Any = {"ms": 3.5, "color": "0.6", "zorder": 1}
         ax.plot(others.bandwidth, others.cv_error, "x", label="other sweeps", **faint)
-    chosen = effect.tuning.penalty or effect.tuning.bandwidths[0]
+    chosen = effect.tuning.bandwidths[0] if effect.tuning.bandwidths else effect.tuning.penalty or 0
     ax.axvline(chosen, color=style.INK, ls=":", lw=1, label="chosen")
     ax.set(xscale="log", xlabel=style.plain(label), ylabel="mean squared CV error")
     ax.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))

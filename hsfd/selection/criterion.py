@@ -8,7 +8,7 @@ after Craven and Wahba (1979) and, for R, Altman (1990). All its constants are h
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -38,15 +38,20 @@ STANDARD_ERRORS = 2.0
 SLOWEST_DECAY = 0.99
 """Per step. Anything slower cannot be told from a trend."""
 
+LONE_RESIDUALS = 4
+"""So many of the largest residuals, two for each end of a predictor, may be a bend that the fit
+misses. Taken for their samples' noise, they would make it too dear ever to fit that bend."""
+
 # Correlations are followed until they have fallen by this many factors of e, to 2%.
 _REACH = 4
+# The starts of the ever wider ranges of lags from which pairs of samples are drawn.
 _STRATA = np.unique(2 ** (np.arange(128) / 4) // 1).astype(np.intp)
 
 
 def cell_weights(
     factor: FloatArray, fitted: FloatArray, weights: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Return each column's say in the criterion, which is 1 unless it is wild, and its noise.
+    """Return each column's say (its weight in the criterion, 1 unless it is wild) and its noise.
 
     A column's noise is what the columns of `fitted` leave of it, so a strong effect costs no say.
     Both are centred and have a row for each sample.
@@ -56,16 +61,29 @@ def cell_weights(
     slopes = np.linalg.lstsq(weighted.T @ fitted, products, rcond=1e-12)[0]
     total = np.einsum("i,ic,ic->c", weights, factor, factor)
     noise = total - np.einsum("rc,rc->c", slopes, products)
-    says, cap = np.ones(len(noise)), noise_cap(noise, total)
-    wild = np.flatnonzero(noise > cap)
-    # Noise that is mostly one value would still draw the bandwidth down, to isolate that value.
-    values = factor[:, wild]
-    squares = weights[:, None] * np.square([values, values - fitted @ slopes[:, wild]])
-    is_spike = np.any(squares.max(axis=1) > squares.sum(axis=1) / 2, axis=0)
+
+    # Only a column with a value as large as its noise can owe most of that to one value.
+    suspects = weights.max() * np.abs(factor).max(axis=0) ** 2 > noise / 2
+    values, spikes = factor[:, suspects], np.full(len(noise), -1)
+    residuals = values - fitted @ slopes[:, suspects]
+    spikes[suspects] = np.maximum(_spikes(values, weights), _spikes(residuals, weights))
+    # However many columns have a spike, they do not raise the cap, unless it is at the same sample.
+    has_spike, sharing = spikes >= 0, np.bincount(spikes + 1)[spikes + 1]
+    is_ordinary = ~has_spike | (sharing > max(len(noise) / 4, 1))
+    cap = noise_cap(noise[is_ordinary], total[is_ordinary])
+    says, is_wild = np.ones(len(noise)), noise > cap
     # The further a column is beyond the cap, the more nearly it counts as one at the quartile.
-    excess = noise[wild] / cap
-    says[wild] = ~is_spike * (1 + (NOISE_CAP - 1) / excess) / (NOISE_CAP * excess)
+    excess = noise[is_wild] / cap
+    says[is_wild] = (1 + (NOISE_CAP - 1) / excess) / (NOISE_CAP * excess)
+    # With any say, a spike would still draw the bandwidth down, to be isolated.
+    says[is_wild & has_spike] = 0
     return says, noise
+
+
+def _spikes(columns: FloatArray, weights: FloatArray) -> IntArray:
+    """Return the sample that holds most of each column's sum of squares, or -1 if none does."""
+    squares = weights[:, None] * columns**2
+    return np.where(squares.max(axis=0) > squares.sum(axis=0) / 2, squares.argmax(axis=0), -1)
 
 
 def noise_cap(noise: FloatArray, total: FloatArray) -> float:
@@ -73,6 +91,16 @@ def noise_cap(noise: FloatArray, total: FloatArray) -> float:
     # Columns without noise, such as those of land or of night, would set the cap at rounding error.
     noisy = np.sort(noise[noise > 1e-9 * total])
     return NOISE_CAP * noisy[3 * (len(noisy) - 1) // 4] if len(noisy) else math.inf
+
+
+def _winsorised(squares: FloatArray, explained: float) -> FloatArray:
+    """Clip the `LONE_RESIDUALS`, and share their excess among all samples.
+
+    A square above the `explained` variance is too large for a bend, and stays as it is.
+    """
+    place = max(len(squares) - 1 - LONE_RESIDUALS, 0)
+    excess = (squares - np.partition(squares, place)[place]).clip(0) * (squares < explained)
+    return np.asarray(squares - excess + excess.mean())
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,23 +129,29 @@ class Noise:
     decay: float = 0.0
 
     @classmethod
-    def of(cls, residuals: FloatArray, weights: FloatArray, units: Units) -> Self:
-        """Measure it on residuals ``(n, r)`` that are already multiplied by their root weights."""
+    def of(cls, residuals: FloatArray, weights: FloatArray, units: Units, total: float = 0) -> Self:
+        """Measure it on residuals ``(n, r)`` that are already multiplied by their root weights.
+
+        `total` is the responses' variance, if that is known.
+        """
         squares = np.einsum("ir,ir->i", residuals, residuals)
         if not (variance := squares.mean()) > 0:
             return cls(units, weights, np.ones(len(weights)))
+        variances = _winsorised(squares, total - variance) / variance
+        # With the columns' covariance C, they amount to tr(C)^2 / tr(C^2) independent ones.
+        columns = 1 / float(np.square(residuals.T @ residuals / squares.sum()).sum())
         sums, sizes = units.sum(residuals), units.sizes
-        shared = (np.vdot(sums, sums) - squares.sum()) / max(sizes @ (sizes - 1), 1)
-        cost = 1 + DF_PENALTY * float(np.square(residuals.T @ residuals / squares.sum()).sum())
-        own = units, weights, squares / variance, cost, float(np.clip(shared / variance, 0, 1))
+        covariance = (np.vdot(sums, sums) - squares.sum()) / max(sizes @ (sizes - 1), 1)
+        within = float(np.clip(covariance / variance, 0, 1))
+        noise = cls(units, weights, variances, 1 + DF_PENALTY / columns, within)
         rho = units.autocorrelation(sums)
         if rho <= STANDARD_ERRORS / math.sqrt(units.count):
-            return cls(*own)
+            return noise
         earlier, later = units.pairs(1)
         between = np.vdot(sums[earlier], sums[later]) / (sizes[earlier] @ sizes[later]) / variance
         # White noise on top of an AR(1) lowers each correlation, but not their ratio.
         decay = max(units.autocorrelation(sums, 2) / rho, rho)
-        return cls(*own, float(between), min(decay, SLOWEST_DECAY))
+        return replace(noise, between=float(between), decay=min(decay, SLOWEST_DECAY))
 
     @property
     def is_independent(self) -> bool:

@@ -38,23 +38,26 @@ def by_default_rule(
 
     The errors are reported times `scale`.
     """
-    fewest = np.clip(budgets.BATCH_VALUES // len(factor), 4, 8)
     fit = RunningFit(model)
+    # The longer the record, the fewer columns the search works on.
+    fewest = np.clip(budgets.BATCH_VALUES // len(factor), 4, 8)
     width = int(np.clip(budgets.NARROWED_VALUES // len(factor), fewest, 32))
 
     def begin(columns: FloatArray) -> _Search:
-        return _Search(fit.copy(narrow(columns, width)), units)
+        return _Search(fit.restarted(narrow(columns, width)), units)
 
     search = begin(factor)
     says, _ = cell_weights(factor, search.fit.fitted, model.weights)
-    is_capped = says.min() < 1
-    search = (begin(factor * np.sqrt(says)) if is_capped else search).completed()
-    if is_capped:
+    if says.min() == 1:
+        search = search.completed()
+    else:
+        search = begin(factor * np.sqrt(says)).completed()
         # The first fit is coarse, and what it misses of a strong effect passes for noise.
-        better, left = cell_weights(factor, search.fit.fitted, model.weights)
+        better, noise = cell_weights(factor, search.fit.fitted, model.weights)
         if (np.maximum(better, says) > _SAME_SAY * np.minimum(better, says)).any():
             says, search = better, begin(factor * np.sqrt(better)).completed()
-        scale *= left.sum() / (says @ left) if says.min() < 1 else 1.0
+        if says.min() < 1:  # the error is reported for all the noise
+            scale *= noise.sum() / (says @ noise)
     if full:
         search.try_every_combination()
     return search.selection(model, scale)
@@ -65,8 +68,9 @@ class _Search:
 
     def __init__(self, fit: RunningFit, units: Units) -> None:
         self.fit, self._units = fit, units
+        self._total = float(np.square(fit.residuals).sum())
         # Rounding must not choose a narrow candidate when a smoother one fits perfectly too.
-        self._rounding = TIE * float(np.square(fit.residuals).sum())
+        self._rounding = TIE * self._total
         # For each term, the scores of the candidates tried at its latest visit.
         self._scores: dict[int, dict[Choice, float]] = {}
         fit.sweep()
@@ -108,11 +112,35 @@ class _Search:
             partial = fit.without(group)
             for term in group.terms:
                 present, score = fit.choice[term], self._scorer(term, group, partial)
-                best = downhill(fit.terms[term].drafts, present, score, narrowest)
-                fit.choice[term] = best
-                gained |= score(present) > score(best) * (1 + 2 / len(fit.weights))
+                fit.choice[term] = downhill(fit.terms[term].drafts, present, score, narrowest)
+                error = score(fit.choice[term])
+                gained |= self._is_gain(score(present), error)
+                if not scan:
+                    gained |= self._lighten(term, group, partial, error)
             fit.refit(group, partial)
         return gained
+
+    def _is_gain(self, before: float, after: float) -> bool:
+        """Tell whether the criterion fell by what a degree of freedom costs."""
+        return before > after * (1 + 2 / len(self.fit.weights))
+
+    def _lighten(self, term: int, group: Group, partial: PartialResiduals, error: float) -> bool:
+        """Give a term its next lighter penalty, if that gains on the present `error`."""
+        fit = self.fit
+        heavy, present, scores = fit.terms[term], fit.choice[term], self._scores[term]
+        if not heavy.drafts.lighter or math.isinf(error):
+            return False
+        theta = partial.solve(*fit.members(group))[heavy[present]]
+        if heavy[present].shrinkage(theta) < error:  # it takes less than one sample's noise
+            return False
+        fit.terms[term] = heavy.lightened()
+        score = self._scorer(term, group, partial)
+        best = downhill(fit.terms[term].drafts, present, score, None)
+        if self._is_gain(error, score(best)):
+            fit.choice[term] = best
+            return True
+        fit.terms[term], self._scores[term] = heavy, scores
+        return False
 
     def try_every_combination(self) -> None:
         """Replace the choice by the best of all."""
@@ -157,7 +185,8 @@ class _Search:
         return self.fit.unpenalised.df + sum(term[index].trace(noise) for term, index in pairs)
 
     def _measure_noise(self) -> None:
-        self._noise = Noise.of(self.fit.residuals, self.fit.weights, self._units)
+        weights = self.fit.weights
+        self._noise = Noise.of(self.fit.residuals, weights, self._units, self._total / len(weights))
 
     def _schwarz(self) -> float:
         """Return Schwarz's criterion, for residuals whose sums over units are an AR(1)."""
@@ -180,12 +209,14 @@ class _Search:
                 errors |= {choice: error * (score / own) for choice, score in scores.items()}
 
         def tunings(choice: Choice) -> list[Tuning]:
-            rest = iter(choice)
-            return [t.draft.tunings[0 if t.spec.is_parametric else next(rest)] for t in model.terms]
+            rest = (term.drafts.tunings[i] for term, i in zip(fit.terms, choice, strict=True))
+            return [t.draft.tunings[0] if t.spec.is_parametric else next(rest) for t in model.terms]
 
         table = trial_table(model, list(map(tunings, errors)), list(errors.values()))
         rho = units.autocorrelation(units.sum(residuals)) if self._noise.between else 0.0
-        rule = f"generalised, on {units}" + f" with an autocorrelation of {rho:.2f}" * (rho > 0)
+        rule = f"generalised, on {units}"
+        if rho > 0:
+            rule += f" with an autocorrelation of {rho:.2f}"
         return Selection(tunings(chosen), table, rule, error, units.block_length(rho))
 
 

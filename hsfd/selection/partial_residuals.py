@@ -192,20 +192,25 @@ class RunningFit:
             and term.draft.basis_at(0).size <= _MOST_JOINED
         ]
         self.groups = find_groups([term.first for term in self.terms], parametric, model.weights)
+        # Two, if any term's evaluation differs from its columns; see `PartialResiduals`.
         self._sides = max((len(term.first.sides) for term in self.terms), default=1)
         self._factor: FloatArray = np.empty((len(model.rows), 0))
         self._residuals: FloatArray = self._factor
+        # The components taken out of the residuals, on their bins, under each group's first term.
         self._held: dict[int, list[tuple[Bins, FloatArray]]] = {}
 
-    def copy(self, factor: FloatArray | None = None) -> Self:
-        """Return a fit that can move on while this one stays, or a new one of another `factor`."""
+    def copy(self) -> Self:
+        """Return a fit that can move on while this one stays."""
         other = copy(self)
-        other.choice, other._held = list(self.choice), dict(self._held)
-        if factor is None:
-            other._residuals = self._residuals.copy()
-        else:
-            other._factor, other._held = factor, {}
-            other._residuals = np.ascontiguousarray(np.hstack([factor] * self._sides))
+        other.terms, other.choice = list(self.terms), list(self.choice)
+        other._held, other._residuals = dict(self._held), self._residuals.copy()
+        return other
+
+    def restarted(self, factor: FloatArray) -> Self:
+        """Return a fit of another `factor`, in which nothing is fitted yet."""
+        other = self.copy()
+        other._factor, other._held = factor, {}
+        other._residuals = np.ascontiguousarray(np.hstack([factor] * self._sides))
         return other
 
     @property

@@ -19,7 +19,7 @@ from hsfd.selection.gram_factor import centre, fill, filled_factor, gram_factor,
 from hsfd.selection.search import MOST_COMBINATIONS, Selection, by_folds
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.model import Model
-from hsfd.terms.term import Tuning
+from hsfd.terms.term import BoundTerm, Tuning
 
 # A pilot fit is this many default bandwidths narrower than the best, if it stays this small.
 _PILOT_STEPS, _PILOT_SIZE = 2, 200
@@ -78,6 +78,7 @@ class Selector:
 
     def select(self, problem: Problem, summary: Summary, model: Model) -> Selection:
         """Score the model's candidates on the first pass's summary, without reading the data."""
+        # With gaps, a `first` choice by the default rule tells whether they are filled well enough.
         full, first = self.search == "grid", None
         if summary.missing is None or not summary.gappy.any() or model.is_tuned:
             factor = gram_factor(summary, model)
@@ -86,10 +87,8 @@ class Selector:
             first = _by_default(problem, summary, model, factor)
             missed = abs(errors / _noise(problem, summary, first) - _mean_gaps(summary))
             if missed > _HARMLESS:
-                factor, first = (
-                    gram_factor(summary, model, _pilot_tunings(model, first, missed)),
-                    None,
-                )
+                factor = gram_factor(summary, model, _pilot_tunings(model, first, missed))
+                first = None
         if self.rule is not None:
             folds = make_folds(self.rule, problem.samples, model.rows, self.seed)
             factor = narrow(centre(factor, model.weights))
@@ -112,6 +111,7 @@ def _by_default(
 
 
 def _extent(problem: Problem, summary: Summary) -> float:
+    """Return the measure of the part of the domain that has any data."""
     return problem.domain.extent(summary.observed_by_element > 0) or 1
 
 
@@ -127,6 +127,7 @@ def _noise(problem: Problem, summary: Summary, found: Selection) -> float:
 
 
 def _mean_gaps(summary: Summary) -> float:
+    """Return the number of samples that a cell lacks, on average."""
     return float(np.mean(1 - summary.coverage) * np.count_nonzero(summary.observed_by_sample))
 
 
@@ -135,13 +136,19 @@ def _pilot_tunings(model: Model, first: Selection, missed: float) -> list[Tuning
 
     If the signal so `missed` was much of the noise that a `first` choice saw, that is too smooth.
     """
-    tunings = list(first.tunings)
     if missed < len(model.rows) / 4:
-        return tunings
-    for j, term in enumerate(model.terms):
-        place = term.draft.tunings.index(tunings[j]) + 1
-        for tuning in term.draft.tunings[place : place + _PILOT_STEPS]:
-            is_next = tuning.bandwidths < tunings[j].bandwidths and term.empty_window is None
-            if is_next and term.draft.basis(tuning).size <= _PILOT_SIZE:
-                tunings[j] = tuning
-    return tunings
+        return list(first.tunings)
+    return list(map(_narrower, model.terms, first.tunings))
+
+
+def _narrower(term: BoundTerm, chosen: Tuning) -> Tuning:
+    """Go up to `_PILOT_STEPS` further down the ladder of a chosen candidate."""
+    if term.empty_window is not None:
+        return chosen
+    below = [
+        replace(chosen, bandwidths=other.bandwidths)
+        for other in term.draft.tunings
+        if other.adaptive == chosen.adaptive and other.bandwidths < chosen.bandwidths
+    ]
+    small = [each for each in below[:_PILOT_STEPS] if term.draft.basis(each).size <= _PILOT_SIZE]
+    return small[-1] if small else chosen

@@ -1,7 +1,8 @@
 """A term's candidates as smoothers of binned values, whose cost does not grow with the samples."""
 
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,6 +12,7 @@ from hsfd.arrays import FloatArray, IntArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS
+from hsfd.sbf.kernels import Local
 from hsfd.sbf.tabulation import cross_tabulate, pool, summation
 from hsfd.selection.criterion import Noise
 from hsfd.terms.continuous import Modified, PerLevel, Varying
@@ -130,6 +132,7 @@ class Smoother:
         blocks = basis.block(sums, unit)
         blocks.reshape(len(sums), -1)[:, :: basis.size + 1][:, : self.size] += bins.ridge
         roots = np.array([symmetric.root_of_inverse(block, self.size) for block in blocks])
+        self._basis, self._roots = basis, roots
         self.columns = self.evaluation = columns[:, : self.size] @ roots
         if not basis.is_symmetric:
             self.evaluation = basis.evaluation(bins.values) @ roots[:, : basis.heights]
@@ -157,6 +160,12 @@ class Smoother:
     @cached_property
     def _leverages(self) -> FloatArray:
         return np.vecdot(self.centred, self.evaluation).ravel()
+
+    def shrinkage(self, theta: FloatArray) -> float:
+        """Return the sum of squares that a kernel's penalty takes from the fit `theta`."""
+        coefficients = self._roots @ theta.reshape(len(self.columns), self.size, -1)
+        pull = self._roots.mT @ (cast(Local, self._basis).roughness @ coefficients)
+        return float(np.vdot(pull, self.overlap @ pull))
 
     def cross(self, other: "Smoother") -> list[FloatArray]:
         """Return ``Phi' W Phi`` and ``E' W E`` with a candidate of another term."""
@@ -212,6 +221,12 @@ class Smoothers:
                 self._bins[adaptive] = Bins(basis, self._values(adaptive), self._weights)
             self._built[index] = Smoother(basis, self._bins[adaptive])
         return self._built[index]
+
+    def lightened(self) -> Self:
+        """Return the same candidates under the next lighter penalty."""
+        other = copy(self)
+        other.drafts, other._built = self.drafts.lightened(), {}
+        return other
 
     def is_usable(self, index: int) -> bool:
         """Tell whether a candidate has the samples it needs, and the final system room for it."""

@@ -35,6 +35,9 @@ from hsfd.terms.term import BoundTerm, Candidates, Margin, Tuning
 
 DEFAULT_PENALTY = 1.0
 
+# A sample's weight straightens a bend that rests on few samples, however precise those are.
+_LIGHTER_PENALTIES = 0.1, 0.01
+
 MOST_GRID_POINTS = 2000
 
 MOST_CANDIDATES = 2000
@@ -78,9 +81,14 @@ class KernelTerm(ContinuousTerm):
         """Return the default candidates for a degree, and the one to begin with."""
 
     def tuned(self, tuning: Tuning) -> Self:
-        """Return the specification with the chosen bandwidth and degree."""
-        debias = tuning.debias or self.debias
-        return replace(self, bandwidth=tuning.bandwidths[0], degree=tuning.degree, debias=debias)
+        """Return the specification with the chosen bandwidth, degree and penalty."""
+        return replace(
+            self,
+            bandwidth=tuning.bandwidths[0],
+            degree=tuning.degree,
+            penalty=tuning.penalty or self.penalty,
+            debias=tuning.debias or self.debias,
+        )
 
     @property
     def scales_with_range(self) -> bool:
@@ -101,6 +109,8 @@ class KernelTerm(ContinuousTerm):
             # A wide local constant would erase a slope that only a few cells have.
             debias = self.debias or (self.debias is None and 0 not in (self.degree, self.penalty))
             draft = self._candidates(margin, centred, degrees[-1:], scales, debias)
+            if debias and self.penalty is None:
+                draft = replace(draft, lighter=_LIGHTER_PENALTIES)
         # Without a penalty, whether a window is empty depends on the very grid.
         if self.penalty != 0 and len(self._given) == 1:
             draft = replace(draft, basis=partial(self._basis, margin, centred, DRAFT))
@@ -185,7 +195,7 @@ class KernelTerm(ContinuousTerm):
         self, margin: Margin, centred: bool, resolution: Resolution, tuning: Tuning
     ) -> Basis:
         (bandwidth,) = tuning.bandwidths
-        penalty = DEFAULT_PENALTY if self.penalty is None else self.penalty
+        penalty = tuning.penalty or (DEFAULT_PENALTY if self.penalty is None else self.penalty)
         grid = partial(self._grid, margin.adapted if tuning.adaptive else margin, bandwidth)
         if not tuning.debias:
             options = tuning.degree or 0, penalty, self.kernel, centred

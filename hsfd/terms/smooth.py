@@ -33,7 +33,8 @@ class Smooth(KernelTerm):
         0 for the paper's local constant, 1 for local linear, or None to choose.
     penalty
         The weight, in samples, of a roughness penalty that bridges gaps in the predictor. By
-        default 1. With 0 every kernel window must hold a sample, as in the paper.
+        default 1, which the default rule lowers where it would straighten a precise curve. With 0
+        every kernel window must hold a sample, as in the paper.
     kernel
         ``"epanechnikov"``, ``"biweight"`` or ``"triangular"``.
     grid

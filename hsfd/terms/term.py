@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, ClassVar, Self, cast
@@ -27,7 +27,7 @@ STORED = "direction"
 class Tuning:
     """One candidate: a bandwidth for each kernel, and how it smooths.
 
-    A term without a kernel may have a penalty instead.
+    Its `penalty` is None unless that was chosen too.
     """
 
     bandwidths: tuple[float, ...] = ()
@@ -50,12 +50,15 @@ class Candidates:
     fractions
         For default candidates, each bandwidth as a fraction of the predictor's range. They form
         ladders of ever narrower ones, along which a search may take strides.
+    lighter
+        Ever lighter penalties, which the default rule may take in place of the term's own.
     """
 
     tunings: Sequence[Tuning]
     basis: Callable[[Tuning], Basis]
     start: int = 0
     fractions: Sequence[float] | None = None
+    lighter: Sequence[float] = field(default=(), kw_only=True)
 
     @cached_property
     def _ladders(self) -> list[range]:
@@ -70,6 +73,12 @@ class Candidates:
         """Return the candidates one step from another, the smoother first."""
         ladder = next(ladder for ladder in self._ladders if index in ladder)
         return [other for other in (index - 1, index + 1) if other in ladder]
+
+    def lightened(self) -> Self:
+        """Return the same bandwidths under the next lighter penalty."""
+        penalty, *rest = self.lighter
+        tunings = [replace(tuning, penalty=penalty) for tuning in self.tunings]
+        return replace(self, tunings=tunings, lighter=rest)
 
     def basis_at(self, index: int) -> Basis:
         """Build the basis of the candidate at a position."""

@@ -34,7 +34,10 @@ def formula(y, hat, weights, step, *, serial):
     n, root = len(y), np.sqrt(weights / weights.mean())
     residuals = root[:, None] * (y - hat @ y)
     products, lag = residuals @ residuals.T, np.abs(step[:, None] - step)
-    covariance = np.diag(np.diag(products))
+    squares = np.diag(products)
+    explained = np.trace(np.cov(y.T, aweights=weights, ddof=0)) - squares.mean()
+    clipped = np.where(squares < explained, squares.clip(max=np.sort(squares)[-5]), squares)
+    covariance = np.diag(clipped + np.mean(squares - clipped))
     if (within := (lag == 0) & ~np.eye(n, dtype=bool)).any():
         covariance[within] = products[within].mean()
     if serial:
@@ -133,6 +136,43 @@ def test_a_wild_cell_does_not_choose_for_the_others(rng, cells, fault):
         return error(y, X, truth, np.s_[:, 1:]) / clean
 
     assert np.mean([draw() for _ in range(4)]) < 1.15
+
+
+@pytest.mark.parametrize(("cells", "wild"), [(10, 6), (300, 50)])
+def test_wild_values_in_many_cells_do_not_choose_for_the_clean_ones(rng, cells, wild):
+    X = {"a": rng.random(200)}
+    truth = np.outer(np.cos(8 * X["a"]), rng.normal(size=cells))
+    y = truth + 0.2 * rng.normal(size=truth.shape)
+    clean = error(y, X, truth, np.s_[:, wild:])
+    y[rng.integers(0, 200, wild), range(wild)] = 641.5
+    assert error(y, X, truth, np.s_[:, wild:]) < 1.15 * clean
+
+
+def test_an_extreme_sample_that_most_cells_share_is_no_wild_value(rng):
+    x = np.append(rng.normal(size=99), 4.5)
+    truth = np.outer(np.exp(1.3 * x), np.arange(10) > 1)
+    assert error(truth + 0.3 * rng.normal(size=truth.shape), {"x": x}, truth) < 1
+
+
+def test_a_bend_in_a_sparse_tail_of_precise_data_is_not_taken_for_noise(rng):
+    def draw():
+        x, z = rng.normal(size=(2, 50))
+        truth = x**2 / 2 + np.sin(z)
+        return error(truth + 0.003 * rng.normal(size=50), {"x": x, "z": z}, truth)
+
+    assert max(draw() for _ in range(8)) < 0.02
+
+
+def test_a_precise_curve_gets_a_lighter_penalty_that_its_terms_repeat(rng):
+    X = {"dose": np.arange(200) % 5.0}
+    truth = np.array([0, 2, -1, 3, 0])[np.arange(200) % 5]
+    y = truth + 0.05 * rng.normal(size=200)
+    found, means = fit(y, X), pd.Series(y).groupby(X["dose"]).transform("mean")
+    assert found.terms["dose"].penalty < 1
+    assert_allclose(found.predict(X), means, atol=0.005)
+    assert_allclose(fit(y, X, terms=found.terms).predict(X), found.predict(X))
+    assert fit(y, X, terms=hsfd.Smooth(penalty=1)).terms["dose"].penalty == 1
+    assert fit(rng.normal(size=200), X).terms["dose"].penalty is None
 
 
 def test_a_strong_sharp_effect_in_one_cell_keeps_its_say(rng):
