@@ -12,7 +12,7 @@ from hsfd.fitting.solution import Solution
 from hsfd.problem import Problem, undetermined
 from hsfd.results.effects import Effect
 from hsfd.sbf.backfitting import Backfitting
-from hsfd.sbf.cells import CellSolver, parameters
+from hsfd.sbf.cells import CellSolver
 from hsfd.sbf.diagnostics import diagnose, diagnose_large
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.estimator import Completion, Estimator
@@ -41,7 +41,8 @@ def solve(
     progress: bool | None,
 ) -> Solution:
     """Invert the system and apply it in a read, unless a `known` estimator met no gap."""
-    domain, system, gappy = problem.domain, problem.model.system(tunings), int(summary.gappy.sum())
+    domain, gappy = problem.domain, int(summary.gappy.sum())
+    system = problem.model.system(tunings)
     inverse, changes = invert(system, iteration, summary, problem.model)
     if known and not (gappy or problem.no_response.any()):
         estimate = known.complete(np.asarray(summary.products))
@@ -89,7 +90,7 @@ def _apply(
             return read(estimator.operator, finish=Completion(estimator.after), rows=rows)
         return estimator.complete(read(estimator.operator))
     # With gaps each cell has a system of its own, so the pass sums the right-hand sides.
-    most, needed = int(summary.observed_by_element.max()), parameters(model.null_space) + 1
+    most, needed = int(summary.observed_by_element.max()), model.null_space.parameters + 1
     if most < needed:
         raise undetermined(f"none has more than {most}, and the terms need {needed}")
     sums = estimator_of(None)

@@ -14,7 +14,6 @@ import numpy as np
 from hsfd.arrays import BoolArray, FloatArray
 from hsfd.geometry import Geometry
 from hsfd.problem.fields import Reader
-from hsfd.sbf.cells import parameters
 from hsfd.sbf.grids import Circle, Line
 from hsfd.terms.model import Model
 from hsfd.terms.term import BoundTerm
@@ -95,7 +94,7 @@ class CellModel:
     @property
     def parameters(self) -> int:
         """The number that a cell's samples must exceed."""
-        return parameters(self.model.null_space)
+        return self.model.null_space.parameters
 
     def encoded(self, responses: np.ndarray, *columns: np.ndarray) -> Records:
         """Do as `records` does, with responses as they are stored."""

@@ -26,6 +26,9 @@ class Basis(ABC):
     ``values`` is always ``(..., k)``: a row for each sample and a column for each of the term's
     predictors. The own block depends on the samples only through weighted sums of their
     *features*, so the block of a fold or of a cell with gaps comes from a difference of sums.
+
+    Its *columns* Phi enter the estimating equation, and its *evaluation* E gives the fitted values.
+    They differ for a plain kernel, which smooths the samples but interpolates its grid.
     """
 
     @property
@@ -40,7 +43,7 @@ class Basis(ABC):
 
     @property
     def heights(self) -> int:
-        """How many leading coefficients are heights of the component; slopes come after."""
+        """How many leading coefficients determine the component; a plain line's slopes do not."""
         return self.points
 
     @property

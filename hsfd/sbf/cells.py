@@ -61,7 +61,7 @@ class CellSolver:
         """
         heights = np.full((moments.shape[1], len(self.system.heights)), np.nan)
         gaps = np.bitwise_count(missing_bits).sum(axis=0, dtype=np.intp)
-        cells = np.flatnonzero(len(self.rows) - gaps > parameters(self.null_space))
+        cells = np.flatnonzero(len(self.rows) - gaps > self.null_space.parameters)
         if len(cells):
             patterns = Patterns.of_gaps(missing_bits.T[cells], self.rows)
             solve = self._solve_apart if self.system.is_large else self._solve
@@ -210,8 +210,3 @@ def _moments(responses: FloatArray, weights: FloatArray, columns: FloatArray) ->
 
 def _cross(own: Sequence[OwnColumns], weights: FloatArray, other: FloatArray) -> FloatArray:
     return np.concatenate([term.cross(weights, other) for term in own], axis=1)
-
-
-def parameters(null_space: System) -> int:
-    """Count the free parameters of a least-squares system, which the samples must outnumber."""
-    return 1 + sum(basis.size - 1 for basis in null_space.bases[1:])

@@ -13,8 +13,8 @@ from hsfd.sbf.basis import Basis
 from hsfd.sbf.estimating_equation import System, spans
 from hsfd.sbf.grids import Levels
 
-# Probes along a curve, and along each axis of an interaction.
-_PROBES = 100, 10
+# The most probes of a trace, along each axis.
+_CURVE_PROBES, _INTERACTION_PROBES = 100, 10
 
 # An R-squared errs by about the square of this.
 _ROUGHLY = 0.03
@@ -137,7 +137,7 @@ def _probes(basis: Basis) -> FloatArray:
     grids, sizes = basis.grids, basis.shape
     if not grids:
         return np.ones((1, 1))
-    most = _PROBES[not basis.definite]
+    most = _CURVE_PROBES if basis.definite else _INTERACTION_PROBES
     # The constraints of an interaction tie the levels together.
     apart = [isinstance(grid, Levels) and basis.definite for grid in grids]
     counts = [1 if free else min(size, most) for size, free in zip(sizes, apart, strict=True)]

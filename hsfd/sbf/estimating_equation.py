@@ -26,6 +26,7 @@ MOST_COEFFICIENTS = 100_000
 MOST_DENSE = 8000
 """Beyond this a matrix that is written out needs gigabytes and minutes."""
 
+# Up to about here, working sample by sample beats summing over the nodes of a `Factored`.
 _FEW_SAMPLES = 4000
 
 # An iteration takes some 30 steps, whose multiplications are 15 times slower than dense ones.
@@ -98,6 +99,11 @@ class System:
         """The number of coefficients."""
         return self.parts[-1].stop
 
+    @property
+    def parameters(self) -> int:
+        """The number of coefficients, less the constant that centring takes from each term."""
+        return self.size - len(self.bases[1:])
+
     @cached_property
     def is_large(self) -> bool:
         """Whether to work from its `factors`, where a small one works from its `matrix`."""
@@ -158,7 +164,7 @@ class System:
 
     @cached_property
     def products(self) -> Products:
-        """The matrix and its kin, written out."""
+        """The sums over samples, written out, with each term's own block put in place."""
         require_dense(self.size)
         found = self.known or Products(self._gram(), self._feature_sums)
         if self.diagnostics and not (self.is_large or self.known):
@@ -316,17 +322,15 @@ class System:
         pairs = zip(self.bases, self.design.values, strict=True)
         return np.hstack([basis.evaluation(values[rows]) for basis, values in pairs])
 
-    def _row_slabs(self, step: int = 0) -> list[slice]:
-        step = step or max(budgets.TABLE_VALUES // (4 * self.size), 1)
-        return [slice(start, start + step) for start in range(0, len(self.design.weights), step)]
-
     def sample_weights(self, solution: FloatArray | None) -> FloatArray:
         """Return ``solution @ Phi' W``: with rows of the inverse, the weights of (2.8)."""
         if solution is None and self.is_short:
             return self.columns().T * self.design.weights
         height = self.size if solution is None else len(solution)
         weights = np.empty((height, len(self.design.weights)))
-        for rows in self._row_slabs():
+        step = max(budgets.TABLE_VALUES // (4 * self.size), 1)
+        for start in range(0, weights.shape[1], step):
+            rows = slice(start, start + step)
             columns = self.columns(rows).T
             weights[:, rows] = columns if solution is None else solution @ columns
         weights *= self.design.weights

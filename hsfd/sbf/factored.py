@@ -6,7 +6,7 @@ exact combination of a few rows of the tables.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -77,9 +77,9 @@ class Factored:
 
     def scaled(self, factors: FloatArray) -> Self:
         """Multiply each sample's row by its own factor."""
-        return (
-            self if (factors == 1).all() else replace(self, weight=self.weight * factors[:, None])
-        )
+        if (factors == 1).all():
+            return self
+        return replace(self, weight=self.weight * factors[:, None])
 
     def at_nodes(self, theta: FloatArray) -> FloatArray:
         """Multiply ``(width, r)`` by the tables."""
@@ -106,8 +106,10 @@ class Factored:
         """The product of the tables, written out sparsely."""
         from scipy import sparse
 
-        each = [sparse.eye_array(t) if isinstance(t, int) else t for t in self.tables]
-        return sparse.csr_array(reduce(sparse_kron, each))
+        each = [
+            sparse.eye_array(t) if isinstance(t, int) else sparse.coo_array(t) for t in self.tables
+        ]
+        return sparse.csr_array(reduce(partial(sparse.kron, format="csr"), each))
 
     def toarray(self) -> FloatArray:
         """Write the matrix out."""
@@ -208,13 +210,6 @@ def table_of(function: Callable[[slice], FloatArray], count: int, width: int) ->
     if width <= _DENSE_COLUMNS:
         return np.vstack(list(slabs))
     return sparse.vstack(list(map(sparse.csr_array, slabs)), format="csr")
-
-
-def sparse_kron(a: Any, b: Any) -> Any:
-    """Return the sparse Kronecker product of two matrices."""
-    from scipy import sparse
-
-    return sparse.kron(sparse.coo_array(a), sparse.coo_array(b), format="csr")
 
 
 def kron_times(tables: tuple[Any, ...], vectors: FloatArray) -> FloatArray:

@@ -254,7 +254,7 @@ class Entries:
 
 
 @dataclass(frozen=True, eq=False)
-class Products:
+class PairProducts:
     """Features that are all products of two `columns`, too many to write out for their sums."""
 
     columns: FloatArray

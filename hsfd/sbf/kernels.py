@@ -108,15 +108,16 @@ class Local(Basis):
 
         There every feature is a polynomial over the kernels' sum, so Lagrange's formula is exact.
         """
-        pooled, (order, kinks) = super().nodes(values), _PIECES[self.kernel]
-        x, count = values[:, 0], order * self.power + 2 * self.degree + 1
+        x, pooled = values[:, 0], super().nodes(values)
+        order, kinks = _PIECES[self.kernel]
+        count = order * self.power + 2 * self.degree + 1  # nodes to a piece
         curved = self.grid.is_curved(x, self.bandwidth)
         if curved.all() or len(pooled[0]) <= max(count * len(kinks) * self.grid.size, len(x) / 16):
             return pooled
         inner = self.grid.breaks(self.bandwidth * np.array(kinks))
         ends = np.unique(np.append(inner, [self.grid.lower, self.grid.upper]))
         piece, lengths = np.searchsorted(ends[1:-1], x), np.diff(ends)
-        places = (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2
+        places = (1 - np.cos(np.pi * (np.arange(count) + 0.5) / count)) / 2  # Chebyshev's
         nodes = (ends[:-1, None] + lengths[:, None] * places).ravel()
         index = piece[:, None] * count + np.arange(count)
         within = ((x - ends[piece]) / lengths[piece]).clip(0, 1)

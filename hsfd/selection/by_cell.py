@@ -21,9 +21,16 @@ from hsfd.sbf.diagnostics import Diagnostics
 from hsfd.sbf.estimating_equation import spans
 from hsfd.sbf.own_terms import OwnTerm
 from hsfd.selection.criterion import Noise, noise_cap
-from hsfd.selection.default_rule import downhill
 from hsfd.selection.folds import Folds
-from hsfd.selection.search import MOST_TRIED, NARROWEST_SCANNED, TIE, Choice, Selection, trial_table
+from hsfd.selection.search import (
+    MOST_TRIED,
+    NARROWEST_SCANNED,
+    TIE,
+    Choice,
+    Selection,
+    downhill,
+    trial_table,
+)
 from hsfd.selection.spectra import Spectra
 from hsfd.terms.term import Tuning
 

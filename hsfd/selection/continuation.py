@@ -21,6 +21,7 @@ from hsfd.terms.term import BoundTerm
 # A predictor with more autocorrelation takes hundreds of steps to cross its range.
 _FOLLOWS_TIME = 0.99
 
+# Of a slab of samples, whose residuals are summed together.
 _FEWEST_ROWS = 1024
 
 
@@ -41,8 +42,8 @@ def choose_edges(
         return [None] * len(model.terms)
     components = system.readout(heights.copy())
     bases, values = system.bases[1:], [term.values[None] for term in model.terms]
-    one = model.weights[None], components[None], factor[None]
-    return edges_of(model, bases, values, *one, dates, gappy=gappy)
+    one_design = model.weights[None], components[None], factor[None]
+    return edges_of(model, bases, values, *one_design, dates, gappy=gappy)
 
 
 def edges_of(
@@ -77,9 +78,9 @@ def edges_of(
     def choose(term: BoundTerm, query: Query, part: slice) -> Edges:
         grid, x, mass = query.line, query.values[:, 0], masses[part].clip(0)
         partial = components[part] + sums[part] / np.where(mass > 0, mass, np.inf)[:, None]
-        count = query.points // grid.size
-        ends = np.repeat([[grid.lower], [grid.upper]], count, axis=1)
-        if count > 1 and term.spec.ends_with_data:
+        curves = query.points // grid.size
+        ends = np.repeat([[grid.lower], [grid.upper]], curves, axis=1)
+        if curves > 1 and term.spec.ends_with_data:
             ends = ends[::-1].copy()
             np.minimum.at(ends[0], query.curves, x)
             np.maximum.at(ends[1], query.curves, x)
@@ -87,8 +88,8 @@ def edges_of(
         edges = Edges.choose(
             grid,
             ends,
-            mass.reshape(-1, count).T,
-            (partial * np.sqrt(says)).reshape(grid.size, count, -1).swapaxes(0, 1),
+            mass.reshape(-1, curves).T,
+            (partial * np.sqrt(says)).reshape(grid.size, curves, -1).swapaxes(0, 1),
             noise,
             samples=len(term.values),
             follows_time=dates.autocorrelation(means - means.mean()) > _FOLLOWS_TIME,

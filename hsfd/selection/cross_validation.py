@@ -52,7 +52,7 @@ class Equations:
 
 
 class FoldTables:
-    """Keeps what a search comes back to."""
+    """The `Tables` of recent candidates and of fixed terms, which a search comes back to."""
 
     def __init__(self, tabulation: Tabulation) -> None:
         self.tabulation = tabulation
@@ -117,10 +117,8 @@ class FoldSums:
         if basis in self._remembered:
             return self._remembered[basis]
         tables = self.folds.tables(self._term, basis)
-        products, scores = (
-            tables.columns.mT @ self._columns,
-            tables.evaluation.mT @ self._evaluation,
-        )
+        products = tables.columns.mT @ self._columns
+        scores = tables.evaluation.mT @ self._evaluation
         equations = Equations([tables], products, scores)
         if self._remember:
             self._remembered[basis] = equations
@@ -154,7 +152,7 @@ class CrossValidation:
         self._count, self._weight = int(folds.max()) + 1, design.weights.sum()
         self._tabulate = ByValue if by_value else BySample
         self.variance = float(np.einsum("ir,ir->i", factor, factor) @ design.weights / self._weight)
-        self._latest: tuple[tuple[Basis, ...], _Step] | None = None
+        self._latest: tuple[tuple[Basis, ...], _Batch] | None = None
 
     def errors(self, bases: Sequence[Basis], term: int, candidates: Sequence[Basis]) -> FloatArray:
         """Return the CV error with each candidate in place of ``bases[term]``.
@@ -163,8 +161,9 @@ class CrossValidation:
         """
         gains = np.zeros(len(candidates))
         width = sum(basis.size for basis in bases) + max(basis.size for basis in candidates)
-        for step in self._steps(bases, term, batch=max(budgets.TABLE_VALUES // width**2, 16)):
-            gains += [step.gain(candidate) for candidate in candidates]
+        at_once = max(budgets.TABLE_VALUES // width**2, 16)
+        for batch in self._batches(bases, term, at_once):
+            gains += [batch.gain(candidate) for candidate in candidates]
         return np.maximum(self.variance - gains / self._weight, 0.0)
 
     @cached_property
@@ -175,22 +174,22 @@ class CrossValidation:
     def _undivided(self) -> FoldTables:
         return FoldTables(self._tabulate(self._design, 0 * self._folds, self._factor))
 
-    def _steps(self, bases: Sequence[Basis], term: int, batch: int) -> Iterator["_Step"]:
-        if self._count <= batch:
+    def _batches(self, bases: Sequence[Basis], term: int, at_once: int) -> Iterator["_Batch"]:
+        if self._count <= at_once:
             fixed = (*bases[:term], *bases[term + 1 :])
             if self._latest is None or self._latest[0] != fixed:
-                self._latest = fixed, _Step(FoldSums(self._all_folds, bases, term), None)
+                self._latest = fixed, _Batch(FoldSums(self._all_folds, bases, term), None)
             yield self._latest[1]
             return
         whole = FoldSums(self._undivided, bases, term, remember=True)
-        for first in range(0, self._count, batch):
-            rows = np.flatnonzero((self._folds >= first) & (self._folds < first + batch))
+        for first in range(0, self._count, at_once):
+            rows = np.flatnonzero((self._folds >= first) & (self._folds < first + at_once))
             groups = self._folds[rows] - first
             folds = FoldTables(BySample(self._design.take(rows), groups, self._factor[rows]))
-            yield _Step(FoldSums(folds, bases, term), whole)
+            yield _Batch(FoldSums(folds, bases, term), whole)
 
 
-class _Step:
+class _Batch:
     """Solves a batch of folds, with the fixed terms eliminated once for all candidates.
 
     `whole` holds the sums over all samples, where the batch does not cover them.

@@ -1,7 +1,7 @@
 """The default rule: the search for the candidates with the lowest `criterion`."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from itertools import product
@@ -16,14 +16,14 @@ from hsfd.selection.gram_factor import narrow
 from hsfd.selection.partial_residuals import Group, PartialResiduals, RunningFit
 from hsfd.selection.search import (
     NARROWEST_SCANNED,
-    SCAN_STRIDE,
     TIE,
     Choice,
     Selection,
+    downhill,
     trial_table,
 )
 from hsfd.terms.model import Model
-from hsfd.terms.term import Candidates, Tuning
+from hsfd.terms.term import Tuning
 
 # A search settles within this many sweeps, unless it goes in circles.
 _MOST_SWEEPS = 4
@@ -218,29 +218,3 @@ class _Search:
         if rho > 0:
             rule += f" with an autocorrelation of {rho:.2f}"
         return Selection(tunings(chosen), table, rule, error, units.block_length(rho))
-
-
-def downhill(
-    drafts: Candidates, present: int, score: Callable[[int], float], narrowest: float | None
-) -> int:
-    """Return the best of given candidates, or else walk from the `present` one to a better.
-
-    With `narrowest`, every ladder is scanned down to that fraction, and walked from its best.
-    """
-
-    def lowest(indices: Iterable[int]) -> int:
-        return min(sorted(indices), key=score)
-
-    def walk(here: int) -> int:
-        better = (there for there in drafts.neighbours(here) if lowest([here, there]) == there)
-        return next(map(walk, better), here)
-
-    if (fractions := drafts.fractions) is None:
-        return lowest(range(len(drafts.tunings)))
-    if narrowest is None:
-        return walk(present)
-    ends = []
-    for first, *others in drafts.scans(SCAN_STRIDE, present):
-        wide_enough = (i for i in others if fractions[i] >= narrowest or i == present)
-        ends.append(walk(lowest([first, *wide_enough])))
-    return lowest(ends)

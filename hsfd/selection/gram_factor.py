@@ -40,17 +40,16 @@ def narrow(centred: FloatArray, width: int | None = None) -> FloatArray:
     variances, vectors = np.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
     rank = max(int(np.sum(variances > _ROUNDING * variances[-1])), 1)
     variances, vectors = variances[::-1][:rank], vectors[:, ::-1][:, :rank]
-    source = None if wide else centred
-    if wide:
+    if wide:  # they are the scores already, but for their size
         vectors = vectors * np.sqrt(np.abs(variances))
     if width is not None and rank > width:
         # Eigenvectors have arbitrary signs, and the sums must not depend on rounding.
         pattern = np.cos(np.arange(len(centred)) ** 2.0)
-        signs = np.sign((pattern if source is None else pattern @ source) @ vectors)
+        signs = np.sign((pattern if wide else pattern @ centred) @ vectors)
         kept, column = width // 2, np.arange(rank)
         target = np.where(column < kept, column, kept + (column - kept) % (width - kept))
         vectors = (vectors * signs) @ (target[:, None] == np.arange(width))
-    return vectors if source is None else source @ vectors
+    return vectors if wide else centred @ vectors
 
 
 def factor_width(samples: int, *, exact: bool) -> int:
@@ -117,6 +116,7 @@ def fill(problem: Problem, summary: Summary, pilot: System, heights: FloatArray 
     heights[0] -= summary.means
     np.copyto(heights, 0, where=np.isnan(heights) | ~gappy[:, None])
 
+    # Take each cell's missing share of its fit from all samples, and add the whole fit in its gaps.
     lost = 1 - summary.observed_by_element[gappy, None] / len(model.rows)
     whole = sketch.apply(heights[:, gappy] * lost, np.flatnonzero(gappy))
     factor[model.rows] -= pilot.evaluate(whole)

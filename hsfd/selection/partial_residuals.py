@@ -16,9 +16,8 @@ from hsfd import budgets
 from hsfd.arrays import FloatArray
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Constant
-from hsfd.sbf.cells import parameters
 from hsfd.sbf.estimating_equation import System, spans
-from hsfd.selection.smoothers import Bins, Smoother, Smoothers, side_by_side
+from hsfd.selection.smoothers import BinnedSamples, Smoother, Smoothers, side_by_side
 from hsfd.terms.model import Model
 
 # Two terms join a group if they share this many degrees of freedom, as two lines with a
@@ -41,6 +40,7 @@ class Unpenalised:
 
     def __init__(self, model: Model) -> None:
         possible = [term for term in model.terms if term.null_space is not None]
+        # A term that may be a local constant does not fit its line exactly.
         terms = [
             term
             for term in possible
@@ -52,7 +52,7 @@ class Unpenalised:
             system = System([Constant(), *bases], model.design([t.values for t in terms]))
         lines = [b for b, t in zip(bases, terms, strict=True) if not t.spec.is_parametric]
         self.size = system.size
-        self.df = parameters(system) - sum(basis.size // 2 for basis in lines)
+        self.df = system.parameters - sum(basis.size // 2 for basis in lines)
         self._system, self._weights = system, model.weights[:, None]
         is_narrow = system.size <= max(_DENSE_COLUMNS, budgets.WORK_VALUES // len(model.rows))
         self._columns = system.columns() if is_narrow else None
@@ -84,6 +84,7 @@ def find_groups(
             groups = [joined if term in joined else group for term, group in enumerate(groups)]
 
     def closest(group: list[int]) -> list[Smoother]:
+        """Return the parametric terms that most resemble any of a group."""
         near = shared[group, len(terms) :].max(axis=0)
         order = np.argsort(-near, kind="stable")[:_LARGEST_GROUP]
         return [parametric[other] for other in order if near[other] > _LEAST_CONCURVITY]
@@ -120,7 +121,7 @@ class PartialResiduals:
         self._residuals, self._width = residuals, width
         of_fit = residuals[:, -width:]
         self._squares = float(np.einsum("ir,ir->i", of_fit, of_fit) @ weights)
-        self._sums: dict[Bins, FloatArray] = {}
+        self._sums: dict[BinnedSamples, FloatArray] = {}
         self._moments: dict[Smoother, tuple[FloatArray, FloatArray]] = {}
         self._solutions: dict[tuple[Smoother, ...], dict[Smoother, FloatArray]] = {}
 
@@ -197,7 +198,7 @@ class RunningFit:
         self._factor: FloatArray = np.empty((len(model.rows), 0))
         self._residuals: FloatArray = self._factor
         # The components taken out of the residuals, on their bins, under each group's first term.
-        self._held: dict[int, list[tuple[Bins, FloatArray]]] = {}
+        self._held: dict[int, list[tuple[BinnedSamples, FloatArray]]] = {}
 
     def copy(self) -> Self:
         """Return a fit that can move on while this one stays."""

@@ -13,13 +13,16 @@ from hsfd.messages import check_count
 from hsfd.problem.dependence import Units
 from hsfd.problem.problem import Problem
 from hsfd.sbf.estimating_equation import require_dense
+from hsfd.selection.by_folds import by_folds
 from hsfd.selection.default_rule import by_default_rule
 from hsfd.selection.folds import Rule, make_folds, read_rule
 from hsfd.selection.gram_factor import centre, fill, filled_factor, gram_factor, narrow, read_pilot
-from hsfd.selection.search import MOST_COMBINATIONS, Selection, by_folds
+from hsfd.selection.search import Selection
 from hsfd.streaming.first_pass import Summary
 from hsfd.terms.model import Model
 from hsfd.terms.term import BoundTerm, Tuning
+
+MOST_COMBINATIONS = 200_000
 
 # A pilot fit is this many default bandwidths narrower than the best, if it stays this small.
 _PILOT_STEPS, _PILOT_SIZE = 2, 200

@@ -28,7 +28,7 @@ _RIDGE = 1e-12
 _MOST_OF_BY, _MOST_A_LEVEL = 2000, 300
 
 
-class Bins:
+class BinnedSamples:
     """A term's samples, pooled by value within each level of its ``by`` factor.
 
     Attributes
@@ -57,12 +57,12 @@ class Bins:
         self.shares = (self.masses / self.masses.sum(axis=1, keepdims=True).clip(_RIDGE))[:, None]
         self._covariances: dict[Noise, Any] = {}
         # Terms that held on to each other would keep their samples in memory after the search.
-        self._crosses: WeakKeyDictionary[Bins, Any] = WeakKeyDictionary()
+        self._crosses: WeakKeyDictionary[BinnedSamples, Any] = WeakKeyDictionary()
 
     def _times_z(self, weights: FloatArray) -> FloatArray:
         return weights if self._multiplier is None else weights * self._multiplier
 
-    def cross(self, other: "Bins") -> Any:
+    def cross(self, other: "BinnedSamples") -> Any:
         """Return the weight ``(bins, other's bins)`` that two terms share."""
         if other not in self._crosses:
             shape, weights = (self.masses.size, other.masses.size), other._times_z(self._weights)
@@ -123,14 +123,14 @@ class Smoother:
         ``E' W E``.
     """
 
-    def __init__(self, basis: Basis, bins: Bins) -> None:
+    def __init__(self, basis: Basis, bins: BinnedSamples) -> None:
         basis = basis.inner if isinstance(basis, Modified) else basis
         self.bins, self.size = bins, basis.size if basis.definite else basis.heights
         columns, features = basis.tabulate(bins.values)
         sums, unit = bins.masses @ features, np.ones(len(bins.masses))
         self.is_supported = bool(basis.supported(sums, unit).all())
         blocks = basis.block(sums, unit)
-        blocks.reshape(len(sums), -1)[:, :: basis.size + 1][:, : self.size] += bins.ridge
+        np.einsum("lii->li", blocks)[:, : self.size] += bins.ridge
         roots = np.array([symmetric.root_of_inverse(block, self.size) for block in blocks])
         self._basis, self._roots = basis, roots
         self.columns = self.evaluation = columns[:, : self.size] @ roots
@@ -139,13 +139,14 @@ class Smoother:
         scaled = self.evaluation * np.sqrt(bins.masses)[..., None]
         self.overlap = scaled.mT @ scaled
         self._crosses: WeakKeyDictionary[Smoother, list[FloatArray]] = WeakKeyDictionary()
-        self._over: dict[Bins, list[FloatArray]] = {}
+        self._over: dict[BinnedSamples, list[FloatArray]] = {}
         self._traces: dict[Noise, float] = {}
 
     @property
     def sides(self) -> list[FloatArray]:
         """The columns, and the evaluation if that differs."""
-        return [self.columns] + [self.evaluation] * (self.evaluation is not self.columns)
+        is_symmetric = self.evaluation is self.columns
+        return [self.columns] if is_symmetric else [self.columns, self.evaluation]
 
     @property
     def count(self) -> int:
@@ -177,7 +178,7 @@ class Smoother:
             self._crosses[other] = [cross.reshape(self.count, -1) for cross in crosses]
         return self._crosses[other]
 
-    def _gathered(self, bins: Bins) -> list[FloatArray]:
+    def _gathered(self, bins: BinnedSamples) -> list[FloatArray]:
         """Sum each side into another term's bins: ``(its levels, its bins, count)``."""
         if bins not in self._over:
             sums = (bins.cross(self.bins) @ side_by_side(side) for side in self.sides)
@@ -208,7 +209,7 @@ class Smoothers:
 
     def __init__(self, term: BoundTerm, weights: FloatArray) -> None:
         self.drafts, self._term, self._weights = term.draft, term, weights
-        self._bins: dict[bool, Bins] = {}
+        self._bins: dict[bool, BinnedSamples] = {}
         self._built: dict[int, Smoother] = {}
         self.first = self[self.drafts.start]
 
@@ -218,7 +219,7 @@ class Smoothers:
             basis = self.drafts.basis_at(index)
             adaptive = self.drafts.tunings[index].adaptive
             if adaptive not in self._bins:
-                self._bins[adaptive] = Bins(basis, self._values(adaptive), self._weights)
+                self._bins[adaptive] = BinnedSamples(basis, self._values(adaptive), self._weights)
             self._built[index] = Smoother(basis, self._bins[adaptive])
         return self._built[index]
 
@@ -238,8 +239,9 @@ class Smoothers:
         return self[index].is_supported
 
     def _values(self, adaptive: bool) -> FloatArray:
+        """Return the term's values, binned finely enough for its narrowest candidate."""
         term, bins = self._term, _BINS
-        if term.draft.fractions is None:
+        if term.draft.fractions is None:  # given ones may be narrower than any default
             narrowest = term.draft.basis_at(-1)
             bins = max([bins, *(2 * grid.size for grid in narrowest.grids[:1])])
         if len(self._weights) <= max(bins, _UNBINNED if term.empty_window else 0):

@@ -33,9 +33,10 @@ from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning
 
 # Coefficients, beyond which a candidate takes too long to try.
 _MOST_SEARCHED = 1800
-# With more, that leaves a curve too few coefficients.
+# With more levels, that limit leaves each one's curve too few coefficients.
 _MOST_LEVELS = 100
 
+# Along each axis of the series for inference.
 _MOST_MODES = 14
 
 # A window in two dimensions holds few samples, against which the usual penalty would flatten a
@@ -44,10 +45,11 @@ _PENALTY_OF_PLANES = 0.01
 
 # Coarser than a main effect's, as the number of points is squared.
 _SHOWN, _DRAFT = Resolution(2.5, 16), Resolution(1.5, 3)
-# Of the local lines that a debiased one averages, for each of those.
+# The grid of the local planes that a debiased interaction averages, at each of those two.
 _LINES = {_SHOWN: Resolution(1.5, 2), _DRAFT: Resolution(1.2, 2)}
 
-# Of the plain kernel's bandwidths, and of the debiased one's, whose next widest are all but planes.
+# Bandwidths as fractions of the range, by whether they are debiased. Those skip the next widest,
+# which are all but planes too.
 _FRACTIONS = {
     False: [CANDIDATE_RATIO**step for step in range(3, -9, -1)],
     True: [CANDIDATE_RATIO**step for step in (3, *range(-1, -9, -1))],
@@ -170,10 +172,12 @@ class Interaction(Term):
     ) -> Candidates:
         """Give both axes the same fraction of their ranges or, if `apart`, each its own."""
         basis = partial(self._basis, margins, _SHOWN)
-        first, second = (self._ladder(margins, axis, debias) for axis in (0, 1))
+        (first, first_sizes), (second, second_sizes) = (
+            self._ladder(margins, axis, debias) for axis in (0, 1)
+        )
 
         def tuning(i: int, j: int) -> Tuning:
-            bandwidths = tuple(h for h in (first[i][0], second[j][0]) if h is not None)
+            bandwidths = tuple(h for h in (first[i], second[j]) if h is not None)
             return Tuning(bandwidths, int(debias) if bandwidths else None, debias=debias)
 
         if len(first) == len(second) == 1:
@@ -181,8 +185,8 @@ class Interaction(Term):
         places = list(product(range(len(first)), range(len(second))))
         if len(first) == len(second) and not apart:
             places = [(i, j) for i, j in places if i == j]
-        most = max(_MOST_SEARCHED, first[0][1] * second[0][1])
-        places = [(i, j) for i, j in places if first[i][1] * second[j][1] <= most]
+        most = max(_MOST_SEARCHED, first_sizes[0] * second_sizes[0])
+        places = [(i, j) for i, j in places if first_sizes[i] * second_sizes[j] <= most]
         tunings = [tuning(*place) for place in places]
         fractions = [_FRACTIONS[debias][max(place)] for place in places]
         start = 0 if self.penalty == 0 else starting_place(fractions, 1.0)
@@ -192,11 +196,11 @@ class Interaction(Term):
 
     def _ladder(
         self, margins: tuple[Margin, ...], axis: int, debias: bool
-    ) -> list[tuple[float | None, float]]:
-        """List an axis's bandwidths, each with the number of its coefficients."""
+    ) -> tuple[Sequence[float | None], list[float]]:
+        """List an axis's bandwidths, and the number of its coefficients at each."""
         margin, given = margins[axis], _both(self.bandwidth)[axis]
         if not isinstance(support := margin.support, Support):
-            return [(None, support.size)]
+            return [None], [support.size]
 
         def size(bandwidth: float) -> float:
             try:
@@ -208,7 +212,7 @@ class Interaction(Term):
         bandwidths = [width * max(fraction, finest) for fraction in _FRACTIONS[debias]]
         if given is not None:
             bandwidths = [read_bandwidth(margin.scale, given)]
-        return [(bandwidth, size(bandwidth)) for bandwidth in bandwidths]
+        return bandwidths, list(map(size, bandwidths))
 
     def _basis(self, margins: tuple[Margin, ...], resolution: Resolution, tuning: Tuning) -> Basis:
         bandwidths = iter(tuning.bandwidths)

@@ -102,12 +102,16 @@ class KernelTerm(ContinuousTerm):
     def bind_alone(self, predictor: Predictor, *, centred: bool) -> BoundTerm:
         """Meet the training samples."""
         margin = self.margin(predictor)
-        degrees = (0, 1)[bool(self.debias) :] if self.degree is None else (int(self.degree),)
+        degrees = [0, 1] if self.degree is None else [int(self.degree)]
+        if self.debias:
+            degrees = [1]
         scales = self._scales(margin)
         candidates = draft = self._candidates(margin, centred, degrees, scales[:1], self.debias)
         if self.bandwidth is None:
-            # A wide local constant would erase a slope that only a few cells have.
-            debias = self.debias or (self.debias is None and 0 not in (self.degree, self.penalty))
+            debias = self.debias
+            if debias is None:
+                debias = self.degree != 0 and self.penalty != 0
+            # Lines only, since a wide local constant would erase a slope that few cells have.
             draft = self._candidates(margin, centred, degrees[-1:], scales, debias)
             if debias and self.penalty is None:
                 draft = replace(draft, lighter=_LIGHTER_PENALTIES)
@@ -143,31 +147,30 @@ class KernelTerm(ContinuousTerm):
         scales: Sequence[bool],
         debias: bool | None,
     ) -> Candidates:
-        basis, tuning = (
-            partial(self._basis, margin, centred, SHOWN),
-            partial(Tuning, debias=bool(debias)),
-        )
+        """List the given bandwidths, or else a ladder of them for each scale and degree."""
+        basis = partial(self._basis, margin, centred, SHOWN)
+        tuning = partial(Tuning, debias=bool(debias))
         if self.bandwidth is not None:
             given = sorted({_read_given(margin, h) for h in self._given}, reverse=True)
             tunings = [tuning((h,), degree, scales[0]) for degree in degrees for h in given]
             basis(tunings[-1])  # refuses a bandwidth that is too narrow for its grid
             return Candidates(tunings, basis)
-        tunings, fractions, reach = [], [], reach_of(debias)
+        tunings, fractions, start, reach = [], [], 0, reach_of(debias)
         for adaptive, degree in product(scales, degrees):
             support = cast(Support, (margin.adapted if adaptive else margin).support)
             down = self._down_to_edge(margin, self._fractions(support, len(margin.values)), degree)
             if debias:  # the next widest are all but straight too
                 down[1:] = [each for each in down[1:] if each < 1]
             ladder, aim = self._ladder([each * reach for each in down], degree)
-            aim *= reach
             # Without a penalty only the widest is sure to have a sample in every window.
-            if not tunings or (self.penalty != 0 and adaptive == scales[0]):
-                start = len(tunings) + (0 if self.penalty == 0 else starting_place(ladder, aim))
+            if self.penalty != 0 and adaptive == scales[0]:
+                start = len(tunings) + starting_place(ladder, aim * reach)
             tunings += [tuning((each * support.width,), degree, adaptive) for each in ladder]
             fractions += [each / reach for each in ladder]
         return Candidates(tunings, basis, start, fractions)
 
     def _fractions(self, support: Support, samples: int) -> list[float]:
+        """Return the default bandwidths, as fractions of the range, that the grid allows."""
         fractions = support.fractions(samples)
         if self.grid is None:
             return fractions
@@ -216,10 +219,12 @@ class KernelTerm(ContinuousTerm):
         remedy = "a wider bandwidth"
         if bandwidth * (1 - 1e-6) <= smallest < math.inf:
             remedy = f"a bandwidth of at least {rounded_up(smallest)}"
+        fault = "is empty or holds one value" if needed > 1 else "is empty"
+        if len(subsets) > 1:
+            fault += " in a training fold"
         return (
             f"With bandwidth {bandwidth:.4g} and penalty=0, a kernel window of "
-            f"{margin.scale.name!r} is empty{' or holds one value' * (needed - 1)}"
-            f"{' in a training fold' * (len(subsets) > 1)}. Use {remedy}, or leave the penalty on."
+            f"{margin.scale.name!r} {fault}. Use {remedy}, or leave the penalty on."
         )
 
 

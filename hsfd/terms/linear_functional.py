@@ -15,7 +15,7 @@ from hsfd.inputs import units
 from hsfd.inputs.predictors import Predictor
 from hsfd.inputs.samples import Samples
 from hsfd.sbf.basis import Basis
-from hsfd.sbf.forms import EMPTY, Constrained, Dense, Form, Products
+from hsfd.sbf.forms import EMPTY, Constrained, Dense, Form, PairProducts
 from hsfd.sbf.grids import Grid, Line, VectorGrid, row_products
 from hsfd.spaces.domain import Domain
 from hsfd.spaces.l2 import L2
@@ -237,7 +237,7 @@ class Ridge(Basis):
 
     def tabulate(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the values, and their products."""
-        return values, cast(FloatArray, Products(values))
+        return values, cast(FloatArray, PairProducts(values))
 
     def form(self, sums: FloatArray, unit: FloatArray) -> Form:
         """Return the least-squares block, with the penalty and the centring."""

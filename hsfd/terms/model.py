@@ -14,7 +14,6 @@ from hsfd.arrays import FloatArray, IntArray
 from hsfd.inputs.predictors import Predictor
 from hsfd.messages import counted
 from hsfd.sbf.basis import Basis, Constant
-from hsfd.sbf.cells import parameters
 from hsfd.sbf.estimating_equation import MOST_COEFFICIENTS, System
 from hsfd.sbf.grids import Circle, Line
 from hsfd.sbf.tabulation import Design
@@ -24,6 +23,7 @@ from hsfd.terms.continuous import ContinuousTerm
 from hsfd.terms.smooth import Smooth
 from hsfd.terms.term import BoundTerm, Key, Specification, Term, Tuning
 
+# Of each smooth predictor, in a record that is too long to keep every value.
 _FINAL_BINS = 1024
 
 # An eigenvalue of a matrix with a unit diagonal.
@@ -152,8 +152,8 @@ class Model:
             )
 
     def _check_determined(self) -> None:
-        if len(self.rows) <= parameters(self.null_space):
-            raise _too_few(len(self.rows), parameters(self.null_space))
+        if len(self.rows) <= self.null_space.parameters:
+            raise _too_few(len(self.rows), self.null_space.parameters)
         for shape in (Line, Circle):
             self._check_ranks([t for t in self.terms if isinstance(t.margins[0].outline, shape)])
         with_null_space = [term for term in self.terms if term.null_space is not None]
@@ -175,9 +175,8 @@ class Model:
         for a, b in _equally_ranked([term.margins[0].values for term in terms]):
             first, second = terms[a], terms[b]
             # Two lines are told apart unless collinear, as are coefficients of different things.
-            if (
-                first.spec.is_parametric and second.spec.is_parametric
-            ) or first.multiplier != second.multiplier:
+            are_lines = first.spec.is_parametric and second.spec.is_parametric
+            if are_lines or first.multiplier != second.multiplier:
                 continue
             raise ValueError(
                 f"The predictors {first.name!r} and {second.name!r} have a rank correlation of 1 "
@@ -209,6 +208,7 @@ def _collinear(system: System) -> list[int]:
 
 
 def _null_vectors(system: System) -> FloatArray:
+    """Return coefficients ``(size, k)`` that the system cannot tell from zero."""
     if system.is_large:
         # Of random coefficients, an iteration recovers all but their part in the null space.
         drawn, free = np.random.default_rng(0).normal(size=(system.size, 2)), system.matrix_free

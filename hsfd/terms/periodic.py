@@ -97,6 +97,5 @@ class Periodic(KernelTerm):
 
     def _ladder(self, fractions: list[float], degree: int) -> tuple[list[float], float]:
         # A local line makes no sense once its window laps the circle.
-        return [fraction for fraction in fractions if degree == 0 or fraction < 0.51] or fractions[
-            -1:
-        ], 0.125
+        usable = [fraction for fraction in fractions if degree == 0 or fraction < 0.51]
+        return usable or fractions[-1:], 0.125

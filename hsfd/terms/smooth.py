@@ -14,6 +14,7 @@ from hsfd.terms.scales import continuous_scale
 from hsfd.terms.support import Support
 from hsfd.terms.term import Margin, Tuning, varied
 
+# In widths of the bulk. A value further out is taken for a fill value.
 _FARTHEST = 2e6
 # An adaptive kernel is tried if it is this much narrower at a fifth of the samples. It never is for
 # normal values, whose bandwidth so stays the same throughout their range.

@@ -67,7 +67,10 @@ class Candidates:
 
     def scans(self, stride: int, present: int) -> list[list[int]]:
         """For each ladder, list the candidates from whose best a search should walk."""
-        return [[*ladder[::stride], *{present} & {*ladder}] for ladder in self._ladders]
+        return [
+            [*ladder[::stride], present] if present in ladder else [*ladder[::stride]]
+            for ladder in self._ladders
+        ]
 
     def neighbours(self, index: int) -> list[int]:
         """Return the candidates one step from another, the smoother first."""
