@@ -67,7 +67,7 @@ class Interaction(Term):
     ----------
     bandwidth
         A pair, in each predictor's units and with None for a factor; one number for both; or
-        None to choose. Under ``cv=`` both are the same fraction of their ranges.
+        None to choose. Unless it is debiased, both are then the same fraction of their ranges.
     penalty, kernel
         As for `Smooth`.
     grid

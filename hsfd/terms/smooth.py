@@ -117,7 +117,7 @@ class Smooth(KernelTerm):
         distance = np.abs(values - support.lower)
         if distance.max() > _FARTHEST * support.width:
             raise ValueError(
-                f"{scale.name!r} has the value {predictor.values[distance.argmax()]}, over a "
+                f"{scale.name!r} has the value {predictor.values[distance.argmax()]}, over two "
                 "million times as far out as the rest are spread. If it is a fill value set it to "
                 "NaN; otherwise transform the predictor, for example by its logarithm."
             )
