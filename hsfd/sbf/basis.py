@@ -115,8 +115,9 @@ class Basis(ABC):
         """Hold it compactly at `values` ``(n, k)``, summing under `weights` ``(groups, n)``."""
         if self.size <= FEW_COLUMNS:
             columns, features = self.tabulate(values)
-            both = Factored.dense(columns), Factored.dense(self.evaluation(values))
-            return Factors(*both, weights @ np.asarray(features))
+            phi = Factored.dense(columns)
+            evaluation = phi if self.is_symmetric else Factored.dense(self.evaluation(values))
+            return Factors(phi, evaluation, weights @ np.asarray(features))
         nodes, index, weight = self.nodes(values)
         masses, sums = summed(weights, index, weight, len(nodes)), []
 

@@ -209,18 +209,17 @@ class CellSearch:
 
         return score if others.is_supported else lambda _: math.inf
 
-    def _by_folds(self, folds: Folds) -> Callable[[int], Callable[[_Terms], float]]:
+    def _scorer(self, place: int) -> Callable[[_Terms], float]:
+        """Return the error on the user's folds, if there are any, or else the criterion."""
+        if (folds := self._folds) is None:
+            return self._by_criterion(place)
         order, sizes = np.argsort(folds.labels, kind="stable"), np.bincount(folds.labels)
         starts = np.cumsum(sizes) - sizes
         groups = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
-
-        def scorer(place: int) -> Callable[[_Terms], float]:
-            others = self._joined([place])
-            return lambda term: self._mean_square(
-                _Terms.joined([others, term]).held_out(self._responses, groups), self._shares
-            )
-
-        return scorer
+        others = self._joined([place])
+        return lambda term: self._mean_square(
+            _Terms.joined([others, term]).held_out(self._responses, groups), self._shares
+        )
 
     def _visit(self, place: int, search: Callable[[Callable[[int], float]], int]) -> bool:
         """Move a term to the candidate that `search` finds, and tell whether that gained much."""
@@ -258,7 +257,7 @@ class CellSearch:
 
     def select(self, folds: Folds | None, *, full: bool) -> Selection:
         """Improve one term at a time or, with `full`, try every combination."""
-        self._scorer = self._by_criterion if folds is None else self._by_folds(folds)
+        self._folds = folds
         self._measure_noise()
         self._sweep(max(NARROWEST_SCANNED, 3 / len(self._model.rows)))
         if folds is None:

@@ -34,10 +34,11 @@ def downhill(
         return min(sorted(indices), key=score)
 
     def walk(here: int) -> int:
-        for there in drafts.neighbours(here):
-            if lowest([here, there]) == there:
-                return walk(there)
-        return here
+        while True:
+            better = (there for there in drafts.neighbours(here) if lowest([here, there]) == there)
+            if (step := next(better, None)) is None:
+                return here
+            here = step
 
     if (fractions := drafts.fractions) is None:
         return lowest(range(len(drafts.tunings)))

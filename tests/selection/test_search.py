@@ -1,5 +1,6 @@
 """Cross-validation and the searches, against refitting without each fold."""
 
+import gc
 from functools import partial
 from itertools import product
 
@@ -10,6 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import hsfd
+from hsfd.terms.term import BoundTerm
 
 CANDIDATES = [0.12, 0.2, 0.35, 0.6]
 
@@ -210,3 +212,24 @@ def test_only_the_default_rule_debiases_and_only_what_is_left_open(levels):
     assert debias()
     assert not any(debias(**o) for o in [{"cv": 3}, {"bandwidth": 0.3}, {"degree": 0}])
     assert not any(debias(**o) for o in [{"penalty": 0}, {"debias": False}])
+
+
+@pytest.mark.parametrize("cv", [None, 5])
+@pytest.mark.parametrize("dims", ["sample", ("sample", "cell")])
+def test_a_search_leaves_no_samples_for_the_garbage_collector(dims, cv):
+    """In a loop over long records, each would stay in memory through the next fits."""
+    rng = np.random.default_rng(0)
+    da = xr.DataArray(rng.normal(size=(80, 3)), dims=("sample", "cell"))
+    x = xr.DataArray(rng.uniform(size=80 if dims == "sample" else (80, 3)), dims=dims)
+
+    def terms():
+        return sum(type(each) is BoundTerm for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = terms()
+        da.hsbf.fit({"x": x}, dim="sample", cv=cv)
+        assert terms() == before
+    finally:
+        gc.enable()
