@@ -21,6 +21,7 @@ _PARTS = {
     "million": ("A long record", goals.long_record),
     "large": ("Large models, against bam(discrete=TRUE)", large.against_bam),
     "infer": ("Inference on large models, against their fit", large.inference),
+    "growth": ("Growth with a model's size", large.growth),
     "limits": ("Gaps, many terms and import", goals.against_itself),
     "operations": ("Hilbert operations: time over that of the NumPy formula", operations.rows),
     "calls": ("Every call: time, and in brackets its ratio to the yardstick", scaling.rows),

@@ -26,7 +26,7 @@ _CYCLES = "list(hour = c(0, 24), day = c(0, 365))"
 class Case:
     """Predictors, the true mean ``(n, columns)``, and the model for each side.
 
-    It has no `formula` where ``bam`` would take minutes.
+    It has no `formula` where ``bam`` is not run, mostly as it would take minutes.
     """
 
     X: pd.DataFrame
@@ -130,6 +130,12 @@ def factor(levels: int, rng: np.random.Generator, n: int) -> Case:
     return Case(X, truth.to_numpy()[:, None], 0.5)
 
 
+def columns(count: int, rng: np.random.Generator, n: int) -> Case:
+    """Three smooth terms, whose size varies over so many columns."""
+    case = many_terms(3, rng, n)
+    return Case(case.X, case.truth * np.linspace(1, 2, count), case.noise)
+
+
 CASES: dict[str, tuple[Callable[[np.random.Generator, int], Case], int]] = {
     "hourly": (hourly, 17_520),
     "demand": (demand, 26_280),
@@ -138,6 +144,20 @@ CASES: dict[str, tuple[Callable[[np.random.Generator, int], Case], int]] = {
     "by 50 levels": (partial(by_levels, 50), 10_000),
     "by 200 levels": (partial(by_levels, 200), 40_000),
     "1,500 stations": (partial(factor, 1500), 45_000),
+    "3 terms, one column": (partial(columns, 1), 100_000),
+    "3 terms, 5,000 columns": (partial(columns, 5000), 1000),
+}
+
+# What grows, its sizes, and the case at a size.
+_GROWTH: dict[str, tuple[list[int], Callable[[int, np.random.Generator], Case]]] = {
+    "A factor's levels, 20 samples each": ([1000, 4000], lambda k, rng: factor(k, rng, 20 * k)),
+    "The levels of a `by=`, 100 samples each": (
+        [200, 800],
+        lambda k, rng: by_levels(k, rng, 100 * k),
+    ),
+    "Terms, at 5,000 samples": ([30, 120], lambda k, rng: many_terms(k, rng, 5000)),
+    "Samples, with 30 terms": ([10_000, 40_000], lambda k, rng: many_terms(30, rng, k)),
+    "Columns, at 1,000 samples": ([5000, 20_000], lambda k, rng: columns(k, rng, 1000)),
 }
 
 
@@ -169,9 +189,8 @@ def inference(run: Run) -> Iterator[Row]:
     """`infer` with every test, against the fit. Memory is the most that each call allocates."""
     for name in filter(run.wants, CASES):
         case = draw(name, run)
-        y = case.response(run.seed)
-        fit = partial(y.hsbf.fit, case.X, dim="sample", terms=case.terms)
-        works = fit, partial(_test, fit(), y, case.X)
+        fit = _fitter(case, run)
+        works = fit, partial(_test, fit(), case.response(run.seed), case.X)
         seconds, sizes = fastest(*works), [_allocated(work) for work in works]
         yield {
             "Model": name,
@@ -181,6 +200,26 @@ def inference(run: Run) -> Iterator[Row]:
             "Over the fit's memory": figure(sizes[1] / sizes[0]),
             "Met": verdict(seconds[1] <= 3 * seconds[0] and sizes[1] <= 2 * sizes[0]),
         }
+
+
+def growth(run: Run) -> Iterator[Row]:
+    """A fit's time and allocated memory, as one size of its model grows fourfold."""
+    for name in filter(run.wants, _GROWTH):
+        sizes, make = _GROWTH[name]
+        cases = [make(size, np.random.default_rng(run.seed)) for size in sizes]
+        fits = [_fitter(case, run) for case in cases]
+        seconds, memory = fastest(*fits, fewest=2), list(map(_allocated, fits))
+        yield {
+            "Grows": name,
+            "Sizes": " to ".join(f"{size:,}" for size in sizes),
+            "Time": " to ".join(map(duration, seconds)),
+            "Time grows by": figure(seconds[1] / seconds[0]),
+            "Memory grows by": figure(memory[1] / memory[0]),
+        }
+
+
+def _fitter(case: Case, run: Run) -> Callable[[], hsfd.Fit]:
+    return partial(case.response(run.seed).hsbf.fit, case.X, dim="sample", terms=case.terms)
 
 
 def _test(fit: hsfd.Fit, y: xr.DataArray, X: pd.DataFrame) -> None:
@@ -201,7 +240,7 @@ def _error(case: Case, fitted: np.ndarray) -> float:
 
 def _fit(name: str, run: Run) -> tuple[float, float, int]:
     case = draw(name, run)
-    fit = partial(case.response(run.seed).hsbf.fit, case.X, dim="sample", terms=case.terms)
+    fit = _fitter(case, run)
     with threadpool_limits(1):
         error = _error(case, fit().predict(case.X).values)
         return fastest(fit, budget=1)[0], error, peak_bytes()
