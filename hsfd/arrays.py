@@ -1,6 +1,6 @@
 """Names for the array types used throughout, and small facts about arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -35,6 +35,20 @@ def split_evenly(size: int, limit: int) -> list[slice]:
     """Cut ``range(size)`` into the fewest near-equal runs of at most `limit`, or of 1."""
     count = -(-size // max(limit, 1))
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+
+
+def batches_by_size(
+    order: IntArray, sizes: IntArray, most: Callable[[int], int]
+) -> Iterator[tuple[IntArray, IntArray]]:
+    """Yield at most ``most(size)`` labels of one size at a time, and their members ``(p, size)``.
+
+    `order` lists the members label by label.
+    """
+    starts = sizes.cumsum() - sizes
+    for size in np.unique(sizes[sizes > 0]):
+        alike = np.flatnonzero(sizes == size)
+        for some in split_evenly(len(alike), most(size)):
+            yield alike[some], order[starts[alike[some], None] + np.arange(size)]
 
 
 def as_run(rows: IntArray) -> IntArray | slice:

@@ -5,7 +5,7 @@ level. Time and memory are then linear in their number. A vector lists the share
 and then each level's. A model without such a factor has one level with no columns.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray, split_evenly
+from hsfd.arrays import FloatArray, IntArray, batches_by_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,20 +208,6 @@ class Arrow:
         shared, local = self.split(vectors)
         local = self.own_root.mT @ local + self.reach @ shared[..., None, :, :]
         return joined(self.root.mT @ shared, local)
-
-
-def batches_by_size(
-    order: IntArray, sizes: IntArray, most: Callable[[int], int]
-) -> Iterator[tuple[IntArray, IntArray]]:
-    """Yield at most ``most(size)`` labels of one size at a time, and their members ``(p, size)``.
-
-    `order` lists the members label by label.
-    """
-    starts = sizes.cumsum() - sizes
-    for size in np.unique(sizes[sizes > 0]):
-        alike = np.flatnonzero(sizes == size)
-        for some in split_evenly(len(alike), most(size)):
-            yield alike[some], order[starts[alike[some], None] + np.arange(size)]
 
 
 def split(vectors: FloatArray, shared: int, levels: int) -> tuple[FloatArray, FloatArray]:

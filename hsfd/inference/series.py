@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import BoolArray, FloatArray, IntArray, split_evenly
-from hsfd.inference.blocks import Arrow, Blocks, Columns, batches_by_size, joined
+from hsfd.arrays import BoolArray, FloatArray, IntArray, batches_by_size, split_evenly
+from hsfd.inference.blocks import Arrow, Blocks, Columns, joined
 from hsfd.sbf.estimating_equation import MOST_DENSE, spans
 from hsfd.terms.series import CONSTANT, TermSeries
 

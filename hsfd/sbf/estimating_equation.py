@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hsfd import budgets
-from hsfd.arrays import FloatArray, IntArray
+from hsfd.arrays import FloatArray, IntArray, split_evenly
 from hsfd.sbf import symmetric
 from hsfd.sbf.basis import Basis
 from hsfd.sbf.factored import Factored, Factors, compressed, joint_mixing
@@ -328,9 +328,7 @@ class System:
             return self.columns().T * self.design.weights
         height = self.size if solution is None else len(solution)
         weights = np.empty((height, len(self.design.weights)))
-        step = max(budgets.TABLE_VALUES // (4 * self.size), 1)
-        for start in range(0, weights.shape[1], step):
-            rows = slice(start, start + step)
+        for rows in split_evenly(weights.shape[1], budgets.TABLE_VALUES // (4 * self.size)):
             columns = self.columns(rows).T
             weights[:, rows] = columns if solution is None else solution @ columns
         weights *= self.design.weights

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hsfd.arrays import TINY, FloatArray, IntArray
+from hsfd.arrays import TINY, FloatArray, IntArray, batches_by_size
 from hsfd.messages import counted
 from hsfd.problem.dependence import Units
 from hsfd.problem.records import CellModel, Records
@@ -214,8 +214,7 @@ class CellSearch:
         if (folds := self._folds) is None:
             return self._by_criterion(place)
         order, sizes = np.argsort(folds.labels, kind="stable"), np.bincount(folds.labels)
-        starts = np.cumsum(sizes) - sizes
-        groups = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
+        groups = [rows for _, rows in batches_by_size(order, sizes, lambda _: len(sizes))]
         others = self._joined([place])
         return lambda term: self._mean_square(
             _Terms.joined([others, term]).held_out(self._responses, groups), self._shares

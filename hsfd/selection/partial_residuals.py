@@ -164,8 +164,7 @@ class PartialResiduals:
         """Return the weighted sum of squared residuals once the candidates have been fitted."""
         solution, squares = self.solve(*group), self._squares
         for smoother, theta in solution.items():
-            by_level = theta.reshape(len(smoother.columns), smoother.size, -1)
-            squares += np.vdot(theta, smoother.overlap @ by_level)
+            squares += np.vdot(theta, smoother.overlap @ smoother.by_level(theta))
             squares -= 2 * np.vdot(theta, self._moments_of(smoother)[1])
         for first, second in combinations(solution, 2):
             squares += 2 * np.vdot(solution[first], first.cross(second)[-1] @ solution[second])
@@ -242,9 +241,8 @@ class RunningFit:
         """Fit a group's present candidates to its `partial` residuals."""
         held = self._held[group.terms[0]] = []
         for smoother, theta in partial.solve(*self.members(group)).items():
-            by_level = theta.reshape(len(smoother.columns), smoother.size, -1)
             sides = [smoother.columns, smoother.evaluation][: self._sides]
-            table = np.concatenate([side @ by_level for side in sides], axis=-1)
+            table = np.concatenate([side @ smoother.by_level(theta) for side in sides], axis=-1)
             held.append((smoother.bins, table))
             smoother.bins.add(-table, self._residuals)
 

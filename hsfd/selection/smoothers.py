@@ -162,9 +162,13 @@ class Smoother:
     def _leverages(self) -> FloatArray:
         return np.vecdot(self.centred, self.evaluation).ravel()
 
+    def by_level(self, theta: FloatArray) -> FloatArray:
+        """Lay coefficients ``(count, r)`` out as ``(levels, size, r)``."""
+        return theta.reshape(len(self.columns), self.size, -1)
+
     def shrinkage(self, theta: FloatArray) -> float:
         """Return the sum of squares that a kernel's penalty takes from the fit `theta`."""
-        coefficients = self._roots @ theta.reshape(len(self.columns), self.size, -1)
+        coefficients = self._roots @ self.by_level(theta)
         pull = self._roots.mT @ (cast(Local, self._basis).roughness @ coefficients)
         return float(np.vdot(pull, self.overlap @ pull))
 

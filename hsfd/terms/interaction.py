@@ -28,7 +28,7 @@ from hsfd.terms.kernel_term import (
 )
 from hsfd.terms.series import LevelModes, Modes, TermSeries, kernel_modes
 from hsfd.terms.smooth import Smooth
-from hsfd.terms.support import CANDIDATE_RATIO, DEBIASED_REACH, Resolution, Support
+from hsfd.terms.support import CANDIDATE_RATIO, DEBIASED_REACH, HALF_CYCLE, Resolution, Support
 from hsfd.terms.term import BoundTerm, Candidates, Key, Margin, Term, Tuning
 
 # Coefficients, beyond which a candidate takes too long to try.
@@ -234,8 +234,7 @@ class Interaction(Term):
             return Local(grid(resolution), bandwidth, 0, penalty, self.kernel)
         lines = support.grid(bandwidth, _LINES[resolution])
         shown = grid(replace(_SHOWN, per_bandwidth=_SHOWN.per_bandwidth * DEBIASED_REACH))
-        # A local line makes no sense once its window laps the circle.
-        degree = int(not isinstance(lines, Circle) or bandwidth < 0.51 * lines.span)
+        degree = int(not isinstance(lines, Circle) or bandwidth < HALF_CYCLE * lines.span)
         options = degree, penalty * _PENALTY_OF_PLANES, self.kernel
         return Debiased(lines, bandwidth, *options, shown=shown).widened(1)
 

@@ -7,7 +7,7 @@ from hsfd.inputs.predictors import Predictor
 from hsfd.sbf.basis import Basis, Constant
 from hsfd.terms.kernel_term import KernelTerm, frozen, read_bandwidth
 from hsfd.terms.scales import PhaseScale, Scale, continuous_scale
-from hsfd.terms.support import Support
+from hsfd.terms.support import HALF_CYCLE, Support
 from hsfd.terms.term import Margin, varied
 
 
@@ -96,6 +96,5 @@ class Periodic(KernelTerm):
         return None if centred else Constant()
 
     def _ladder(self, fractions: list[float], degree: int) -> tuple[list[float], float]:
-        # A local line makes no sense once its window laps the circle.
-        usable = [fraction for fraction in fractions if degree == 0 or fraction < 0.51]
+        usable = [fraction for fraction in fractions if degree == 0 or fraction < HALF_CYCLE]
         return usable or fractions[-1:], 0.125

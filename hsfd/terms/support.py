@@ -34,6 +34,9 @@ SHOWN = Resolution(3, 40)
 DEBIASED_REACH = CANDIDATE_RATIO
 """A debiased kernel has about the degrees of freedom of a plain one this much narrower."""
 
+HALF_CYCLE = 0.51
+"""Of a period, with slack. A wider bandwidth laps the circle, so a local line makes no sense."""
+
 LINES = Resolution(1.8, 4)
 """Of the local lines that a debiased fit averages. More gain nothing against a known truth."""
 
